@@ -1,0 +1,77 @@
+"""The default algorithm, and two baselines that run the same loop.
+
+It keeps the idea of Blum, Haghtalab, Procaccia and Qiao, "Collaborative PAC Learning" (2017):
+learn on a mixture of the sites, test each, and lean on those that fail. Its guarantee comes from
+the certifier's tests alone, so it holds for any learner and for noisy labels.
+"""
+
+from dataclasses import replace
+
+from collab_core._algorithms.contract import Outcome, Task
+from collab_core._algorithms.steering.allowances import Allowances
+from collab_core._algorithms.steering.assessment import assess
+from collab_core._algorithms.steering.closing import close
+from collab_core._algorithms.steering.grouping import detach, regroup, split
+from collab_core._algorithms.steering.planner import Planner
+from collab_core._algorithms.steering.pool import Pool
+from collab_core._errors import InputError
+from collab_core._modes import Mode
+from collab_core._queries import Steps
+
+
+def adaptive(task: Task) -> Steps[Outcome]:
+    return _learn(task, steer=True, together=True)
+
+
+def uniform(task: Task) -> Steps[Outcome]:
+    """Draw evenly from the sites."""
+    return _learn(task, steer=False, together=True)
+
+
+def alone(task: Task) -> Steps[Outcome]:
+    """Fit each site's model on its own rows."""
+    if task.mode is Mode.CENTRALIZED and len(task.study.sites) > 1:
+        raise InputError("`alone` gives each site its own model. Add --mode personalized.")
+    return _learn(task, steer=False, together=False)
+
+
+def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
+    study, certifier = task.study, task.certifier
+    allowances = Allowances(study, certifier.epsilon)
+    pool = Pool(study, task.learner)
+    planner = Planner(task, allowances, steer=steer)
+    regrouping = together and task.mode is Mode.PERSONALIZED
+    partition = [tuple(study.sites)] if together else [(site,) for site in study.sites]
+
+    draw = allowances.first_draw(partition)
+    while True:
+        study.round += 1
+        study.report("drawing")
+        yield from pool.grow(draw)
+        if regrouping:
+            partition = regroup(pool, partition, certifier.epsilon)
+        outlooks = yield from assess(study, pool, allowances, partition)
+        if regrouping and (apart := detach(pool, partition, planner.out_of_reach(outlooks))):
+            partition = apart
+            outlooks = yield from assess(study, pool, allowances, partition)
+        beliefs = {site: belief for o in outlooks for site, belief in o.beliefs.items()}
+        study.report("training", {site: belief.mean for site, belief in beliefs.items()})
+
+        if draw := planner.next_draw(outlooks):
+            continue
+        models = {site: pool.group(sites).model for sites in partition for site in sites}
+        if not planner.hopeful:
+            break
+        study.report("certifying")
+        plans = planner.attempt(outlooks, models)
+        if (yield from certifier.certify_together(plans, planner.alpha, allowances.for_attempt)):
+            break
+        # The failed attempt's rows are paid for, and the next round trains on them.
+
+    if all(certifier.is_certified(site, model) for site, model in models.items()):
+        return Outcome(models)
+    study.report("closing")
+    advice = yield from close(task, allowances, models, beliefs)
+    personalize = task.mode is Mode.CENTRALIZED and bool(split(pool, partition[0]))
+    advice = replace(advice, more_budget=planner.short_of_budget, personalize=personalize)
+    return Outcome(models, advice)

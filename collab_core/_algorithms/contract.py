@@ -1,0 +1,44 @@
+"""What every algorithm is given, and what it hands back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from collab_core._learners import Learner
+from collab_core._models.model import Model
+from collab_core._modes import Mode
+from collab_core._queries import Steps
+from collab_core._stats.certifier import Certifier
+from collab_core._study import Study
+
+
+@dataclass(frozen=True)
+class Task:
+    study: Study
+    certifier: Certifier
+    learner: Learner
+    mode: Mode
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Estimates of why a run fell short and what would help. None of it is guaranteed."""
+
+    rows_needed: Mapping[str, int] = field(default_factory=dict)  # for tables that are too small
+    epsilon: float | None = None
+    more_budget: bool = False
+    personalize: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A model for every site. Whether it is certified is for the certifier to say."""
+
+    models: Mapping[str, Model]
+    advice: Advice = field(default_factory=Advice)
+
+
+Algorithm: TypeAlias = Callable[[Task], Steps[Outcome]]

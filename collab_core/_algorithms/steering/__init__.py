@@ -1,0 +1,1 @@
+"""How `adaptive` decides what to ask next. It affects the cost, never the guarantee."""

@@ -1,0 +1,84 @@
+"""How each table, and the budget, is divided among training, attempts and the closing test."""
+
+import math
+from collections.abc import Sequence
+
+from collab_core._errors import InputError, listing
+from collab_core._queries import Share
+from collab_core._study import Study
+
+TRAINING_SHARE = 0.5  # of a table; the rest is its reserve to certify with
+CLOSING_ROWS = 200  # enough to bound an error to about 0.1
+
+_CLOSING_SHARE = 0.1  # of a table, and of the budget
+_TRAINING_SHARE_OF_BUDGET = 0.6
+_FIRST_DRAW = 60
+# An endless site is planned as a table with room for this many mistakes at rate epsilon,
+# so that a run which cannot succeed still ends.
+_ENDLESS_MISTAKES = 5_000
+
+
+class Allowances:
+    def __init__(self, study: Study, epsilon: float) -> None:
+        self._study = study
+        self.sizes = {
+            name: site.capacity if site.rows is not None else int(_ENDLESS_MISTAKES / epsilon)
+            for name, site in study.sites.items()
+        }
+        self._one_block_each = sum(site.block for site in study.sites.values())
+        if study.budget_left < 2 * self._one_block_each:
+            raise InputError(
+                f"A budget of {study.budget:,} cannot train and test at {len(study.sites)} "
+                f"site(s). Raise --budget to {2 * self._one_block_each:,} at the very least."
+            )
+
+    def lends(self, site: str) -> bool:
+        return self._study.sites[site].share is Share.ROWS and self.before_reserve(site) > 0
+
+    def before_reserve(self, site: str) -> int:
+        return self._study.whole_blocks(site, TRAINING_SHARE * self.sizes[site])
+
+    def to_train(self, site: str) -> int:
+        """Fresh rows that training may still take."""
+        room = self.before_reserve(site) - self._study.frontier(site)
+        return max(0, room) if self.lends(site) else 0
+
+    def to_attempt(self, site: str) -> int:
+        """Fresh rows that an attempt may take, leaving some for the closing test."""
+        kept = min(CLOSING_ROWS, _CLOSING_SHARE * self.sizes[site])
+        return self._study.whole_blocks(site, self.to_close(site) - kept)
+
+    def to_close(self, site: str) -> int:
+        return max(0, self.sizes[site] - self._study.frontier(site))
+
+    @property
+    def for_training(self) -> int:
+        """What is left of the budget for training."""
+        study = self._study
+        reserve = (1 - _TRAINING_SHARE_OF_BUDGET) * (study.budget or 0)
+        return max(0, min(int(study.budget_left - reserve), self.for_attempt))
+
+    @property
+    def for_attempt(self) -> int:
+        study = self._study
+        kept = min(_CLOSING_SHARE * (study.budget or 0), CLOSING_ROWS * len(study.sites))
+        return max(0, study.budget_left - max(int(kept), self._one_block_each))
+
+    def first_draw(self, partition: Sequence[Sequence[str]]) -> dict[str, int]:
+        """A few rows from every site that lends any."""
+        study, draw = self._study, {}
+        spare = max(0, self.for_training - self._one_block_each) / len(study.sites)
+        for sites in partition:
+            lenders = [site for site in sites if self.lends(site)]
+            if not lenders:
+                raise InputError(
+                    f"There are no rows to train on at {listing(sites)}. A site lends rows only "
+                    f"with --share rows and at least {2 * study.sites[sites[0]].block} of them."
+                )
+            for site in lenders:
+                block = study.sites[site].block
+                wanted = math.ceil(_FIRST_DRAW / len(lenders) / block) * block
+                draw[site] = study.whole_blocks(
+                    site, min(wanted, block + spare, self.to_train(site))
+                )
+        return draw

@@ -1,0 +1,202 @@
+"""Train more, try to certify, or give a site up: whichever is expected to cost least."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from collab_core._algorithms.contract import Task
+from collab_core._algorithms.steering.allowances import Allowances
+from collab_core._algorithms.steering.assessment import Outlook
+from collab_core._algorithms.steering.shares import apportion, training_weights
+from collab_core._data import Floats
+from collab_core._models.model import Model
+from collab_core._stats.forecast import (
+    chance_to_pass,
+    evidence_to_pass,
+    expected_rows,
+    rows_to_pass,
+)
+from collab_core._stats.trials import SequentialPlan
+
+_ALPHA_SHARE = 0.7  # of what is left, so later attempts and the closing test always have some
+_MAX_ATTEMPTS = 5
+_GROWTHS = np.array([1.2, 1.4, 2, 4, 8])  # the training sizes weighed against attempting now
+_FARTHEST_GROWTH = 32
+_GROWTH_AFTER_GIVING_UP = 3  # a run that has failed somewhere spends little more on the rest
+_WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
+
+
+@dataclass(frozen=True)
+class _Forecast:
+    """An attempt's expected rows and its chance of passing, for each site."""
+
+    rows: Floats
+    chances: Floats
+
+
+class Planner:
+    def __init__(self, task: Task, allowances: Allowances, *, steer: bool) -> None:
+        self._study, self._certifier, self._rng = task.study, task.certifier, task.rng
+        self._epsilon = task.certifier.epsilon
+        self._allowances = allowances
+        self._steer = steer
+        self._ceilings: dict[str, int] = {}
+        self.short_of_budget = False
+        perfect = -math.log(self.alpha) / -math.log1p(-self._epsilon)
+        # The sites that we still mean to certify. The others get a bound when the run closes.
+        self.hopeful = {s for s in task.study.sites if allowances.to_attempt(s) >= perfect}
+
+    @property
+    def alpha(self) -> float:
+        """What the next attempt would spend."""
+        return _ALPHA_SHARE * self._certifier.alpha_left
+
+    def out_of_reach(self, outlooks: Sequence[Outlook]) -> list[str]:
+        """Sites that would probably fail even after all the training that is to be had."""
+        lost = []
+        for outlook in self._narrow(outlooks):
+            room = self._room(outlook)
+            columns = len(self._study.sites[min(outlook.beliefs)].columns)
+            if outlook.rows < min((outlook.rows + room) / 4, max(1_000, 40 * columns)):
+                continue  # a learning curve can start flat
+            growth = min(_FARTHEST_GROWTH, 1 + room / outlook.rows)
+            for site, belief in outlook.beliefs.items():
+                # Other sites are not drained on a hope that this one's own rows cannot back.
+                lends = self._allowances.to_train(site)
+                curve = outlook.curve.optimistic() if lends else outlook.curve
+                limit = np.array([self._allowances.to_attempt(site)], dtype=float)
+                errors = belief.scenarios[None] * curve.factor(growth)
+                if chance_to_pass(errors, self._epsilon, self._evidence, limit) < _WORTH_TRYING:
+                    lost.append(site)
+        return lost
+
+    def next_draw(self, outlooks: Sequence[Outlook]) -> dict[str, int]:
+        """Fresh training rows by site. None means: attempt now, at the sites still hopeful."""
+        if len(self._certifier.spends) >= _MAX_ATTEMPTS:
+            self.hopeful.clear()
+        self._give_up(self.out_of_reach(outlooks), outlooks)
+        while live := self._narrow(outlooks):
+            now = [self._forecast(outlook, 1) for outlook in live]
+            total = sum(o.rows + f.rows.sum() for o, f in zip(live, now, strict=True))
+            draw: dict[str, int] = {}
+            for outlook, forecast in zip(live, now, strict=True):
+                elsewhere = total - outlook.rows - forecast.rows.sum()
+                growth = self._best_growth(outlook, forecast, elsewhere)
+                budget = self._allowances.for_training - sum(draw.values())
+                draw |= self._draw(outlook, min(budget, (growth - 1) * outlook.rows))
+            if draw:
+                return draw
+            if not (blocker := self._blocker(live, now)):
+                break
+            self._give_up([blocker], outlooks)
+        return {}
+
+    def attempt(
+        self, outlooks: Sequence[Outlook], models: Mapping[str, Model]
+    ) -> dict[str, SequentialPlan]:
+        """A test for each hopeful site, most doubtful first."""
+        plans, doubts = {}, {}
+        for outlook in self._narrow(outlooks):
+            forecast = self._forecast(outlook, 1)
+            for i, (site, belief) in enumerate(outlook.beliefs.items()):
+                rows = self._allowances.to_attempt(site)
+                # With no more to train on, a second attempt would be no better than this one.
+                patience = self._patience(0) if self._room(outlook) else rows
+                plans[site] = SequentialPlan(models[site], belief, rows, patience)
+                doubts[site] = (forecast.chances[i], -forecast.rows[i])
+        return {site: plans[site] for site in sorted(plans, key=doubts.__getitem__)}
+
+    @property
+    def _evidence(self) -> float:
+        return evidence_to_pass(self.alpha)
+
+    def _narrow(self, outlooks: Sequence[Outlook]) -> list[Outlook]:
+        narrowed = (
+            Outlook(o.rows, {s: b for s, b in o.beliefs.items() if s in self.hopeful}, o.curve)
+            for o in outlooks
+        )
+        return [outlook for outlook in narrowed if outlook.beliefs]
+
+    def _give_up(self, sites: Sequence[str], outlooks: Sequence[Outlook]) -> None:
+        for outlook in self._narrow(outlooks):
+            if not outlook.beliefs.keys().isdisjoint(sites):
+                self.short_of_budget |= self._limited_by_budget(outlook, sites)
+                for site in outlook.beliefs:
+                    ceiling = _GROWTH_AFTER_GIVING_UP * max(outlook.rows, 1_000)
+                    self._ceilings.setdefault(site, ceiling)
+        self.hopeful.difference_update(sites)
+
+    def _limited_by_budget(self, outlook: Outlook, sites: Sequence[str]) -> bool:
+        """Whether one of these sites might have got below epsilon with the tables' own rows."""
+        in_tables = sum(map(self._allowances.to_train, outlook.beliefs))
+        factor = outlook.curve.optimistic().factor(1 + in_tables / outlook.rows)
+        errors = [belief.mean for site, belief in outlook.beliefs.items() if site in sites]
+        return self._allowances.for_training < in_tables and min(errors) * factor < self._epsilon
+
+    def _room(self, outlook: Outlook) -> int:
+        """How many more rows this group may train on."""
+        in_tables = sum(map(self._allowances.to_train, outlook.beliefs))
+        ceilings = [self._ceilings.get(site, math.inf) - outlook.rows for site in outlook.beliefs]
+        return int(max(0, min(in_tables, self._allowances.for_training, max(ceilings))))
+
+    def _patience(self, extra_rows: float) -> int:
+        """The most that one site's test is worth: about the cost of training more and retrying."""
+        easy_test = float(rows_to_pass(self._epsilon / 2, self._epsilon, self._evidence))
+        return int(1.5 * (self._study.spent + extra_rows) + 8 * easy_test)
+
+    def _weights(self, outlook: Outlook) -> Floats:
+        beliefs = list(outlook.beliefs.values())
+        return training_weights(beliefs, self._epsilon) if self._steer else np.ones(len(beliefs))
+
+    def _forecast(self, outlook: Outlook, growth: float) -> _Forecast:
+        extra, weights = (growth - 1) * outlook.rows, self._weights(outlook)
+        trained = np.minimum(
+            extra * weights / weights.sum(), [self._allowances.to_train(s) for s in outlook.beliefs]
+        )
+        fresh = np.array([self._allowances.to_attempt(s) for s in outlook.beliefs]) - trained
+        limits = fresh.clip(0, self._patience(extra))
+        errors = np.array([b.scenarios for b in outlook.beliefs.values()])
+        errors *= outlook.curve.factor(growth)
+        return _Forecast(
+            expected_rows(errors, self._epsilon, self._evidence, limits),
+            chance_to_pass(errors, self._epsilon, self._evidence, limits),
+        )
+
+    def _best_growth(self, outlook: Outlook, now: _Forecast, elsewhere: float) -> float:
+        """The factor by which to grow the group's training set this round."""
+        most = 1 + self._room(outlook) / outlook.rows
+        if now.chances.prod() < _WORTH_TRYING:
+            typical = np.median([belief.mean for belief in outlook.beliefs.values()])
+            return min(most, 2 if typical > 1.2 * self._epsilon else 1.4)
+
+        def rows_per_success(growth: float) -> float:
+            forecast = self._forecast(outlook, growth)
+            rows = elsewhere + growth * outlook.rows + forecast.rows.sum()
+            return float(rows / max(forecast.chances.prod(), 1e-9))
+
+        best: float = min([1.0, *np.unique(_GROWTHS.clip(max=most))], key=rows_per_success)
+        return min(best, 1.4 if best > 1.4 else 1.2)
+
+    def _draw(self, outlook: Outlook, rows: float) -> dict[str, int]:
+        sites = list(outlook.beliefs)
+        blocks = np.array([self._study.sites[site].block for site in sites])
+        limits = np.array([self._allowances.to_train(site) for site in sites])
+        counts = apportion(rows, self._weights(outlook), blocks, limits, self._rng)
+        return {site: int(count) for site, count in zip(sites, counts, strict=True) if count}
+
+    def _blocker(self, outlooks: Sequence[Outlook], now: Sequence[_Forecast]) -> str | None:
+        """The site to leave out, if an attempt at all of them is not worth its alpha."""
+        sites = [site for outlook in outlooks for site in outlook.beliefs]
+        rows = np.concatenate([forecast.rows for forecast in now])
+        chances = np.concatenate([forecast.chances for forecast in now])
+        if chances.prod() < _WORTH_TRYING:
+            return sites[int(chances.argmin())]
+        # A test's length varies by about as much as its mean.
+        slack = (self._allowances.for_attempt - rows.sum()) / np.linalg.norm(rows)
+        if chances.prod() * ndtr(slack) < _WORTH_TRYING:
+            self.short_of_budget = True
+            return sites[int(rows.argmax())]
+        return None

@@ -1,0 +1,36 @@
+"""Dividing a round's training rows among the sites."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from collab_core._data import Floats, Ints
+from collab_core._stats.forecast import SCENARIO_WEIGHTS, Belief, evidence_per_row, log_odds_gap
+
+_STEEPEST = 0.75  # of epsilon; nearer than this, a test's cost is too steep to steer by
+
+
+def training_weights(beliefs: Sequence[Belief], epsilon: float) -> Floats:
+    """How many test rows each site would save if its error fell by a small fraction."""
+    errors = np.array([belief.scenarios for belief in beliefs])
+    capped = errors.clip(max=_STEEPEST * epsilon)
+    savings = errors * log_odds_gap(capped, epsilon) / evidence_per_row(capped, epsilon) ** 2
+    return savings @ SCENARIO_WEIGHTS
+
+
+def apportion(
+    rows: float, weights: Floats, blocks: Ints, limits: Ints, rng: np.random.Generator
+) -> Ints:
+    """Share out at most `rows` by weight, in whole blocks and within each site's limit."""
+    counts = np.zeros(len(weights), dtype=np.int64)
+    # Each block goes to the site furthest behind its share; the random start breaks ties fairly.
+    head_start = rng.random(len(weights)) * blocks
+    step = blocks * max(1, int(rows / blocks.sum() / 50))
+    left = int(rows)
+    while True:
+        sizes = np.minimum(step, np.minimum(limits - counts, left) // blocks * blocks)
+        if not sizes.any():
+            return counts
+        site = np.where(sizes > 0, (counts + head_start) / weights, np.inf).argmin()
+        counts[site] += sizes[site]
+        left -= int(sizes[site])

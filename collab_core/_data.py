@@ -1,0 +1,154 @@
+"""Tables in memory: numeric columns in one matrix, text columns as codes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collab_core._errors import InputError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.signedinteger[Any]]
+Bools = NDArray[np.bool_]
+Index = slice | Ints | Bools
+
+MISSING_CODE = -1
+MAX_CLASSES = 1_000
+
+
+class Kind(StrEnum):
+    NUMERIC = "numeric"
+    CATEGORICAL = "categorical"
+    EMPTY = "empty"
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A column of text: each cell is an index into `levels`, or MISSING_CODE."""
+
+    levels: tuple[str, ...]
+    codes: Ints
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, index: Index) -> "Coded":
+        return Coded(self.levels, self.codes[index])
+
+    def codes_in(self, levels: Sequence[str]) -> Ints:
+        """Each cell's index in another list of levels, MISSING_CODE where it is not there."""
+        position = {level: i for i, level in enumerate(levels)}
+        lookup = [position.get(level, MISSING_CODE) for level in self.levels]
+        return np.array([*lookup, MISSING_CODE], dtype=np.int32)[self.codes]
+
+    def compact(self) -> "Coded":
+        """The same cells, with the levels sorted and those that do not occur left out."""
+        used = np.unique(self.codes[self.codes != MISSING_CODE]).tolist()
+        levels = tuple(sorted(self.levels[code] for code in used))
+        return Coded(levels, self.codes_in(levels))
+
+    def texts(self) -> list[str | None]:
+        cells = [*self.levels, None]
+        return [cells[code] for code in self.codes.tolist()]
+
+    @classmethod
+    def concat(cls, parts: Sequence["Coded"]) -> Self:
+        levels = tuple(sorted({level for part in parts for level in part.levels}))
+        return cls(levels, np.concatenate([part.codes_in(levels) for part in parts]))
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Rows without labels. NaN is a missing number; an empty column is held as a numeric one."""
+
+    numeric: tuple[str, ...]
+    numbers: Floats
+    categorical: Mapping[str, Coded] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Index) -> "Features":
+        columns = {name: column[index] for name, column in self.categorical.items()}
+        return Features(self.numeric, self.numbers[index], columns)
+
+    def kinds(self) -> dict[str, Kind]:
+        empty = np.asarray(np.isnan(self.numbers).all(axis=0))
+        kinds = {n: Kind.EMPTY if empty[i] else Kind.NUMERIC for i, n in enumerate(self.numeric)}
+        for name, column in self.categorical.items():
+            kinds[name] = Kind.CATEGORICAL if (column.codes != MISSING_CODE).any() else Kind.EMPTY
+        return dict(sorted(kinds.items()))
+
+    def as_numbers(self, names: Sequence[str]) -> Floats:
+        """The named columns as a new matrix."""
+        position = {name: i for i, name in enumerate(self.numeric)}
+        if all(name in position for name in names):
+            return self.numbers[:, [position[name] for name in names]]
+        matrix = np.full((len(self), len(names)), np.nan)
+        for i, name in enumerate(names):
+            if name in position:
+                matrix[:, i] = self.numbers[:, position[name]]
+            else:
+                self._require_empty(name, Kind.NUMERIC)
+        return matrix
+
+    def as_coded(self, name: str) -> Coded:
+        if name in self.categorical:
+            return self.categorical[name]
+        self._require_empty(name, Kind.CATEGORICAL)
+        return Coded((), np.full(len(self), MISSING_CODE, dtype=np.int32))
+
+    def _require_empty(self, name: str, wanted: Kind) -> None:
+        if self.kinds().get(name) is not Kind.EMPTY:
+            raise InputError(
+                f"The rows have no {wanted} column {name!r}. Give every table the same columns."
+            )
+
+    @classmethod
+    def concat(cls, parts: Sequence["Features"]) -> Self:
+        """Stack tables, matching their columns by name and sorting them."""
+        texts = {name for part in parts for name, c in part.categorical.items() if c.levels}
+        everything = {name for part in parts for name in (*part.numeric, *part.categorical)}
+        numeric = tuple(sorted(everything - texts))
+        return cls(
+            numeric,
+            np.concatenate([part.as_numbers(numeric) for part in parts]),
+            {name: Coded.concat([p.as_coded(name) for p in parts]) for name in sorted(texts)},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Labelled rows."""
+
+    features: Features
+    labels: Coded
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Index) -> "Rows":
+        return Rows(self.features[index], self.labels[index])
+
+    def compact(self) -> "Rows":
+        """Forget the levels of other rows, which a slice of a table would otherwise give away."""
+        features = self.features
+        columns = {name: column.compact() for name, column in features.categorical.items()}
+        return Rows(Features(features.numeric, features.numbers, columns), self.labels.compact())
+
+    @property
+    def payload_bytes(self) -> int:
+        """The size of the cells: 8 bytes a number, 4 a category or label."""
+        return len(self) * (
+            8 * len(self.features.numeric) + 4 * (len(self.features.categorical) + 1)
+        )
+
+    @classmethod
+    def concat(cls, parts: Sequence["Rows"]) -> Self:
+        return cls(
+            Features.concat([part.features for part in parts]),
+            Coded.concat([part.labels for part in parts]),
+        )

@@ -1,0 +1,53 @@
+"""Expected failures. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+
+
+class CollabError(Exception):
+    """A failure that is shown to the user without a traceback."""
+
+    exit_status = 2
+
+
+class InputError(CollabError):
+    """A file, option or message that cannot be used as it is."""
+
+
+class Reason(Enum):
+    """Why a node declines a well-formed request."""
+
+    TOO_LARGE = auto()
+    NOT_ALLOWED = auto()
+    NOT_FRESH = auto()
+    OTHER_STREAM = auto()
+    UNKNOWN_MODEL = auto()
+
+
+class RefusalError(CollabError):
+    """A node declines a request. The message leaves the site, so it holds no cell's value."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class PeerError(CollabError):
+    """A node refused us, or sent something that breaks the protocol."""
+
+
+class UnreachableError(CollabError):
+    """Some nodes did not answer in time."""
+
+    exit_status = 4
+
+    def __init__(self, sites: Iterable[str], message: str) -> None:
+        super().__init__(message)
+        self.sites = tuple(sites)
+
+
+def listing(names: Iterable[str], limit: int = 8) -> str:
+    """Join names for a message, cutting a long list short."""
+    names = list(names)
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"

@@ -1,0 +1,1 @@
+"""Classifiers as plain data. Prediction needs only NumPy."""

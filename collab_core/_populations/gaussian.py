@@ -1,0 +1,67 @@
+"""Gaussian sites labelled by a halfspace through the origin."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from collab_core._data import Coded, Features, Floats, Rows
+from collab_core._populations.site import Site, numbered
+from collab_core._seeds import generator
+
+CLASSES = ("0", "1")
+_EASY_DIMENSIONS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianSite:
+    """x = mean + spread * z for a standard normal z, and the label is [target . x > 0]."""
+
+    name: str
+    columns: tuple[str, ...]
+    mean: Floats
+    spread: Floats
+    target: Floats
+    label: str = "label"
+
+    def draw(self, rng: np.random.Generator, size: int) -> Rows:
+        x = self.mean + self.spread * rng.standard_normal((size, len(self.columns)))
+        labels = Coded(CLASSES, (x @ self.target > 0).astype(np.int32))
+        return Rows(Features(self.columns, x), labels)
+
+
+def shifted(players: int, dimension: int, seed: int) -> list[Site]:
+    """Every site has its own means and spreads."""
+    return list(_shifted(players, dimension, seed))
+
+
+def outliers(players: int, dimension: int, seed: int) -> list[Site]:
+    """One site in 16 varies in every feature, and the rest in only the first four."""
+    hard = max(1, players // 16)
+    narrow = (np.arange(dimension) < _EASY_DIMENSIONS).astype(float)
+    return [
+        replace(site, mean=np.zeros(dimension), spread=np.ones(dimension) if i < hard else narrow)
+        for i, site in enumerate(_shifted(players, dimension, seed))
+    ]
+
+
+def conflicting(players: int, dimension: int, seed: int) -> list[Site]:
+    """As `shifted`, but every second site follows another target, so no one model serves all."""
+    other = _direction(generator(seed, "second target"), dimension)
+    sites = _shifted(players, dimension, seed)
+    return [replace(site, target=other) if i % 2 else site for i, site in enumerate(sites)]
+
+
+def _shifted(players: int, dimension: int, seed: int) -> list[GaussianSite]:
+    rng = generator(seed, "population")
+    columns, target = tuple(numbered("x", dimension)), _direction(rng, dimension)
+    return [
+        GaussianSite(
+            name, columns, rng.normal(0, 0.5, dimension), rng.lognormal(0, 0.3, dimension), target
+        )
+        for name in numbered("site-", players)
+    ]
+
+
+def _direction(rng: np.random.Generator, dimension: int) -> Floats:
+    vector = rng.standard_normal(dimension)
+    return vector / np.linalg.norm(vector)

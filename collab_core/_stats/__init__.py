@@ -1,0 +1,1 @@
+"""The certificate: sequential tests, and the delta account that pays for them."""

@@ -1,0 +1,124 @@
+"""The only source of certificates and bounds. An algorithm asks; it cannot issue one.
+
+Invariants:
+- every claim is paid from the delta account before any of its rows is scored;
+- a claim's models, alpha and tests are fixed before any of its rows is scored;
+- a claim is scored only on rows beyond everything that the run has touched;
+- a finding names the model that was tested, and says nothing of any other.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from collab_core._models.model import Model
+from collab_core._queries import Steps, Tally
+from collab_core._stats.account import DeltaAccount, Spend
+from collab_core._stats.trials import (
+    FixedPlan,
+    FixedTrial,
+    SequentialPlan,
+    SequentialTrial,
+    Trial,
+)
+from collab_core._study import Study
+
+_WAVE_GROWTH = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A model's error at a site is at most `bound`. `tally` is the test that showed it."""
+
+    tally: Tally
+    bound: float
+
+
+class Certifier:
+    def __init__(self, study: Study, epsilon: float, delta: float) -> None:
+        self.epsilon = epsilon
+        self._study = study
+        self._account = DeltaAccount(delta)
+        self._findings: dict[tuple[str, str], Finding] = {}
+
+    @property
+    def alpha_left(self) -> float:
+        return self._account.left
+
+    @property
+    def spends(self) -> tuple[Spend, ...]:
+        return self._account.spends
+
+    def finding(self, site: str, model: Model) -> Finding | None:
+        return self._findings.get((site, model.sha256))
+
+    def is_certified(self, site: str, model: Model) -> bool:
+        finding = self.finding(site, model)
+        return finding is not None and finding.bound <= self.epsilon
+
+    def certify_together(
+        self, plans: Mapping[str, SequentialPlan], alpha: float, max_rows: int
+    ) -> Steps[bool]:
+        """Try the one claim "these models meet epsilon at all these sites".
+
+        If it is false, one particular site is bad, and its test passes with probability at most
+        alpha. So every test runs at the whole alpha, and unless all pass none proves anything.
+        Sites are tried in the order given, in widening waves, to fail cheaply.
+        """
+        self._account.spend("together", tuple(plans), alpha)
+        models = {site: plan.model for site, plan in plans.items()}
+        trials = {site: SequentialTrial(plan, self.epsilon, alpha) for site, plan in plans.items()}
+        spend_until = self._study.spent + max_rows
+        waiting, size = list(trials), 1
+        while waiting:
+            wave = {site: trials[site] for site in waiting[:size]}
+            waiting, size = waiting[size:], size * _WAVE_GROWTH
+            while wave := {site: trial for site, trial in wave.items() if not trial.passed}:
+                spans = self._next_spans(wave, spend_until)
+                if len(spans) < len(wave):
+                    return False
+                yield from self._score(spans, wave, models)
+        for site, trial in trials.items():
+            self._findings[site, models[site].sha256] = Finding(trial.tally, self.epsilon)
+        return True
+
+    def bound_each(
+        self, plans: Mapping[str, SequentialPlan | FixedPlan], alpha: float
+    ) -> Steps[None]:
+        """Bound each site's error by itself. These are separate claims, so they split alpha."""
+        each = alpha / len(plans)
+        models = {site: plan.model for site, plan in plans.items()}
+        trials: dict[str, Trial] = {}
+        for site, plan in plans.items():
+            self._account.spend("bound", (site,), each)
+            trials[site] = (
+                FixedTrial(plan, each)
+                if isinstance(plan, FixedPlan)
+                else SequentialTrial(plan, self.epsilon, each)
+            )
+        spend_until = self._study.spent + self._study.budget_left
+        running = trials
+        while spans := self._next_spans(running, spend_until):
+            running = {site: trials[site] for site in spans}
+            yield from self._score(spans, running, models)
+        for site, trial in trials.items():
+            self._findings[site, models[site].sha256] = Finding(trial.tally, trial.bound())
+
+    def _next_spans(self, trials: Mapping[str, Trial], spend_until: int) -> dict[str, range]:
+        """Fresh rows for each trial that wants some and can have them."""
+        study, spans = self._study, {}
+        allowance = min(spend_until - study.spent, study.budget_left)
+        for site, trial in trials.items():
+            block = study.sites[site].block
+            wanted = math.ceil(trial.rows_wanted() / block) * block
+            if rows := study.whole_blocks(site, min(wanted, study.fresh_rows(site), allowance)):
+                spans[site] = range(study.frontier(site), study.frontier(site) + rows)
+                allowance -= rows
+        return spans
+
+    def _score(
+        self, spans: Mapping[str, range], trials: Mapping[str, Trial], models: Mapping[str, Model]
+    ) -> Steps[None]:
+        tallies = yield from self._study.score(spans, models, certifying=True)
+        for site, tally in tallies.items():
+            trials[site].tally += tally

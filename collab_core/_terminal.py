@@ -1,0 +1,52 @@
+"""What both commands do alike at the terminal."""
+
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from collab_core._errors import CollabError
+
+
+def new_app(summary: str) -> typer.Typer:
+    # Typer's own tracebacks can print local variables, which here hold rows.
+    app = typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+    app.callback()(_options)
+    return app
+
+
+def run_app(app: typer.Typer) -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report gRPC's failures ourselves
+    try:
+        app()
+    except CollabError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_status)
+
+
+def say(message: str) -> None:
+    """Write to stderr. Tables and peers supply some of the text, so escape control codes."""
+    safe = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message)
+    print(safe, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("collab-pac"))
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass

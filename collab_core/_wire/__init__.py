@@ -1,0 +1,1 @@
+"""Protobuf and gRPC: the generated stubs, the codecs and the channel options."""

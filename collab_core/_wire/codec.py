@@ -1,0 +1,148 @@
+"""Queries and replies to and from protobuf. A decoder raises InputError on a malformed message."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+
+from collab_core._data import MISSING_CODE, Coded, Features, Kind, Rows
+from collab_core._errors import InputError
+from collab_core._queries import Bill, Counts, Description, RunUsage, Sample, Score, Share, Tally
+from collab_core._wire.channels import CHUNK_BYTES
+from collab_core._wire.v1 import node_pb2 as pb
+
+_KINDS = {
+    Kind.NUMERIC: pb.KIND_NUMERIC,
+    Kind.CATEGORICAL: pb.KIND_CATEGORICAL,
+    Kind.EMPTY: pb.KIND_EMPTY,
+}
+_SHARES = {Share.ROWS: pb.SHARE_ROWS, Share.COUNTS: pb.SHARE_COUNTS}
+
+_M = TypeVar("_M", bound=Message)
+
+
+def parse(kind: type[_M], data: bytes) -> _M:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise _malformed(f"it is not a {kind.DESCRIPTOR.name}") from None
+
+
+def encode_description(site: Description) -> pb.Description:
+    return pb.Description(
+        name=site.name,
+        stream_id=site.stream_id,
+        columns=[pb.Column(name=name, kind=_KINDS[kind]) for name, kind in site.columns.items()],
+        label=site.label,
+        classes=site.classes,
+        rows=site.rows,
+        block=site.block,
+        share=_SHARES[site.share],
+    )
+
+
+def decode_description(message: pb.Description) -> Description:
+    kinds = {code: kind for kind, code in _KINDS.items()}
+    shares = {code: share for share, code in _SHARES.items()}
+    if any(column.kind not in kinds for column in message.columns) or message.share not in shares:
+        raise _malformed("it has a column kind or share level that this version does not know")
+    if not (message.block and message.classes):
+        raise _malformed("it declares no block size or no class")
+    return Description(
+        name=message.name,
+        stream_id=message.stream_id,
+        columns={column.name: kinds[column.kind] for column in message.columns},
+        label=message.label,
+        classes=tuple(message.classes),
+        rows=message.rows if message.HasField("rows") else None,
+        block=message.block,
+        share=shares[message.share],
+    )
+
+
+def encode_range(query: Sample | Score) -> pb.Range:
+    span = query.span
+    return pb.Range(
+        run_id=query.run_id, stream_id=query.stream_id, start=span.start, stop=span.stop
+    )
+
+
+def decode_range(message: pb.Range) -> tuple[str, str, range]:
+    return message.run_id, message.stream_id, range(message.start, message.stop)
+
+
+def encode_rows(rows: Rows) -> Iterator[pb.RowChunk]:
+    """Chunks that each fit in a message."""
+    step = max(1, CHUNK_BYTES // rows[:1].payload_bytes)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step].compact()
+        chunk = pb.RowChunk(
+            numeric_columns=part.features.numeric,
+            numbers=part.features.numbers.astype("<f8", copy=False).tobytes(),
+            categorical_columns=[_encode_coded(*c) for c in part.features.categorical.items()],
+            labels=_encode_coded("", part.labels),
+        )
+        if len(part) > 1 and chunk.ByteSize() > 2 * CHUNK_BYTES:  # long texts among the levels
+            yield from encode_rows(part[: len(part) // 2])
+            yield from encode_rows(part[len(part) // 2 :])
+        else:
+            yield chunk
+
+
+def decode_rows(chunk: pb.RowChunk) -> Rows:
+    size, width = len(chunk.labels.codes) // 4, len(chunk.numeric_columns)
+    if len(chunk.numbers) != 8 * size * width:
+        raise _malformed("its numbers do not fill its rows")
+    numbers = np.frombuffer(chunk.numbers, "<f8").reshape(size, width)
+    if np.isinf(numbers).any():
+        raise _malformed("it holds an infinite number")
+    columns = {c.name: _decode_coded(c, size, MISSING_CODE) for c in chunk.categorical_columns}
+    features = Features(tuple(chunk.numeric_columns), numbers, columns)
+    return Rows(features, _decode_coded(chunk.labels, size, 0))
+
+
+def encode_counts(counts: Counts) -> pb.Counts:
+    return pb.Counts(
+        classes=[
+            pb.ClassCount(label=label, rows=tally.rows, mistakes=tally.mistakes)
+            for label, tally in counts.by_class.items()
+        ]
+    )
+
+
+def decode_counts(message: pb.Counts) -> Counts:
+    if any(count.mistakes > count.rows for count in message.classes):
+        raise _malformed("it counts more mistakes than rows")
+    return Counts({count.label: Tally(count.mistakes, count.rows) for count in message.classes})
+
+
+def encode_usage(usage: RunUsage) -> pb.RunUsage:
+    bill = usage.bill
+    return pb.RunUsage(
+        train=bill.train, test=bill.test, released=bill.released, earlier_runs=usage.earlier_runs
+    )
+
+
+def decode_usage(message: pb.RunUsage) -> RunUsage:
+    return RunUsage(Bill(message.train, message.test, message.released), message.earlier_runs)
+
+
+def _encode_coded(name: str, column: Coded) -> pb.CodedColumn:
+    codes = column.codes.astype("<i4", copy=False).tobytes()
+    return pb.CodedColumn(name=name, levels=column.levels, codes=codes)
+
+
+def _decode_coded(message: pb.CodedColumn, size: int, lowest: int) -> Coded:
+    if len(message.codes) != 4 * size:
+        raise _malformed("its columns differ in length")
+    codes = np.frombuffer(message.codes, "<i4")
+    if ((codes < lowest) | (codes >= len(message.levels))).any():
+        raise _malformed("a code has no level")
+    return Coded(tuple(message.levels), codes)
+
+
+def _malformed(problem: str) -> InputError:
+    return InputError(
+        f"The message is malformed: {problem}. Run the same collab-pac version at both ends."
+    )

@@ -1,0 +1,60 @@
+"""Models to and from their protobuf message."""
+
+import numpy as np
+
+from collab_core._models.encoder import CategoryInput, Encoder, NumberInput, require
+from collab_core._models.model import Model
+from collab_core._models.rules import Linear, Rule, Trees
+from collab_core._wire.v1 import model_pb2 as pb
+
+_TREE_FIELDS = {
+    "bias": np.float64,
+    "roots": np.int32,
+    "targets": np.int32,
+    "feature": np.int32,
+    "value": np.float64,
+    "left": np.int32,
+    "right": np.int32,
+    "missing_goes_left": np.bool_,
+}
+
+
+def encode_model(model: Model) -> pb.Model:
+    encoder, rule = model.encoder, model.rule
+    message = pb.Model(
+        classes=model.classes,
+        encoder=pb.Encoder(
+            numbers=[pb.NumberInput(column=n.column, fill=n.fill) for n in encoder.numbers],
+            missing_flags=encoder.missing_flags,
+            categories=[
+                pb.CategoryInput(column=c.column, levels=c.levels) for c in encoder.categories
+            ],
+        ),
+    )
+    if isinstance(rule, Linear):
+        message.linear.CopyFrom(pb.Linear(weights=rule.weights.ravel(), bias=rule.bias))
+    else:
+        message.trees.CopyFrom(pb.Trees(**{f: getattr(rule, f).tolist() for f in _TREE_FIELDS}))
+    return message
+
+
+def decode_model(message: pb.Model) -> Model:
+    """Raises InputError unless the model is sound."""
+    encoder = Encoder(
+        tuple(
+            NumberInput(number.column, number.fill if number.HasField("fill") else None)
+            for number in message.encoder.numbers
+        ),
+        tuple(message.encoder.missing_flags),
+        tuple(CategoryInput(c.column, tuple(c.levels)) for c in message.encoder.categories),
+    )
+    return Model(tuple(message.classes), encoder, _decode_rule(message, encoder.width))
+
+
+def _decode_rule(message: pb.Model, width: int) -> Rule:
+    if message.HasField("trees"):
+        return Trees(**{f: np.array(getattr(message.trees, f), t) for f, t in _TREE_FIELDS.items()})
+    require(message.HasField("linear"), "it has no rule that this version knows")
+    weights, bias = np.array(message.linear.weights), np.array(message.linear.bias)
+    require(weights.size == len(bias) * width, "its weights do not match its inputs and classes")
+    return Linear(weights.reshape(len(bias), width), bias)
