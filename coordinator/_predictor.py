@@ -1,0 +1,109 @@
+"""A run's models, and their form in model.json."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from collab_core._errors import InputError, listing
+from collab_core._models.model import Model
+from collab_core._modes import Mode
+from collab_core._wire.model_codec import decode_model, encode_model
+from collab_core._wire.v1 import model_pb2
+
+FORMAT = 1
+FILE = "model.json"
+_MAX_FILE_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Predictor:
+    mode: Mode
+    by_site: Mapping[str, Model]
+
+    def __post_init__(self) -> None:
+        distinct = len(self._distinct())
+        if not distinct or (distinct > 1 and self.mode is Mode.CENTRALIZED):
+            raise ValueError(f"a {self.mode} run cannot have {distinct} models")
+
+    @property
+    def sha256(self) -> str:
+        hashes = {site: model.sha256 for site, model in self.by_site.items()}
+        if self.mode is Mode.CENTRALIZED:
+            return min(hashes.values())
+        return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
+
+    def model_for(self, site: str | None) -> Model:
+        if self.mode is Mode.CENTRALIZED or (site is None and len(self.by_site) == 1):
+            return next(iter(self.by_site.values()))
+        if site is None or site not in self.by_site:
+            problem = "This model is personalized" if site is None else f"There is no site {site!r}"
+            raise InputError(
+                f"{problem}. With --site or --site-column, choose from "
+                f"{listing(map(repr, self.by_site), 20)}."
+            )
+        return self.by_site[site]
+
+    def to_json(self) -> str:
+        distinct = self._distinct()
+        index = {sha256: i for i, sha256 in enumerate(distinct)}
+        return json.dumps(
+            {
+                "format": FORMAT,
+                "mode": self.mode,
+                "model_sha256": self.sha256,
+                "sites": {site: index[model.sha256] for site, model in self.by_site.items()},
+                "models": [
+                    json_format.MessageToDict(encode_model(m), preserving_proto_field_name=True)
+                    for m in distinct.values()
+                ],
+            }
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> "Predictor":
+        """Read a run's folder, or its model.json."""
+        path = path / FILE if path.is_dir() else path
+        try:
+            if path.stat().st_size > _MAX_FILE_BYTES:
+                raise InputError(f"{path} is over 1 GiB. Use a {FILE} that collab-pac wrote.")
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {path}: {error.strerror}. Give the folder of a finished run."
+            ) from None
+        try:
+            return cls._from_json(content)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise InputError(
+                f"{path} is malformed ({str(error)[:200]}). Use a {FILE} that collab-pac wrote."
+            ) from None
+
+    @classmethod
+    def _from_json(cls, content: bytes) -> "Predictor":
+        saved = json.loads(content)
+        if saved["format"] != FORMAT:
+            raise InputError(
+                f"It has format {saved['format']!r}, and this version reads format {FORMAT}. "
+                "Upgrade collab-pac."
+            )
+        try:
+            messages = [json_format.ParseDict(m, model_pb2.Model()) for m in saved["models"]]
+        except json_format.Error as error:
+            raise ValueError(error) from None
+        models = [decode_model(message) for message in messages]
+        predictor = cls(Mode(saved["mode"]), {s: models[i] for s, i in saved["sites"].items()})
+        if predictor.sha256 != saved["model_sha256"]:
+            raise InputError(
+                "The model does not match its hash, so it is not the one that was tested. "
+                "Restore the original file."
+            )
+        return predictor
+
+    def _distinct(self) -> dict[str, Model]:
+        return {model.sha256: model for model in self.by_site.values()}
