@@ -55,11 +55,13 @@ def _read_csv(path: Path, content: bytes) -> pl.DataFrame:
     header: list[str] = []
     try:
         for cells in reader:
-            if not header and any(cells):
+            if not "".join(cells).strip() and not len(cells) == len(header) == 1:
+                continue  # an empty row; but in a table of one column, "" is a missing cell
+            if not header:
                 header = _check_header(path, [cell.strip() for cell in cells])
-            elif len(cells) == len(header) and cells:
+            elif len(cells) == len(header):
                 writer.writerow(cells)
-            elif any(cell.strip() for cell in cells):
+            else:
                 raise InputError(
                     f"{path}, line {reader.line_num}: {len(cells)} cell(s), where the header has "
                     f"{len(header)}. Start the file with its header, and give every row a cell "

@@ -1,7 +1,7 @@
 """Train more, try to certify, or give a site up: whichever is expected to cost least."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +25,9 @@ _ALPHA_SHARE = 0.7  # of what is left, so later attempts and the closing test al
 _MAX_ATTEMPTS = 5
 _GROWTHS = np.array([1.2, 1.4, 2, 4, 8])  # the training sizes weighed against attempting now
 _FARTHEST_GROWTH = 32
-_GROWTH_AFTER_GIVING_UP = 3  # a run that has failed somewhere spends little more on the rest
+_GROWTH_AFTER_GIVING_UP = 2  # a run that has failed somewhere spends little more on the rest
+_SAFE_ENOUGH = 0.8
+_RISK_AVERSION = 3  # a failed attempt costs more than its rows: it may use up a small table
 _WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
 
 
@@ -44,10 +46,10 @@ class Planner:
         self._allowances = allowances
         self._steer = steer
         self._ceilings: dict[str, int] = {}
+        self._max_attempts = _MAX_ATTEMPTS
         self.short_of_budget = False
-        perfect = -math.log(self.alpha) / -math.log1p(-self._epsilon)
         # The sites that we still mean to certify. The others get a bound when the run closes.
-        self.hopeful = {s for s in task.study.sites if allowances.to_attempt(s) >= perfect}
+        self.hopeful = set(task.study.sites) - self._used_up(task.study.sites)
 
     @property
     def alpha(self) -> float:
@@ -56,26 +58,25 @@ class Planner:
 
     def out_of_reach(self, outlooks: Sequence[Outlook]) -> list[str]:
         """Sites that would probably fail even after all the training that is to be had."""
-        lost = []
+        lost = self._used_up(self.hopeful)
         for outlook in self._narrow(outlooks):
-            room = self._room(outlook)
+            used = outlook.rows / (outlook.rows + self._room(outlook))
             columns = len(self._study.sites[min(outlook.beliefs)].columns)
-            if outlook.rows < min((outlook.rows + room) / 4, max(1_000, 40 * columns)):
+            if used < 1 / 4 and outlook.rows < max(1_000, 40 * columns):
                 continue  # a learning curve can start flat
-            growth = min(_FARTHEST_GROWTH, 1 + room / outlook.rows)
-            for site, belief in outlook.beliefs.items():
-                # Other sites are not drained on a hope that this one's own rows cannot back.
-                lends = self._allowances.to_train(site)
-                curve = outlook.curve.optimistic() if lends else outlook.curve
-                limit = np.array([self._allowances.to_attempt(site)], dtype=float)
-                errors = belief.scenarios[None] * curve.factor(growth)
-                if chance_to_pass(errors, self._epsilon, self._evidence, limit) < _WORTH_TRYING:
-                    lost.append(site)
-        return lost
+            growth = min(_FARTHEST_GROWTH, 1 / used)
+            chances = {site: self._best_chance(outlook, site, growth) for site in outlook.beliefs}
+            # The more of the tables is gone, the better the odds must be to take more.
+            together = 1.0
+            for site in sorted(chances, key=chances.__getitem__, reverse=True):
+                together *= chances[site]
+                if chances[site] < _WORTH_TRYING or together < min(_WORTH_TRYING, 3 * used):
+                    lost.add(site)
+        return sorted(lost)
 
     def next_draw(self, outlooks: Sequence[Outlook]) -> dict[str, int]:
-        """Fresh training rows by site. None means: attempt now, at the sites still hopeful."""
-        if len(self._certifier.spends) >= _MAX_ATTEMPTS:
+        """Fresh training rows by site. Nothing means: attempt now, at the sites still hopeful."""
+        if len(self._certifier.spends) >= self._max_attempts:
             self.hopeful.clear()
         self._give_up(self.out_of_reach(outlooks), outlooks)
         while live := self._narrow(outlooks):
@@ -101,17 +102,32 @@ class Planner:
         plans, doubts = {}, {}
         for outlook in self._narrow(outlooks):
             forecast = self._forecast(outlook, 1)
+            # A long test is dropped for a retry sooner where more training clearly helps.
+            retry = 0.4 * forecast.rows.sum() + self._longest_test(0) / 6
+            helps = np.clip(4 * (1 - outlook.curve.factor(2)), 0.1, 1)
             for i, (site, belief) in enumerate(outlook.beliefs.items()):
                 rows = self._allowances.to_attempt(site)
                 # With no more to train on, a second attempt would be no better than this one.
-                patience = self._patience(0) if self._room(outlook) else rows
-                plans[site] = SequentialPlan(models[site], belief, rows, patience)
+                patience = retry / helps if self._room(outlook) else rows
+                plans[site] = SequentialPlan(models[site], belief, rows, int(patience))
                 doubts[site] = (forecast.chances[i], -forecast.rows[i])
         return {site: plans[site] for site in sorted(plans, key=doubts.__getitem__)}
 
     @property
     def _evidence(self) -> float:
         return evidence_to_pass(self.alpha)
+
+    def _used_up(self, sites: Iterable[str]) -> set[str]:
+        """Sites with too few fresh rows to certify even a perfect model."""
+        fewest = math.log(self.alpha) / math.log1p(-self._epsilon)
+        return {site for site in sites if self._allowances.to_attempt(site) < fewest}
+
+    def _best_chance(self, outlook: Outlook, site: str, growth: float) -> float:
+        # Other sites are not drained on a hope that this one's own rows cannot back.
+        curve = outlook.curve.optimistic() if self._allowances.to_train(site) else outlook.curve
+        errors = outlook.beliefs[site].scenarios[None] * curve.factor(growth)
+        limit = np.array([self._allowances.to_attempt(site)], dtype=float)
+        return float(chance_to_pass(errors, self._epsilon, self._evidence, limit)[0])
 
     def _narrow(self, outlooks: Sequence[Outlook]) -> list[Outlook]:
         narrowed = (
@@ -123,6 +139,7 @@ class Planner:
     def _give_up(self, sites: Sequence[str], outlooks: Sequence[Outlook]) -> None:
         for outlook in self._narrow(outlooks):
             if not outlook.beliefs.keys().isdisjoint(sites):
+                self._max_attempts = min(self._max_attempts, len(self._certifier.spends) + 1)
                 self.short_of_budget |= self._limited_by_budget(outlook, sites)
                 for site in outlook.beliefs:
                     ceiling = _GROWTH_AFTER_GIVING_UP * max(outlook.rows, 1_000)
@@ -134,7 +151,8 @@ class Planner:
         in_tables = sum(map(self._allowances.to_train, outlook.beliefs))
         factor = outlook.curve.optimistic().factor(1 + in_tables / outlook.rows)
         errors = [belief.mean for site, belief in outlook.beliefs.items() if site in sites]
-        return self._allowances.for_training < in_tables and min(errors) * factor < self._epsilon
+        promising = bool(min(errors) * factor < self._epsilon)
+        return promising and self._allowances.for_training < in_tables
 
     def _room(self, outlook: Outlook) -> int:
         """How many more rows this group may train on."""
@@ -142,8 +160,8 @@ class Planner:
         ceilings = [self._ceilings.get(site, math.inf) - outlook.rows for site in outlook.beliefs]
         return int(max(0, min(in_tables, self._allowances.for_training, max(ceilings))))
 
-    def _patience(self, extra_rows: float) -> int:
-        """The most that one site's test is worth: about the cost of training more and retrying."""
+    def _longest_test(self, extra_rows: float) -> int:
+        """The longest test that a forecast counts as a pass."""
         easy_test = float(rows_to_pass(self._epsilon / 2, self._epsilon, self._evidence))
         return int(1.5 * (self._study.spent + extra_rows) + 8 * easy_test)
 
@@ -157,7 +175,7 @@ class Planner:
             extra * weights / weights.sum(), [self._allowances.to_train(s) for s in outlook.beliefs]
         )
         fresh = np.array([self._allowances.to_attempt(s) for s in outlook.beliefs]) - trained
-        limits = fresh.clip(0, self._patience(extra))
+        limits = fresh.clip(0, self._longest_test(extra))
         errors = np.array([b.scenarios for b in outlook.beliefs.values()])
         errors *= outlook.curve.factor(growth)
         return _Forecast(
@@ -175,7 +193,7 @@ class Planner:
         def rows_per_success(growth: float) -> float:
             forecast = self._forecast(outlook, growth)
             rows = elsewhere + growth * outlook.rows + forecast.rows.sum()
-            return float(rows / max(forecast.chances.prod(), 1e-9))
+            return float(rows / max(forecast.chances.prod(), 1e-9) ** _RISK_AVERSION)
 
         best: float = min([1.0, *np.unique(_GROWTHS.clip(max=most))], key=rows_per_success)
         return min(best, 1.4 if best > 1.4 else 1.2)
@@ -192,11 +210,13 @@ class Planner:
         sites = [site for outlook in outlooks for site in outlook.beliefs]
         rows = np.concatenate([forecast.rows for forecast in now])
         chances = np.concatenate([forecast.chances for forecast in now])
-        if chances.prod() < _WORTH_TRYING:
+        # Once a site is given up, the aim is to certify most of the others, not all or none.
+        needed = _SAFE_ENOUGH if self._ceilings else _WORTH_TRYING
+        if chances.prod() < needed:
             return sites[int(chances.argmin())]
         # A test's length varies by about as much as its mean.
         slack = (self._allowances.for_attempt - rows.sum()) / np.linalg.norm(rows)
-        if chances.prod() * ndtr(slack) < _WORTH_TRYING:
+        if chances.prod() * ndtr(slack) < needed:
             self.short_of_budget = True
             return sites[int(rows.argmax())]
         return None

@@ -1,0 +1,60 @@
+import subprocess
+
+import psutil
+import pytest
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+from tests.support import BIN, words
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    """As in a run. Small fits crawl when their threads compete with other processes."""
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left_behind():
+    yield
+    assert psutil.Process().children(recursive=True) == []
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts a command in the test's folder, and ends it when the test does."""
+    processes = []
+
+    def start(line, **options):
+        program, *arguments = words(line)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        processes.append(subprocess.Popen([BIN / program, *arguments], cwd=tmp_path, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def serve(spawn, tmp_path):
+    """Starts `collab-node serve` on a table, and gives the process with its `address`."""
+
+    def start(name, table=None, share="rows", listen="127.0.0.1:0"):
+        if table is not None:
+            table.write_csv(tmp_path / f"{name}.csv")
+        node = spawn(
+            f"collab-node serve {name}.csv --label label --name {name} --share {share} "
+            f"--listen {listen} --state {name}-state"
+        )
+        line = node.stdout.readline()
+        assert "listening" in line, node.stderr.read()
+        node.address = line.split()[-1]
+        return node
+
+    return start

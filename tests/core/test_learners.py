@@ -1,0 +1,106 @@
+"""One conformance suite, run over every learner."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from collab_core._learners import linear, trees
+from collab_core._models.model import Model
+from collab_core._populations import population
+from collab_core._populations.truth import true_error
+from tests.support import as_rows, frame
+
+LEARNERS = {linear: linear.fit_linear, trees: trees.fit_trees}
+
+
+@pytest.fixture(params=LEARNERS.values(), ids=["linear", "trees"])
+def fit(request):
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("size", "noise", "limit"), [(100, 0, 0.2), (5_000, 0, 0.03), (5_000, 0.2, 0.235)]
+)
+def test_it_learns_from_few_rows_or_many_and_clean_labels_or_noisy(fit, size, noise, limit):
+    model = fit(as_rows(frame(size, noise=noise)))
+    assert model.mistakes(as_rows(frame(10_000, seed=1, noise=noise))).mean() < limit
+
+
+def test_the_same_rows_give_the_same_model(fit):
+    assert fit(as_rows(frame(200))).sha256 == fit(as_rows(frame(200))).sha256
+
+
+def test_one_class_gives_a_constant(fit):
+    rows = as_rows(frame(100))
+    only_well = rows[rows.labels.codes_in(["well"]) == 0]
+    assert fit(only_well).sha256 == Model.constant("well").sha256
+
+
+def test_rows_that_look_the_same_give_the_commonest_class(fit):
+    table = pl.DataFrame({"x": [1.0] * 5, "y": [None] * 5, "label": ["a", "b", "b", "b", "a"]})
+    assert fit(as_rows(table)).sha256 == Model.constant("b").sha256
+
+
+@pytest.mark.parametrize("size", [2, 3, 10])
+def test_every_row_may_be_its_own_class(fit, size):
+    rows = as_rows(frame(size).with_columns(label=pl.int_range(size)))
+    assert len(fit(rows).classes) == size
+
+
+def test_it_can_learn_from_which_cells_are_missing(fit):
+    table = frame(400).with_columns(label=pl.col("spare").is_null())
+    assert fit(as_rows(table)).mistakes(as_rows(table)).mean() < 0.02
+
+
+def test_a_rare_value_is_not_quoted_in_the_model(fit):
+    table = frame(100)
+    table[0, "ward"] = "Only Person"
+    assert fit(as_rows(table)).encoder.categories[0].levels == ("east", "north", "west")
+
+
+def test_column_order_does_not_matter_to_a_model(fit):
+    model, table = fit(as_rows(frame(200))), frame(200, seed=1)
+    turned = table.select(reversed(table.columns))
+    assert np.array_equal(model.mistakes(as_rows(table)), model.mistakes(as_rows(turned)))
+
+
+@pytest.mark.parametrize("module", LEARNERS, ids=["linear", "trees"])
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, monkeypatch):
+    def table(seed):
+        gap = pl.col("spare").is_null().cast(int)
+        rows = frame(600, seed)
+        return rows.with_columns(label=(pl.col("age") // 8 + gap) % classes)
+
+    fitted = {}
+    fit_estimator = module._fit_estimator
+
+    def spy(inputs, codes):
+        fitted.update(inputs=inputs, estimator=fit_estimator(inputs, codes))
+        return fitted["estimator"]
+
+    monkeypatch.setattr(module, "_fit_estimator", spy)
+    training = as_rows(table(0))
+    model = LEARNERS[module](training)
+
+    new = table(1)
+    row = pl.int_range(len(new))
+    new = new.with_columns(
+        ward=pl.when(row < 50).then(pl.lit("unseen")).when(row >= 100).then("ward"),
+        age=pl.when(row % 5 > 0).then("age"),
+    )
+    features = as_rows(new.with_columns(label=pl.lit("0"))).features
+    inputs = model.encoder.encode(features)
+    if module is linear:  # the estimator saw standardised inputs: recover that map from its data
+        raw = model.encoder.encode(training.features)
+        scale = fitted["inputs"].std(axis=0) / raw.std(axis=0)
+        inputs = (inputs - raw.mean(axis=0)) * scale
+    predicted = model.predict(features).codes
+    assert len(set(predicted)) > 1
+    assert np.array_equal(predicted, fitted["estimator"].predict(inputs))
+
+
+def test_linear_loosens_its_penalty_on_separable_data():
+    (site,) = population("shifted", 1, 16, seed=0)
+    model = linear.fit_linear(site.draw(np.random.default_rng(0), 4_000))
+    assert true_error(site, model, seed=0) < 0.004

@@ -1,0 +1,117 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from collab_core._errors import InputError, Reason, RefusalError
+from collab_core._models.model import Model
+from collab_core._queries import Bill, Sample, Score, Share, Tally, Usage
+from collab_core._seeds import shuffled_order
+from tests.support import frame, noisy_player, table_player, threshold_model
+
+ILL, WELL = Model.constant("ill"), Model.constant("well")
+
+
+@pytest.fixture
+def player():
+    return table_player("north", frame(105).with_columns(id=pl.int_range(105)))
+
+
+def sample(player, start, stop, run="a"):
+    return player.sample(Sample(run, player.description.stream_id, range(start, stop)))
+
+
+def score(player, start, stop, model=ILL, run="a", certifying=False):
+    stream = player.description.stream_id
+    return player.score(Score(run, stream, range(start, stop), model, certifying))
+
+
+def ids(rows):
+    return rows.features.as_numbers(["id"])[:, 0].tolist()
+
+
+def test_a_table_is_served_shuffled_and_without_replacement(player):
+    everything = ids(sample(player, 0, 100))
+    assert len(set(everything)) == 100
+    assert everything != sorted(everything)
+    assert ids(sample(player, 20, 40, run="b")) == everything[20:40]
+
+
+def test_the_shuffle_never_changes_since_ledgers_refer_to_it():
+    raw = np.random.PCG64(7).random_raw(8)
+    assert raw[0] == 11530976094092348043
+    assert shuffled_order(7, 8).tolist() == sorted(range(8), key=raw.__getitem__)
+
+
+def test_a_synthetic_stream_is_served_by_position():
+    whole = sample(noisy_player("a", 0.1, seed=1), 0, 1000).features.numbers
+    part = sample(noisy_player("a", 0.1, seed=1), 250, 780).features.numbers
+    assert np.array_equal(part, whole[250:780])
+    assert len(np.unique(whole)) == 1000
+
+
+def test_a_test_counts_mistakes_by_class(player):
+    ill = sample(player, 0, 50).labels.texts().count("ill")
+    expected = {"ill": Tally(0, ill), "well": Tally(50 - ill, 50 - ill)}
+    assert score(player, 0, 50).by_class == expected
+
+
+def test_a_row_counts_once_and_as_train_if_it_was_ever_released(player):
+    score(player, 0, 50)
+    score(player, 0, 50)
+    sample(player, 0, 20)
+    sample(player, 10, 30)
+    sample(player, 60, 70, run="b")
+    assert player.usage(Usage("a")).bill == Bill(train=30, test=20, released=30)
+
+
+def test_a_certifying_test_needs_fresh_rows_or_an_identical_repeat(player):
+    sample(player, 0, 20)
+    score(player, 20, 30)
+    first = score(player, 30, 50, certifying=True)
+    assert score(player, 30, 50, certifying=True) == first
+    for start, stop, model in [(10, 20, ILL), (20, 30, ILL), (30, 40, ILL), (30, 50, WELL)]:
+        with pytest.raises(RefusalError) as refusal:
+            score(player, start, stop, model, certifying=True)
+        assert refusal.value.reason is Reason.NOT_FRESH
+
+
+def test_it_counts_the_earlier_runs_that_touched_the_test_rows(player):
+    sample(player, 0, 30, run="overlaps")
+    sample(player, 0, 10, run="elsewhere")
+    score(player, 20, 40, certifying=True)
+    score(player, 40, 50, certifying=True)
+    sample(player, 0, 100, run="later")
+    assert player.usage(Usage("a")).earlier_runs == 1
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 0), (20, 10), (0, 5), (5, 10), (100, 110)])
+def test_a_range_off_the_grid_is_refused_and_costs_nothing(player, start, stop):
+    with pytest.raises(InputError, match="multiples of 10"):
+        sample(player, start, stop)
+    assert player.usage(Usage("a")).bill.total == 0
+
+
+def test_a_model_for_other_columns_is_refused_and_costs_nothing(player):
+    with pytest.raises(InputError, match="'x'"):
+        score(player, 0, 10, threshold_model(0))
+    assert player.usage(Usage("a")).bill.total == 0
+
+
+def test_a_request_for_another_shuffle_is_refused(player):
+    with pytest.raises(RefusalError, match="another table or shuffle"):
+        player.sample(Sample("a", "not this stream", range(10)))
+
+
+def test_a_counts_site_releases_nothing():
+    player = table_player("north", frame(50), Share.COUNTS)
+    with pytest.raises(RefusalError, match="releases no rows"):
+        sample(player, 0, 10)
+    assert score(player, 0, 10).overall.rows == 10
+    assert player.usage(Usage("a")).bill == Bill(test=10)
+
+
+def test_a_sample_names_no_category_of_the_rows_that_stay():
+    player = table_player(
+        "north", frame(100).with_columns(ward=pl.format("w{}", pl.int_range(100)))
+    )
+    assert len(sample(player, 0, 10).features.categorical["ward"].levels) == 10

@@ -1,0 +1,44 @@
+import polars as pl
+import pytest
+
+from collab_core._errors import InputError
+from collab_core._roster import check_roster
+from tests.support import frame, table_player
+
+TABLE = frame(60)
+
+
+def check(**tables):
+    return check_roster([table_player(name, table).description for name, table in tables.items()])
+
+
+def test_columns_may_come_in_any_order_or_be_empty():
+    assert check(a=TABLE, b=TABLE.select(reversed(TABLE.columns)).with_columns(ward=None)) == []
+
+
+def test_all_column_disagreements_are_listed_by_site():
+    with pytest.raises(InputError) as error:
+        check(a=TABLE, b=TABLE.drop("age"), c=TABLE.with_columns(dose=pl.lit("high")))
+    assert "'age' is numeric at a, c; absent at b" in str(error.value)
+    assert "'dose' is numeric at a, b; categorical at c" in str(error.value)
+
+
+def test_two_nodes_cannot_share_a_name():
+    with pytest.raises(InputError, match="More than one node is named 'a'"):
+        check_roster([table_player("a", TABLE).description] * 2)
+
+
+def test_sites_must_share_a_label_value():
+    with pytest.raises(InputError, match=r"share no label value: 'ill', 'well' at a, c; '0', '1'"):
+        check(a=TABLE, b=TABLE.with_columns(label=(pl.col("label") == "ill") * 1), c=TABLE)
+
+
+def test_overlapping_classes_are_united_with_a_warning():
+    only = {label: TABLE.filter(label=label) for label in ("ill", "well")}
+    (warning,) = check(a=only["ill"], b=only["well"], c=TABLE)
+    assert "a has no 'well'; b has no 'ill'" in warning
+
+
+def test_one_class_everywhere_is_an_error():
+    with pytest.raises(InputError, match="nothing to learn"):
+        check(a=TABLE.filter(label="ill"))

@@ -1,0 +1,155 @@
+"""The coordinator against `collab-node serve` processes."""
+
+import asyncio
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from collab_core._models.encoder import Encoder, NumberInput
+from collab_core._models.model import Model
+from collab_core._models.rules import Trees
+from collab_core._queries import Sample, Score
+from collab_core._wire.channels import MAX_MESSAGE_BYTES, Address
+from collab_core._wire.model_codec import encode_model
+from coordinator._client import NodeClient
+from coordinator._grpc_network import GrpcNetwork
+from coordinator._run import conduct
+from coordinator._settings import LearnerName, Settings
+from tests.support import by_name, command, frame, saved
+
+SETTINGS = Settings(0.15, seed=1, learner=LearnerName.LINEAR)
+# A node's shuffle is secret and random, so these tables leave no doubt about the outcome.
+EASY = {"size": 20_000, "noise": 0}
+
+
+def connect(nodes, timeout=30):
+    addresses = [Address.parse(node.address, insecure=False) for node in nodes]
+    return GrpcNetwork(addresses, timeout, warn=lambda _: None)
+
+
+def once_in_round(number, action):
+    pending = [action]
+
+    def observe(progress):
+        if progress.round == number and pending:
+            pending.pop()()
+
+    return observe
+
+
+def test_the_bill_equals_each_nodes_own_audit(serve, tmp_path):
+    shares = {"a": "rows", "b": "rows", "c": "counts"}
+    nodes = [serve(n, frame(seed=ord(n), **EASY), share) for n, share in shares.items()]
+    line = "collab-pac run --epsilon 0.15 --learner linear --seed 1"
+    line += "".join(f" --node {node.address}" for node in nodes)
+    # If loopback calls went to the proxy, nothing would answer them.
+    proxies = dict.fromkeys(["grpc_proxy", "https_proxy", "http_proxy"], "http://127.0.0.1:9")
+    first = command(f"{line} --out first", tmp_path, env=os.environ | proxies)
+    second = command(f"{line} --out second", tmp_path)
+    assert (first.returncode, second.returncode) == (0, 0)
+
+    for folder, earlier in [("first", 0), ("second", 1)]:
+        result = saved(tmp_path / folder)
+        for site in result["sites"]:
+            audit = (
+                f"collab-node audit --state {site['name']}-state --run {result['run_id']} --json"
+            )
+            assert json.loads(command(audit, tmp_path).stdout)["samples"] == site["samples"]
+            assert site["earlier_runs"] == earlier
+        assert result["sites"][2]["samples"]["released"] == 0
+    assert "1 earlier run(s)" in second.stdout
+    assert "0 released" in command("collab-node audit --state c-state", tmp_path).stdout
+
+    twice = command(f"{line} --node {nodes[0].address}", tmp_path)
+    assert (twice.returncode, "More than one node is named 'a'" in twice.stderr) == (2, True)
+    for node in nodes:
+        node.terminate()
+        assert node.wait(20) == 0
+
+
+def test_restarts_and_slow_replies_change_neither_model_nor_bill(serve, monkeypatch):
+    nodes = [serve(name, frame(seed=ord(name), **EASY)) for name in "ab"]
+    with connect(nodes) as network:
+        calm = conduct(SETTINGS, network, "calm")
+
+    restarted = []
+
+    def restart_in_mid_test(progress):
+        if progress.activity == "certifying" and progress.bills["a"].test and not restarted:
+            nodes[0].kill()
+            nodes[0].wait()
+            restarted.append(serve("a", listen=nodes[0].address))
+
+    ask, delays = NodeClient.ask, random.Random(0)
+
+    async def ask_slowly(self, query):
+        await asyncio.sleep(delays.random() / 50)
+        return await ask(self, query)
+
+    monkeypatch.setattr(NodeClient, "ask", ask_slowly)
+    with connect(nodes) as network:
+        rough = conduct(SETTINGS, network, "rough", restart_in_mid_test)
+    assert restarted
+    assert rough.predictor.sha256 == calm.predictor.sha256
+    assert [s.usage.bill for s in rough.sites] == [s.bill for s in calm.sites]
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_node_that_dies_or_freezes_is_named(serve, fault):
+    nodes = [serve(name, frame(seed=ord(name), **EASY)) for name in "ab"]
+    with connect(nodes, timeout=2) as network:
+        observe = once_in_round(1, lambda: nodes[1].send_signal(fault))
+        result = conduct(SETTINGS, network, "run", observe)
+    assert result.exit_status == 4
+    assert [site.status for site in result.sites] == ["not_certified", "unreachable"]
+    assert f"b ({nodes[1].address})" in result.outage
+    assert by_name(result)["a"].error_bound is None
+
+
+def test_an_address_where_nothing_answers_exits_4(tmp_path):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        done = command(f"collab-pac run --node {address} --epsilon 0.1 --timeout 1", tmp_path)
+    assert done.returncode == 4
+    assert f"No answer within 1 s from {address}" in done.stderr
+
+
+def test_a_sample_and_a_model_each_over_the_message_limit(serve):
+    size, leaves = 200_000, 400_000
+    none = np.zeros(leaves, dtype=np.int32)
+    rule = Trees(np.zeros(1), none[:1], none[:1], none - 1, np.ones(leaves), none, none, none > 0)
+    model = Model(("ill",), Encoder((NumberInput("age"),)), rule)
+    with connect([serve("a", frame(size))]) as network:
+        (site,) = network.describe()
+        request = ("run", site.stream_id, range(size))
+        rows, counts = network.exchange(
+            [("a", Sample(*request)), ("a", Score(*request, model, certifying=False))]
+        )
+    assert min(rows.payload_bytes, encode_model(model).ByteSize()) > MAX_MESSAGE_BYTES
+    assert counts.overall.mistakes == rows.labels.texts().count("well")
+
+
+def test_a_port_in_use_is_explained_and_the_first_node_keeps_serving(serve, tmp_path):
+    node = serve("a", frame(50))
+    listen = node.address.replace("127.0.0.1", "localhost")
+    second = f"collab-node serve a.csv --label label --share rows --listen {listen}"
+    done = command(second, tmp_path)
+    assert (done.returncode, "port is in use" in done.stderr) == (2, True)
+    with connect([node]) as network:
+        assert network.describe()[0].name == "a"
+
+
+def test_a_node_loads_no_learning_library():
+    modules = "player_node._cli, player_node._host, collab_core._tables.reader"
+    code = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "grpc" in loaded
+    assert not {"sklearn", "scipy", "matplotlib"} & set(loaded)

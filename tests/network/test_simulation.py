@@ -1,0 +1,69 @@
+"""`simulate`'s node processes: the same result as in memory, and always cleaned up."""
+
+import signal
+import threading
+
+import polars as pl
+import psutil
+import pytest
+
+from collab_core._modes import Mode
+from collab_core._recipes import Recipe, Synthetic, Tables
+from coordinator._settings import LearnerName, Settings, Transport
+from coordinator._simulation import simulate
+from tests.support import frame
+
+
+def both_ways(recipe, settings):
+    over_grpc, in_memory = (simulate(recipe, settings, way, "run") for way in Transport)
+    assert over_grpc.as_json() == in_memory.as_json()
+    assert over_grpc.charges == in_memory.charges
+    assert all(site.bill == site.usage.bill for site in over_grpc.sites)
+    return over_grpc
+
+
+def test_trees_on_a_table_are_identical_on_both_transports(tmp_path):
+    table = frame(6_000).with_columns(site=pl.int_range(6_000) % 2)
+    table.write_parquet(tmp_path / "all.parquet")
+    source = Tables([str(tmp_path / "all.parquet")], "label", "site")
+    result = both_ways(Recipe(source, seed=1, holdout=0.3), Settings(0.2, seed=1))
+    assert result.certified
+    assert all(site.rows == 2_100 and site.holdout_error < 0.2 for site in result.sites)
+
+
+def test_personalized_synthetic_sites_are_identical_on_both_transports():
+    settings = Settings(0.1, seed=1, mode=Mode.PERSONALIZED, learner=LearnerName.LINEAR)
+    assert both_ways(Recipe(Synthetic("conflicting", 10, 4), seed=1), settings).certified
+
+
+def test_repeated_runs_leak_no_thread_or_descriptor():
+    def after_a_run():
+        settings = Settings(0.3, seed=1, learner=LearnerName.LINEAR)
+        simulate(Recipe(Synthetic("shifted", 1, 2), seed=1), settings, Transport.GRPC, "run")
+        return threading.active_count(), psutil.Process().num_fds()
+
+    threads, descriptors = after_a_run()
+    for _ in range(3):
+        now = after_a_run()
+    assert now[0] <= threads
+    assert now[1] <= descriptors
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_node_outlives_an_interrupted_simulation(spawn, tmp_path, ending):
+    run = spawn(
+        "collab-pac simulate --synthetic shifted --players 2 --dimension 100 --epsilon 0.001 "
+        "--out run",
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert run.stderr.readline().startswith("Round 1")
+    nodes = psutil.Process(run.pid).children()
+    assert len(nodes) == 2
+    run.send_signal(ending)
+    # The nodes share this pipe, so it closes only when they have all ended.
+    _, stderr = run.communicate(timeout=60)
+    assert "Traceback" not in stderr
+    if ending != signal.SIGKILL:
+        assert run.returncode == 128 + ending
+        assert not any(node.is_running() for node in nodes)
+        assert not (tmp_path / "run").exists()

@@ -1,0 +1,112 @@
+"""A node over real gRPC, called through the generated stubs as another program would."""
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from collab_core._errors import InputError
+from collab_core._models.model import Model
+from collab_core._wire.channels import CHUNK_BYTES, MAX_MODEL_BYTES, Address
+from collab_core._wire.model_codec import encode_model
+from collab_core._wire.v1 import node_pb2 as pb
+from collab_core._wire.v1.node_pb2_grpc import NodeStub
+from player_node._server import serving
+from tests.support import frame, table_player
+
+Code = grpc.StatusCode
+MODEL = encode_model(Model.constant("ill")).SerializeToString()
+
+
+@pytest.fixture
+def player():
+    return table_player("north", frame(100))
+
+
+@pytest.fixture
+async def address(player):
+    async with serving(player, Address("127.0.0.1", 0)) as bound:
+        yield bound
+
+
+@pytest.fixture
+async def channel(address):
+    async with grpc.aio.insecure_channel(str(address), [("grpc.enable_http_proxy", 0)]) as channel:
+        yield channel
+        # Whatever the test sent, the node is still serving.
+        assert (await NodeStub(channel).Describe(pb.DescribeRequest(), timeout=10)).name == "north"
+
+
+@pytest.fixture
+def stub(channel):
+    return NodeStub(channel)
+
+
+@pytest.fixture
+def rows(player):
+    stream = player.description.stream_id
+    return lambda start, stop: pb.Range(run_id="r", stream_id=stream, start=start, stop=stop)
+
+
+async def refusal(call):
+    with pytest.raises(grpc.aio.AioRpcError) as error:
+        await call
+    return error.value.code(), error.value.details()
+
+
+async def test_it_is_healthy_and_describes_itself(channel, stub):
+    for service in ("", "collab_pac.v1.Node"):
+        request = health_pb2.HealthCheckRequest(service=service)
+        health = await health_pb2_grpc.HealthStub(channel).Check(request)
+        assert health.status == health_pb2.HealthCheckResponse.SERVING
+    site = await stub.Describe(pb.DescribeRequest())
+    assert (site.rows, list(site.classes)) == (100, ["ill", "well"])
+    assert {c.name: c.kind for c in site.columns}["ward"] == pb.KIND_CATEGORICAL
+
+
+async def test_it_samples_scores_and_counts(stub, rows):
+    (chunk,) = [chunk async for chunk in stub.Sample(pb.SampleRequest(range=rows(0, 20)))]
+    assert len(chunk.labels.codes) == 4 * 20
+    loaded = await stub.LoadModel(iter([pb.ModelChunk(data=MODEL)]))
+    request = pb.ScoreRequest(range=rows(20, 50), model_sha256=loaded.model_sha256, certifying=True)
+    ill, well = (await stub.Score(request)).classes
+    assert (ill.mistakes, well.mistakes, ill.rows + well.rows) == (0, well.rows, 30)
+    usage = await stub.Usage(pb.UsageRequest(run_id="r"))
+    assert (usage.train, usage.test, usage.released) == (20, 30, 20)
+    request.range.start = 10
+    assert (await refusal(stub.Score(request)))[0] is Code.FAILED_PRECONDITION
+
+
+async def test_bad_requests_get_a_cause_and_a_remedy(channel, stub, rows):
+    code, text = await refusal(channel.unary_unary("/collab_pac.v1.Node/Score")(b"\xff\xff"))
+    assert (code, "not a ScoreRequest" in text) == (Code.INVALID_ARGUMENT, True)
+    code, text = await refusal(stub.Sample(pb.SampleRequest(range=rows(0, 2**64 - 1))).read())
+    assert (code, "from 0 to 100" in text) == (Code.INVALID_ARGUMENT, True)
+    code, text = await refusal(stub.Sample(pb.SampleRequest()).read())
+    assert (code, "run id" in text) == (Code.INVALID_ARGUMENT, True)
+    code, text = await refusal(stub.Score(pb.ScoreRequest(range=rows(0, 10), model_sha256="?")))
+    assert (code, "LoadModel" in text) == (Code.NOT_FOUND, True)
+    code, text = await refusal(stub.LoadModel(iter([pb.ModelChunk(data=MODEL[:-3])])))
+    assert (code, "malformed" in text) == (Code.INVALID_ARGUMENT, True)
+
+
+async def test_oversized_messages_and_models_are_refused(stub):
+    code, _ = await refusal(stub.Score(pb.ScoreRequest(model_sha256="x" * 5 * 2**20)))
+    assert code is Code.RESOURCE_EXHAUSTED
+    chunks = [pb.ModelChunk(data=bytes(CHUNK_BYTES))] * (MAX_MODEL_BYTES // CHUNK_BYTES + 1)
+    code, text = await refusal(stub.LoadModel(iter(chunks)))
+    assert (code, "64 MiB" in text) == (Code.RESOURCE_EXHAUSTED, True)
+
+
+async def test_an_unexpected_failure_sends_no_detail_off_site(player, stub, rows, monkeypatch):
+    def fail(_):
+        raise ValueError("a cell's value")
+
+    monkeypatch.setattr(player, "sample", fail)
+    code, text = await refusal(stub.Sample(pb.SampleRequest(range=rows(0, 10))).read())
+    assert (code, "cell" in text) == (Code.INTERNAL, False)
+
+
+async def test_a_second_node_cannot_share_the_port(player, address):
+    with pytest.raises(InputError, match="port is in use"):
+        async with serving(player, address):
+            pass

@@ -1,0 +1,58 @@
+"""The tests' error rates, computed exactly: no sampling, so no slack."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from collab_core._queries import Tally
+from collab_core._stats.bounds import fixed_size_upper_bound
+from collab_core._stats.forecast import Belief
+
+ALPHA = 0.05
+
+
+def chance_of_ever(event, error, rows):
+    """The probability that `event(tally)` holds at some point, looking after every row.
+
+    With the rows fixed, the event must hold exactly when the mistakes are few enough.
+    """
+    alive, happened, cut = np.array([1.0]), 0.0, 0
+    for n in range(1, rows + 1):
+        alive = np.convolve(alive, [1 - error, error])
+        while cut <= n and event(Tally(cut, n)):
+            cut += 1
+        happened += alive[:cut].sum()
+        alive[:cut] = 0
+    return happened
+
+
+@pytest.mark.parametrize("belief", [Belief(1, 100), Belief(30, 400), Belief(50, 50)])
+@pytest.mark.parametrize("epsilon", [0.05, 0.2])
+def test_a_model_at_epsilon_passes_with_at_most_alpha_however_often_we_look(belief, epsilon):
+    mixture = belief.mixture(epsilon)
+
+    def passes(tally):
+        return mixture.log_evidence(tally, epsilon) >= -math.log(ALPHA)
+
+    assert ALPHA / 3 < chance_of_ever(passes, epsilon, 3_000) <= ALPHA
+
+
+@pytest.mark.parametrize("error", [0.02, 0.1, 0.11, 0.4, 0.9])
+def test_the_sequential_bound_covers_errors_below_and_above_epsilon(error):
+    mixture = Belief(5, 95).mixture(epsilon=0.1)
+    missed = chance_of_ever(lambda tally: mixture.upper_bound(tally, ALPHA) < error, error, 400)
+    assert 0 < missed <= ALPHA
+
+
+@pytest.mark.parametrize("rows", [10, 200])
+def test_the_fixed_size_bound_covers_every_error(rows):
+    mistakes = np.arange(rows + 1)
+    bounds = np.array([fixed_size_upper_bound(Tally(s, rows), ALPHA) for s in mistakes])
+    misses = [binom.pmf(mistakes[bounds < p], rows, p).sum() for p in np.linspace(0, 1, 500)]
+    assert ALPHA / 2 < max(misses) <= ALPHA
+
+
+def test_looking_repeatedly_at_a_fixed_size_bound_would_break_it():
+    assert chance_of_ever(lambda t: fixed_size_upper_bound(t, ALPHA) < 0.1, 0.1, 1_000) > 3 * ALPHA

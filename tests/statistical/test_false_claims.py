@@ -1,0 +1,88 @@
+"""Seeded runs against sites whose true error is known. Each check is also shown to fail."""
+
+import numpy as np
+from scipy.stats import binomtest
+
+from collab_core._stats.account import DeltaAccount
+from collab_core._stats.forecast import Belief
+from collab_core._stats.trials import FixedPlan, SequentialPlan
+from coordinator._network import drive
+from tests.support import error_at_noisy_site, learn, noisy_player, open_study, threshold_model
+
+EPSILON, DELTA = 0.2, 0.2
+JUST_ABOVE = 0.201
+HOPEFUL = Belief(10, 90)
+
+
+class BottomlessAccount(DeltaAccount):
+    """The bypass: it never runs down, so every claim gets all of delta."""
+
+    def spend(self, claim, sites, alpha):
+        pass
+
+
+def players(noises, seed):
+    return [noisy_player(f"s{i}", noise, seed * 100 + i) for i, noise in enumerate(noises)]
+
+
+def false_certificate(seed):
+    """Offer twelve candidates, each just too poor at one site, until one is certified."""
+    network, study, certifier = open_study(players([JUST_ABOVE, 0, 0], seed), EPSILON, DELTA)
+    for candidate in range(12):
+        plan = SequentialPlan(threshold_model(candidate * 1e-6), HOPEFUL, 300, 300)
+        plans = dict.fromkeys(study.sites, plan)
+        if drive(certifier.certify_together(plans, certifier.alpha_left / 2, 10**6), network):
+            return True
+    return False
+
+
+def some_false_bound(seed):
+    """Close a run with both kinds of bound, for errors on both sides of epsilon."""
+    noises = [0.05, 0.15, JUST_ABOVE, JUST_ABOVE, 0.3, 0.3, 0.45, 0.45]
+    network, study, certifier = open_study(players(noises, seed), EPSILON, DELTA)
+    model = threshold_model(0)
+    kinds = [SequentialPlan(model, HOPEFUL, 300, 300, min_rows=100), FixedPlan(model, 200)]
+    plans = {site: kinds[i % 2] for i, site in enumerate(study.sites)}
+    drive(certifier.bound_each(plans, certifier.alpha_left), network)
+    bounds = [certifier.finding(site, model).bound for site in study.sites]
+    return bool(np.less(bounds, noises).any())
+
+
+def rate(event, runs):
+    return binomtest(sum(map(event, range(runs))), runs).proportion_ci(0.95)
+
+
+def test_false_certificates_are_no_more_common_than_delta():
+    interval = rate(false_certificate, 600)
+    assert 0 < interval.low < interval.high <= DELTA
+
+
+def test_that_check_fails_when_the_delta_account_is_bypassed(monkeypatch):
+    monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
+    assert rate(false_certificate, 200).low > DELTA
+
+
+def test_all_bounds_hold_together_as_often_as_promised():
+    interval = rate(some_false_bound, 600)
+    assert 0 < interval.low < interval.high <= DELTA
+
+
+def test_that_check_fails_when_each_bound_takes_all_of_delta(monkeypatch):
+    monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
+    monkeypatch.setattr(BottomlessAccount, "left", 8 * DELTA)
+    assert rate(some_false_bound, 200).low > DELTA
+
+
+def test_everything_that_whole_runs_print_holds_together():
+    noises = [0.02, 0.1, JUST_ABOVE, 0.3]
+
+    def anything_false(seed):
+        result = learn(players(noises, seed), EPSILON, seed, delta=DELTA, budget=1_200)
+        models = result.predictor.by_site
+        return any(
+            error_at_noisy_site(models[site.name], noise) > site.error_bound
+            for site, noise in zip(result.sites, noises, strict=True)
+        )
+
+    # Fixed-size bounds use nearly all of their alpha, so a rate close to delta is expected here.
+    assert binomtest(sum(map(anything_false, range(60))), 60, DELTA, "greater").pvalue > 0.05

@@ -1,0 +1,103 @@
+"""Small synthetic tables, sites with a known error, and ways to run the commands."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from collab_core._data import Coded, Features, Rows
+from collab_core._models.encoder import Encoder, NumberInput
+from collab_core._models.model import Model
+from collab_core._models.rules import Linear
+from collab_core._modes import Mode
+from collab_core._player import Player
+from collab_core._queries import Share
+from collab_core._stats.certifier import Certifier
+from collab_core._streams import SyntheticStream, TableStream
+from collab_core._study import Study
+from collab_core._tables.reader import Table
+from coordinator._network import MemoryNetwork
+from coordinator._run import conduct
+from coordinator._settings import LearnerName, Settings
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+PERSONALIZED = Mode.PERSONALIZED
+
+
+def frame(size, seed=0, noise=0.02, flip=False):
+    """Numbers, categories and gaps, with a label that a linear model can learn."""
+    rng = np.random.default_rng(seed)
+    age, dose = rng.normal(50, 10, size).round(1), rng.normal(0, 1, size).round(3)
+    ward = rng.choice(["east", "north", "west"], size)
+    ill = ((age - 50) / 10 + dose + (ward == "east") > 0.3) ^ (rng.random(size) < noise) ^ flip
+    spare = np.where(rng.random(size) < 0.2, np.nan, rng.normal(size=size).round(2))
+    columns = {"age": age, "dose": dose, "ward": ward, "spare": spare}
+    return pl.DataFrame(columns | {"label": np.where(ill, "ill", "well")}).fill_nan(None)
+
+
+def as_rows(table):
+    return Table(table, "test", warn=lambda _: None).rows("label")
+
+
+def table_player(name, table, share=Share.ROWS, seed=0):
+    return Player(name, TableStream(as_rows(table), "label", seed), share)
+
+
+def learn(players, epsilon=0.15, seed=0, learner=LearnerName.LINEAR, run_id="run", **options):
+    settings = Settings(epsilon, seed, learner=learner, **options)
+    return conduct(settings, MemoryNetwork(players), run_id)
+
+
+def by_name(result):
+    return {site.name: site for site in result.sites}
+
+
+def threshold_model(cut):
+    """Predicts "1" where x > cut."""
+    rule = Linear(np.array([[0.0], [1.0]]), np.array([0.0, -cut]))
+    return Model(("0", "1"), Encoder((NumberInput("x", 0.0),)), rule)
+
+
+def noisy_player(name, noise, seed):
+    """x is uniform on (-1, 1), and the label is [x > 0], flipped with probability `noise`."""
+
+    def draw(rng, size):
+        x = rng.uniform(-1, 1, (size, 1))
+        labels = (x[:, 0] > 0) ^ (rng.random(size) < noise)
+        return Rows(Features(("x",), x), Coded(("0", "1"), labels.astype(np.int32)))
+
+    return Player(name, SyntheticStream(draw, "label", seed), Share.ROWS)
+
+
+def error_at_noisy_site(model, noise):
+    grid = np.linspace(-1, 1, 20_000)[:, None]
+    clean = Rows(Features(("x",), grid), Coded(("0", "1"), (grid[:, 0] > 0).astype(np.int32)))
+    return noise + (1 - 2 * noise) * model.mistakes(clean).mean()
+
+
+def open_study(players, epsilon, delta, budget=None):
+    network = MemoryNetwork(players)
+    study = Study(network.describe(), "run", budget)
+    return network, study, Certifier(study, epsilon, delta)
+
+
+def words(line):
+    """A command line. A list keeps arguments with spaces, such as paths, whole."""
+    return line.split() if isinstance(line, str) else [str(word) for word in line]
+
+
+def command(line, cwd, **options):
+    program, *arguments = words(line)
+    done = subprocess.run(
+        [BIN / program, *arguments], cwd=cwd, capture_output=True, text=True, timeout=240, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def saved(folder):
+    return json.loads((folder / "result.json").read_text())
