@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint stubs
+.PHONY: demo test lint stubs figures
 
 demo: $(VENV)/.base
 	$(BIN)/collab-pac demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -18,6 +18,9 @@ lint: $(VENV)/.lint
 
 stubs: $(VENV)/.test
 	$(BIN)/python protos/generate.py
+
+figures: $(VENV)/.base
+	$(BIN)/python tests/benchmarks/paper_figures.py
 
 $(VENV)/.base: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

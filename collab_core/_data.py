@@ -17,6 +17,7 @@ Index = slice | Ints | Bools
 
 MISSING_CODE = -1
 MAX_CLASSES = 1_000
+NOT_AVAILABLE = "NA"  # missing among numbers, but among categories it may be a carrier or a region
 
 
 class Kind(StrEnum):
@@ -37,6 +38,12 @@ class Coded:
 
     def __getitem__(self, index: Index) -> "Coded":
         return Coded(self.levels, self.codes[index])
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether every cell would be missing if the column were read as numbers."""
+        used = np.unique(self.codes[self.codes != MISSING_CODE])
+        return all(self.levels[code].upper() == NOT_AVAILABLE for code in used)
 
     def codes_in(self, levels: Sequence[str]) -> Ints:
         """Each cell's index in another list of levels, MISSING_CODE where it is not there."""
@@ -62,7 +69,7 @@ class Coded:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Rows without labels. NaN is a missing number; an empty column is held as a numeric one."""
+    """Rows without labels. NaN is a missing number. An empty column can be read as either kind."""
 
     numeric: tuple[str, ...]
     numbers: Floats
@@ -79,11 +86,12 @@ class Features:
         empty = np.asarray(np.isnan(self.numbers).all(axis=0))
         kinds = {n: Kind.EMPTY if empty[i] else Kind.NUMERIC for i, n in enumerate(self.numeric)}
         for name, column in self.categorical.items():
-            kinds[name] = Kind.CATEGORICAL if (column.codes != MISSING_CODE).any() else Kind.EMPTY
+            kinds[name] = Kind.EMPTY if column.is_blank else Kind.CATEGORICAL
         return dict(sorted(kinds.items()))
 
     def as_numbers(self, names: Sequence[str]) -> Floats:
-        """The named columns as a new matrix."""
+        if tuple(names) == self.numeric:
+            return self.numbers
         position = {name: i for i, name in enumerate(self.numeric)}
         if all(name in position for name in names):
             return self.numbers[:, [position[name] for name in names]]
@@ -110,7 +118,11 @@ class Features:
     @classmethod
     def concat(cls, parts: Sequence["Features"]) -> Self:
         """Stack tables, matching their columns by name and sorting them."""
-        texts = {name for part in parts for name, c in part.categorical.items() if c.levels}
+        texts = {
+            name
+            for name in {name for part in parts for name in part.categorical}
+            if any(name in p.categorical and not p.categorical[name].is_blank for p in parts)
+        }
         everything = {name for part in parts for name in (*part.numeric, *part.categorical)}
         numeric = tuple(sorted(everything - texts))
         return cls(

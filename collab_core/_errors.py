@@ -14,6 +14,16 @@ class InputError(CollabError):
     """A file, option or message that cannot be used as it is."""
 
 
+class StoppedError(CollabError):
+    """The user stopped the run."""
+
+    exit_status = 130
+
+
+class NotRealizableError(CollabError):
+    """An exact oracle answered "none"."""
+
+
 class Reason(Enum):
     """Why a node declines a well-formed request."""
 

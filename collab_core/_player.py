@@ -72,7 +72,7 @@ class Player:
 
     def score(self, query: Score) -> Counts:
         self._check_range(query)
-        query.model.encoder.check_columns(self.description.columns)
+        query.model.check_columns(self.description.columns)
         action = Action.CERTIFY if query.certifying else Action.SCORE
         self._record(Entry(query.run_id, action, query.span, query.model.sha256))
         classes = self.description.classes

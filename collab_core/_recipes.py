@@ -13,7 +13,7 @@ from collab_core._data import Rows
 from collab_core._errors import InputError
 from collab_core._player import Player
 from collab_core._populations import population
-from collab_core._populations.site import Site
+from collab_core._populations.site import Shape, Site
 from collab_core._queries import Share, check_site_name
 from collab_core._seeds import derive_seed, shuffled_order
 from collab_core._streams import SyntheticStream, TableStream
@@ -31,6 +31,11 @@ class Synthetic:
     name: str
     players: int = 8
     dimension: int = 16
+    noise: float = 0.0
+    epsilon: float = Shape.epsilon
+
+    def shape(self, seed: int) -> Shape:
+        return Shape(self.players, self.dimension, seed, self.noise, self.epsilon)
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ class Recipe:
     def build(self, warn: Callable[[str], None] = lambda _: None) -> dict[str, SimulatedSite]:
         source = self.source
         if isinstance(source, Synthetic):
-            sites = population(source.name, source.players, source.dimension, self.seed)
+            sites = population(source.name, source.shape(self.seed))
             return {site.name: self._synthetic_site(site) for site in sites}
         label, tables = _read(source, warn)
         return {name: self._table_site(name, rows, label) for name, rows in tables.items()}

@@ -48,6 +48,13 @@ def _check_classes(sites: Sequence[Description]) -> list[str]:
             f"Every row has the label {min(classes)!r}, so there is nothing to learn. "
             "Check --label."
         )
+    spellings = Counter(label.casefold() for label in classes)
+    twins = {label for label in classes if spellings[label.casefold()] > 1}
+    if twins and not any(twins <= set(site.classes) for site in sites):
+        raise InputError(
+            f"The sites' labels differ in letter case: {listing(map(repr, sorted(twins)))}. "
+            "Spell the classes the same way at every site."
+        )
     linked = _linked_to_first(sites)
     # Sites of one class each share no value either, yet there is no spelling to correct.
     if len(linked) < len(sites) and any(len(site.classes) > 1 for site in sites):

@@ -18,14 +18,30 @@ from collab_core._recipes import Recipe, Synthetic, Tables
 from collab_core._terminal import new_app, run_app, warn
 from collab_core._wire.channels import Address
 from coordinator._demos import DEMOS, DemoName
-from coordinator._settings import DEFAULT_TIMEOUT, AlgorithmName, LearnerName, Settings, Transport
+from coordinator._settings import (
+    DEFAULT_TIMEOUT,
+    AlgorithmName,
+    ConstantsName,
+    LearnerName,
+    Settings,
+    Transport,
+    default_learner,
+)
 
 _app = new_app("Learn a classifier that is certified at every site, from few of their rows.")
 
+_LEARNER_HELP = "trees and linear suit real tables. The rest are the paper's exact oracles."
 _Epsilon = Annotated[float, Option(help="The highest error rate to accept at any site.")]
 _Delta = Annotated[float, Option(help="The chance of a false certificate to accept.")]
 _Mode = Annotated[Mode, Option(help="One model for all sites, or one for each.")]
-_Algorithm = Annotated[AlgorithmName, Option(help="uniform and alone are baselines.")]
+_Algorithm = Annotated[
+    AlgorithmName,
+    Option(help="paper is Algorithm 1 or 2, by mode. naive, uniform and alone are baselines."),
+]
+_Constants = Annotated[
+    ConstantsName | None,
+    Option(help="Sample sizes for paper, boosting and naive.", show_default="practical"),
+]
 _Seed = Annotated[int | None, Option(help="Makes a run repeatable.", show_default="random")]
 _Budget = Annotated[int | None, Option(help="The most rows to touch, over all sites.")]
 _Out = Annotated[Path | None, Option(help="A new folder for the result.", show_default="runs/ID")]
@@ -58,11 +74,14 @@ def simulate(
     ] = None,
     players: Annotated[int | None, Option(help="Synthetic sites.", show_default="8")] = None,
     dimension: Annotated[int | None, Option(help="Synthetic features.", show_default="16")] = None,
+    noise: Annotated[float | None, Option(help="The chance of a flipped synthetic label.")] = None,
     delta: _Delta = Settings.delta,
     mode: _Mode = Settings.mode,
     algorithm: _Algorithm = Settings.algorithm,
+    constants: _Constants = None,
     learner: Annotated[
-        LearnerName | None, Option(show_default="trees; linear for synthetic sites")
+        LearnerName | None,
+        Option(help=_LEARNER_HELP, show_default="trees, or one that suits the synthetic sites"),
     ] = None,
     budget: _Budget = None,
     holdout: Annotated[
@@ -77,18 +96,26 @@ def simulate(
     out: _Out = None,
 ) -> None:
     """Start a node for each site on this machine, and learn across them."""
-    learner = learner or (LearnerName.LINEAR if synthetic else LearnerName.TREES)
-    settings = Settings(epsilon, _seed(seed), delta, mode, algorithm, learner, budget)
+    learner = learner or default_learner(synthetic, noise or 0, constants is ConstantsName.PROOF)
+    settings = Settings(epsilon, _seed(seed), delta, mode, algorithm, learner, budget, constants)
     source: Synthetic | Tables
     if synthetic is not None:
         _reject(
             "cannot go with --synthetic",
-            {"A table": tables or None, "--label": label, "--site-column": site_column},
+            {
+                "A table": tables or None,
+                "--label": label,
+                "--site-column": site_column,
+                "--holdout": holdout or None,
+            },
         )
-        sizes = {"players": players, "dimension": dimension}
-        source = Synthetic(synthetic, **{k: size for k, size in sizes.items() if size is not None})
+        players = Synthetic.players if players is None else players
+        dimension = Synthetic.dimension if dimension is None else dimension
+        source = Synthetic(synthetic, players, dimension, noise or 0, epsilon)
     else:
-        _reject("needs --synthetic", {"--players": players, "--dimension": dimension})
+        _reject(
+            "needs --synthetic", {"--players": players, "--dimension": dimension, "--noise": noise}
+        )
         source = _tables(tables or [], label, site_column)
     recipe = Recipe(source, settings.seed, share, holdout)
     _check_timeout(timeout)
@@ -104,7 +131,8 @@ def run(
     delta: _Delta = Settings.delta,
     mode: _Mode = Settings.mode,
     algorithm: _Algorithm = Settings.algorithm,
-    learner: LearnerName = Settings.learner,
+    constants: _Constants = None,
+    learner: Annotated[LearnerName, Option(help=_LEARNER_HELP)] = Settings.learner,
     budget: _Budget = None,
     timeout: _Timeout = DEFAULT_TIMEOUT,
     insecure: Annotated[
@@ -114,7 +142,7 @@ def run(
     out: _Out = None,
 ) -> None:
     """Learn across nodes that are already running."""
-    settings = Settings(epsilon, _seed(seed), delta, mode, algorithm, learner, budget)
+    settings = Settings(epsilon, _seed(seed), delta, mode, algorithm, learner, budget, constants)
     addresses = [Address.parse(address, insecure=insecure) for address in node]
     _check_timeout(timeout)
     from coordinator import _commands
@@ -134,6 +162,25 @@ def predict(
 
     labels = _predict.predict(folder, table, site, site_column)
     csv.writer(sys.stdout, lineterminator="\n").writerows(zip(["prediction", *labels]))
+
+
+@_app.command()
+def plan(
+    players: Annotated[int, Option(help="The number of sites, k.")],
+    epsilon: _Epsilon,
+    delta: _Delta = Settings.delta,
+    dimension: Annotated[
+        int | None, Option(help="The VC dimension d: the features plus 1 for halfspaces.")
+    ] = None,
+    expected_error: Annotated[
+        float | None, Option(help="The error that you expect a good model to have at a site.")
+    ] = None,
+) -> None:
+    """Print the rows that a study needs, before any data is touched."""
+    Settings(epsilon, seed=0, delta=delta)  # checks them
+    from coordinator import _plan
+
+    print(_plan.plan(players, epsilon, delta, dimension, expected_error))
 
 
 def _tables(paths: list[Path], label: str | None, site_column: str | None) -> Tables:
@@ -166,5 +213,5 @@ def _seed(given: int | None) -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that we clean up
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: save and clean up
     run_app(_app)

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
+from collab_core._data import MISSING_CODE
 from collab_core._errors import InputError, listing
 from collab_core._tables.reader import Table
 from collab_core._terminal import warn
 from coordinator._predictor import Predictor
+
+_MANY_UNSEEN = 0.25
 
 
 def predict(saved: Path, path: Path, site: str | None, site_column: str | None) -> list[str]:
@@ -22,10 +25,25 @@ def predict(saved: Path, path: Path, site: str | None, site_column: str | None) 
         sites = table.sites(site_column)
         where = {name: np.flatnonzero(sites.codes == i) for i, name in enumerate(sites.levels)}
     models = {name: predictor.model_for(name) for name in where}
-    if strangers := [repr(s) for s in where if s is not None and s not in predictor.by_site]:
-        warn(f"The model was not tested at {listing(strangers)}, so no guarantee holds there.")
-    kinds = {name: kind for m in models.values() for name, kind in m.encoder.columns.items()}
+    named = predictor.by_site if None in where else where
+    if uncertified := [repr(name) for name in named if name not in predictor.certified_at]:
+        warn(f"The model is not certified at {listing(uncertified)}.")
+    if lines := table.skipped_lines:
+        warn(
+            f"{path}: {len(lines):,} empty row(s), first on line {lines[0]}, get no prediction. "
+            "Remove them before lining the predictions up with the table."
+        )
+    kinds = {name: kind for m in models.values() for name, kind in m.columns.items()}
     features = table.features(kinds)
+    for column, cells in features.categorical.items():
+        known = sorted({level for model in models.values() for level in model.levels(column)})
+        unseen = (cells.codes != MISSING_CODE) & (cells.codes_in(known) == MISSING_CODE)
+        if unseen.mean() > _MANY_UNSEEN:
+            warn(
+                f"{path}: {unseen.mean():.0%} of {column!r} is values that the model does not "
+                f"know, such as {cells[unseen].texts()[0]!r}, and they count as missing. "
+                f"It knows {listing(map(repr, known), 5)}."
+            )
     labels = np.empty(len(table), dtype=object)
     for name, rows in where.items():
         labels[rows] = models[name].predict(features[rows]).texts()

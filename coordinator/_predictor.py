@@ -23,6 +23,7 @@ _MAX_FILE_BYTES = 2**30
 class Predictor:
     mode: Mode
     by_site: Mapping[str, Model]
+    certified_at: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         distinct = len(self._distinct())
@@ -55,6 +56,7 @@ class Predictor:
                 "format": FORMAT,
                 "mode": self.mode,
                 "model_sha256": self.sha256,
+                "certified_at": self.certified_at,
                 "sites": {site: index[model.sha256] for site, model in self.by_site.items()},
                 "models": [
                     json_format.MessageToDict(encode_model(m), preserving_proto_field_name=True)
@@ -79,9 +81,9 @@ class Predictor:
             return cls._from_json(content)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(
-                f"{path} is malformed ({str(error)[:200]}). Use a {FILE} that collab-pac wrote."
+                f"{path} is malformed, or is no model. Give a run's folder first, then the table."
             ) from None
 
     @classmethod
@@ -97,7 +99,8 @@ class Predictor:
         except json_format.Error as error:
             raise ValueError(error) from None
         models = [decode_model(message) for message in messages]
-        predictor = cls(Mode(saved["mode"]), {s: models[i] for s, i in saved["sites"].items()})
+        by_site = {site: models[index] for site, index in saved["sites"].items()}
+        predictor = cls(Mode(saved["mode"]), by_site, tuple(map(str, saved["certified_at"])))
         if predictor.sha256 != saved["model_sha256"]:
             raise InputError(
                 "The model does not match its hash, so it is not the one that was tested. "

@@ -1,7 +1,7 @@
 """Progress on stderr: a live table on a terminal, plain lines otherwise."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
@@ -12,15 +12,16 @@ from rich.table import Table
 from rich.text import Text
 
 from collab_core._study import Progress
-from collab_core._terminal import say
+from collab_core._terminal import say, warn
+from coordinator._listener import Listener
 
 _SITES_SHOWN = 12
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[Progress], None]]:
+def showing_progress() -> Iterator[Listener]:
     if not sys.stderr.isatty():
-        yield _PlainLines()
+        yield Listener(_PlainLines(), warn, say)
         return
     spinner = Spinner("dots", "starting")
     with Live(spinner, console=Console(stderr=True), transient=True) as live:
@@ -29,7 +30,7 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
             spinner.update(text=Text(_headline(progress)))
             live.update(Group(spinner, _sites(progress)))
 
-        yield show
+        yield Listener(show, warn, say)
 
 
 class _PlainLines:
@@ -39,7 +40,7 @@ class _PlainLines:
         self._last: object = None
 
     def __call__(self, progress: Progress) -> None:
-        state = (progress.activity, progress.estimates)
+        state = (progress.activity, progress.estimates or progress.round)
         if progress.activity != "drawing" and state != self._last:
             say(_headline(progress))
             self._last = state
@@ -59,6 +60,7 @@ def _sites(progress: Progress) -> RenderableType:
     table.add_column("site")
     for heading in ("estimated error", "train", "test"):
         table.add_column(heading, justify="right")
+    table.add_column("samples")
     most = max(bill.total for bill in progress.bills.values())
     worst_first = sorted(progress.bills, key=lambda site: -progress.estimates.get(site, 0))
     for site in sorted(worst_first[:_SITES_SHOWN]):

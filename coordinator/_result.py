@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from collab_core._algorithms.contract import Advice
+from collab_core._errors import CollabError
 from collab_core._queries import Bill, RunUsage
 from collab_core._stats.account import Spend
 from collab_core._stats.certifier import Finding
@@ -54,12 +55,22 @@ class Result:
     spends: Sequence[Spend] = ()
     charges: Sequence[Charge] = ()
     advice: Advice = field(default_factory=Advice)
-    outage: str | None = None  # why the run stopped, if a node stayed away
+    failure: CollabError | None = None  # what stopped the run, if it did not finish
     synthetic: bool = False
+    simulated: bool = False
 
     @property
     def certified(self) -> bool:
         return all(site.status is Status.CERTIFIED for site in self.sites)
+
+    @property
+    def freshness_is_assumed(self) -> bool:
+        """No ledger can say whether earlier runs saw these tables' rows."""
+        return (self.simulated and not self.synthetic) or not all(s.usage for s in self.sites)
+
+    @property
+    def by_theorem(self) -> bool:
+        return any(site.finding and site.finding.by_theorem for site in self.sites)
 
     @property
     def bill(self) -> Bill:
@@ -67,7 +78,7 @@ class Result:
 
     @property
     def exit_status(self) -> int:
-        return 4 if self.outage else 0 if self.certified else 3
+        return self.failure.exit_status if self.failure else 0 if self.certified else 3
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -77,7 +88,8 @@ class Result:
             **asdict(self.settings),
             "synthetic": self.synthetic,
             "certified": self.certified,
-            "guarantee": "tested",
+            "guarantee": "theorem" if self.by_theorem else "tested",
+            "freshness": "assumed" if self.freshness_is_assumed else "counted",
             "rounds": self.rounds,
             "model_sha256": self.predictor.sha256 if self.predictor else None,
             "samples": self.bill.as_dict(),

@@ -6,31 +6,26 @@ from datetime import UTC, datetime
 
 from threadpoolctl import threadpool_limits
 
-from collab_core._algorithms import adaptive
-from collab_core._algorithms.contract import Algorithm, Outcome, Task
-from collab_core._errors import UnreachableError
-from collab_core._learners import Learner
-from collab_core._learners.linear import fit_linear
-from collab_core._learners.trees import fit_trees
+from collab_core._algorithms.contract import Outcome, Task
+from collab_core._errors import (
+    CollabError,
+    NotRealizableError,
+    PeerError,
+    StoppedError,
+    UnreachableError,
+)
+from collab_core._populations.hard import Domain
 from collab_core._queries import RunUsage
 from collab_core._roster import check_roster
 from collab_core._seeds import generator
 from collab_core._stats.certifier import Certifier
-from collab_core._study import Progress, Study
+from collab_core._study import Study
+from coordinator._catalogue import choose_algorithm, choose_learner
+from coordinator._listener import SILENT, Listener
 from coordinator._network import Network, drive
 from coordinator._predictor import Predictor
 from coordinator._result import Result, SiteResult, Status
-from coordinator._settings import AlgorithmName, LearnerName, Settings
-
-_ALGORITHMS: dict[AlgorithmName, Algorithm] = {
-    AlgorithmName.ADAPTIVE: adaptive.adaptive,
-    AlgorithmName.UNIFORM: adaptive.uniform,
-    AlgorithmName.ALONE: adaptive.alone,
-}
-_LEARNERS: dict[LearnerName, Learner] = {
-    LearnerName.TREES: fit_trees,
-    LearnerName.LINEAR: fit_linear,
-}
+from coordinator._settings import Settings
 
 
 def new_run_id() -> str:
@@ -42,48 +37,71 @@ def conduct(
     settings: Settings,
     network: Network,
     run_id: str,
-    observe: Callable[[Progress], None] = lambda _: None,
-    warn: Callable[[str], None] = lambda _: None,
+    listener: Listener = SILENT,
+    domain: Domain | None = None,
 ) -> Result:
+    warn = listener.warn
     try:
         sites = network.describe()
     except UnreachableError as error:
-        absent = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
-        return Result(run_id, settings, absent, outage=str(error))
+        unknown = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
+        return Result(run_id, settings, unknown, failure=error)
     for warning in check_roster(sites):
         warn(warning)
 
-    study = Study(sites, run_id, settings.budget, observe)
+    study = Study(sites, run_id, settings.budget, listener.observe)
     certifier = Certifier(study, settings.epsilon, settings.delta)
     rng = generator(settings.seed, "algorithm")
-    task = Task(study, certifier, _LEARNERS[settings.learner], settings.mode, rng)
-    outcome, usage, outage = Outcome({}), {}, None
+    learner = choose_learner(settings.learner, sites, domain)
+    task = Task(study, certifier, learner, settings.mode, rng, listener.announce)
+    outcome = Outcome({})
+    absent: tuple[str, ...] = ()
+    failure: CollabError | None = None
     try:
         # One thread is faster on small fits, and sums in the same order on every machine.
         with threadpool_limits(1):
-            outcome = drive(_ALGORITHMS[settings.algorithm](task), network)
-        usage = drive(study.ask_usage(), network)
+            outcome = drive(choose_algorithm(settings)(task), network)
     except UnreachableError as error:
-        outage = error
+        failure, absent = error, error.sites
+    except (NotRealizableError, PeerError) as error:
+        failure = error  # rows may have left their sites, so the bill is still saved
+    except KeyboardInterrupt:
+        failure = StoppedError(f"Run {run_id} was interrupted. Its bill so far is saved.")
+    usage = {} if failure else _node_counts(study, network, warn)
 
-    results = _site_results(task, outcome, usage, outage.sites if outage else ())
-    for site in results:
-        if site.usage and site.usage.bill != site.bill:
-            warn(
-                f"{site.name} counts {site.usage.bill.as_dict()} for this run, and we count "
-                f"{site.bill.as_dict()}. Ask its owner whether its ledger was changed."
-            )
+    results = _site_results(task, outcome, usage, absent)
+    certified = tuple(site.name for site in results if site.status is Status.CERTIFIED)
     return Result(
         run_id,
         settings,
         results,
         rounds=study.round,
-        predictor=Predictor(settings.mode, outcome.models) if outcome.models else None,
+        predictor=Predictor(settings.mode, outcome.models, certified) if outcome.models else None,
         spends=certifier.spends,
         charges=study.charges(),
         advice=outcome.advice,
-        outage=str(outage) if outage else None,
+        failure=failure,
     )
+
+
+def _node_counts(
+    study: Study, network: Network, warn: Callable[[str], None]
+) -> dict[str, RunUsage]:
+    try:
+        usage = drive(study.ask_usage(), network)
+    except (PeerError, UnreachableError) as error:
+        warn(
+            "The result stands, but the nodes' own counts are unknown, and so is whether earlier "
+            f"runs touched the test rows. {error}"
+        )
+        return {}
+    for site, bill in study.bills().items():
+        if usage[site].bill != bill:
+            warn(
+                f"{site} counts {usage[site].bill.as_dict()} for this run, and we count "
+                f"{bill.as_dict()}. Ask its owner whether its ledger was changed."
+            )
+    return usage
 
 
 def _site_results(

@@ -1,15 +1,15 @@
 """A run over simulated sites, and a check of its result against what only a simulation knows."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
 from collab_core._models.model import Model
+from collab_core._populations import DOMAINS
 from collab_core._populations.truth import true_error
 from collab_core._recipes import Recipe, SimulatedSite, Synthetic
-from collab_core._study import Progress
 from coordinator._cluster import local_nodes
 from coordinator._grpc_network import GrpcNetwork
+from coordinator._listener import SILENT, Listener
 from coordinator._network import MemoryNetwork, Network
 from coordinator._result import Result, SiteResult
 from coordinator._run import conduct
@@ -21,20 +21,22 @@ def simulate(
     settings: Settings,
     transport: Transport,
     run_id: str,
-    observe: Callable[[Progress], None] = lambda _: None,
-    warn: Callable[[str], None] = lambda _: None,
+    listener: Listener = SILENT,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Result:
-    sites = recipe.build(warn)
+    source, sites = recipe.source, recipe.build(listener.warn)
+    domain = None
+    if isinstance(source, Synthetic) and source.name in DOMAINS:
+        domain = DOMAINS[source.name](source.shape(recipe.seed))
     with ExitStack() as stack:
         network: Network
         if transport is Transport.GRPC:
             addresses = stack.enter_context(local_nodes(recipe, list(sites)))
-            network = stack.enter_context(GrpcNetwork(addresses, timeout, warn))
+            network = stack.enter_context(GrpcNetwork(addresses, timeout, listener.warn))
         else:
             network = MemoryNetwork(site.player for site in sites.values())
-        result = conduct(settings, network, run_id, observe, warn)
-    result = replace(result, synthetic=isinstance(recipe.source, Synthetic))
+        result = conduct(settings, network, run_id, listener, domain)
+    result = replace(result, simulated=True, synthetic=isinstance(source, Synthetic))
     if result.predictor is None:
         return result
     models = result.predictor.by_site

@@ -19,7 +19,10 @@ def print_summary(result: Result, alone: Result | None = None) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not sys.stdout.isatty():
         console.width = 1_000  # a file has no edge to fold at
-    console.print(_table(result, alone))
+    table = _table(result, alone)
+    if console.measure(table, options=console.options.update(width=1_000)).maximum > console.width:
+        table.padding = (0, 0, 0, 0)
+    console.print("", table, "")
     for paragraph in (_guarantee(result), *_notes(result)):
         console.print(paragraph)
     if alone:
@@ -28,7 +31,9 @@ def print_summary(result: Result, alone: Result | None = None) -> None:
 
 def _table(result: Result, alone: Result | None) -> Table:
     sites, bill = result.sites, result.bill
-    table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
+    table = Table(
+        box=box.SIMPLE, show_edge=False, show_footer=True, pad_edge=False, collapse_padding=True
+    )
     table.add_column("site", "all", overflow="fold")
     table.add_column("status", no_wrap=True)
     columns: list[tuple[str, str, Callable[[SiteResult], str]]] = [
@@ -58,9 +63,11 @@ def _table(result: Result, alone: Result | None) -> Table:
 
 def _guarantee(result: Result) -> str:
     settings = result.settings
-    if result.outage:
-        return "Not certified: the run stopped because a node did not answer."
+    if result.failure:
+        return "Not certified: the run could not finish."
     confidence = f"With probability at least {_percent(1 - Decimal(str(settings.delta)))}"
+    if result.by_theorem:
+        confidence = f"By theorem, which assumes the paper's model, w{confidence[1:]}"
     target = f"error at most {_percent(Decimal(str(settings.epsilon)))} on new rows"
     count = len(result.sites)
     kind = "synthetic site" if result.synthetic else "site"
@@ -72,7 +79,7 @@ def _guarantee(result: Result) -> str:
     failed = [site.name for site in result.sites if site.status is not Status.CERTIFIED]
     return (
         f"Not certified at {len(failed)} of {count} {kind}s: {listing(failed, 20)}.\n"
-        f"{confidence}, every site's error on new rows is at most its bound above."
+        f"{confidence}, each bound above holds for that site's error on new rows."
     )
 
 
@@ -80,7 +87,7 @@ def _notes(result: Result) -> Iterator[str]:
     advice = result.advice
     if small := [s for s in result.sites if s.status is Status.TOO_FEW_ROWS]:
         needs = (f"{s.name} has {s.rows:,} of about {advice.rows_needed[s.name]:,}" for s in small)
-        yield f"Too few rows for this epsilon: {listing(needs)}."
+        yield f"Too few rows for this epsilon, even with a good model: {listing(needs)}."
     if advice.more_budget:
         yield f"The budget of {result.settings.budget:,} samples cut the run short. Raise --budget."
     if advice.personalize:
@@ -89,10 +96,12 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"--epsilon {advice.epsilon:g} is likely to succeed (an estimate, not a guarantee)."
     if earlier := max(site.usage.earlier_runs if site.usage else 0 for site in result.sites):
         yield (
-            f"{earlier} earlier run(s) touched rows that this run tested on. The guarantee is for "
-            "one run: it is void if their results shaped this one, and the best of n runs risks "
-            "n times delta."
+            f"At least {earlier} earlier run(s) touched rows that this run tested on. The "
+            "guarantee is for one run: it is void if their results shaped this one, and the best "
+            "of n runs risks n times delta."
         )
+    elif result.freshness_is_assumed and not result.failure:
+        yield "Assumed, not checked: no earlier run on these rows shaped this one's settings."
 
 
 def _comparison(result: Result, alone: Result) -> str:

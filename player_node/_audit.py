@@ -26,12 +26,22 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
             f"No run {run_id!r} has touched this node's rows. Leave out --run to list those that "
             "have."
         )
-    return {"format": _FORMAT, "samples": runs[run_id]["samples"], "runs": [runs[run_id]]}
+    requests = [
+        {"time": time, "action": entry.action, "start": entry.span.start, "stop": entry.span.stop}
+        for time, entry in history
+        if entry.run_id == run_id
+    ]
+    run = runs[run_id]
+    return {"format": _FORMAT, "samples": run["samples"], "runs": [run], "requests": requests}
 
 
 def audit_text(report: dict[str, Any]) -> str:
     lines = [
         f"{run['started']}  {run['run_id']}  {_bill(run['samples'])}" for run in report["runs"]
+    ]
+    lines += [
+        "{time}    {action} rows {start:,} to {stop:,}".format(**request)
+        for request in report.get("requests", [])
     ]
     return "\n".join([*lines, f"Distinct rows in all: {_bill(report['samples'])}"])
 

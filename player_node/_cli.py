@@ -81,7 +81,9 @@ async def _serve_until_stopped(player: Player, address: Address, folder: Path) -
 @_app.command()
 def audit(
     state: Annotated[Path, Option(help="The node's state folder.")],
-    run: Annotated[str | None, Option(metavar="ID", help="Count only this run.")] = None,
+    run: Annotated[
+        str | None, Option(metavar="ID", help="Count only this run, and list its requests.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show how many rows each run touched, and how many left."""

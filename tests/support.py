@@ -15,13 +15,16 @@ from collab_core._models.rules import Linear
 from collab_core._modes import Mode
 from collab_core._player import Player
 from collab_core._queries import Share
+from collab_core._recipes import Recipe, Synthetic
 from collab_core._stats.certifier import Certifier
 from collab_core._streams import SyntheticStream, TableStream
 from collab_core._study import Study
 from collab_core._tables.reader import Table
+from coordinator._listener import SILENT
 from coordinator._network import MemoryNetwork
 from coordinator._run import conduct
-from coordinator._settings import LearnerName, Settings
+from coordinator._settings import AlgorithmName, ConstantsName, LearnerName, Settings, Transport
+from coordinator._simulation import simulate
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -47,9 +50,22 @@ def table_player(name, table, share=Share.ROWS, seed=0):
     return Player(name, TableStream(as_rows(table), "label", seed), share)
 
 
-def learn(players, epsilon=0.15, seed=0, learner=LearnerName.LINEAR, run_id="run", **options):
-    settings = Settings(epsilon, seed, learner=learner, **options)
-    return conduct(settings, MemoryNetwork(players), run_id)
+def settings_for(epsilon, seed, learner="linear", algorithm="adaptive", constants=None, **options):
+    options |= {"learner": LearnerName(learner), "algorithm": AlgorithmName(algorithm)}
+    return Settings(epsilon, seed, constants=constants and ConstantsName(constants), **options)
+
+
+def learn(players, epsilon=0.15, seed=0, **options):
+    return conduct(settings_for(epsilon, seed, **options), MemoryNetwork(players), "run")
+
+
+def on_synthetic(name, players, dimension, epsilon=0.05, *, seed=0, noise=0, **options):
+    transport, listener = (
+        options.pop("transport", Transport.MEMORY),
+        options.pop("listener", SILENT),
+    )
+    recipe = Recipe(Synthetic(name, players, dimension, noise, epsilon), seed)
+    return simulate(recipe, settings_for(epsilon, seed, **options), transport, "run", listener)
 
 
 def by_name(result):
@@ -71,12 +87,6 @@ def noisy_player(name, noise, seed):
         return Rows(Features(("x",), x), Coded(("0", "1"), labels.astype(np.int32)))
 
     return Player(name, SyntheticStream(draw, "label", seed), Share.ROWS)
-
-
-def error_at_noisy_site(model, noise):
-    grid = np.linspace(-1, 1, 20_000)[:, None]
-    clean = Rows(Features(("x",), grid), Coded(("0", "1"), (grid[:, 0] > 0).astype(np.int32)))
-    return noise + (1 - 2 * noise) * model.mistakes(clean).mean()
 
 
 def open_study(players, epsilon, delta, budget=None):

@@ -21,6 +21,7 @@ class Task:
     learner: Learner
     mode: Mode
     rng: np.random.Generator
+    announce: Callable[[str], None] = lambda _: None  # tells the user something
 
 
 @dataclass(frozen=True)

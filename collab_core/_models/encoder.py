@@ -1,13 +1,12 @@
 """From named columns to a matrix of inputs."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from collab_core._data import MISSING_CODE, Features, Floats, Kind
-from collab_core._errors import InputError, listing
+from collab_core._errors import InputError
 
 MAX_INPUTS = 20_000
 
@@ -64,21 +63,11 @@ class Encoder:
         categorical = [category.column for category in self.categories]
         return dict.fromkeys(categorical, Kind.CATEGORICAL) | dict.fromkeys(numeric, Kind.NUMERIC)
 
-    def check_columns(self, available: Mapping[str, Kind]) -> None:
-        lacking = [
-            f"{name[:80]!r} ({kind})"
-            for name, kind in self.columns.items()
-            if available.get(name) not in (kind, Kind.EMPTY)
-        ]
-        if lacking:
-            raise InputError(
-                f"The model reads columns that the table lacks: {listing(lacking)}. "
-                "Use a table with the columns that the model was trained on."
-            )
-
     def encode(self, features: Features) -> Floats:
-        matrix = np.zeros((len(features), self.width))
         numbers = features.as_numbers([number.column for number in self.numbers])
+        if self.width == len(self.numbers) and not np.isnan(numbers).any():
+            return numbers  # no copy, since a sample can fill gigabytes
+        matrix = np.zeros((len(features), self.width))
         fills = [np.nan if number.fill is None else number.fill for number in self.numbers]
         matrix[:, : len(fills)] = np.where(np.isnan(numbers), fills, numbers)
         offset = len(fills) + len(self.missing_flags)

@@ -3,28 +3,29 @@
 from collections.abc import Callable
 
 from collab_core._errors import InputError
-from collab_core._populations import gaussian, stories
-from collab_core._populations.site import Site
+from collab_core._populations import boxes, gaussian, hard, stories
+from collab_core._populations.site import NoisySite, Shape, Site
 
-_Population = Callable[[int, int, int], list[Site]]  # players, dimension, seed
-
-POPULATIONS: dict[str, _Population] = {
+POPULATIONS: dict[str, Callable[[Shape], list[Site]]] = {
     "shifted": gaussian.shifted,
     "outliers": gaussian.outliers,
     "conflicting": gaussian.conflicting,
     "hospitals": stories.hospitals,
     "branches": stories.branches,
+    "boxes": boxes.boxes,
+    "lower-bound": hard.lower_bound,
+    "uniform-convergence": hard.uniform_convergence,
 }
-_MAX_PLAYERS = _MAX_DIMENSION = 4_096
+DOMAINS: dict[str, Callable[[Shape], hard.Domain]] = {
+    "lower-bound": hard.lower_bound_domain,
+    "uniform-convergence": hard.uniform_convergence_domain,
+}
 
 
-def population(name: str, players: int, dimension: int, seed: int) -> list[Site]:
+def population(name: str, shape: Shape) -> list[Site]:
     if name not in POPULATIONS:
         raise InputError(
             f"There is no synthetic population {name!r}. Choose from {', '.join(POPULATIONS)}."
         )
-    if not 1 <= players <= _MAX_PLAYERS:
-        raise InputError(f"--players is {players}. Give a number from 1 to {_MAX_PLAYERS:,}.")
-    if not 1 <= dimension <= _MAX_DIMENSION:
-        raise InputError(f"--dimension is {dimension}. Give a number from 1 to {_MAX_DIMENSION:,}.")
-    return POPULATIONS[name](players, dimension, seed)
+    sites = POPULATIONS[name](shape)
+    return [NoisySite(site, shape.noise) for site in sites] if shape.noise else sites

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from collab_core._data import Coded, Features, Floats, Rows
-from collab_core._populations.site import Site, numbered
+from collab_core._populations.site import Shape, Site, numbered
 from collab_core._seeds import generator
 
 CLASSES = ("0", "1")
@@ -29,36 +29,36 @@ class GaussianSite:
         return Rows(Features(self.columns, x), labels)
 
 
-def shifted(players: int, dimension: int, seed: int) -> list[Site]:
+def shifted(shape: Shape) -> list[Site]:
     """Every site has its own means and spreads."""
-    return list(_shifted(players, dimension, seed))
+    return list(_shifted(shape))
 
 
-def outliers(players: int, dimension: int, seed: int) -> list[Site]:
+def outliers(shape: Shape) -> list[Site]:
     """One site in 16 varies in every feature, and the rest in only the first four."""
-    hard = max(1, players // 16)
+    hard, dimension = max(1, shape.players // 16), shape.dimension
     narrow = (np.arange(dimension) < _EASY_DIMENSIONS).astype(float)
     return [
         replace(site, mean=np.zeros(dimension), spread=np.ones(dimension) if i < hard else narrow)
-        for i, site in enumerate(_shifted(players, dimension, seed))
+        for i, site in enumerate(_shifted(shape))
     ]
 
 
-def conflicting(players: int, dimension: int, seed: int) -> list[Site]:
+def conflicting(shape: Shape) -> list[Site]:
     """As `shifted`, but every second site follows another target, so no one model serves all."""
-    other = _direction(generator(seed, "second target"), dimension)
-    sites = _shifted(players, dimension, seed)
+    other = _direction(generator(shape.seed, "second target"), shape.dimension)
+    sites = _shifted(shape)
     return [replace(site, target=other) if i % 2 else site for i, site in enumerate(sites)]
 
 
-def _shifted(players: int, dimension: int, seed: int) -> list[GaussianSite]:
-    rng = generator(seed, "population")
+def _shifted(shape: Shape) -> list[GaussianSite]:
+    rng, dimension = generator(shape.seed, "population"), shape.dimension
     columns, target = tuple(numbered("x", dimension)), _direction(rng, dimension)
     return [
         GaussianSite(
             name, columns, rng.normal(0, 0.5, dimension), rng.lognormal(0, 0.3, dimension), target
         )
-        for name in numbered("site-", players)
+        for name in numbered("site-", shape.players)
     ]
 
 

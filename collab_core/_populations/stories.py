@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from collab_core._data import MISSING_CODE, Coded, Features, Floats, Rows
-from collab_core._populations.site import Site, numbered
+from collab_core._populations.site import Shape, Site, numbered
 from collab_core._seeds import generator
 
 _MISSING_SHARE = 0.03
@@ -120,18 +120,18 @@ class _StorySite:
         return Rows(Features(tuple(story.measures), numbers, columns), Coded(story.classes, labels))
 
 
-def hospitals(players: int, dimension: int, seed: int) -> list[Site]:
+def hospitals(shape: Shape) -> list[Site]:
     """One disease, and hospitals that see different patients. The columns are fixed."""
-    return _sites(_HOSPITALS, players, seed, tastes=1)
+    return _sites(_HOSPITALS, shape, tastes=1)
 
 
-def branches(players: int, dimension: int, seed: int) -> list[Site]:
+def branches(shape: Shape) -> list[Site]:
     """Store branches in two kinds of town, where different goods sell. The columns are fixed."""
-    return _sites(_BRANCHES, players, seed, tastes=2)
+    return _sites(_BRANCHES, shape, tastes=2)
 
 
-def _sites(story: _Story, players: int, seed: int, tastes: int) -> list[Site]:
-    rng = generator(seed, "population")
+def _sites(story: _Story, shape: Shape, tastes: int) -> list[Site]:
+    rng = generator(shape.seed, "population")
     effects = rng.standard_normal((tastes, story.inputs))
     effects /= np.linalg.norm(effects[:, : len(story.measures)], axis=1, keepdims=True)
     return [
@@ -142,5 +142,5 @@ def _sites(story: _Story, players: int, seed: int, tastes: int) -> list[Site]:
             shift=rng.normal(0, 0.5, len(story.measures)),
             mixes={n: rng.dirichlet([4] * len(levels)) for n, levels in story.categories.items()},
         )
-        for i, name in enumerate(numbered(story.site, players))
+        for i, name in enumerate(numbered(story.site, shape.players))
     ]

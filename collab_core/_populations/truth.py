@@ -10,14 +10,19 @@ from collab_core._data import Features
 from collab_core._models.model import Model
 from collab_core._models.rules import Linear
 from collab_core._populations.gaussian import CLASSES, GaussianSite
-from collab_core._populations.site import Site
+from collab_core._populations.hard import PointSite
+from collab_core._populations.site import NoisySite, Site
 from collab_core._seeds import generator
 
 _DRAWS, _ROWS_EACH = 10, 10_000
 
 
 def true_error(site: Site, model: Model, seed: int) -> float:
-    """Exact for a halfspace on a Gaussian site; otherwise measured on 100,000 separate rows."""
+    """Exact on finitely many points and for Gaussian halfspaces; else from 100,000 other rows."""
+    if isinstance(site, NoisySite):
+        return site.noise + (1 - 2 * site.noise) * true_error(site.clean, model, seed)
+    if isinstance(site, PointSite):
+        return float(site.chances @ model.mistakes(site.rows_at(np.arange(len(site.chances)))))
     if isinstance(site, GaussianSite) and (error := _halfspace_error(site, model)) is not None:
         return error
     rng = generator(seed, "truth", site.name)

@@ -2,8 +2,8 @@
 
 Invariants:
 - every claim is paid from the delta account before any of its rows is scored;
-- a claim's models, alpha and tests are fixed before any of its rows is scored;
-- a claim is scored only on rows beyond everything that the run has touched;
+- a tested claim's models, alpha and tests are fixed before any of its rows is scored;
+- a tested claim is scored only on rows beyond everything that the run has touched;
 - a finding names the model that was tested, and says nothing of any other.
 """
 
@@ -32,6 +32,7 @@ class Finding:
 
     tally: Tally
     bound: float
+    by_theorem: bool = False
 
 
 class Certifier:
@@ -103,6 +104,18 @@ class Certifier:
             yield from self._score(spans, running, models)
         for site, trial in trials.items():
             self._findings[site, models[site].sha256] = Finding(trial.tally, trial.bound())
+
+    def open_theorem(self, sites: tuple[str, ...], alpha: float) -> None:
+        """Pay for a run with proof constants, before it draws a row."""
+        if self._study.spent:
+            raise RuntimeError("a theorem's claim must be paid for before any row is touched")
+        self._account.spend("theorem", sites, alpha)
+
+    def close_theorem(self, site: str, model: Model, tally: Tally) -> None:
+        """Record a site for which that run met every condition of its theorem."""
+        if not any(spend.claim == "theorem" and site in spend.sites for spend in self.spends):
+            raise RuntimeError("the theorem's claim was not paid for")
+        self._findings[site, model.sha256] = Finding(tally, self.epsilon, by_theorem=True)
 
     def _next_spans(self, trials: Mapping[str, Trial], spend_until: int) -> dict[str, range]:
         """Fresh rows for each trial that wants some and can have them."""

@@ -14,17 +14,21 @@ from collab_core._errors import InputError, listing
 _SEPARATORS = ",;\t"
 
 
-def read_frame(path: Path) -> pl.DataFrame:
-    """A CSV's cells come as text; a Parquet file's keep their types."""
+def read_frame(path: Path) -> tuple[pl.DataFrame, list[int]]:
+    """The cells, and the lines of empty rows that were skipped between others.
+
+    A CSV's cells come as text; a Parquet file's keep their types.
+    """
     content = _read_bytes(path)
     try:
-        frame = pl.read_parquet(content) if content[:4] == b"PAR1" else _read_csv(path, content)
+        is_parquet = content[:4] == b"PAR1"
+        frame, skipped = (pl.read_parquet(content), []) if is_parquet else _read_csv(path, content)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path} cannot be read: {cause}. Export the table again.") from None
     if frame.is_empty():
         raise InputError(f"{path} has no rows. Export the table with its header and its rows.")
-    return frame
+    return frame, skipped
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -37,7 +41,7 @@ def _read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def _read_csv(path: Path, content: bytes) -> pl.DataFrame:
+def _read_csv(path: Path, content: bytes) -> tuple[pl.DataFrame, list[int]]:
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
@@ -45,7 +49,7 @@ def _read_csv(path: Path, content: bytes) -> pl.DataFrame:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text or Parquet. Save it as CSV in UTF-8.")
     if not text.strip():
-        return pl.DataFrame()
+        return pl.DataFrame(), []
     first_line = text.lstrip().partition("\n")[0]
     separator = max(_SEPARATORS, key=lambda s: len(next(csv.reader([first_line], delimiter=s))))
     # polars pads a short row and reports no line numbers, so the csv module checks the shape.
@@ -53,14 +57,17 @@ def _read_csv(path: Path, content: bytes) -> pl.DataFrame:
     checked = io.StringIO()
     writer = csv.writer(checked, lineterminator="\n")
     header: list[str] = []
+    empty_lines, last_line = [], 0
     try:
         for cells in reader:
             if not "".join(cells).strip() and not len(cells) == len(header) == 1:
-                continue  # an empty row; but in a table of one column, "" is a missing cell
-            if not header:
+                # An empty row. In a table of one column, though, "" is a missing cell.
+                empty_lines += [reader.line_num] if header else []
+            elif not header:
                 header = _check_header(path, [cell.strip() for cell in cells])
             elif len(cells) == len(header):
                 writer.writerow(cells)
+                last_line = reader.line_num
             else:
                 raise InputError(
                     f"{path}, line {reader.line_num}: {len(cells)} cell(s), where the header has "
@@ -70,9 +77,10 @@ def _read_csv(path: Path, content: bytes) -> pl.DataFrame:
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
     if not checked.tell():
-        return pl.DataFrame()
+        return pl.DataFrame(), []
     schema = dict.fromkeys(header, pl.String)
-    return pl.read_csv(checked.getvalue().encode(), has_header=False, schema=schema)
+    frame = pl.read_csv(checked.getvalue().encode(), has_header=False, schema=schema)
+    return frame, [line for line in empty_lines if line < last_line]
 
 
 def _check_header(path: Path, names: list[str]) -> list[str]:

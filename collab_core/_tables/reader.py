@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from collab_core._data import MAX_CLASSES, MISSING_CODE, Coded, Features, Kind, Rows
+from collab_core._data import MAX_CLASSES, MISSING_CODE, NOT_AVAILABLE, Coded, Features, Kind, Rows
 from collab_core._errors import InputError, listing
 from collab_core._tables.files import read_frame
 
 _MISSING = ["", "N/A", "?", "NULL", "NAN"]
-_MISSING_NUMBER = [*_MISSING, "NA"]  # as text, NA may be a carrier or a region
+_MISSING_NUMBER = [*_MISSING, NOT_AVAILABLE]
+_MANY_DUPLICATES = 0.1
 _NUMBER_IN_ANOTHER_STYLE = r"^[-+\u2212(]?[$\u00a3\u20ac]?\s?\d[\d.,'\u2019\s]*[%$\u00a3\u20ac)]?$"
 
 
@@ -19,6 +20,7 @@ class Table:
     """A file's columns. `warn` hears of anything that may not be read as its owner meant."""
 
     def __init__(self, frame: pl.DataFrame, source: str, warn: Callable[[str], None]) -> None:
+        self.skipped_lines: list[int] = []
         self._columns = {column.name: column for column in frame}
         self._height = frame.height
         self._source = source
@@ -26,7 +28,10 @@ class Table:
 
     @classmethod
     def read(cls, path: Path, warn: Callable[[str], None]) -> "Table":
-        return cls(read_frame(path), str(path), warn)
+        frame, skipped = read_frame(path)
+        table = cls(frame, str(path), warn)
+        table.skipped_lines = skipped
+        return table
 
     def __len__(self) -> int:
         return self._height
@@ -70,7 +75,7 @@ class Table:
         for name, kind in kinds.items():
             column = self._columns[name]
             if kind is Kind.CATEGORICAL:
-                texts[name] = _coded(self._text(column, _MISSING))
+                texts[name] = self._categories(column)
                 continue
             numbers[name], strays = self._numbers(column)
             if strays.any():
@@ -88,13 +93,27 @@ class Table:
                 continue
             values, strays = self._numbers(column)
             if strays.any():
-                texts[name] = _coded(self._text(column, _MISSING))
+                texts[name] = self._categories(column)
                 self._check_categories(column, texts[name], strays)
+            elif not values.count():
+                # Other sites decide its kind, so its NAs must stay as `predict` would read them.
+                texts[name] = self._categories(column)
             else:
                 numbers[name] = values
         if not numbers and not texts:
             raise InputError(f"{self._source} has no column to learn from. Add feature columns.")
+        repeats = self._height - pl.DataFrame(list(self._columns.values())).n_unique()
+        if repeats > _MANY_DUPLICATES * self._height:
+            self._warn(
+                f"{self._source}: {repeats:,} of {self._height:,} rows repeat another. If they are "
+                "copies, remove them: the certificate holds only for independent rows."
+            )
         return Rows(self._assemble(numbers, texts), labels)
+
+    def _categories(self, column: pl.Series) -> Coded:
+        # Parquet, pandas and spreadsheets each spell booleans in their own letter case.
+        booleans = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+        return _coded(self._text(column, _MISSING).replace(booleans))
 
     def _labels(self, name: str) -> Coded:
         column = self._column(name, "--label")
@@ -107,6 +126,11 @@ class Table:
             raise InputError(
                 f"{self._source}: column {name!r} has {len(labels.levels):,} values, and the limit "
                 f"is {MAX_CLASSES:,}. Choose a --label that holds classes, not measurements."
+            )
+        if len(labels.levels) > 50 and text.cast(pl.Float64, strict=False).count() == text.count():
+            self._warn(
+                f"{self._source}: {name!r} holds {len(labels.levels)} different numbers, and each "
+                "is a class. If it is a measurement, cut it into a few classes first."
             )
         if unlabelled := text.null_count():
             self._warn(f"{self._source}: {unlabelled:,} row(s) have no label and are set aside.")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from collab_core._models.encoder import CategoryInput, Encoder, NumberInput, require
-from collab_core._models.model import Model
+from collab_core._models.model import Model, Vote
 from collab_core._models.rules import Linear, Rule, Trees
 from collab_core._wire.v1 import model_pb2 as pb
 
@@ -33,6 +33,8 @@ def encode_model(model: Model) -> pb.Model:
     )
     if isinstance(rule, Linear):
         message.linear.CopyFrom(pb.Linear(weights=rule.weights.ravel(), bias=rule.bias))
+    elif isinstance(rule, Vote):
+        message.vote.members.extend(map(encode_model, rule.members))
     else:
         message.trees.CopyFrom(pb.Trees(**{f: getattr(rule, f).tolist() for f in _TREE_FIELDS}))
     return message
@@ -51,7 +53,9 @@ def decode_model(message: pb.Model) -> Model:
     return Model(tuple(message.classes), encoder, _decode_rule(message, encoder.width))
 
 
-def _decode_rule(message: pb.Model, width: int) -> Rule:
+def _decode_rule(message: pb.Model, width: int) -> Rule | Vote:
+    if message.HasField("vote"):
+        return Vote(tuple(map(decode_model, message.vote.members)))
     if message.HasField("trees"):
         return Trees(**{f: np.array(getattr(message.trees, f), t) for f, t in _TREE_FIELDS.items()})
     require(message.HasField("linear"), "it has no rule that this version knows")

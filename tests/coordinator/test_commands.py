@@ -85,9 +85,19 @@ def test_falling_short_exits_3_with_bounds_advice_and_a_model(folder):
     assert "--mode personalized" in done.stdout
     assert f"--epsilon {result['suggested_epsilon']}" in done.stdout
     for site in result["sites"]:
-        (line,) = [line for line in done.stdout.splitlines() if line.startswith(f" {site['name']}")]
+        (line,) = [line for line in done.stdout.splitlines() if line.startswith(site["name"])]
         assert 0 <= float(line.split()[3]) - site["error_bound"] < 0.001
-    assert command("collab-pac predict short south.parquet", folder).stdout.count("\n") == 3_001
+    predicted = command("collab-pac predict short south.parquet", folder)
+    assert predicted.stdout.count("\n") == 3_001
+    assert "not certified at '[red]north', 'south'" in predicted.stderr
+
+
+def test_predict_announces_what_it_skips_or_does_not_know(run, folder):
+    (folder / "odd.csv").write_text("age,dose,ward,spare\n50,1,EAST,\n,,,\n40,0,EAST,\n,,,\n")
+    done = command("collab-pac predict run odd.csv --site south", folder)
+    assert done.stdout.count("\n") == 3
+    assert "1 empty row(s), first on line 3" in done.stderr
+    assert "100% of 'ward' is values that the model does not know" in done.stderr
 
 
 def test_an_earlier_run_is_never_overwritten(run, folder):

@@ -8,20 +8,12 @@ from hypothesis import strategies as st
 from collab_core._errors import InputError
 from collab_core._modes import Mode
 from collab_core._queries import Share
-from collab_core._recipes import Recipe, Synthetic
-from coordinator._settings import AlgorithmName, LearnerName, Settings, Transport
-from coordinator._simulation import simulate
-from tests.support import PERSONALIZED, as_rows, by_name, frame, learn, table_player
+from coordinator._settings import AlgorithmName, LearnerName
+from tests.support import PERSONALIZED, as_rows, by_name, frame, learn, on_synthetic, table_player
 
 
 def sites(*sizes, **options):
     return [table_player(f"s{i}", frame(n, seed=i, **options)) for i, n in enumerate(sizes)]
-
-
-def synthetic(name, players, dimension, epsilon=0.05, seed=0, **options):
-    settings = Settings(epsilon, seed, learner=LearnerName.LINEAR, **options)
-    recipe = Recipe(Synthetic(name, players, dimension), seed)
-    return simulate(recipe, settings, Transport.MEMORY, "run")
 
 
 def statuses(result):
@@ -35,7 +27,7 @@ def distinct_models(result):
 @pytest.mark.parametrize("mode", Mode)
 @pytest.mark.parametrize("players", [1, 5])
 def test_it_certifies_and_the_true_error_agrees(mode, players):
-    result = synthetic("shifted", players, 8, mode=mode)
+    result = on_synthetic("shifted", players, 8, mode=mode)
     assert result.certified
     assert all(site.true_error <= site.error_bound == 0.05 for site in result.sites)
     assert distinct_models(result) == 1
@@ -57,15 +49,15 @@ def test_three_classes_with_a_one_class_site_and_an_empty_column(learner):
 
 
 def test_collaboration_costs_less_than_learning_alone():
-    alone = synthetic("shifted", 8, 24, 0.1, mode=PERSONALIZED, algorithm=AlgorithmName.ALONE)
+    alone = on_synthetic("shifted", 8, 24, 0.1, mode=PERSONALIZED, algorithm=AlgorithmName.ALONE)
     assert alone.certified
     assert distinct_models(alone) == 8
-    assert synthetic("shifted", 8, 24, 0.1).bill.total < alone.bill.total / 2
+    assert on_synthetic("shifted", 8, 24, 0.1).bill.total < alone.bill.total / 2
 
 
 def test_it_leans_on_the_hard_sites():
-    steered = synthetic("outliers", 32, 32)
-    even = synthetic("outliers", 32, 32, algorithm=AlgorithmName.UNIFORM)
+    steered = on_synthetic("outliers", 32, 32)
+    even = on_synthetic("outliers", 32, 32, algorithm=AlgorithmName.UNIFORM)
     train = [site.bill.train for site in steered.sites]
     assert min(train[:2]) > max(train[2:])
     assert sum(train[:2]) / 2 > 4 * sum(train[2:]) / 30
@@ -73,10 +65,10 @@ def test_it_leans_on_the_hard_sites():
 
 
 def test_conflicting_sites_get_their_own_models_or_an_early_stop():
-    personalized = synthetic("conflicting", 8, 8, mode=PERSONALIZED)
+    personalized = on_synthetic("conflicting", 8, 8, mode=PERSONALIZED)
     assert personalized.certified
     assert distinct_models(personalized) == 2
-    centralized = synthetic("conflicting", 8, 8)
+    centralized = on_synthetic("conflicting", 8, 8)
     assert centralized.exit_status == 3
     assert centralized.advice.personalize
     assert centralized.bill.total < 3 * personalized.bill.total

@@ -7,6 +7,7 @@ import pytest
 from collab_core._learners import linear, trees
 from collab_core._models.model import Model
 from collab_core._populations import population
+from collab_core._populations.site import Shape
 from collab_core._populations.truth import true_error
 from tests.support import as_rows, frame
 
@@ -101,6 +102,6 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, mo
 
 
 def test_linear_loosens_its_penalty_on_separable_data():
-    (site,) = population("shifted", 1, 16, seed=0)
+    (site,) = population("shifted", Shape(1, 16, seed=0))
     model = linear.fit_linear(site.draw(np.random.default_rng(0), 4_000))
     assert true_error(site, model, seed=0) < 0.004

@@ -42,3 +42,8 @@ def test_overlapping_classes_are_united_with_a_warning():
 def test_one_class_everywhere_is_an_error():
     with pytest.raises(InputError, match="nothing to learn"):
         check(a=TABLE.filter(label="ill"))
+
+
+def test_labels_in_another_letter_case_are_not_taken_for_new_classes():
+    with pytest.raises(InputError, match="letter case: 'Ill', 'ill'"):
+        check(a=TABLE, b=TABLE.with_columns(pl.col("label").replace("ill", "Ill")))

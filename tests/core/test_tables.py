@@ -79,6 +79,8 @@ def test_rows_are_split_by_site(read):
         ("a,label\n1,x\n2,y\nten,y\n", "row 3 of 'a' holds 'ten', so the column is read as categ"),
         ("a;label\n1,5;x\n2,5;y\n", "write them like 1234.5"),
         ("a,label\n1,x\n2,\n3,NA\n", "2 row(s) have no label"),
+        ("a,label\n1,x\n1,x\n2,y\n", "1 of 3 rows repeat another"),
+        ("a,label\n" + "".join(f"1,{i}.5\n" for i in range(60)), "If it is a measurement"),
         ("a,label\n1,Yes\n2,yes\n", "letter case"),
         ("a,label\n" + "".join(f"id{i},x\n" for i in range(50)), "identifiers"),
     ],
@@ -123,3 +125,20 @@ def test_a_model_decides_how_its_columns_are_read(read):
     assert table.features({"code": Kind.CATEGORICAL}).as_coded("code").texts() == ["01"]
     with pytest.raises(InputError, match="row 1 of 'dose' holds 'high', where the model expects"):
         table.features({"dose": Kind.NUMERIC})
+
+
+@pytest.mark.parametrize("kind", [Kind.NUMERIC, Kind.CATEGORICAL])
+def test_a_node_and_predict_read_an_empty_column_alike(read, kind):
+    """Otherwise a model would be certified on other inputs than it is used on."""
+    table = read("a,b,label\nNA,1,x\n,2,y\n")
+    served, predicted = table.rows("label").features, table.features({"a": kind})
+    assert served.kinds()["a"] is Kind.EMPTY
+    if kind is Kind.NUMERIC:
+        assert np.isnan([served.as_numbers(["a"]), predicted.as_numbers(["a"])]).all()
+    else:
+        assert served.as_coded("a").texts() == predicted.as_coded("a").texts() == ["NA", None]
+
+
+def test_booleans_agree_in_any_letter_case(read):
+    rows = read("a,label\nTrue,x\nTRUE,y\nfalse,y\n").rows("label")
+    assert rows.features.as_coded("a").texts() == ["true", "true", "false"]

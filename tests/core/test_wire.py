@@ -14,6 +14,7 @@ from collab_core._data import Rows
 from collab_core._errors import InputError
 from collab_core._learners.linear import fit_linear
 from collab_core._learners.trees import fit_trees
+from collab_core._models.model import Model
 from collab_core._wire import codec
 from collab_core._wire.channels import MAX_MESSAGE_BYTES, Address
 from collab_core._wire.model_codec import decode_model, encode_model
@@ -22,6 +23,7 @@ from tests.support import ROOT, as_rows, frame, table_player
 
 ROWS = as_rows(frame(150))
 MODELS = {"linear": fit_linear(ROWS), "trees": fit_trees(ROWS)}
+MODELS["vote"] = Model.vote([*MODELS.values(), Model.constant("ill")])
 
 
 def test_the_committed_stubs_match_the_protos(tmp_path):
@@ -80,6 +82,10 @@ def test_a_model_survives_the_wire(kind):
         ("linear", lambda m: m.encoder.numbers[0].ClearField("fill"), "no fill"),
         ("linear", lambda m: m.encoder.missing_flags.extend(["age"] * 30_000), "20,000 inputs"),
         ("linear", lambda m: m.encoder.missing_flags.append("ward"), "both numeric and"),
+        ("vote", lambda m: m.vote.ClearField("members"), "1 to 1,000 members"),
+        ("vote", lambda m: m.vote.members.append(encode_model(MODELS["vote"])), "holds a vote"),
+        ("vote", lambda m: m.classes.pop(), "unknown class"),
+        ("vote", lambda m: m.vote.members[1].trees.left.__setitem__(0, 0), "cycle"),
         ("linear", lambda m: m.ClearField("linear"), "no rule"),
     ],
 )
@@ -88,6 +94,12 @@ def test_a_malformed_model_is_rejected(kind, damage, complaint):
     damage(message)
     with pytest.raises(InputError, match=complaint):
         decode_model(message)
+
+
+def test_a_vote_follows_the_majority():
+    linear, trees = (MODELS[kind].predict(ROWS.features).texts() for kind in ("linear", "trees"))
+    majority = ["well" if a == b == "well" else "ill" for a, b in zip(linear, trees, strict=True)]
+    assert MODELS["vote"].predict(ROWS.features).texts() == majority
 
 
 def test_a_tree_too_deep_to_run_is_rejected():

@@ -15,11 +15,12 @@ import pytest
 from collab_core._models.encoder import Encoder, NumberInput
 from collab_core._models.model import Model
 from collab_core._models.rules import Trees
-from collab_core._queries import Sample, Score
+from collab_core._queries import Sample, Score, Usage
 from collab_core._wire.channels import MAX_MESSAGE_BYTES, Address
 from collab_core._wire.model_codec import encode_model
 from coordinator._client import NodeClient
 from coordinator._grpc_network import GrpcNetwork
+from coordinator._listener import Listener
 from coordinator._run import conduct
 from coordinator._settings import LearnerName, Settings
 from tests.support import by_name, command, frame, saved
@@ -95,7 +96,7 @@ def test_restarts_and_slow_replies_change_neither_model_nor_bill(serve, monkeypa
 
     monkeypatch.setattr(NodeClient, "ask", ask_slowly)
     with connect(nodes) as network:
-        rough = conduct(SETTINGS, network, "rough", restart_in_mid_test)
+        rough = conduct(SETTINGS, network, "rough", Listener(restart_in_mid_test))
     assert restarted
     assert rough.predictor.sha256 == calm.predictor.sha256
     assert [s.usage.bill for s in rough.sites] == [s.bill for s in calm.sites]
@@ -106,10 +107,10 @@ def test_a_node_that_dies_or_freezes_is_named(serve, fault):
     nodes = [serve(name, frame(seed=ord(name), **EASY)) for name in "ab"]
     with connect(nodes, timeout=2) as network:
         observe = once_in_round(1, lambda: nodes[1].send_signal(fault))
-        result = conduct(SETTINGS, network, "run", observe)
+        result = conduct(SETTINGS, network, "run", Listener(observe))
     assert result.exit_status == 4
     assert [site.status for site in result.sites] == ["not_certified", "unreachable"]
-    assert f"b ({nodes[1].address})" in result.outage
+    assert f"b ({nodes[1].address})" in str(result.failure)
     assert by_name(result)["a"].error_bound is None
 
 
@@ -153,3 +154,21 @@ def test_a_node_loads_no_learning_library():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "grpc" in loaded
     assert not {"sklearn", "scipy", "matplotlib"} & set(loaded)
+
+
+def test_a_node_that_leaves_after_its_last_test_does_not_void_the_result(serve):
+    node, warnings = serve("a", frame(**EASY)), []
+    with connect([node], timeout=2) as network:
+        exchange = network.exchange
+
+        def leave_before_counting(wave):
+            if any(isinstance(query, Usage) for _, query in wave):
+                node.kill()
+                node.wait()
+            return exchange(wave)
+
+        network.exchange = leave_before_counting
+        result = conduct(SETTINGS, network, "run", Listener(warn=warnings.append))
+    assert result.certified
+    assert result.as_json()["freshness"] == "assumed"
+    assert node.address in warnings[0]

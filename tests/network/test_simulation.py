@@ -11,7 +11,7 @@ from collab_core._modes import Mode
 from collab_core._recipes import Recipe, Synthetic, Tables
 from coordinator._settings import LearnerName, Settings, Transport
 from coordinator._simulation import simulate
-from tests.support import frame
+from tests.support import frame, saved
 
 
 def both_ways(recipe, settings):
@@ -64,6 +64,6 @@ def test_no_node_outlives_an_interrupted_simulation(spawn, tmp_path, ending):
     _, stderr = run.communicate(timeout=60)
     assert "Traceback" not in stderr
     if ending != signal.SIGKILL:
-        assert run.returncode == 128 + ending
+        assert run.returncode == 130
         assert not any(node.is_running() for node in nodes)
-        assert not (tmp_path / "run").exists()
+        assert saved(tmp_path / "run")["samples"]["released"] > 0

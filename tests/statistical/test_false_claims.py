@@ -1,13 +1,14 @@
 """Seeded runs against sites whose true error is known. Each check is also shown to fail."""
 
 import numpy as np
+import pytest
 from scipy.stats import binomtest
 
-from collab_core._stats.account import DeltaAccount
+from collab_core._stats.account import DeltaAccount, Spend
 from collab_core._stats.forecast import Belief
 from collab_core._stats.trials import FixedPlan, SequentialPlan
 from coordinator._network import drive
-from tests.support import error_at_noisy_site, learn, noisy_player, open_study, threshold_model
+from tests.support import learn, noisy_player, open_study, threshold_model
 
 EPSILON, DELTA = 0.2, 0.2
 JUST_ABOVE = 0.201
@@ -18,7 +19,7 @@ class BottomlessAccount(DeltaAccount):
     """The bypass: it never runs down, so every claim gets all of delta."""
 
     def spend(self, claim, sites, alpha):
-        pass
+        self._spends.append(Spend(claim, sites, alpha))
 
 
 def players(noises, seed):
@@ -73,16 +74,29 @@ def test_that_check_fails_when_each_bound_takes_all_of_delta(monkeypatch):
     assert rate(some_false_bound, 200).low > DELTA
 
 
-def test_everything_that_whole_runs_print_holds_together():
-    noises = [0.02, 0.1, JUST_ABOVE, 0.3]
+@pytest.fixture
+def reckless(monkeypatch):
+    """Steering that believes in every model, so that the bad site is really attempted."""
+    steering = "collab_core._algorithms.steering"
+    monkeypatch.setattr(
+        f"{steering}.assessment.shrink", lambda sites: dict.fromkeys(sites, HOPEFUL)
+    )
+    monkeypatch.setattr(
+        "coordinator._catalogue.fit_linear", lambda r: threshold_model(len(r) / 1e9)
+    )
 
-    def anything_false(seed):
-        result = learn(players(noises, seed), EPSILON, seed, delta=DELTA, budget=1_200)
-        models = result.predictor.by_site
-        return any(
-            error_at_noisy_site(models[site.name], noise) > site.error_bound
-            for site, noise in zip(result.sites, noises, strict=True)
-        )
 
-    # Fixed-size bounds use nearly all of their alpha, so a rate close to delta is expected here.
-    assert binomtest(sum(map(anything_false, range(60))), 60, DELTA, "greater").pvalue > 0.05
+def whole_run_prints_something_false(seed):
+    noises = [JUST_ABOVE, 0.02]
+    result = learn(players(noises, seed), EPSILON, seed, delta=DELTA)
+    return any(site.error_bound < noise for site, noise in zip(result.sites, noises, strict=True))
+
+
+def test_everything_that_whole_runs_print_holds_together(reckless):
+    interval = rate(whole_run_prints_something_false, 400)
+    assert 0 < interval.low < interval.high <= DELTA
+
+
+def test_that_check_fails_when_whole_runs_bypass_the_account(reckless, monkeypatch):
+    monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
+    assert rate(whole_run_prints_something_false, 200).low > DELTA

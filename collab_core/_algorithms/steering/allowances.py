@@ -21,8 +21,11 @@ _ENDLESS_MISTAKES = 5_000
 class Allowances:
     def __init__(self, study: Study, epsilon: float) -> None:
         self._study = study
+        self._starts = {name: study.frontier(name) for name in study.sites}
+        endless = int(_ENDLESS_MISTAKES / epsilon)
+        # Of what is untouched now: a run with proof constants has already used some.
         self.sizes = {
-            name: site.capacity if site.rows is not None else int(_ENDLESS_MISTAKES / epsilon)
+            name: study.fresh_rows(name) if site.rows is not None else endless
             for name, site in study.sites.items()
         }
         self._one_block_each = sum(site.block for site in study.sites.values())
@@ -32,11 +35,15 @@ class Allowances:
                 f"site(s). Raise --budget to {2 * self._one_block_each:,} at the very least."
             )
 
+    def start(self, site: str) -> int:
+        return self._starts[site]
+
     def lends(self, site: str) -> bool:
         return self._study.sites[site].share is Share.ROWS and self.before_reserve(site) > 0
 
     def before_reserve(self, site: str) -> int:
-        return self._study.whole_blocks(site, TRAINING_SHARE * self.sizes[site])
+        """The position at which the site's reserve begins."""
+        return self.start(site) + self._study.whole_blocks(site, TRAINING_SHARE * self.sizes[site])
 
     def to_train(self, site: str) -> int:
         """Fresh rows that training may still take."""
@@ -49,7 +56,7 @@ class Allowances:
         return self._study.whole_blocks(site, self.to_close(site) - kept)
 
     def to_close(self, site: str) -> int:
-        return max(0, self.sizes[site] - self._study.frontier(site))
+        return max(0, self.start(site) + self.sizes[site] - self._study.frontier(site))
 
     @property
     def for_training(self) -> int:
@@ -73,7 +80,8 @@ class Allowances:
             if not lenders:
                 raise InputError(
                     f"There are no rows to train on at {listing(sites)}. A site lends rows only "
-                    f"with --share rows and at least {2 * study.sites[sites[0]].block} of them."
+                    f"with --share rows, and if it has {2 * study.sites[sites[0]].block} or more "
+                    "after any holdout."
                 )
             for site in lenders:
                 block = study.sites[site].block

@@ -66,7 +66,7 @@ def assess(
         for site in others:
             tally = probes.get(site, Tally())
             counts[site] = (tally.mistakes, tally.rows)
-        outlooks.append(Outlook(len(group.rows), _shrink(counts), curve))
+        outlooks.append(Outlook(len(group.rows), shrink(counts), curve))
     return outlooks
 
 
@@ -96,7 +96,7 @@ def _learning_curve(group: Group) -> Curve:
     return Curve(_USUAL_GAIN + trust * (measured - _USUAL_GAIN), math.sqrt(trust * variance))
 
 
-def _shrink(counts: Mapping[str, tuple[float, int]]) -> dict[str, Belief]:
+def shrink(counts: Mapping[str, tuple[float, int]]) -> dict[str, Belief]:
     """Pull each site's (mistakes, rows) toward the others', as far as the sites look alike.
 
     Steering on raw rates chases noise: with 30 rows a site, some site always looks bad.

@@ -9,7 +9,13 @@ from collab_core._algorithms.contract import Advice, Task
 from collab_core._algorithms.steering.allowances import CLOSING_ROWS, TRAINING_SHARE, Allowances
 from collab_core._models.model import Model
 from collab_core._queries import Steps
-from collab_core._stats.forecast import Belief, chance_to_pass, evidence_to_pass, rows_to_pass
+from collab_core._stats.forecast import (
+    SCENARIO_WEIGHTS,
+    Belief,
+    chance_to_pass,
+    evidence_to_pass,
+    rows_to_pass,
+)
 from collab_core._stats.trials import FixedPlan, SequentialPlan
 
 _EASY_TESTS = 10  # a site that may yet pass gets as many rows as this many easy tests would take
@@ -56,7 +62,8 @@ def _rows_needed(task: Task, beliefs: Mapping[str, Belief], evidence: float) -> 
     for site, belief in beliefs.items():
         rows = task.study.sites[site].rows
         hopeless_size = rows is not None and rows < rows_to_pass(0.0, epsilon, evidence)
-        if rows is None or not (hopeless_size or belief.mean < 0.9 * epsilon):
+        might_be_good = (belief.scenarios < epsilon) @ SCENARIO_WEIGHTS > 0.02
+        if rows is None or not ((hopeless_size and might_be_good) or belief.mean < 0.9 * epsilon):
             continue
         error = belief.mean if belief.mean < 0.9 * epsilon else epsilon / 2
         # Twice the mean length of a test, so that most runs would pass.

@@ -21,14 +21,14 @@ from collab_core._stats.forecast import (
 )
 from collab_core._stats.trials import SequentialPlan
 
-_ALPHA_SHARE = 0.7  # of what is left, so later attempts and the closing test always have some
-_MAX_ATTEMPTS = 5
+ALPHA_SHARE = 0.7  # of what is left, so later attempts and the closing test always have some
+MAX_ATTEMPTS = 5
 _GROWTHS = np.array([1.2, 1.4, 2, 4, 8])  # the training sizes weighed against attempting now
 _FARTHEST_GROWTH = 32
 _GROWTH_AFTER_GIVING_UP = 2  # a run that has failed somewhere spends little more on the rest
 _SAFE_ENOUGH = 0.8
 _RISK_AVERSION = 3  # a failed attempt costs more than its rows: it may use up a small table
-_WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
+WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Planner:
         self._allowances = allowances
         self._steer = steer
         self._ceilings: dict[str, int] = {}
-        self._max_attempts = _MAX_ATTEMPTS
+        self._max_attempts = MAX_ATTEMPTS
         self.short_of_budget = False
         # The sites that we still mean to certify. The others get a bound when the run closes.
         self.hopeful = set(task.study.sites) - self._used_up(task.study.sites)
@@ -54,7 +54,7 @@ class Planner:
     @property
     def alpha(self) -> float:
         """What the next attempt would spend."""
-        return _ALPHA_SHARE * self._certifier.alpha_left
+        return ALPHA_SHARE * self._certifier.alpha_left
 
     def out_of_reach(self, outlooks: Sequence[Outlook]) -> list[str]:
         """Sites that would probably fail even after all the training that is to be had."""
@@ -70,7 +70,7 @@ class Planner:
             together = 1.0
             for site in sorted(chances, key=chances.__getitem__, reverse=True):
                 together *= chances[site]
-                if chances[site] < _WORTH_TRYING or together < min(_WORTH_TRYING, 3 * used):
+                if chances[site] < WORTH_TRYING or together < min(WORTH_TRYING, 3 * used):
                     lost.add(site)
         return sorted(lost)
 
@@ -186,7 +186,7 @@ class Planner:
     def _best_growth(self, outlook: Outlook, now: _Forecast, elsewhere: float) -> float:
         """The factor by which to grow the group's training set this round."""
         most = 1 + self._room(outlook) / outlook.rows
-        if now.chances.prod() < _WORTH_TRYING:
+        if now.chances.prod() < WORTH_TRYING:
             typical = np.median([belief.mean for belief in outlook.beliefs.values()])
             return min(most, 2 if typical > 1.2 * self._epsilon else 1.4)
 
@@ -211,7 +211,7 @@ class Planner:
         rows = np.concatenate([forecast.rows for forecast in now])
         chances = np.concatenate([forecast.chances for forecast in now])
         # Once a site is given up, the aim is to certify most of the others, not all or none.
-        needed = _SAFE_ENOUGH if self._ceilings else _WORTH_TRYING
+        needed = _SAFE_ENOUGH if self._ceilings else WORTH_TRYING
         if chances.prod() < needed:
             return sites[int(chances.argmin())]
         # A test's length varies by about as much as its mean.

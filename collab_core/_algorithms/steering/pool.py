@@ -70,16 +70,22 @@ class Pool:
         self._learner = learner
         self._groups: dict[tuple[str, ...], Group] = {}
 
+    def size(self, site: str) -> int:
+        return len(self.rows.get(site, ()))
+
     def grow(self, fresh: Mapping[str, int]) -> Steps[None]:
         """Take these many fresh rows, and all that lenders have been tested on since last time."""
-        spans = {
-            site: range(len(self.rows.get(site, ())), self._study.frontier(site) + count)
-            for site, count in (dict.fromkeys(self.rows, 0) | dict(fresh)).items()
-        }
+        counts = dict.fromkeys(self.rows, 0) | dict(fresh)
+        yield from self.extend_to({s: self._study.frontier(s) + n for s, n in counts.items()})
+
+    def extend_to(self, stops: Mapping[str, int]) -> Steps[bool]:
+        """Take each site's rows up to a position. Says whether any was new."""
+        spans = {site: range(self.size(site), stop) for site, stop in stops.items()}
         drawn = yield from self._study.sample({site: span for site, span in spans.items() if span})
         for site, rows in drawn.items():
             self.rows[site] = Rows.concat([self.rows[site], rows]) if site in self.rows else rows
         self._groups = {k: group for k, group in self._groups.items() if drawn.keys().isdisjoint(k)}
+        return bool(drawn)
 
     def group(self, sites: Sequence[str]) -> Group:
         lenders = tuple(sorted(site for site in sites if site in self.rows))

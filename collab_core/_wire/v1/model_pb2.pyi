@@ -28,6 +28,7 @@ class Model(_message.Message):
     ENCODER_FIELD_NUMBER: _builtins.int
     LINEAR_FIELD_NUMBER: _builtins.int
     TREES_FIELD_NUMBER: _builtins.int
+    VOTE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The labels that the model can predict. It gives each a score and predicts the highest;
@@ -40,6 +41,8 @@ class Model(_message.Message):
     def linear(self) -> Global___Linear: ...
     @_builtins.property
     def trees(self) -> Global___Trees: ...
+    @_builtins.property
+    def vote(self) -> Global___Vote: ...
     def __init__(
         self,
         *,
@@ -47,12 +50,13 @@ class Model(_message.Message):
         encoder: Global___Encoder | None = ...,
         linear: Global___Linear | None = ...,
         trees: Global___Trees | None = ...,
+        vote: Global___Vote | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_rule: _TypeAlias = _typing.Literal["linear", "trees"]  # noqa: Y015
+    _WhichOneofReturnType_rule: _TypeAlias = _typing.Literal["linear", "trees", "vote"]  # noqa: Y015
     _WhichOneofArgType_rule: _TypeAlias = _typing.Literal["rule", b"rule"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_rule) -> _WhichOneofReturnType_rule | None: ...
 
@@ -227,3 +231,27 @@ class Trees(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Trees: _TypeAlias = Trees  # noqa: Y015
+
+@_typing.final
+class Vote(_message.Message):
+    """score[c] = the number of members that predict c. Each member has its own encoder, and the
+    voting model has an empty one. No member may itself be a vote.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def members(self) -> _containers.RepeatedCompositeFieldContainer[Global___Model]: ...
+    def __init__(
+        self,
+        *,
+        members: _abc.Iterable[Global___Model] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["members", b"members"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Vote: _TypeAlias = Vote  # noqa: Y015

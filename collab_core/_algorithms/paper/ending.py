@@ -1,0 +1,135 @@
+"""How the paper's algorithms end when no theorem applies: in the fresh-row certificate."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq
+
+from collab_core._algorithms.contract import Outcome, Task
+from collab_core._algorithms.steering.allowances import CLOSING_ROWS, Allowances
+from collab_core._algorithms.steering.assessment import shrink
+from collab_core._algorithms.steering.closing import close
+from collab_core._algorithms.steering.planner import ALPHA_SHARE, MAX_ATTEMPTS, WORTH_TRYING
+from collab_core._models.model import Model
+from collab_core._queries import Steps, Tally
+from collab_core._stats.forecast import (
+    Belief,
+    chance_to_pass,
+    evidence_to_pass,
+    expected_rows,
+    rows_to_pass,
+)
+from collab_core._stats.trials import SequentialPlan
+
+_WINDOW_MISTAKES = 4  # a test that steers has room for this many at rate epsilon
+_WINDOW_SHARE = 0.4  # or this share of a site's training rows, if that is more
+_PROMISING = 0.8
+
+
+def rows_to_certify(epsilon: float, delta: float) -> int:
+    """Room at one site for an ending whose model has about half of epsilon."""
+    test = 4 * rows_to_pass(epsilon / 2, epsilon, evidence_to_pass(ALPHA_SHARE * delta))
+    return math.ceil(test + _WINDOW_MISTAKES / epsilon) + CLOSING_ROWS
+
+
+class Ending:
+    """`trained_on` gives, for a site, the position from which no model has seen its rows."""
+
+    def __init__(
+        self, task: Task, allowances: Allowances, trained_on: Callable[[str], int]
+    ) -> None:
+        self._task, self._study, self._certifier = task, task.study, task.certifier
+        self._allowances, self._trained_on = allowances, trained_on
+        self._epsilon = task.certifier.epsilon
+
+    def estimate(self, models: Mapping[str, Model]) -> Steps[dict[str, Belief]]:
+        """Score each site on the rows after its training rows. Training will take those next."""
+        study, spans = self._study, {}
+        typical = np.mean(
+            [self._trained_on(site) - self._allowances.start(site) for site in models]
+        )
+        window = max(_WINDOW_MISTAKES / self._epsilon, _WINDOW_SHARE * typical)
+        budget = self._allowances.for_training / len(models)
+        for site in models:
+            start, paid = self._trained_on(site), study.frontier(site)
+            # A little way into the reserve at most, so that the last fit is scored too.
+            limit = self._allowances.before_reserve(site) + self._allowances.sizes[site] / 10
+            stop = max(paid, study.whole_blocks(site, min(start + window, paid + budget, limit)))
+            if stop > start:
+                spans[site] = range(start, stop)
+        scored = yield from study.score(spans, models)
+        tallies = {site: scored.get(site, Tally()) for site in models}
+        beliefs = shrink({site: (tally.mistakes, tally.rows) for site, tally in tallies.items()})
+        study.report("testing", {site: belief.mean for site, belief in beliefs.items()})
+        return beliefs
+
+    def affordable_error(self) -> float:
+        """The highest error that every site could be certified at, for what has been spent."""
+        epsilon, evidence = self._epsilon, self._evidence
+        easiest = float(rows_to_pass(epsilon / 20, epsilon, evidence))
+        rows = max(self._study.spent / len(self._study.sites), 1.01 * easiest)
+        return float(brentq(lambda e: rows_to_pass(e, epsilon, evidence) - rows, 0, epsilon))
+
+    def worth_trying(self, beliefs: Mapping[str, Belief], *, last_chance: bool) -> bool:
+        if not (sites := self._testable()):
+            return False
+        errors = np.array([beliefs[site].scenarios for site in sites])
+        limits = np.array([self._longest_test(site) for site in sites], dtype=float)
+        chance = chance_to_pass(errors, self._epsilon, self._evidence, limits).prod()
+        rows = expected_rows(errors, self._epsilon, self._evidence, limits).sum()
+        if rows > self._allowances.for_attempt:
+            return False
+        if last_chance:
+            return bool(chance >= WORTH_TRYING)
+        return bool(chance >= _PROMISING and rows <= 1.5 * self._study.spent)
+
+    def attempt(self, models: Mapping[str, Model], beliefs: Mapping[str, Belief]) -> Steps[None]:
+        self._study.report("certifying")
+        plans = {
+            site: SequentialPlan(
+                models[site],
+                beliefs[site],
+                self._allowances.to_attempt(site),
+                self._longest_test(site),
+            )
+            for site in sorted(self._testable(), key=lambda site: -beliefs[site].mean)
+        }
+        alpha = ALPHA_SHARE * self._certifier.alpha_left
+        yield from self._certifier.certify_together(plans, alpha, self._allowances.for_attempt)
+
+    def is_over(self, models: Mapping[str, Model]) -> bool:
+        passed = any(self._certifier.is_certified(*pair) for pair in models.items())
+        return passed or not self._testable() or len(self._certifier.spends) >= MAX_ATTEMPTS
+
+    def close(self, models: Mapping[str, Model], beliefs: Mapping[str, Belief]) -> Steps[Outcome]:
+        if all(self._certifier.is_certified(*pair) for pair in models.items()):
+            return Outcome(models)
+        starved = self._allowances.for_training < self._study.spent / 10
+        self._study.report("closing")
+        advice = yield from close(self._task, self._allowances, models, beliefs)
+        return Outcome(models, replace(advice, more_budget=starved))
+
+    @property
+    def _evidence(self) -> float:
+        return evidence_to_pass(ALPHA_SHARE * self._certifier.alpha_left)
+
+    def _testable(self) -> list[str]:
+        """Sites with fresh rows enough for a good model to pass."""
+        fewest = rows_to_pass(self._epsilon / 10, self._epsilon, self._evidence)
+        return [site for site in self._study.sites if self._allowances.to_attempt(site) >= fewest]
+
+    def _longest_test(self, site: str) -> int:
+        easy_test = float(rows_to_pass(self._epsilon / 2, self._epsilon, self._evidence))
+        return int(min(self._allowances.to_attempt(site), self._study.spent + 8 * easy_test))
+
+
+def certify_as_they_are(task: Task, models: Mapping[str, Model]) -> Steps[Outcome]:
+    """One attempt on finished models, and bounds if it fails."""
+    allowances = Allowances(task.study, task.certifier.epsilon)
+    ending = Ending(task, allowances, trained_on=allowances.start)
+    beliefs = yield from ending.estimate(models)
+    if ending.worth_trying(beliefs, last_chance=True):
+        yield from ending.attempt(models, beliefs)
+    return (yield from ending.close(models, beliefs))

@@ -1,0 +1,125 @@
+"""Practical constants: the paper's control flow on real tables, ending in the certificate.
+
+Sample sizes are found by doubling, and rows are kept from round to round. TEST's cut is rescaled
+to the highest error that could be certified for about what the run has spent so far. None of this
+is proved, so the guarantee comes from the certifier's tests on fresh rows.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from collab_core._algorithms.contract import Outcome, Task
+from collab_core._algorithms.paper.constants import (
+    Constants,
+    Construction,
+    Mixture,
+    Players,
+    split,
+)
+from collab_core._algorithms.paper.ending import Ending
+from collab_core._algorithms.steering.allowances import Allowances
+from collab_core._algorithms.steering.assessment import assess
+from collab_core._algorithms.steering.planner import Planner
+from collab_core._algorithms.steering.pool import Pool
+from collab_core._models.model import Model
+from collab_core._queries import Steps
+
+_LEAST_GROWTH = 0.2  # of a mixture's rows, in each round
+
+
+def with_practical_constants(
+    construction: Construction, task: Task, *, pooled: bool = True
+) -> Steps[Outcome]:
+    """`pooled` says whether a mixture's sample size may count on other players' rows."""
+    practical = Practical(task, pooled)
+    certifier, players = task.certifier, list(task.study.sites)
+    yield from practical.start()
+    while True:  # a pass that falls short is run again, on top of all its rows
+        learned = yield from construction(
+            practical, players, certifier.epsilon, certifier.alpha_left
+        )
+        ending = practical.ending
+        beliefs = yield from ending.estimate(learned.models)
+        if ending.worth_trying(beliefs, last_chance=practical.stuck):
+            yield from ending.attempt(learned.models, beliefs)
+        if practical.stuck or ending.is_over(learned.models):
+            return (yield from ending.close(learned.models, beliefs))
+
+
+class Practical(Constants):
+    def __init__(self, task: Task, pooled: bool) -> None:
+        self._task, self._study, self._pooled = task, task.study, pooled
+        self._allowances = Allowances(task.study, task.certifier.epsilon)
+        self._pool = Pool(task.study, task.learner)
+        self._everyone = tuple(task.study.sites)
+        self.ending = Ending(task, self._allowances, trained_on=self._pool.size)
+        self.stuck = False  # more training is impossible, or would not help
+
+    def start(self) -> Steps[None]:
+        self._study.round += 1
+        yield from self._pool.grow(self._allowances.first_draw([self._everyone]))
+
+    def learn(self, mixtures: Sequence[Mixture], epsilon: float, delta: float) -> Steps[Model]:
+        growth, grew = _LEAST_GROWTH, False
+        while mixtures and not self.stuck:
+            self._study.round += 1
+            if not (yield from self._draw(mixtures, growth)):
+                self.stuck = not grew
+                break
+            mixtures = yield from self._still_poor(mixtures)
+            if mixtures:
+                self.stuck = yield from self._out_of_reach()
+            growth, grew = 1.0, True
+        return self._pool.group(self._everyone).model
+
+    def test(self, f: Model, players: Players, epsilon: float, delta: float) -> Steps[set[str]]:
+        beliefs = yield from self.ending.estimate(dict.fromkeys(players, f))
+        cut = self.ending.affordable_error()
+        return {i for i in players if beliefs[i].mean <= cut}
+
+    def can_stop(self, voters: Sequence[Model]) -> Steps[bool]:
+        if self.stuck:
+            return True
+        beliefs = yield from self.ending.estimate(dict.fromkeys(self._everyone, Model.vote(voters)))
+        return self.ending.worth_trying(beliefs, last_chance=False)
+
+    def _draw(self, mixtures: Sequence[Mixture], growth: float) -> Steps[bool]:
+        """Grow each mixture's sample. Rows that tests have paid for are taken first."""
+        study, pool, stops = self._study, self._pool, {}
+        budget = self._allowances.for_training
+        for mixture in mixtures:
+            limits = {i: self._allowances.before_reserve(i) for i in mixture}
+            lenders = {i: w for i, w in mixture.items() if 0 < pool.size(i) < limits[i]}
+            if not lenders:
+                continue
+            size = math.ceil(growth * sum(map(pool.size, mixture)))
+            for i, count in split(size, lenders, self._task.rng).items():
+                block = study.sites[i].block
+                wanted = pool.size(i) + math.ceil(count / block) * block
+                stops[i] = study.whole_blocks(i, min(wanted, limits[i], study.frontier(i) + budget))
+                budget -= max(0, stops[i] - study.frontier(i))
+        return (yield from pool.extend_to(stops))
+
+    def _still_poor(self, mixtures: Sequence[Mixture]) -> Steps[list[Mixture]]:
+        """The mixtures on which the fit's mean error is still above TEST's cut."""
+        models: dict[str, Model] = {}
+        for mixture in mixtures:
+            by_itself = not self._pooled and any(map(self._pool.size, mixture))
+            group = self._pool.group(list(mixture) if by_itself else self._everyone)
+            models |= dict.fromkeys(mixture, group.model)
+        beliefs = yield from self.ending.estimate(models)
+        cut = self.ending.affordable_error()
+        return [
+            mixture
+            for mixture in mixtures
+            if np.average([beliefs[i].mean for i in mixture], weights=[*mixture.values()]) > cut
+        ]
+
+    def _out_of_reach(self) -> Steps[bool]:
+        if sum(map(self._pool.size, self._everyone)) < 1_000:
+            return False
+        outlooks = yield from assess(self._study, self._pool, self._allowances, [self._everyone])
+        planner = Planner(self._task, self._allowances, steer=False)
+        return not planner.hopeful.isdisjoint(planner.out_of_reach(outlooks))
