@@ -58,6 +58,7 @@ class Recipe:
     seed: int
     share: Share = Share.ROWS
     holdout: float = 0.0
+    only: str | None = None  # one site, to see what it would spend by itself
 
     def __post_init__(self) -> None:
         if not 0 <= self.holdout < 1:
@@ -71,15 +72,20 @@ class Recipe:
         fields = json.loads(text)
         kind = {"Tables": Tables, "Synthetic": Synthetic, "Flights": Flights}[fields["kind"]]
         source = kind(**fields["source"])
-        return cls(source, fields["seed"], Share(fields["share"]), fields["holdout"])
+        return cls(
+            source, fields["seed"], Share(fields["share"]), fields["holdout"], fields["only"]
+        )
 
     def build(self, warn: Callable[[str], None] = lambda _: None) -> dict[str, SimulatedSite]:
         source = self.source
         if isinstance(source, Synthetic):
             sites = population(source.name, source.shape(self.seed))
-            return {site.name: self._synthetic_site(site) for site in sites}
+            return {site.name: self._synthetic_site(site) for site in sites if self._has(site.name)}
         label, tables = _read(source, warn)
-        return {name: self._table_site(name, rows, label) for name, rows in tables.items()}
+        return {n: self._table_site(n, rows, label) for n, rows in tables.items() if self._has(n)}
+
+    def _has(self, name: str) -> bool:
+        return self.only in (None, name)
 
     def _synthetic_site(self, site: Site) -> SimulatedSite:
         stream = SyntheticStream(site.draw, site.label, derive_seed(self.seed, "stream", site.name))

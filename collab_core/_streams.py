@@ -30,8 +30,7 @@ class TableStream(Stream):
     """A table, shuffled once."""
 
     def __init__(self, rows: Rows, label: str, seed: int) -> None:
-        self._rows = rows.compact()
-        self._order = shuffled_order(seed, len(rows))
+        self._rows = rows[shuffled_order(seed, len(rows))].compact()
         self.stream_id = _fingerprint(self._rows, seed)
         self.columns = self._rows.features.kinds()
         self.label = label
@@ -39,7 +38,7 @@ class TableStream(Stream):
         self.size = len(rows)
 
     def read(self, span: range) -> Rows:
-        return self._rows[self._order[span.start : span.stop]]
+        return self._rows[span.start : span.stop]
 
 
 class SyntheticStream(Stream):

@@ -20,7 +20,7 @@ class AlgorithmName(StrEnum):
     ALONE = "alone"
 
 
-_FROM_THE_PAPER = (AlgorithmName.PAPER, AlgorithmName.BOOSTING, AlgorithmName.NAIVE)
+FROM_THE_PAPER = (AlgorithmName.PAPER, AlgorithmName.BOOSTING, AlgorithmName.NAIVE)
 
 
 class LearnerName(StrEnum):
@@ -66,7 +66,7 @@ class Settings:
                     f"{option} is {rate:g}, and must be between 0 and 1 (at least "
                     f"{_SMALLEST_RATE:g}). Give {meaning}."
                 )
-        if self.algorithm in _FROM_THE_PAPER:
+        if self.algorithm in FROM_THE_PAPER:
             object.__setattr__(self, "constants", self.constants or ConstantsName.PRACTICAL)
         elif self.constants is not None:
             raise InputError(

@@ -14,11 +14,16 @@ from collab_core._modes import Mode
 from coordinator._result import Result, SiteResult, Status
 
 
-def print_summary(result: Result, alone: Result | None = None) -> None:
-    """`alone` is the same task with each site learning by itself, to compare costs with."""
+def stdout_console() -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
     if not sys.stdout.isatty():
         console.width = 1_000  # a file has no edge to fold at
+    return console
+
+
+def print_summary(result: Result, alone: Result | None = None) -> None:
+    """`alone` is the same task with each site learning by itself, to compare costs with."""
+    console = stdout_console()
     table = _table(result, alone)
     if console.measure(table, options=console.options.update(width=1_000)).maximum > console.width:
         table.padding = (0, 0, 0, 0)

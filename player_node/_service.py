@@ -30,6 +30,7 @@ _STATUS = {
 }
 _SHELF_BYTES = 2 * MAX_MODEL_BYTES
 _SHELF_MODELS = 512
+_QUICK_WORK = 20_000  # a test this small takes less time than handing it to a thread
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 _log = logging.getLogger(__name__)
@@ -109,7 +110,10 @@ class NodeService:
             request = codec.parse(pb.ScoreRequest, data)
             model = self._shelf.get(request.model_sha256)
             query = Score(*codec.decode_range(request.range), model, request.certifying)
-            counts = await asyncio.to_thread(self._player.score, query)
+            if (query.span.stop - query.span.start) * model.work_per_row < _QUICK_WORK:
+                counts = self._player.score(query)
+            else:
+                counts = await asyncio.to_thread(self._player.score, query)
             return codec.encode_counts(counts).SerializeToString()
 
     async def _usage(self, data: bytes, context: _Context) -> bytes:

@@ -1,6 +1,7 @@
 """Gradient-boosted trees that grow with the number of rows."""
 
 import math
+import warnings
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -18,7 +19,9 @@ def fit_trees(rows: Rows) -> Model:
     encoder = fit_encoder(rows.features, fill_missing=False)
     if len(labels.levels) == 1 or encoder.width == 0:
         return commonest_class(rows)
-    estimator = _fit_estimator(encoder.encode(rows.features), labels.codes)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")  # usual in a small draw
+        estimator = _fit_estimator(encoder.encode(rows.features), labels.codes)
     return Model(labels.levels, encoder, _export(estimator))
 
 

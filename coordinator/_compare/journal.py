@@ -1,0 +1,74 @@
+"""A sweep's folder keeps each trial as it finishes, so the same command can go on from there."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from collab_core._errors import InputError
+from collab_core._recipes import Tables
+from coordinator._compare.trials import KEY, Record, Sweep
+
+FORMAT = 1
+_FILE = "sweep.jsonl"
+_MAY_CHANGE = ("epsilons", "algorithms", "modes")  # each trial's key covers these
+
+
+class Journal:
+    """The first line says what is being compared. Each later line is a finished trial."""
+
+    def __init__(self, folder: Path, sweep: Sweep) -> None:
+        self._path = folder / _FILE
+        self._header = _header(sweep)
+        self.finished: dict[tuple[object, ...], Record] = {}
+        try:
+            if self._path.exists():
+                self._read()
+            elif folder.exists() and any(folder.iterdir()):
+                raise InputError(f"{folder} is not empty, and holds no sweep. Choose a new --out.")
+        except OSError as error:
+            raise InputError(f"Cannot use {folder}: {error.strerror}. Check --out.") from None
+
+    def add(self, record: Record) -> None:
+        try:
+            if not self._path.exists():
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.write_text(json.dumps(self._header))
+            # The newline comes first, so a line that a crash cut short spoils no other.
+            with self._path.open("a") as file:
+                file.write("\n" + json.dumps(record))
+        except OSError as error:
+            raise InputError(f"Cannot write {self._path}: {error.strerror}. Check --out.") from None
+        self._remember(record)
+
+    def _read(self) -> None:
+        header, *records = [_parse(line) for line in self._path.read_bytes().split(b"\n")]
+        if changed := [key for key, value in self._header.items() if header.get(key) != value]:
+            raise InputError(
+                f"{self._path.parent} holds another sweep, which differs in {', '.join(changed)}. "
+                "Repeat its command to go on with it, or choose a new --out."
+            )
+        for record in filter(None, records):
+            self._remember(record)
+
+    def _remember(self, record: Record) -> None:
+        self.finished[tuple(record[field] for field in KEY)] = record
+
+
+def _parse(line: bytes) -> Record:
+    try:
+        return dict(json.loads(line))
+    except (ValueError, TypeError):
+        return {}
+
+
+def _header(sweep: Sweep) -> Record:
+    fields = {key: value for key, value in asdict(sweep).items() if key not in _MAY_CHANGE}
+    (source, *_), (described, *_) = sweep.sources, fields.pop("sources")
+    if isinstance(source, Tables):
+        paths = map(Path, described.pop("paths"))
+        described["tables"] = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in paths}
+    else:
+        del described["players"], described["epsilon"]
+    return {"format": FORMAT, "version": version("collab-pac"), **described, **fields}

@@ -1,0 +1,122 @@
+"""The runs of a sweep. A trial depends on its own fields alone, so it can run anywhere."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from collab_core._errors import CollabError, StoppedError, UnreachableError
+from collab_core._modes import Mode
+from collab_core._queries import Share
+from collab_core._recipes import Recipe, Synthetic, Tables
+from coordinator._result import Result, SiteResult, Status
+from coordinator._settings import (
+    FROM_THE_PAPER,
+    AlgorithmName,
+    ConstantsName,
+    LearnerName,
+    Settings,
+    Transport,
+)
+from coordinator._simulation import simulate
+
+ONE_SITE = "one site"  # the yardstick: a single site, learning by itself with the whole of delta
+KEY = ("players", "epsilon", "algorithm", "mode", "seed")
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial:
+    players: int
+    algorithm: str
+    recipe: Recipe
+    settings: Settings
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        settings = self.settings
+        return (self.players, settings.epsilon, self.algorithm, settings.mode, settings.seed)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    sources: Sequence[Tables | Synthetic]  # one for each number of players
+    epsilons: Sequence[float]
+    algorithms: Sequence[AlgorithmName]
+    modes: Sequence[Mode]
+    delta: float
+    learner: LearnerName
+    constants: ConstantsName | None
+    budget: int | None
+    share: Share
+    holdout: float
+
+    def trials(self, seeds: Sequence[int], sites: Sequence[Sequence[str]]) -> Iterator[Trial]:
+        """Seed by seed, so that an interrupted sweep is still a fair comparison."""
+        populations = list(zip(self.sources, sites, strict=True))
+        for seed, (source, names), epsilon in product(seeds, populations, self.epsilons):
+            shaped = replace(source, epsilon=epsilon) if isinstance(source, Synthetic) else source
+            if isinstance(shaped, Tables):  # a cluster's workers have another working directory
+                shaped = replace(shaped, paths=[str(Path(p).absolute()) for p in shaped.paths])
+            recipe = Recipe(shaped, seed, self.share, self.holdout)
+            plain = Settings(epsilon, seed, self.delta, learner=self.learner, budget=self.budget)
+            for algorithm in self.algorithms:
+                constants = self.constants if algorithm in FROM_THE_PAPER else None
+                for mode in [Mode.PERSONALIZED] if algorithm is AlgorithmName.ALONE else self.modes:
+                    settings = replace(plain, algorithm=algorithm, mode=mode, constants=constants)
+                    yield Trial(len(names), algorithm, recipe, settings)
+            by_itself = replace(recipe, only=names[seed % len(names)])
+            yield Trial(len(names), ONE_SITE, by_itself, plain)
+
+
+def run_trial(trial: Trial, transport: Transport) -> Record:
+    threadpool_limits(1)  # for good: trials that share a worker must not undo each other's limit
+    result = simulate(trial.recipe, trial.settings, transport, run_id="trial")
+    if isinstance(result.failure, StoppedError):
+        raise KeyboardInterrupt
+    if isinstance(result.failure, UnreachableError):  # no measure of the algorithm
+        raise CollabError(str(result.failure))
+    return {
+        **dict(zip(KEY, trial.key, strict=True)),
+        "certified": result.certified,
+        "false_certificate": _any_false(result, only_certified=True),
+        "false_bound": _any_false(result, only_certified=False),
+        **result.bill.as_dict(),
+        "rounds": result.rounds,
+        "attempts": sum(spend.claim == "together" for spend in result.spends),
+        "bytes": sum(charge.bytes for charge in result.charges),
+        "model_sha256": result.predictor.sha256 if result.predictor else None,
+        "sites": [
+            {
+                "site": site.name,
+                "status": site.status,
+                "error_bound": site.error_bound,
+                "checked_error": _checked_error(site),
+                "total": site.bill.total,
+                **asdict(site.bill),
+            }
+            for site in result.sites
+        ],
+    }
+
+
+def _checked_error(site: SiteResult) -> float | None:
+    return site.holdout_error if site.true_error is None else site.true_error
+
+
+def _any_false(result: Result, *, only_certified: bool) -> bool | None:
+    """None when there is neither a true error nor a holdout to check against."""
+    errors = [(site, _checked_error(site)) for site in result.sites]
+    if result.predictor and all(error is None for _, error in errors):
+        return None
+    return any(
+        error > (result.settings.epsilon if only_certified else site.error_bound)
+        for site, error in errors
+        if error is not None
+        and site.error_bound is not None
+        and (site.status is Status.CERTIFIED or not only_certified)
+    )

@@ -1,0 +1,133 @@
+import json
+import signal
+import time
+
+import polars as pl
+import pytest
+
+from collab_core._queries import Tally
+from collab_core._stats.certifier import Finding
+from coordinator._compare import tables, trials
+from coordinator._result import Result, SiteResult, Status
+from tests.support import command, frame, on_synthetic, settings_for
+
+SWEEP = (
+    "collab-pac compare --synthetic shifted --players 2,3 --dimension 3 --epsilon 0.1,0.2 --seeds 3"
+)
+OUTPUTS = ("trials.csv", "sites.csv", "summary.csv")
+
+
+def outputs(folder):
+    return [(folder / name).read_text() for name in OUTPUTS]
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    done = command(f"{SWEEP} --jobs 1 --out .", folder)
+    assert done.returncode == 0
+    return folder, done.stdout
+
+
+def test_it_reports_every_measure_for_every_algorithm_and_task(reference):
+    folder, printed = reference
+    runs, summary = pl.read_csv(folder / "trials.csv"), pl.read_csv(folder / "summary.csv")
+    assert (len(runs), len(summary)) == (2 * 2 * 4 * 3, 2 * 2 * 4)
+    task = {"players": 3, "epsilon": 0.1}
+    adaptive, one = (runs.filter(algorithm=name, **task) for name in ("adaptive", "one site"))
+    row = summary.filter(algorithm="adaptive", **task).row(0, named=True)
+    assert row["total"] == adaptive["total"].median()
+    assert row["overhead"] == round(row["total"] / one["total"].median(), 2)
+    assert row["per_node"] == round(row["total"] / 3)
+    assert (row["certified"], row["false_certificate"]) == (1, 0)
+    assert pl.read_csv(folder / "sites.csv")["total"].sum() == runs["total"].sum()
+    for word in ("3 site(s), epsilon 0.1", "uniform", "alone", "overhead", "false certificate"):
+        assert word in printed
+    for plot in ("samples.png", "nodes.png"):
+        assert (folder / plot).read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_trial_is_the_run_that_simulate_makes(reference):
+    runs = pl.read_csv(reference[0] / "trials.csv")
+    row = runs.filter(players=3, epsilon=0.1, algorithm="adaptive", seed=2).row(0, named=True)
+    result = on_synthetic("shifted", 3, 3, 0.1, seed=2)
+    assert (row["total"], row["model_sha256"]) == (result.bill.total, result.predictor.sha256)
+
+
+def test_an_interrupted_sweep_keeps_its_trials_and_goes_on(reference, spawn, tmp_path):
+    sweep = spawn(
+        f"{SWEEP} --jobs 2 --out sweep",
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not sweep.stderr.readline().startswith("3/"):
+        assert sweep.poll() is None
+    sweep.send_signal(signal.SIGINT)
+    _, stderr = sweep.communicate(timeout=60)  # the workers share this pipe, so they have ended too
+    assert (sweep.returncode, "repeat the command" in stderr) == (130, True)
+    kept = len(pl.read_csv(tmp_path / "sweep/trials.csv"))
+    assert 3 <= kept < 48
+    with (tmp_path / "sweep/sweep.jsonl").open("a") as journal:
+        journal.write('\n{"players": 2, "cut short')
+
+    other = command(f"{SWEEP} --delta 0.2 --out sweep", tmp_path)
+    assert (other.returncode, "differs in delta" in other.stderr) == (2, True)
+    assert f"{kept} are already" in command(f"{SWEEP} --jobs 2 --out sweep", tmp_path).stderr
+    assert outputs(tmp_path / "sweep") == outputs(reference[0])
+
+
+def test_a_dask_cluster_gives_identical_results(reference, spawn, tmp_path):
+    quiet = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
+    spawn(f"dask scheduler {quiet} --port 0 --scheduler-file scheduler.json")
+    for _ in range(600):
+        time.sleep(0.1)
+        if (file := tmp_path / "scheduler.json").exists() and file.read_text().endswith("}"):
+            break
+    address = json.loads(file.read_text())["address"]
+    for threads in (1, 2):
+        spawn(f"dask worker {address} {quiet} --no-nanny --nthreads {threads} --local-directory .")
+    assert command(f"{SWEEP} --scheduler {address} --out sweep", tmp_path).returncode == 0
+    assert outputs(tmp_path / "sweep") == outputs(reference[0])
+
+
+def test_tables_are_checked_against_their_holdout(tmp_path):
+    frame(4_000).with_columns(site=pl.int_range(4_000) % 2).write_csv(tmp_path / "t.csv")
+    line = "collab-pac compare t.csv --site-column site --label label --epsilon 0.2 --seeds 1"
+    line += " --algorithm adaptive,paper --mode centralized,personalized --learner linear --jobs 1"
+    assert "--holdout" in command(f"{line} --out blind", tmp_path).stdout
+    command(f"{line} --holdout 0.3 --out checked", tmp_path)
+    blind, checked = (pl.read_csv(tmp_path / name / "trials.csv") for name in ("blind", "checked"))
+    assert blind["false_certificate"].null_count() == len(blind) == 5
+    assert checked["false_certificate"].to_list() == [False] * 5
+
+
+@pytest.mark.parametrize(
+    ("status", "bound", "expected"),
+    [
+        (Status.CERTIFIED, 0.1, (True, True)),
+        (Status.NOT_CERTIFIED, 0.11, (False, True)),
+        (Status.NOT_CERTIFIED, 0.2, (False, False)),
+    ],
+)
+def test_a_false_claim_is_counted(monkeypatch, status, bound, expected):
+    site = SiteResult("a", status, finding=Finding(Tally(), bound), true_error=0.12)
+    settings = settings_for(0.1, 0)
+    monkeypatch.setattr(trials, "simulate", lambda *_, **__: Result("r", settings, [site]))
+    records = [trials.run_trial(trials.Trial(1, "adaptive", None, settings), None)]
+    summary = tables.summary_table(tables.trial_table(records), tables.site_table(records))
+    assert summary.select("false_certificate", "false_bound").row(0) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ("--algorithm fastest", "--algorithm"),
+        ("--epsilon 2", "between 0 and 1"),
+        ("--constants proof", "needs --algorithm paper"),
+        ("--algorithm paper --constants proof --learner linear", "VC dimension"),
+        ("--scheduler nonsense://x:1", "tcp://HOST:PORT"),
+    ],
+)
+def test_bad_input_exits_2_and_leaves_nothing(tmp_path, options, complaint):
+    done = command(f"{SWEEP} {options}", tmp_path)
+    assert (done.returncode, complaint in done.stderr) == (2, True)
+    assert not list(tmp_path.iterdir())
