@@ -42,20 +42,25 @@ class Coded:
     @property
     def is_blank(self) -> bool:
         """Whether every cell would be missing if the column were read as numbers."""
-        used = np.unique(self.codes[self.codes != MISSING_CODE])
-        return all(self.levels[code].upper() == NOT_AVAILABLE for code in used)
+        return all(level.upper() == NOT_AVAILABLE for level in self._used_levels())
 
     def codes_in(self, levels: Sequence[str]) -> Ints:
         """Each cell's index in another list of levels, MISSING_CODE where it is not there."""
+        if levels == self.levels:
+            return self.codes
         position = {level: i for i, level in enumerate(levels)}
         lookup = [position.get(level, MISSING_CODE) for level in self.levels]
         return np.array([*lookup, MISSING_CODE], dtype=np.int32)[self.codes]
 
     def compact(self) -> "Coded":
         """The same cells, with the levels sorted and those that do not occur left out."""
-        used = np.unique(self.codes[self.codes != MISSING_CODE]).tolist()
-        levels = tuple(sorted(self.levels[code] for code in used))
+        levels = tuple(sorted(self._used_levels()))
         return Coded(levels, self.codes_in(levels))
+
+    def _used_levels(self) -> list[str]:
+        used = np.zeros(len(self.levels) + 1, dtype=bool)  # the last is for MISSING_CODE
+        used[self.codes] = True
+        return [self.levels[code] for code in np.flatnonzero(used[:-1]).tolist()]
 
     def texts(self) -> list[str | None]:
         cells = [*self.levels, None]

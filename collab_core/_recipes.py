@@ -17,6 +17,7 @@ from collab_core._populations.site import Shape, Site
 from collab_core._queries import Share, check_site_name
 from collab_core._seeds import derive_seed, shuffled_order
 from collab_core._streams import SyntheticStream, TableStream
+from collab_core._tables.names import name_after
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Recipe:
 def _read(source: Tables | Flights, warn: Callable[[str], None]) -> tuple[str, Mapping[str, Rows]]:
     # Imported here so that synthetic nodes do not pay for polars.
     from collab_core._tables import flights
-    from collab_core._tables.reader import Table, name_after
+    from collab_core._tables.reader import Table
 
     if isinstance(source, Flights):
         return flights.LABEL, flights.flights_by_carrier()

@@ -58,15 +58,10 @@ class NodeClient:
 
     async def _sample(self, query: Sample, timeout: float) -> Rows:
         request = pb.SampleRequest(range=codec.encode_range(query))
-        parts, received = [], 0
+        assembler = codec.RowAssembler(len(query.span))
         async for chunk in self._stub.Sample(request, timeout=timeout):
-            parts.append(codec.decode_rows(chunk))
-            received += len(parts[-1])
-            if received > len(query.span):
-                break
-        if received != len(query.span):
-            raise InputError("It sent another number of rows than was asked for. Check its log.")
-        return parts[0] if len(parts) == 1 else Rows.concat(parts)
+            assembler.add(codec.decode_rows(chunk))
+        return assembler.rows()
 
     async def _score(self, query: Score, timeout: float) -> Counts:
         request = pb.ScoreRequest(

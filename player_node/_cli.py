@@ -13,9 +13,11 @@ from typer import Argument, Option
 from collab_core._player import Player
 from collab_core._queries import Share, check_site_name
 from collab_core._streams import TableStream
-from collab_core._terminal import new_app, run_app, say, warn
+from collab_core._tables.names import name_after
+from collab_core._terminal import new_app, run_app, say
 from collab_core._wire.channels import Address
 from player_node import _audit
+from player_node._loader import load_rows
 from player_node._state import state_to_serve
 
 _app = new_app("Serve one site's table to a collab-pac coordinator.")
@@ -48,15 +50,14 @@ def serve(
     ] = False,
 ) -> None:
     """Answer sample and error-test requests from a table, until stopped."""
-    from collab_core._tables.reader import Table, name_after
-
     address = Address.parse(listen, insecure=insecure)
-    rows = Table.read(table, warn).rows(label)
+    rows = load_rows(table, label)
     name = name_after(table) if name is None else name
     check_site_name(name)
     folder = state or Path("node-state", quote(name, safe=""))
     with state_to_serve(folder) as stored:
         stream = TableStream(rows, label, stored.seed)
+        del rows  # the stream has its own, shuffled copy
         player = Player(name, stream, share, stored.ledger_for(stream.stream_id))
         asyncio.run(_serve_until_stopped(player, address, folder))
 

@@ -86,8 +86,8 @@ class NodeService:
         async with _refusals(context):
             query = Sample(*codec.decode_range(codec.parse(pb.SampleRequest, data).range))
             chunks = codec.encode_rows(await asyncio.to_thread(self._player.sample, query))
-            while chunk := await asyncio.to_thread(next, chunks, None):
-                yield chunk.SerializeToString()
+            for chunk in chunks:  # each is quick, and sending it lets other calls in
+                yield chunk
 
     async def _load_model(self, chunks: AsyncIterator[bytes], context: _Context) -> bytes:
         async with _refusals(context):

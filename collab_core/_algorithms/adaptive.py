@@ -66,7 +66,8 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
         plans = planner.attempt(outlooks, models)
         if (yield from certifier.certify_together(plans, planner.alpha, allowances.for_attempt)):
             break
-        # The failed attempt's rows are paid for, and the next round trains on them.
+        # The failed attempt's rows are paid for, and the next round trains on them too.
+        draw = planner.draw_after_failure(outlooks)
 
     if all(certifier.is_certified(site, model) for site, model in models.items()):
         return Outcome(models)

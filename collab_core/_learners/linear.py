@@ -31,7 +31,7 @@ def fit_linear(rows: Rows) -> Model:
     # Indicators keep their scale: stretching a rare one would let it escape the penalty.
     scale[len(encoder.numbers) :] = 0.5
     scale[scale == 0] = 1
-    estimator = _fit_estimator((inputs - centre) / scale, labels.codes)
+    estimator = fit_estimator((inputs - centre) / scale, labels.codes)
     weights = estimator.coef_ / scale
     bias = estimator.intercept_ - weights @ centre
     if len(labels.levels) == 2:
@@ -39,7 +39,7 @@ def fit_linear(rows: Rows) -> Model:
     return Model(labels.levels, encoder, Linear(weights, bias))
 
 
-def _fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
+def fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
     small = inputs.shape[1] * codes.max() <= _MAX_NEWTON_WEIGHTS
     estimator = LogisticRegression(
         solver="newton-cholesky" if small else "lbfgs", max_iter=300, tol=1e-5, warm_start=True

@@ -38,7 +38,7 @@ class Linear:
 class Trees:
     bias: Floats
     roots: Ints
-    targets: Ints
+    target: Ints
     feature: Ints
     value: Floats
     left: Ints
@@ -51,17 +51,15 @@ class Trees:
 
     def check(self, encoder: Encoder, classes: int) -> None:
         nodes = len(self.feature)
-        per_node = (self.value, self.left, self.right, self.missing_goes_left)
+        per_node = (self.target, self.value, self.left, self.right, self.missing_goes_left)
         require(
-            len(self.bias) == classes
-            and len(self.targets) == len(self.roots)
-            and all(len(array) == nodes for array in per_node),
+            len(self.bias) == classes and all(len(array) == nodes for array in per_node),
             "its arrays differ in length",
         )
         require(len(self.roots) <= _MAX_TREES, f"it has more than {_MAX_TREES:,} trees")
         require(np.isfinite(self.bias).all(), "a bias is not finite")
         require(np.isfinite(self.value).all(), "a threshold or leaf is not finite")
-        require(_within(self.targets, 0, classes), "a tree scores an unknown class")
+        require(_within(self.target, 0, classes), "a leaf scores an unknown class")
         require(_within(self.feature, LEAF, encoder.width), "a split reads an unknown input")
         require(_within(self.roots, 0, nodes), "a tree starts at an unknown node")
         splits = np.flatnonzero(self.feature != LEAF)
@@ -70,7 +68,9 @@ class Trees:
         level = self.roots
         for _ in range(_MAX_DEPTH + 1):
             level = level[self.feature[level] != LEAF]
-            level = np.union1d(self.left[level], self.right[level])
+            reached = np.zeros(nodes, dtype=bool)
+            reached[self.left[level]] = reached[self.right[level]] = True
+            level = np.flatnonzero(reached)
         require(not len(level), f"a tree is more than {_MAX_DEPTH} splits deep")
 
     def scores(self, inputs: Floats) -> Floats:
@@ -83,9 +83,10 @@ class Trees:
             left = np.where(np.isnan(cell), self.missing_goes_left[node], cell <= self.value[node])
             at[moving] = np.where(left, self.left[node], self.right[node])
             moving = moving[self.feature[at[moving]] != LEAF]
-        leaves = self.value[at].reshape(len(inputs), trees)
-        sums = [leaves[:, self.targets == c].sum(axis=1) for c in range(len(self.bias))]
-        return np.asarray(np.column_stack(sums) + self.bias)
+        rows, classes = len(inputs), len(self.bias)
+        cells = np.repeat(np.arange(rows) * classes, trees) + self.target[at]
+        sums = np.bincount(cells, self.value[at], minlength=rows * classes)
+        return np.asarray(sums.reshape(rows, classes) + self.bias)
 
 
 Rule: TypeAlias = Linear | Trees

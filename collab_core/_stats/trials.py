@@ -11,7 +11,8 @@ from collab_core._queries import Tally
 from collab_core._stats.bounds import fixed_size_upper_bound
 from collab_core._stats.forecast import Belief, chance_to_pass
 
-_GIVE_UP_CHANCE = 0.2
+# A test goes on while it has these chances of passing: within its patience, and at all.
+_CHANCE_SOON, _CHANCE_EVER = 0.4, 0.1
 
 
 class Trial(Protocol):
@@ -63,9 +64,9 @@ class SequentialTrial(Trial):
         if shortfall <= 0 or room <= 0:
             return 0
         belief = plan.belief.after(self.tally)
-        horizon = np.array([min(room, plan.patience)], dtype=float)
-        chance = chance_to_pass(belief.scenarios[None], self._epsilon, shortfall, horizon)[0]
-        if scored and chance < _GIVE_UP_CHANCE:
+        horizons = np.array([plan.patience, room], dtype=float)
+        soon, ever = chance_to_pass(belief.scenarios[None], self._epsilon, shortfall, horizons)
+        if scored and (ever < _CHANCE_EVER or (plan.patience < room and soon < _CHANCE_SOON)):
             return max(0, min(room, plan.min_rows - scored))
         # About the fewest rows that could pass, so none is wasted; but long tests take long steps.
         per_hit = math.log1p(-min(belief.mean, self._epsilon / 2)) - math.log1p(-self._epsilon)

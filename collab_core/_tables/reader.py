@@ -198,8 +198,3 @@ def _coded(text: pl.Series) -> Coded:
     levels = tuple(sorted(text.drop_nulls().unique()))
     codes = text.cast(pl.Enum(levels)).to_physical().cast(pl.Int32).fill_null(MISSING_CODE)
     return Coded(levels, codes.to_numpy())
-
-
-def name_after(path: Path) -> str:
-    """A site's name from its file's: north.csv.gz is north."""
-    return Path(path.name.removesuffix(".gz")).stem

@@ -72,8 +72,8 @@ def decode_range(message: pb.Range) -> tuple[str, str, range]:
     return message.run_id, message.stream_id, range(message.start, message.stop)
 
 
-def encode_rows(rows: Rows) -> Iterator[pb.RowChunk]:
-    """Chunks that each fit in a message."""
+def encode_rows(rows: Rows) -> Iterator[bytes]:
+    """Serialized RowChunks that each fit in a message."""
     step = max(1, CHUNK_BYTES // rows[:1].payload_bytes)
     for start in range(0, len(rows), step):
         part = rows[start : start + step].compact()
@@ -82,8 +82,8 @@ def encode_rows(rows: Rows) -> Iterator[pb.RowChunk]:
             numbers=part.features.numbers.astype("<f8", copy=False).tobytes(),
             categorical_columns=[_encode_coded(*c) for c in part.features.categorical.items()],
             labels=_encode_coded("", part.labels),
-        )
-        if len(part) > 1 and chunk.ByteSize() > 2 * CHUNK_BYTES:  # long texts among the levels
+        ).SerializeToString()
+        if len(part) > 1 and len(chunk) > 2 * CHUNK_BYTES:  # long texts among the levels
             yield from encode_rows(part[: len(part) // 2])
             yield from encode_rows(part[len(part) // 2 :])
         else:
@@ -92,14 +92,47 @@ def encode_rows(rows: Rows) -> Iterator[pb.RowChunk]:
 
 def decode_rows(chunk: pb.RowChunk) -> Rows:
     size, width = len(chunk.labels.codes) // 4, len(chunk.numeric_columns)
-    if len(chunk.numbers) != 8 * size * width:
+    data = chunk.numbers  # each access copies
+    if len(data) != 8 * size * width:
         raise _malformed("its numbers do not fill its rows")
-    numbers = np.frombuffer(chunk.numbers, "<f8").reshape(size, width)
+    numbers = np.frombuffer(data, "<f8").reshape(size, width)
     if np.isinf(numbers).any():
         raise _malformed("it holds an infinite number")
     columns = {c.name: _decode_coded(c, size, MISSING_CODE) for c in chunk.categorical_columns}
     features = Features(tuple(chunk.numeric_columns), numbers, columns)
     return Rows(features, _decode_coded(chunk.labels, size, 0))
+
+
+class RowAssembler:
+    """Joins a sample's chunks as they arrive, so that its numbers are only ever held once."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._filled = size, 0
+        self._numeric: tuple[str, ...] = ()
+        self._numbers = np.empty((size, 0))
+        self._labels: list[Coded] = []
+        self._columns: dict[str, list[Coded]] = {}
+
+    def add(self, part: Rows) -> None:
+        features, stop = part.features, self._filled + len(part)
+        if not self._labels:
+            self._numeric = features.numeric
+            self._numbers = np.empty((self._size, len(features.numeric)))
+            self._columns = {name: [] for name in features.categorical}
+        if features.numeric != self._numeric or features.categorical.keys() != self._columns.keys():
+            raise _malformed("its chunks differ in their columns")
+        if stop > self._size:
+            raise _malformed("it has more rows than were asked for")
+        self._numbers[self._filled : stop], self._filled = features.numbers, stop
+        self._labels.append(part.labels)
+        for name, column in features.categorical.items():
+            self._columns[name].append(column)
+
+    def rows(self) -> Rows:
+        if self._filled < self._size:
+            raise _malformed("it has fewer rows than were asked for")
+        columns = {name: Coded.concat(parts) for name, parts in self._columns.items()}
+        return Rows(Features(self._numeric, self._numbers, columns), Coded.concat(self._labels))
 
 
 def encode_counts(counts: Counts) -> pb.Counts:

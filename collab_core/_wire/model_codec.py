@@ -10,7 +10,7 @@ from collab_core._wire.v1 import model_pb2 as pb
 _TREE_FIELDS = {
     "bias": np.float64,
     "roots": np.int32,
-    "targets": np.int32,
+    "target": np.int32,
     "feature": np.int32,
     "value": np.float64,
     "left": np.int32,

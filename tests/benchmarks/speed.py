@@ -161,8 +161,21 @@ def round_trips(*_):
 
 
 def peak_memory(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
+    return high_water_mark(Path(f"/proc/{pid}/status").read_text())
+
+
+def high_water_mark(status):
     return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+def helper_peak(table):
+    """Of the process that reads the table at start-up, and then ends."""
+    code = (
+        "import sys; from player_node._loader import _send; _send(sys.argv[1], 'label'); "
+        "print(open('/proc/self/status').read(), file=sys.stderr)"
+    )
+    run = subprocess.run([sys.executable, "-c", code, table], capture_output=True, check=True)
+    return high_water_mark(run.stderr.decode())
 
 
 def node_size(folder, _):
@@ -176,10 +189,12 @@ def node_size(folder, _):
             request = ("run", site.stream_id, range(size))
             (rows,) = network.exchange([(site.name, Sample(*request))])
             network.exchange([(site.name, Score(*request, fit_linear(rows[:200]), False))])
-            figures[size] = np.array([time.perf_counter() - start, peak_memory(node.pid)])
-        print(f"A node with {size:,} rows: peak {figures[size][1] / MB:.0f} MB")
-    slower, larger = figures[1_000_000] / figures[100_000]
-    print(f"Ten times the rows take {slower:.1f} times the time and {larger:.1f} times the memory")
+            took, serving = time.perf_counter() - start, peak_memory(node.pid)
+        reading = helper_peak(table)
+        figures[size] = np.array([took, serving, reading])
+        print(f"{size:,} rows: the node {serving / MB:.0f} MB, its reader {reading / MB:.0f} MB")
+    ratios = figures[1_000_000] / figures[100_000]
+    print("Ten times the rows: time x{:.1f}, node x{:.1f}, reader x{:.1f}".format(*ratios))
 
 
 def many_sites(folder, _):

@@ -4,17 +4,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from collab_core._learners import linear, trees
+from collab_core._learners import boosted, forest, linear, trees
 from collab_core._models.model import Model
 from collab_core._populations import population
 from collab_core._populations.site import Shape
 from collab_core._populations.truth import true_error
 from tests.support import as_rows, frame
 
-LEARNERS = {linear: linear.fit_linear, trees: trees.fit_trees}
+LEARNERS = [linear.fit_linear, trees.fit_trees]
 
 
-@pytest.fixture(params=LEARNERS.values(), ids=["linear", "trees"])
+@pytest.fixture(params=LEARNERS, ids=["linear", "trees"])
 def fit(request):
     return request.param
 
@@ -65,8 +65,9 @@ def test_column_order_does_not_matter_to_a_model(fit):
     assert np.array_equal(model.mistakes(as_rows(table)), model.mistakes(as_rows(turned)))
 
 
-@pytest.mark.parametrize("module", LEARNERS, ids=["linear", "trees"])
-@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(
+    ("module", "classes"), [(linear, 2), (linear, 4), (boosted, 2), (boosted, 4), (forest, 7)]
+)
 def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, monkeypatch):
     def table(seed):
         gap = pl.col("spare").is_null().cast(int)
@@ -74,15 +75,15 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, mo
         return rows.with_columns(label=(pl.col("age") // 8 + gap) % classes)
 
     fitted = {}
-    fit_estimator = module._fit_estimator
+    fit_estimator = module.fit_estimator
 
     def spy(inputs, codes):
         fitted.update(inputs=inputs, estimator=fit_estimator(inputs, codes))
         return fitted["estimator"]
 
-    monkeypatch.setattr(module, "_fit_estimator", spy)
+    monkeypatch.setattr(module, "fit_estimator", spy)
     training = as_rows(table(0))
-    model = LEARNERS[module](training)
+    model = (linear.fit_linear if module is linear else trees.fit_trees)(training)
 
     new = table(1)
     row = pl.int_range(len(new))

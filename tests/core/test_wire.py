@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collab_core._data import Rows
 from collab_core._errors import InputError
 from collab_core._learners.linear import fit_linear
 from collab_core._learners.trees import fit_trees
@@ -50,9 +49,16 @@ def test_a_description_survives_the_wire():
 def test_rows_survive_the_wire_in_messages_that_fit(size, text):
     notes = [f"{i % 300}{'x' * text}" for i in range(size)]
     rows = as_rows(frame(size).with_columns(notes=pl.Series(notes)))
-    chunks = list(codec.encode_rows(rows))
+    chunks = [node_pb2.RowChunk.FromString(data) for data in codec.encode_rows(rows)]
     assert max(chunk.ByteSize() for chunk in chunks) < MAX_MESSAGE_BYTES
-    back = Rows.concat([codec.decode_rows(chunk) for chunk in chunks])
+    assembler = codec.RowAssembler(size)
+    for chunk in chunks:
+        with pytest.raises(InputError, match="fewer rows"):
+            assembler.rows()
+        assembler.add(codec.decode_rows(chunk))
+    with pytest.raises(InputError, match="more rows"):
+        assembler.add(codec.decode_rows(chunks[0]))
+    back = assembler.rows()
     assert back.labels.texts() == rows.labels.texts()
     assert back.features.as_coded("notes").texts() == notes
     numbers = back.features.as_numbers(rows.features.numeric)
@@ -73,7 +79,7 @@ def test_a_model_survives_the_wire(kind):
         ("trees", lambda m: m.trees.right.__setitem__(0, 10**9), "unknown node"),
         ("trees", lambda m: m.trees.roots.__setitem__(0, -1), "unknown node"),
         ("trees", lambda m: m.trees.feature.__setitem__(0, 99), "unknown input"),
-        ("trees", lambda m: m.trees.targets.__setitem__(0, 2), "unknown class"),
+        ("trees", lambda m: m.trees.target.__setitem__(0, 2), "unknown class"),
         ("trees", lambda m: m.trees.value.pop(), "differ in length"),
         ("trees", lambda m: m.trees.value.__setitem__(0, np.nan), "not finite"),
         ("linear", lambda m: m.linear.weights.pop(), "do not match"),
@@ -109,7 +115,7 @@ def test_a_tree_too_deep_to_run_is_rejected():
         model_pb2.Trees(
             bias=[0, 0],
             roots=[0],
-            targets=[0],
+            target=[0] * (depth + 1),
             feature=[0] * depth + [-1],
             value=[0] * (depth + 1),
             left=children,
@@ -143,7 +149,7 @@ def test_a_corrupted_model_is_rejected_or_predicts(kind, edits):
 @given(edits)
 def test_a_corrupted_chunk_is_rejected_or_whole(edits):
     with contextlib.suppress(InputError):
-        data = corrupt(next(codec.encode_rows(ROWS[:5])), edits)
+        data = corrupt(node_pb2.RowChunk.FromString(next(codec.encode_rows(ROWS[:5]))), edits)
         rows = codec.decode_rows(codec.parse(node_pb2.RowChunk, data))
         assert len(rows.features) == len(rows.labels.texts())
 

@@ -126,7 +126,7 @@ def test_an_address_where_nothing_answers_exits_4(tmp_path):
 def test_a_sample_and_a_model_each_over_the_message_limit(serve):
     size, leaves = 200_000, 400_000
     none = np.zeros(leaves, dtype=np.int32)
-    rule = Trees(np.zeros(1), none[:1], none[:1], none - 1, np.ones(leaves), none, none, none > 0)
+    rule = Trees(np.zeros(1), none[:1], none, none - 1, np.ones(leaves), none, none, none > 0)
     model = Model(("ill",), Encoder((NumberInput("age"),)), rule)
     with connect([serve("a", frame(size))]) as network:
         (site,) = network.describe()
@@ -148,12 +148,12 @@ def test_a_port_in_use_is_explained_and_the_first_node_keeps_serving(serve, tmp_
         assert network.describe()[0].name == "a"
 
 
-def test_a_node_loads_no_learning_library():
-    modules = "player_node._cli, player_node._host, collab_core._tables.reader"
+def test_a_node_loads_no_learning_or_table_library():
+    modules = "player_node._cli, player_node._host"
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "grpc" in loaded
-    assert not {"sklearn", "scipy", "matplotlib"} & set(loaded)
+    assert not {"sklearn", "scipy", "matplotlib", "polars"} & set(loaded)
 
 
 def test_a_node_that_leaves_after_its_last_test_does_not_void_the_result(serve):

@@ -98,6 +98,6 @@ def test_plan_needs_no_data(tmp_path):
     assert measured.bill.total == pytest.approx(luckiest, rel=0.01)
     assert {"naive", "boosting", "paper, centralized (Algorithm 2)"} < rows.keys()
     assert "(Theorem 4.1): 1,353" in plan  # 3 * 64 * ln(9 * 64 / 0.5) / (20 * 0.05)
-    assert "at least 66 a site" in plan  # 0.95^66 < 0.7 * 0.05 < 0.95^65
+    assert "at least 63 a site" in plan  # 0.95^63 < 0.8 * 0.05 < 0.95^62
     hopeless = command(f"{line} --expected-error 0.06", tmp_path)
     assert (hopeless.returncode, "Raise --epsilon" in hopeless.stderr) == (2, True)

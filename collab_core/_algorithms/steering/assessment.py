@@ -36,6 +36,10 @@ class Curve:
         falling = min(1.0, (ratio - 1) / max(1e-9, (small - 1) - ratio * (large - 1)))
         return float(1 - falling + falling * growth**-power)
 
+    def hopeful(self) -> "Curve":
+        """For planning: training a little too long costs less than testing too soon."""
+        return Curve(self.gain + self.doubt, self.doubt)
+
     def optimistic(self) -> "Curve":
         return Curve(self.gain + self.doubt, self.doubt, slowest=1 / 3)
 

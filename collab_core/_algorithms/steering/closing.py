@@ -18,7 +18,7 @@ from collab_core._stats.forecast import (
 )
 from collab_core._stats.trials import FixedPlan, SequentialPlan
 
-_EASY_TESTS = 10  # a site that may yet pass gets as many rows as this many easy tests would take
+_EASY_TESTS = 6  # a site that may yet pass gets as many rows as this many easy tests would take
 _LIKELY = 0.9
 
 
@@ -78,7 +78,7 @@ def _likely_epsilon(
 ) -> float | None:
     """The least epsilon at which models like these would probably pass at every site."""
     budget_each = (task.study.budget or math.inf) / len(beliefs)
-    limits = np.array([0.4 * min(allowances.sizes[s], budget_each, 10_000) for s in beliefs])
+    limits = np.array([min(0.4 * allowances.sizes[s], 0.7 * budget_each, 4_000) for s in beliefs])
     errors = np.array([belief.scenarios for belief in beliefs.values()])
     epsilon = task.certifier.epsilon
     while (epsilon := _round_up(epsilon * 1.02)) < 1:

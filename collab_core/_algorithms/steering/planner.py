@@ -21,9 +21,10 @@ from collab_core._stats.forecast import (
 )
 from collab_core._stats.trials import SequentialPlan
 
-ALPHA_SHARE = 0.7  # of what is left, so later attempts and the closing test always have some
+ALPHA_SHARE = 0.8  # of what is left, so later attempts and the closing test always have some
 MAX_ATTEMPTS = 5
 _GROWTHS = np.array([1.2, 1.4, 2, 4, 8])  # the training sizes weighed against attempting now
+_GROWTH_PER_FAILURE = 0.25
 _FARTHEST_GROWTH = 32
 _GROWTH_AFTER_GIVING_UP = 2  # a run that has failed somewhere spends little more on the rest
 _SAFE_ENOUGH = 0.8
@@ -87,7 +88,8 @@ class Planner:
                 elsewhere = total - outlook.rows - forecast.rows.sum()
                 growth = self._best_growth(outlook, forecast, elsewhere)
                 budget = self._allowances.for_training - sum(draw.values())
-                draw |= self._draw(outlook, min(budget, (growth - 1) * outlook.rows))
+                rows = min(budget, (growth - 1) * outlook.rows)
+                draw |= self._draw(outlook, rows, self._weights(outlook))
             if draw:
                 return draw
             if not (blocker := self._blocker(live, now)):
@@ -107,11 +109,22 @@ class Planner:
             helps = np.clip(4 * (1 - outlook.curve.factor(2)), 0.1, 1)
             for i, (site, belief) in enumerate(outlook.beliefs.items()):
                 rows = self._allowances.to_attempt(site)
+                if self._ceilings:
+                    rows = min(rows, 2 * self._longest_test(0))
                 # With no more to train on, a second attempt would be no better than this one.
                 patience = retry / helps if self._room(outlook) else rows
                 plans[site] = SequentialPlan(models[site], belief, rows, int(patience))
                 doubts[site] = (forecast.chances[i], -forecast.rows[i])
         return {site: plans[site] for site in sorted(plans, key=doubts.__getitem__)}
+
+    def draw_after_failure(self, outlooks: Sequence[Outlook]) -> dict[str, int]:
+        """The estimates were too hopeful, and may be so at sites that the attempt never reached."""
+        draw: dict[str, int] = {}
+        for outlook in self._narrow(outlooks):
+            rows = _GROWTH_PER_FAILURE * len(self._certifier.spends) * outlook.rows
+            room = min(self._room(outlook), self._allowances.for_training - sum(draw.values()))
+            draw |= self._draw(outlook, min(rows, room), np.ones(len(outlook.beliefs)))
+        return draw
 
     @property
     def _evidence(self) -> float:
@@ -163,7 +176,10 @@ class Planner:
     def _longest_test(self, extra_rows: float) -> int:
         """The longest test that a forecast counts as a pass."""
         easy_test = float(rows_to_pass(self._epsilon / 2, self._epsilon, self._evidence))
-        return int(1.5 * (self._study.spent + extra_rows) + 8 * easy_test)
+        stake = (
+            0 if self._ceilings else self._study.spent + extra_rows
+        )  # little, once it has failed
+        return int(1.5 * stake + 8 * easy_test)
 
     def _weights(self, outlook: Outlook) -> Floats:
         beliefs = list(outlook.beliefs.values())
@@ -177,7 +193,7 @@ class Planner:
         fresh = np.array([self._allowances.to_attempt(s) for s in outlook.beliefs]) - trained
         limits = fresh.clip(0, self._longest_test(extra))
         errors = np.array([b.scenarios for b in outlook.beliefs.values()])
-        errors *= outlook.curve.factor(growth)
+        errors *= outlook.curve.hopeful().factor(growth)
         return _Forecast(
             expected_rows(errors, self._epsilon, self._evidence, limits),
             chance_to_pass(errors, self._epsilon, self._evidence, limits),
@@ -190,6 +206,10 @@ class Planner:
             typical = np.median([belief.mean for belief in outlook.beliefs.values()])
             return min(most, 2 if typical > 1.2 * self._epsilon else 1.4)
 
+        # More rows also sharpen the estimates, which the forecast below leaves out.
+        if now.chances.prod() < _SAFE_ENOUGH and outlook.rows < 2 * now.rows.sum():
+            return min(most, 1.4)
+
         def rows_per_success(growth: float) -> float:
             forecast = self._forecast(outlook, growth)
             rows = elsewhere + growth * outlook.rows + forecast.rows.sum()
@@ -198,11 +218,11 @@ class Planner:
         best: float = min([1.0, *np.unique(_GROWTHS.clip(max=most))], key=rows_per_success)
         return min(best, 1.4 if best > 1.4 else 1.2)
 
-    def _draw(self, outlook: Outlook, rows: float) -> dict[str, int]:
+    def _draw(self, outlook: Outlook, rows: float, weights: Floats) -> dict[str, int]:
         sites = list(outlook.beliefs)
         blocks = np.array([self._study.sites[site].block for site in sites])
         limits = np.array([self._allowances.to_train(site) for site in sites])
-        counts = apportion(rows, self._weights(outlook), blocks, limits, self._rng)
+        counts = apportion(rows, weights, blocks, limits, self._rng)
         return {site: int(count) for site, count in zip(sites, counts, strict=True) if count}
 
     def _blocker(self, outlooks: Sequence[Outlook], now: Sequence[_Forecast]) -> str | None:

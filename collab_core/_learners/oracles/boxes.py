@@ -55,7 +55,7 @@ class Boxes(HypothesisClass):
         rule = Trees(
             bias=np.array([0.0, 0.5]),
             roots=roots,
-            targets=np.ones(walls, dtype=np.int32),
+            target=np.ones(3 * walls, dtype=np.int32),
             feature=feature.ravel(),
             value=value.ravel(),
             left=np.repeat(roots + 1, 3),

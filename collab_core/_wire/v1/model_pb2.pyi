@@ -178,13 +178,13 @@ Global___Linear: _TypeAlias = Linear  # noqa: Y015
 
 @_typing.final
 class Trees(_message.Message):
-    """score[c] = bias[c] + the leaf that the row reaches in each tree whose target is c."""
+    """score[c] = bias[c] + the values of the leaves that the row reaches whose target is c."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     BIAS_FIELD_NUMBER: _builtins.int
     ROOTS_FIELD_NUMBER: _builtins.int
-    TARGETS_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
     FEATURE_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
@@ -194,16 +194,17 @@ class Trees(_message.Message):
     def bias(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
     def roots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """One entry a tree: its first node, and the class whose score it adds to."""
+        """One entry a tree: its first node."""
 
     @_builtins.property
-    def targets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
-    @_builtins.property
-    def feature(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    def target(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """One entry a node. A split sends a row left when input[feature] <= value, and a leaf
-        (feature -1) adds value. Children come after their parent, so there are no cycles.
+        (feature -1) adds value to the score of class target. Children come after their parent, so
+        there are no cycles.
         """
 
+    @_builtins.property
+    def feature(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def value(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
@@ -217,7 +218,7 @@ class Trees(_message.Message):
         *,
         bias: _abc.Iterable[_builtins.float] | None = ...,
         roots: _abc.Iterable[_builtins.int] | None = ...,
-        targets: _abc.Iterable[_builtins.int] | None = ...,
+        target: _abc.Iterable[_builtins.int] | None = ...,
         feature: _abc.Iterable[_builtins.int] | None = ...,
         value: _abc.Iterable[_builtins.float] | None = ...,
         left: _abc.Iterable[_builtins.int] | None = ...,
@@ -226,7 +227,7 @@ class Trees(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias", b"bias", "feature", b"feature", "left", b"left", "missing_goes_left", b"missing_goes_left", "right", b"right", "roots", b"roots", "targets", b"targets", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias", b"bias", "feature", b"feature", "left", b"left", "missing_goes_left", b"missing_goes_left", "right", b"right", "roots", b"roots", "target", b"target", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
