@@ -1,5 +1,6 @@
 """What both commands do alike at the terminal."""
 
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -21,6 +22,8 @@ def new_app(summary: str) -> typer.Typer:
 
 def run_app(app: typer.Typer) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report gRPC's failures ourselves
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as tables are, whatever the locale
     try:
         app()
     except CollabError as error:

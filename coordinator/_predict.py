@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from collab_core._data import MISSING_CODE
+from collab_core._data import MISSING_CODE, Coded
 from collab_core._errors import InputError, listing
 from collab_core._tables.reader import Table
 from collab_core._terminal import warn
@@ -37,14 +37,21 @@ def predict(saved: Path, path: Path, site: str | None, site_column: str | None) 
     features = table.features(kinds)
     for column, cells in features.categorical.items():
         known = sorted({level for model in models.values() for level in model.levels(column)})
-        unseen = (cells.codes != MISSING_CODE) & (cells.codes_in(known) == MISSING_CODE)
-        if unseen.mean() > _MANY_UNSEEN:
-            warn(
-                f"{path}: {unseen.mean():.0%} of {column!r} is values that the model does not "
-                f"know, such as {cells[unseen].texts()[0]!r}, and they count as missing. "
-                f"It knows {listing(map(repr, known), 5)}."
-            )
+        _warn_of_unknown_values(path, column, cells, known)
     labels = np.empty(len(table), dtype=object)
     for name, rows in where.items():
         labels[rows] = models[name].predict(features[rows]).texts()
     return list(labels)
+
+
+def _warn_of_unknown_values(path: Path, column: str, cells: Coded, known: list[str]) -> None:
+    """A few new values are normal. Many, or a known one in another case, suggest a bad export."""
+    unseen = (cells.codes != MISSING_CODE) & (cells.codes_in(known) == MISSING_CODE)
+    folded = {level.casefold() for level in known}
+    strangers = sorted(cells[unseen].compact().levels, key=lambda v: v.casefold() not in folded)
+    if strangers and (unseen.mean() > _MANY_UNSEEN or strangers[0].casefold() in folded):
+        warn(
+            f"{path}: {unseen.mean():.0%} of {column!r} is values that the model does not "
+            f"know, such as {strangers[0]!r}, and they count as missing. "
+            f"It knows {listing(map(repr, known), 5)}."
+        )

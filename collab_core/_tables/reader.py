@@ -165,7 +165,7 @@ class Table:
 
     def _text(self, column: pl.Series, missing: list[str]) -> pl.Series:
         try:
-            text = column.cast(pl.String).str.strip_chars()
+            text = column.cast(pl.String).str.strip_chars().str.normalize("NFC")
         except pl.exceptions.PolarsError:
             raise InputError(
                 f"{self._source}: column {column.name!r} holds {column.dtype}. "

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from collab_core._errors import InputError
 from collab_core._recipes import Tables
+from collab_core._terminal import warn
 from coordinator._compare.trials import KEY, Record, Sweep
 
 FORMAT = 1
@@ -44,11 +45,14 @@ class Journal:
 
     def _read(self) -> None:
         header, *records = [_parse(line) for line in self._path.read_bytes().split(b"\n")]
-        if changed := [key for key, value in self._header.items() if header.get(key) != value]:
+        differences = [key for key, value in self._header.items() if header.get(key) != value]
+        if changed := [key for key in differences if key != "version"]:
             raise InputError(
                 f"{self._path.parent} holds another sweep, which differs in {', '.join(changed)}. "
                 "Repeat its command to go on with it, or choose a new --out."
             )
+        if differences:
+            warn(f"The trials in {self._path.parent} are from version {header.get('version')}.")
         for record in filter(None, records):
             self._remember(record)
 

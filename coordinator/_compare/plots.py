@@ -1,5 +1,6 @@
 """A sweep's plots: total cost, and cost per node."""
 
+from itertools import cycle
 from pathlib import Path
 
 import matplotlib
@@ -12,6 +13,7 @@ from coordinator._compare.tables import SERIES, TASK
 from coordinator._compare.trials import ONE_SITE
 
 _NAMED_SITES = 24
+_STYLES = ["o-", "x--", "s-.", "^:", "D-", "+--"]  # series often coincide
 
 
 def save_plots(summary: pl.DataFrame, sites: pl.DataFrame, folder: Path) -> None:
@@ -32,17 +34,19 @@ def _cost(summary: pl.DataFrame) -> Figure:
     parts = summary.partition_by(fixed, maintain_order=True)
     figure, panels = _panels(len(parts), "Total samples: median, and 10% to 90% of runs")
     for axes, part in zip(panels, parts, strict=True):
-        for (algorithm, mode), line in part.sort(x, maintain_order=True).group_by(
-            SERIES, maintain_order=True
-        ):
+        lines = part.sort(x, maintain_order=True).group_by(SERIES, maintain_order=True)
+        for ((algorithm, mode), line), style in zip(lines, cycle(_STYLES)):
             label = _label(algorithm, mode) + ("" if line["certified"].min() == 1 else " *")
             spread = [line["total"] - line["total_p10"], line["total_p90"] - line["total"]]
             if part[x].n_unique() > 1:
-                axes.errorbar(line[x], line["total"], spread, marker="o", capsize=3, label=label)
+                axes.errorbar(
+                    line[x], line["total"], spread, fmt=style, mfc="none", capsize=3, label=label
+                )
             else:
                 axes.barh(label, line["total"], xerr=spread, capsize=3)
         if part[x].n_unique() > 1:
             axes.set(xlabel=x, ylabel="samples", ylim=0, title=f"{fixed} {part[fixed][0]}")
+            axes.set_xticks(part[x].unique())
             axes.legend()
         else:
             axes.set(xlabel="samples", title=_task(part))
@@ -57,9 +61,16 @@ def _nodes(sites: pl.DataFrame) -> Figure:
     figure, panels = _panels(max(1, len(tasks)), "Samples per node: median over runs")
     for axes, task in zip(panels, tasks, strict=False):
         names = task["site"].unique().sort()
-        for (algorithm, mode), runs in task.group_by(SERIES, maintain_order=True):
+        series = task.group_by(SERIES, maintain_order=True)
+        for ((algorithm, mode), runs), style in zip(series, cycle(_STYLES)):
             medians = runs.group_by("site").agg(pl.col("total").median()).sort("site")
-            axes.plot(np.arange(len(medians)), medians["total"], "o", label=_label(algorithm, mode))
+            axes.plot(
+                np.arange(len(medians)),
+                medians["total"],
+                style[0],
+                mfc="none",
+                label=_label(algorithm, mode),
+            )
         if len(names) <= _NAMED_SITES:
             labels = [name[:20] for name in names]
             axes.set_xticks(range(len(names)), labels, rotation=40, ha="right")

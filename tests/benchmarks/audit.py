@@ -1,6 +1,6 @@
 """Whole runs on sites whose best error is near epsilon: `python tests/benchmarks/audit.py`.
 
-Prints the table in docs/guarantee.md. True errors are exact, and intervals are 95% Clopper-Pearson.
+Prints the table in docs/cost.md. True errors are exact, and intervals are 95% Clopper-Pearson.
 """
 
 import argparse

@@ -124,7 +124,7 @@ def plot(axes, points, column, label):
 
 
 FIGURES = {
-    "overhead": (overhead, "Synthetic `shifted` sites, k = d"),
+    "overhead": (overhead, "Synthetic shifted sites, k = d"),
     "hard-instance": (hard_instance, "The instance of Theorem 4.1"),
     "uniform-convergence": (uniform_convergence, f"Theorem 4.5's instance, d = {POINTS_A_PLAYER}"),
 }
@@ -135,11 +135,11 @@ def draw(table, folder):
         points = table.filter(figure=name)
         panels = [("samples", "samples"), ("overhead", "overhead over one site")]
         panels = panels[: 1 + (name == "overhead")]
-        size = (5.5 * len(panels), 4.2)
+        size = (5 * len(panels) + 2, 4.2)
         figure, axes = plt.subplots(1, len(panels), figsize=size, squeeze=False, layout="tight")
         for panel, (column, label) in zip(axes[0], panels, strict=True):
             plot(panel, points, column, label)
-        axes[0, 0].legend()
+        axes[0, -1].legend(loc="upper left", bbox_to_anchor=(1, 1))
         figure.suptitle(f"{title}\nfilled points are measured; hollow ones are computed", size=10)
         figure.savefig(folder / f"{name}.png", dpi=100, metadata={"Software": None})
 

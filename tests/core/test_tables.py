@@ -139,6 +139,11 @@ def test_a_node_and_predict_read_an_empty_column_alike(read, kind):
         assert served.as_coded("a").texts() == predicted.as_coded("a").texts() == ["NA", None]
 
 
+def test_an_accent_is_one_value_however_it_is_encoded(read):
+    rows = read("a,label\nZ\u00fcrich,x\nZu\u0308rich,y\n").rows("label")
+    assert len(rows.features.as_coded("a").levels) == 1
+
+
 def test_booleans_agree_in_any_letter_case(read):
     rows = read("a,label\nTrue,x\nTRUE,y\nfalse,y\n").rows("label")
     assert rows.features.as_coded("a").texts() == ["true", "true", "false"]
