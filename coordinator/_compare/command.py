@@ -7,6 +7,7 @@ from pathlib import Path
 from joblib import Parallel, delayed, parallel_config
 
 from collab_core._errors import InputError, StoppedError, UnreachableError
+from collab_core._queries import Description
 from collab_core._recipes import Recipe
 from collab_core._roster import check_roster
 from collab_core._terminal import say, warn
@@ -29,7 +30,7 @@ def compare(
     scheduler: str | None,
     out: Path | None,
 ) -> None:
-    trials = list(sweep.trials(seeds, _site_names(sweep)))
+    trials = list(sweep.trials(seeds, _rosters(sweep)))
     folder = out or Path("runs", new_run_id())
     journal = Journal(folder, sweep)
     waiting = [trial for trial in trials if trial.key not in journal.finished]
@@ -53,15 +54,15 @@ def compare(
             _report(finished, folder)
 
 
-def _site_names(sweep: Sweep) -> list[list[str]]:
+def _rosters(sweep: Sweep) -> list[list[Description]]:
     """Reads the tables once, so that bad input is reported before any trial starts."""
-    names = []
+    rosters = []
     for source in sweep.sources:
         sites = Recipe(source, 0, sweep.share, sweep.holdout).build(warn)
-        for warning in check_roster([site.player.description for site in sites.values()]):
+        rosters.append([site.player.description for site in sites.values()])
+        for warning in check_roster(rosters[-1]):
             warn(warning)
-        names.append(sorted(sites))
-    return names
+    return rosters
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from collab_core._errors import CollabError, StoppedError, UnreachableError
+from collab_core._errors import CollabError, StoppedError
 from collab_core._modes import Mode
-from collab_core._queries import Share
+from collab_core._queries import Description, Share
 from collab_core._recipes import Recipe, Synthetic, Tables
 from coordinator._result import Result, SiteResult, Status
 from coordinator._settings import (
@@ -24,6 +24,7 @@ from coordinator._settings import (
 from coordinator._simulation import simulate
 
 ONE_SITE = "one site"  # the yardstick: a single site, learning by itself with the whole of delta
+_FEWEST_ALONE = 100
 KEY = ("players", "epsilon", "algorithm", "mode", "seed")
 
 Record = dict[str, Any]
@@ -55,10 +56,12 @@ class Sweep:
     share: Share
     holdout: float
 
-    def trials(self, seeds: Sequence[int], sites: Sequence[Sequence[str]]) -> Iterator[Trial]:
+    def trials(
+        self, seeds: Sequence[int], sites: Sequence[Sequence[Description]]
+    ) -> Iterator[Trial]:
         """Seed by seed, so that an interrupted sweep is still a fair comparison."""
         populations = list(zip(self.sources, sites, strict=True))
-        for seed, (source, names), epsilon in product(seeds, populations, self.epsilons):
+        for seed, (source, roster), epsilon in product(seeds, populations, self.epsilons):
             shaped = replace(source, epsilon=epsilon) if isinstance(source, Synthetic) else source
             if isinstance(shaped, Tables):  # a cluster's workers have another working directory
                 shaped = replace(shaped, paths=[str(Path(p).absolute()) for p in shaped.paths])
@@ -68,9 +71,14 @@ class Sweep:
                 constants = self.constants if algorithm in FROM_THE_PAPER else None
                 for mode in [Mode.PERSONALIZED] if algorithm is AlgorithmName.ALONE else self.modes:
                     settings = replace(plain, algorithm=algorithm, mode=mode, constants=constants)
-                    yield Trial(len(names), algorithm, recipe, settings)
-            by_itself = replace(recipe, only=names[seed % len(names)])
-            yield Trial(len(names), ONE_SITE, by_itself, plain)
+                    yield Trial(len(roster), algorithm, recipe, settings)
+            if able := sorted(site.name for site in roster if _could_learn_alone(site)):
+                by_itself = replace(recipe, only=able[seed % len(able)])
+                yield Trial(len(roster), ONE_SITE, by_itself, plain)
+
+
+def _could_learn_alone(site: Description) -> bool:
+    return len(site.classes) > 1 and site.capacity >= _FEWEST_ALONE
 
 
 def run_trial(trial: Trial, transport: Transport) -> Record:
@@ -78,7 +86,7 @@ def run_trial(trial: Trial, transport: Transport) -> Record:
     result = simulate(trial.recipe, trial.settings, transport, run_id="trial")
     if isinstance(result.failure, StoppedError):
         raise KeyboardInterrupt
-    if isinstance(result.failure, UnreachableError):  # no measure of the algorithm
+    if result.failure:  # its bill is no measure of the algorithm
         raise CollabError(str(result.failure))
     return {
         **dict(zip(KEY, trial.key, strict=True)),
@@ -111,7 +119,7 @@ def _checked_error(site: SiteResult) -> float | None:
 def _any_false(result: Result, *, only_certified: bool) -> bool | None:
     """None when there is neither a true error nor a holdout to check against."""
     errors = [(site, _checked_error(site)) for site in result.sites]
-    if result.predictor and all(error is None for _, error in errors):
+    if all(error is None for _, error in errors):
         return None
     return any(
         error > (result.settings.epsilon if only_certified else site.error_bound)

@@ -90,7 +90,8 @@ def test_a_dask_cluster_gives_identical_results(reference, spawn, tmp_path):
 
 
 def test_tables_are_checked_against_their_holdout(tmp_path):
-    frame(4_000).with_columns(site=pl.int_range(4_000) % 2).write_csv(tmp_path / "t.csv")
+    site = pl.when(pl.int_range(4_000) < 15).then(1).otherwise(pl.int_range(4_000) % 2 * 2)
+    frame(4_000).with_columns(site=site).write_csv(tmp_path / "t.csv")  # site 1 is tiny
     line = "collab-pac compare t.csv --site-column site --label label --epsilon 0.2 --seeds 1"
     line += " --algorithm adaptive,paper --mode centralized,personalized --learner linear --jobs 1"
     assert "--holdout" in command(f"{line} --out blind", tmp_path).stdout
@@ -124,6 +125,7 @@ def test_a_false_claim_is_counted(monkeypatch, status, bound, expected):
         ("--epsilon 2", "between 0 and 1"),
         ("--constants proof", "needs --algorithm paper"),
         ("--algorithm paper --constants proof --learner linear", "VC dimension"),
+        ("--learner halfspace --noise 0.3 --jobs 1", "not realizable"),
         ("--scheduler nonsense://x:1", "tcp://HOST:PORT"),
     ],
 )

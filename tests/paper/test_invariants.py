@@ -10,10 +10,12 @@ from scipy.stats import binom
 from collab_core._algorithms.contract import Task
 from collab_core._algorithms.paper.boosting import boosting
 from collab_core._algorithms.paper.centralized import algorithm_2
-from collab_core._algorithms.paper.constants import split
+from collab_core._algorithms.paper.constants import Constants, split
+from collab_core._algorithms.paper.naive import naive
 from collab_core._algorithms.paper.personalized import algorithm_1
 from collab_core._algorithms.paper.proof import Proof
 from collab_core._learners.oracles.finite import FiniteClass
+from collab_core._models.model import Model
 from collab_core._player import Player
 from collab_core._populations.hard import Domain, PointSite
 from collab_core._populations.truth import true_error
@@ -131,3 +133,41 @@ def test_a_draw_from_a_mixture_is_one_multinomial_split():
     assert {sum(draw.values()) for draw in draws} == {100}
     counts = [draw["a"] for draw in draws]
     assert (np.mean(counts), np.var(counts)) == pytest.approx((25, 18.75), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("construction", "rounds", "learning", "testing"),
+    [
+        (naive, 1, (0.3, 0.1 / 20), None),
+        (algorithm_1, 5, (0.3 / 4, 0.1 / 10), (0.3, 0.1 / 10)),
+        (algorithm_2, 57, (0.05 / 16, 0.1 / (2 * 57**2)), (0.05, 0.1 / (2 * 57))),
+        (boosting, 19, (0.05 / 16, 0.1 / (2 * 19)), (0.05, 0.1 / (2 * 19))),
+    ],
+)
+def test_the_parameters_are_the_printed_ones(construction, rounds, learning, testing):
+    """For k = 20, epsilon = 0.3 and delta = 0.1, when no player ever passes."""
+    learns, tests = [], []
+
+    class Recording(Constants):
+        def learn(self, mixtures, epsilon, delta):
+            yield from ()
+            learns.append((epsilon, delta))
+            return Model.constant("0")
+
+        def test(self, f, players, epsilon, delta):
+            yield from ()
+            tests.append((epsilon, delta))
+            return set()
+
+    list(construction(Recording(), [str(i) for i in range(20)], 0.3, 0.1))
+    assert learns == [pytest.approx(learning)] * rounds
+    assert tests == ([pytest.approx(testing)] * rounds if testing else [])
+
+
+def test_test_divides_its_delta_among_the_players():
+    sites = [PointSite(name, (name,), 0.1, False) for name in "abcd"]
+    players = [Player(s.name, SyntheticStream(s.draw, "label", 0), Share.ROWS) for s in sites]
+    network, study, certifier = open_study(players, EPSILON, DELTA)
+    proof = Proof(Task(study, certifier, None, None, None), oracle=None)
+    drive(proof.test(Model.constant("0"), "abcd", 0.1, 0.04), network)
+    assert study.spent == 4 * rows_for_test(0.1, 0.01, 10) > 4 * rows_for_test(0.1, 0.04, 10)

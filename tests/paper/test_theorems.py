@@ -112,6 +112,21 @@ def test_with_noise_an_error_minimiser_ends_in_the_certificate(options, populati
     assert sum(spend.alpha for spend in result.spends) <= DELTA
 
 
+@pytest.mark.parametrize("noise", [0.02, 0.085])
+def test_the_stated_cost_covers_the_certificate_and_is_enough_as_a_budget(noise):
+    def run(**options):
+        return prove(
+            "shifted", 3, 8, 0.1, "halfspace-erm", algorithm="naive", noise=noise, **options
+        )
+
+    said = []
+    free = run(listener=Listener(announce=said.append))
+    *_, most, at_one_site = [int(w.replace(",", "")) for w in said[0].split() if w[0].isdigit()]
+    assert free.bill.total <= most
+    assert max(site.bill.total for site in free.sites) <= at_one_site
+    assert run(budget=most).spends == free.spends
+
+
 def test_without_noise_an_error_minimiser_rests_on_the_theorem():
     assert prove("boxes", 2, 1, 0.3, "box-erm", algorithm="naive").by_theorem
 

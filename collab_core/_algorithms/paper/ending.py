@@ -29,8 +29,8 @@ _PROMISING = 0.8
 
 
 def rows_to_certify(epsilon: float, delta: float) -> int:
-    """Room at one site for an ending whose model has about half of epsilon."""
-    test = 4 * rows_to_pass(epsilon / 2, epsilon, evidence_to_pass(ALPHA_SHARE * delta))
+    """The most that an ending takes from a site. It suits errors up to about 0.7 epsilon."""
+    test = 12 * rows_to_pass(epsilon / 2, epsilon, evidence_to_pass(ALPHA_SHARE * delta))
     return math.ceil(test + _WINDOW_MISTAKES / epsilon) + CLOSING_ROWS
 
 
@@ -106,7 +106,7 @@ class Ending:
     def close(self, models: Mapping[str, Model], beliefs: Mapping[str, Belief]) -> Steps[Outcome]:
         if all(self._certifier.is_certified(*pair) for pair in models.items()):
             return Outcome(models)
-        starved = self._allowances.for_training < self._study.spent / 10
+        starved = self._allowances.budget_is_spent
         self._study.report("closing")
         advice = yield from close(self._task, self._allowances, models, beliefs)
         return Outcome(models, replace(advice, more_budget=starved))
@@ -125,9 +125,9 @@ class Ending:
         return int(min(self._allowances.to_attempt(site), self._study.spent + 8 * easy_test))
 
 
-def certify_as_they_are(task: Task, models: Mapping[str, Model]) -> Steps[Outcome]:
-    """One attempt on finished models, and bounds if it fails."""
-    allowances = Allowances(task.study, task.certifier.epsilon)
+def certify_as_they_are(task: Task, models: Mapping[str, Model], rows: int) -> Steps[Outcome]:
+    """One attempt on finished models, and bounds if it fails, within so many rows a site."""
+    allowances = Allowances(task.study, task.certifier.epsilon, rows)
     ending = Ending(task, allowances, trained_on=allowances.start)
     beliefs = yield from ending.estimate(models)
     if ending.worth_trying(beliefs, last_chance=True):

@@ -30,12 +30,13 @@ def with_proof_constants(construction: Construction, task: Task) -> Steps[Outcom
         )
     # An oracle that tolerates errors may end in the certificate instead, so each gets half.
     delta = certifier.alpha_left / (2 if oracle.tolerates_errors else 1)
-    _check_supply(construction, task, oracle, delta)
+    certificate = rows_to_certify(certifier.epsilon, delta) if oracle.tolerates_errors else 0
+    _check_supply(construction, task, oracle, delta, certificate)
     certifier.open_theorem(tuple(study.sites), delta)
     proof = Proof(task, oracle)
     learned = yield from construction(proof, list(study.sites), certifier.epsilon, delta)
     if not proof.always_consistent:
-        return (yield from certify_as_they_are(task, learned.models))
+        return (yield from certify_as_they_are(task, learned.models, certificate))
     for site in learned.proven:
         model = learned.models[site]
         certifier.close_theorem(site, model, proof.tallies.get((site, model.sha256), Tally()))
@@ -93,7 +94,9 @@ def _is_consistent(f: Model, sample: Rows) -> bool:
     return not f.mistakes(sample).any()
 
 
-def _check_supply(construction: Construction, task: Task, oracle: Oracle, delta: float) -> None:
+def _check_supply(
+    construction: Construction, task: Task, oracle: Oracle, delta: float, certificate: int
+) -> None:
     """Say what the run may take, and refuse before the first row if it might run dry."""
     study, sites = task.study, task.study.sites.values()
     if closed := [site.name for site in sites if site.share is not Share.ROWS]:
@@ -106,7 +109,6 @@ def _check_supply(construction: Construction, task: Task, oracle: Oracle, delta:
         needs(construction, k, epsilon, delta, oracle.capacity, block)
         for block in {site.block for site in sites}
     ]
-    certificate = rows_to_certify(epsilon, delta) if oracle.tolerates_errors else 0
     most = max(need.most for need in by_block) + k * certificate
     at_one_site = max(need.most_at_one_site for need in by_block) + certificate
     statement = (

@@ -1,6 +1,7 @@
 """How each table, and the budget, is divided among training, attempts and the closing test."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 from collab_core._errors import InputError, listing
@@ -19,13 +20,15 @@ _ENDLESS_MISTAKES = 5_000
 
 
 class Allowances:
-    def __init__(self, study: Study, epsilon: float) -> None:
+    """It divides what is untouched when it is made: proof constants may already have used some."""
+
+    def __init__(self, study: Study, epsilon: float, most_a_site: int = sys.maxsize) -> None:
         self._study = study
+        self._budget = 0 if study.budget is None else study.budget_left
         self._starts = {name: study.frontier(name) for name in study.sites}
         endless = int(_ENDLESS_MISTAKES / epsilon)
-        # Of what is untouched now: a run with proof constants has already used some.
         self.sizes = {
-            name: study.fresh_rows(name) if site.rows is not None else endless
+            name: min(most_a_site, endless if site.rows is None else study.fresh_rows(name))
             for name, site in study.sites.items()
         }
         self._one_block_each = sum(site.block for site in study.sites.values())
@@ -62,14 +65,18 @@ class Allowances:
     def for_training(self) -> int:
         """What is left of the budget for training."""
         study = self._study
-        reserve = (1 - _TRAINING_SHARE_OF_BUDGET) * (study.budget or 0)
+        reserve = (1 - _TRAINING_SHARE_OF_BUDGET) * self._budget
         return max(0, min(int(study.budget_left - reserve), self.for_attempt))
 
     @property
     def for_attempt(self) -> int:
         study = self._study
-        kept = min(_CLOSING_SHARE * (study.budget or 0), CLOSING_ROWS * len(study.sites))
+        kept = min(_CLOSING_SHARE * self._budget, CLOSING_ROWS * len(study.sites))
         return max(0, study.budget_left - max(int(kept), self._one_block_each))
+
+    @property
+    def budget_is_spent(self) -> bool:
+        return self.for_training < self._budget / 20
 
     def first_draw(self, partition: Sequence[Sequence[str]]) -> dict[str, int]:
         """A few rows from every site that lends any."""
