@@ -64,6 +64,10 @@ def test_it_leans_on_the_hard_sites():
     assert steered.bill.total < 0.8 * even.bill.total
 
 
+def test_a_hard_site_is_not_given_up_before_its_own_rows_are_in():
+    assert on_synthetic("outliers", 64, 64, seed=5, algorithm=AlgorithmName.UNIFORM).certified
+
+
 def test_conflicting_sites_get_their_own_models_or_an_early_stop():
     personalized = on_synthetic("conflicting", 8, 8, mode=PERSONALIZED)
     assert personalized.certified

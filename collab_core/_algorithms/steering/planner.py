@@ -66,7 +66,15 @@ class Planner:
             if used < 1 / 4 and outlook.rows < max(1_000, 40 * columns):
                 continue  # a learning curve can start flat
             growth = min(_FARTHEST_GROWTH, 1 / used)
-            chances = {site: self._best_chance(outlook, site, growth) for site in outlook.beliefs}
+            # The group's curve says little of a site unlike the rest, until its own rows are in.
+            unusual = 3 * np.median([belief.mean for belief in outlook.beliefs.values()])
+            chances = {
+                site: self._best_chance(outlook, site, growth)
+                for site, belief in outlook.beliefs.items()
+                if belief.mean < unusual
+                or self._study.frontier(site) >= max(200, 10 * columns)
+                or not self._allowances.to_train(site)
+            }
             # The more of the tables is gone, the better the odds must be to take more.
             together = 1.0
             for site in sorted(chances, key=chances.__getitem__, reverse=True):
