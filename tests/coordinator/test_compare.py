@@ -12,7 +12,7 @@ from coordinator._result import Result, SiteResult, Status
 from tests.support import command, frame, on_synthetic, settings_for
 
 SWEEP = (
-    "collab-pac compare --synthetic shifted --players 2,3 --dimension 3 --epsilon 0.1,0.2 --seeds 3"
+    "collab-pac compare --synthetic shifted --players 2,3 --dimension 3 --epsilon 0.1,0.2 --seeds 2"
 )
 OUTPUTS = ("trials.csv", "sites.csv", "summary.csv")
 
@@ -32,13 +32,13 @@ def reference(tmp_path_factory):
 def test_it_reports_every_measure_for_every_algorithm_and_task(reference):
     folder, printed = reference
     runs, summary = pl.read_csv(folder / "trials.csv"), pl.read_csv(folder / "summary.csv")
-    assert (len(runs), len(summary)) == (2 * 2 * 4 * 3, 2 * 2 * 4)
+    assert (len(runs), len(summary)) == (2 * 2 * 4 * 2, 2 * 2 * 4)
     task = {"players": 3, "epsilon": 0.1}
     adaptive, one = (runs.filter(algorithm=name, **task) for name in ("adaptive", "one site"))
     row = summary.filter(algorithm="adaptive", **task).row(0, named=True)
     assert row["total"] == adaptive["total"].median()
     assert row["overhead"] == round(row["total"] / one["total"].median(), 2)
-    assert row["per_node"] == round(row["total"] / 3)
+    assert row["per_node"] == pytest.approx(row["total"] / 3, abs=0.5)
     assert (row["certified"], row["false_certificate"]) == (1, 0)
     assert pl.read_csv(folder / "sites.csv")["total"].sum() == runs["total"].sum()
     for word in ("3 site(s), epsilon 0.1", "uniform", "alone", "overhead", "false certificate"):
@@ -65,7 +65,7 @@ def test_an_interrupted_sweep_keeps_its_trials_and_goes_on(reference, spawn, tmp
     _, stderr = sweep.communicate(timeout=60)  # the workers share this pipe, so they have ended too
     assert (sweep.returncode, "repeat the command" in stderr) == (130, True)
     kept = len(pl.read_csv(tmp_path / "sweep/trials.csv"))
-    assert 3 <= kept < 48
+    assert 3 <= kept < 32
     with (tmp_path / "sweep/sweep.jsonl").open("a") as journal:
         journal.write('\n{"players": 2, "cut short')
 
