@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import psutil
@@ -6,6 +7,9 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from tests.support import BIN, words
+
+# The commands that tests start would each keep a pool of threads spinning on the same cores.
+os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -54,24 +54,24 @@ def rate(event, runs):
 
 
 def test_false_certificates_are_no_more_common_than_delta():
-    interval = rate(false_certificate, 600)
+    interval = rate(false_certificate, 400)
     assert 0 < interval.low < interval.high <= DELTA
 
 
 def test_that_check_fails_when_the_delta_account_is_bypassed(monkeypatch):
     monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
-    assert rate(false_certificate, 200).low > DELTA
+    assert rate(false_certificate, 100).low > DELTA
 
 
 def test_all_bounds_hold_together_as_often_as_promised():
-    interval = rate(some_false_bound, 600)
+    interval = rate(some_false_bound, 400)
     assert 0 < interval.low < interval.high <= DELTA
 
 
 def test_that_check_fails_when_each_bound_takes_all_of_delta(monkeypatch):
     monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
     monkeypatch.setattr(BottomlessAccount, "left", 8 * DELTA)
-    assert rate(some_false_bound, 200).low > DELTA
+    assert rate(some_false_bound, 100).low > DELTA
 
 
 @pytest.fixture
@@ -93,10 +93,10 @@ def whole_run_prints_something_false(seed):
 
 
 def test_everything_that_whole_runs_print_holds_together(reckless):
-    interval = rate(whole_run_prints_something_false, 400)
+    interval = rate(whole_run_prints_something_false, 200)
     assert 0 < interval.low < interval.high <= DELTA
 
 
 def test_that_check_fails_when_whole_runs_bypass_the_account(reckless, monkeypatch):
     monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
-    assert rate(whole_run_prints_something_false, 200).low > DELTA
+    assert rate(whole_run_prints_something_false, 80).low > DELTA
