@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collab_core._errors import InputError
+from collab_core._spelling import fold, fold_all
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
+Prints = NDArray[np.uint64]
 Index = slice | Ints | Bools
 
 MISSING_CODE = -1
@@ -24,6 +26,15 @@ class Kind(StrEnum):
     NUMERIC = "numeric"
     CATEGORICAL = "categorical"
     EMPTY = "empty"
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a table's reader found that the kinds of its columns do not say."""
+
+    dates: frozenset[str] = frozenset()  # numeric columns that hold days
+    na_missing: frozenset[str] = frozenset()  # categorical columns where NA marks a gap
+    withheld: frozenset[str] = frozenset()  # digests of the names of columns that stay at home
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +65,21 @@ class Coded:
 
     def compact(self) -> "Coded":
         """The same cells, with the levels sorted and those that do not occur left out."""
-        levels = tuple(sorted(self._used_levels()))
+        levels = tuple(sorted(set(self._used_levels())))
         return Coded(levels, self.codes_in(levels))
+
+    def counts(self) -> Ints:
+        return np.bincount(self.codes[self.codes != MISSING_CODE], minlength=len(self.levels))
+
+    def folded(self) -> "Coded":
+        """Its levels may then repeat, until it is compacted."""
+        return Coded(fold_all(self.levels), self.codes)
+
+    def respelled(self) -> "Coded":
+        """With levels that are spellings of one value merged into the commonest."""
+        rarest_first = np.argsort(self.counts(), kind="stable")
+        spellings = {fold(self.levels[i]): self.levels[i] for i in rarest_first}
+        return Coded(tuple(spellings[fold(level)] for level in self.levels), self.codes).compact()
 
     def _used_levels(self) -> list[str]:
         used = np.zeros(len(self.levels) + 1, dtype=bool)  # the last is for MISSING_CODE
@@ -86,6 +110,10 @@ class Features:
     def __getitem__(self, index: Index) -> "Features":
         columns = {name: column[index] for name, column in self.categorical.items()}
         return Features(self.numeric, self.numbers[index], columns)
+
+    def folded(self) -> "Features":
+        columns = {fold(name): column.folded() for name, column in self.categorical.items()}
+        return Features(fold_all(self.numeric), self.numbers, columns)
 
     def kinds(self) -> dict[str, Kind]:
         empty = np.asarray(np.isnan(self.numbers).all(axis=0))
@@ -169,3 +197,10 @@ class Rows:
             Features.concat([part.features for part in parts]),
             Coded.concat([part.labels for part in parts]),
         )
+
+
+@dataclass(frozen=True)
+class SiteTable:
+    rows: Rows
+    label: str
+    traits: Traits

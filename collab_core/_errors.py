@@ -10,7 +10,7 @@ class CollabError(Exception):
     exit_status = 2
 
 
-class InputError(CollabError):
+class InputError(CollabError, ValueError):
     """A file, option or message that cannot be used as it is."""
 
 
@@ -25,13 +25,22 @@ class NotRealizableError(CollabError):
 
 
 class Reason(Enum):
-    """Why a node declines a well-formed request."""
+    """Why a peer declines a request. node.proto explains each, under the same name."""
 
     TOO_LARGE = auto()
     NOT_ALLOWED = auto()
     NOT_FRESH = auto()
     OTHER_STREAM = auto()
     UNKNOWN_MODEL = auto()
+    RELEASE_LIMIT = auto()
+    QUERY_LIMIT = auto()
+    BUSY = auto()
+    WRONG_ROLE = auto()
+    SHUT_OUT = auto()
+    WRONG_NAME = auto()
+    EXPIRED = auto()
+    MALFORMED = auto()
+    FAILED = auto()
 
 
 class RefusalError(CollabError):
@@ -44,6 +53,10 @@ class RefusalError(CollabError):
 
 class PeerError(CollabError):
     """A node refused us, or sent something that breaks the protocol."""
+
+
+class AwayError(Exception):
+    """A peer cannot be reached just now. It is worth trying again."""
 
 
 class UnreachableError(CollabError):

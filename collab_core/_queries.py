@@ -2,72 +2,57 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any, TypeAlias, TypeVar
 
-from collab_core._data import Kind, Rows
-from collab_core._errors import InputError
+from collab_core._data import Floats, Rows
 from collab_core._models.model import Model
-
-_ENDLESS = 10**15
-_MAX_NAME_LENGTH = 200
-
-
-class Share(StrEnum):
-    """What a site's owner lets leave."""
-
-    ROWS = "rows"
-    COUNTS = "counts"
-
-
-def check_site_name(name: str) -> None:
-    if not (name.strip() and name.isprintable() and len(name) <= _MAX_NAME_LENGTH):
-        raise InputError(
-            f"{name[:40]!r} cannot name a site. Use 1 to {_MAX_NAME_LENGTH} printable characters."
-        )
+from collab_core._sums.logistic import Derivatives, HeldOut, Point
+from collab_core._sums.moments import Moments
+from collab_core._targets import Tally
 
 
 @dataclass(frozen=True)
-class Description:
-    """A site's account of itself. `rows` is None for a synthetic site, which never runs out."""
-
-    name: str
+class RangeQuery:
+    run_id: str
     stream_id: str
-    columns: Mapping[str, Kind]
-    label: str
-    classes: tuple[str, ...]
-    rows: int | None
-    block: int
-    share: Share
-
-    def __post_init__(self) -> None:
-        check_site_name(self.name)
-
-    @property
-    def capacity(self) -> int:
-        """The rows that can be asked for: the table, less a last partial block."""
-        rows = _ENDLESS if self.rows is None else self.rows
-        return rows - rows % self.block
+    span: range
 
 
 @dataclass(frozen=True)
-class Sample:
+class Sample(RangeQuery):
     """Send the rows at these positions."""
 
-    run_id: str
-    stream_id: str
-    span: range
+
+@dataclass(frozen=True)
+class Score(RangeQuery):
+    """Count this model's mistakes on the rows at these positions."""
+
+    model: Model
+    certifying: bool
+    positive: str | None = None  # count false alarms for this class too
 
 
 @dataclass(frozen=True)
-class Score:
-    """Count this model's mistakes on the rows at these positions."""
+class SumMoments(RangeQuery):
+    """Sum each column."""
 
-    run_id: str
-    stream_id: str
-    span: range
-    model: Model
-    certifying: bool
+    caseless: bool = False
+
+
+@dataclass(frozen=True)
+class SumDerivatives(RangeQuery):
+    """Sum the logistic loss at this point, with its gradient and Hessian."""
+
+    point: Point
+
+
+@dataclass(frozen=True, eq=False)
+class SumHeldOut(RangeQuery):
+    """Count the mistakes that this fit would make on each row if it had not seen that row."""
+
+    point: Point
+    covariance: Floats
+    positive: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,23 +63,11 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Tally:
-    mistakes: int = 0
-    rows: int = 0
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.mistakes + other.mistakes, self.rows + other.rows)
-
-    @property
-    def rate(self) -> float | None:
-        return self.mistakes / self.rows if self.rows else None
-
-
-@dataclass(frozen=True)
 class Counts:
     """The result of an error test, by true class."""
 
     by_class: Mapping[str, Tally]
+    false_alarms: int | None = None
 
     @property
     def overall(self) -> Tally:
@@ -102,7 +75,7 @@ class Counts:
 
     @property
     def payload_bytes(self) -> int:
-        return 16 * len(self.by_class)
+        return 16 * len(self.by_class) + 8 * (self.false_alarms is not None)
 
 
 @dataclass(frozen=True)
@@ -137,8 +110,10 @@ class RunUsage:
     earlier_runs: int
 
 
-Query: TypeAlias = Sample | Score | Usage
-Reply: TypeAlias = Rows | Counts | RunUsage
+Sum: TypeAlias = SumMoments | SumDerivatives | SumHeldOut
+Summary: TypeAlias = Moments | Derivatives | HeldOut
+Query: TypeAlias = Sample | Score | Sum | Usage
+Reply: TypeAlias = Rows | Counts | Summary | RunUsage
 Wave: TypeAlias = Sequence[tuple[str, Query]]
 
 _T = TypeVar("_T")

@@ -5,19 +5,21 @@ from it, so no row is copied to disk and both transports serve the same streams.
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from collab_core._data import Rows
-from collab_core._errors import InputError
+from collab_core._data import Rows, SiteTable
+from collab_core._description import check_site_name
+from collab_core._errors import InputError, listing
 from collab_core._player import Player
+from collab_core._policy import Policy, Share
 from collab_core._populations import population
 from collab_core._populations.site import Shape, Site
-from collab_core._queries import Share, check_site_name
 from collab_core._seeds import derive_seed, shuffled_order
 from collab_core._streams import SyntheticStream, TableStream
 from collab_core._tables.names import name_after
+from collab_core._tables.options import DEFAULTS, ReadOptions
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Tables:
     paths: Sequence[str]
     label: str
     site_column: str | None = None
+    options: ReadOptions = DEFAULTS
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,7 @@ class Recipe:
     only: str | None = None  # one site, to see what it would spend by itself
 
     def __post_init__(self) -> None:
-        if not 0 <= self.holdout < 1:
-            raise InputError(f"--holdout is {self.holdout}. Give a share from 0 to below 1.")
+        check_holdout(self.holdout)
 
     def to_json(self) -> str:
         return json.dumps({"kind": type(self.source).__name__, **asdict(self)})
@@ -72,6 +74,8 @@ class Recipe:
     def from_json(cls, text: str) -> "Recipe":
         fields = json.loads(text)
         kind = {"Tables": Tables, "Synthetic": Synthetic, "Flights": Flights}[fields["kind"]]
+        if kind is Tables:
+            fields["source"]["options"] = ReadOptions.from_json(fields["source"]["options"])
         source = kind(**fields["source"])
         return cls(
             source, fields["seed"], Share(fields["share"]), fields["holdout"], fields["only"]
@@ -82,43 +86,61 @@ class Recipe:
         if isinstance(source, Synthetic):
             sites = population(source.name, source.shape(self.seed))
             return {site.name: self._synthetic_site(site) for site in sites if self._has(site.name)}
-        label, tables = _read(source, warn)
-        return {n: self._table_site(n, rows, label) for n, rows in tables.items() if self._has(n)}
+        return {
+            name: table_site(name, table, self.seed, self.share, self.holdout)
+            for name, table in _read(source, self.seed, warn).items()
+            if self._has(name)
+        }
 
     def _has(self, name: str) -> bool:
         return self.only in (None, name)
 
     def _synthetic_site(self, site: Site) -> SimulatedSite:
         stream = SyntheticStream(site.draw, site.label, derive_seed(self.seed, "stream", site.name))
-        return SimulatedSite(Player(site.name, stream, self.share), population=site)
-
-    def _table_site(self, name: str, rows: Rows, label: str) -> SimulatedSite:
-        check_site_name(name)
-        held_out = None
-        if kept := int(self.holdout * len(rows)):
-            order = shuffled_order(derive_seed(self.seed, "holdout", name), len(rows))
-            held_out, rows = rows[order[:kept]], rows[order[kept:]]
-        stream = TableStream(rows, label, derive_seed(self.seed, "stream", name))
-        return SimulatedSite(Player(name, stream, self.share), held_out)
+        return SimulatedSite(Player(site.name, stream, Policy(self.share)), population=site)
 
 
-def _read(source: Tables | Flights, warn: Callable[[str], None]) -> tuple[str, Mapping[str, Rows]]:
+def table_site(
+    name: str, table: SiteTable, seed: int, share: Share, holdout: float
+) -> SimulatedSite:
+    check_site_name(name)
+    rows, held_out = table.rows, None
+    if kept := int(holdout * len(rows)):
+        order = shuffled_order(derive_seed(seed, "holdout", name), len(rows))
+        held_out, rows = rows[order[:kept]], rows[order[kept:]]
+    stream = TableStream(rows, table.label, derive_seed(seed, "stream", name), table.traits)
+    return SimulatedSite(Player(name, stream, Policy(share)), held_out)
+
+
+def check_holdout(holdout: float) -> None:
+    if not 0 <= holdout < 1:
+        raise InputError(f"--holdout is {holdout}. Give a share from 0 to below 1.")
+
+
+def _read(source: Tables | Flights, seed: int, warn: Callable[[str], None]) -> dict[str, SiteTable]:
     # Imported here so that synthetic nodes do not pay for polars.
     from collab_core._tables import flights
     from collab_core._tables.reader import Table
 
     if isinstance(source, Flights):
-        return flights.LABEL, flights.flights_by_carrier()
-    paths = [Path(path) for path in source.paths]
-    if source.site_column is not None:
-        table = Table.read(paths[0], warn)
-        return source.label, table.rows_by_site(source.label, source.site_column)
+        return flights.flights_by_carrier()
     named: dict[str, Path] = {}
-    for path in paths:
+    for path in map(Path, source.paths):
         if (name := name_after(path)) in named:
             raise InputError(
                 f"{named[name]} and {path} would both be the site {name!r}. "
                 "Give each file its own name."
             )
         named[name] = path
-    return source.label, {n: Table.read(p, warn).rows(source.label) for n, p in named.items()}
+    tables, expected = {}, [source.label, source.site_column]
+    absent: list[set[str]] = []
+    for name, path in named.items():
+        # An option may name a column that only some of several files have.
+        table = Table.read(path, warn, source.options, expected, lenient=len(named) > 1)
+        if source.site_column is not None:
+            return table.by_site(source.label, source.site_column, seed)
+        tables[name] = table.labelled(source.label, seed=seed).as_site()
+        absent.append(table.columns.absent)
+    if nowhere := sorted(set.intersection(*absent)):
+        raise InputError(f"No table has the column of {listing(nowhere)}. Check its spelling.")
+    return tables

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from collab_core._data import Ints
+from collab_core._data import Ints, Prints
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
@@ -15,7 +15,11 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(derive_seed(seed, *purpose))
 
 
-def shuffled_order(seed: int, size: int) -> Ints:
+def sort_keys(seed: int, size: int) -> Prints:
     # A ledger's positions must outlive upgrades. NumPy keeps PCG64's raw output stable, and makes
     # no such promise for Generator.permutation.
-    return np.argsort(np.random.PCG64(seed).random_raw(size), kind="stable")
+    return np.random.PCG64(seed).random_raw(size)
+
+
+def shuffled_order(seed: int, size: int) -> Ints:
+    return np.argsort(sort_keys(seed, size), kind="stable")

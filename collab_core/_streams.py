@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from collab_core._data import Kind, Rows
+from collab_core._data import Ints, Kind, Rows, Traits
 from collab_core._seeds import derive_seed, generator, shuffled_order
 
 _SYNTHETIC_CHUNK = 256
@@ -22,23 +22,32 @@ class Stream(Protocol):
     label: str
     classes: tuple[str, ...]
     size: int | None
+    traits: Traits = Traits()
 
-    def read(self, span: range) -> Rows: ...
+    def read(self, span: range | Ints) -> Rows: ...
 
 
 class TableStream(Stream):
-    """A table, shuffled once."""
+    """A table, shuffled once: by the seed, unless a node's state supplies the `order`."""
 
-    def __init__(self, rows: Rows, label: str, seed: int) -> None:
-        self._rows = rows[shuffled_order(seed, len(rows))].compact()
+    def __init__(
+        self,
+        rows: Rows,
+        label: str,
+        seed: int,
+        traits: Traits | None = None,
+        order: Ints | None = None,
+    ) -> None:
+        self._rows = rows[shuffled_order(seed, len(rows)) if order is None else order].compact()
+        self.traits = traits or Traits()
         self.stream_id = _fingerprint(self._rows, seed)
         self.columns = self._rows.features.kinds()
         self.label = label
         self.classes = self._rows.labels.levels
-        self.size = len(rows)
+        self.size = len(self._rows)
 
-    def read(self, span: range) -> Rows:
-        return self._rows[span.start : span.stop]
+    def read(self, span: range | Ints) -> Rows:
+        return self._rows[slice(span.start, span.stop) if isinstance(span, range) else span]
 
 
 class SyntheticStream(Stream):
@@ -55,7 +64,8 @@ class SyntheticStream(Stream):
         self.classes = tuple(sorted(first.labels.levels))
         self.size = None
 
-    def read(self, span: range) -> Rows:
+    def read(self, span: range | Ints) -> Rows:
+        assert isinstance(span, range)  # only a table has a fresh stream, which picks single rows
         first, offset = divmod(span.start, _SYNTHETIC_CHUNK)
         chunks = [self._chunk(i) for i in range(first, (span.stop - 1) // _SYNTHETIC_CHUNK + 1)]
         rows = chunks[0] if len(chunks) == 1 else Rows.concat(chunks)

@@ -1,31 +1,42 @@
-"""The coordinator's side of a run: its sites, its budget and its bill.
+"""The coordinator's side of a run: its sites, its budget and its requests.
 
 Every request for rows is made here and entered in the books before it is sent, so the bill and
 the record of touched rows cannot fall behind the nodes'.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from collab_core._data import Rows
+from collab_core._books import Books
+from collab_core._data import Floats, Rows
+from collab_core._description import Description
 from collab_core._errors import PeerError
-from collab_core._ledger import Footprint
+from collab_core._harmony import Harmony
+from collab_core._ledger import Action
 from collab_core._models.model import Model
+from collab_core._policy import Share
 from collab_core._queries import (
     Bill,
     Counts,
-    Description,
     RunUsage,
     Sample,
     Score,
     Steps,
-    Tally,
+    Sum,
+    SumDerivatives,
+    SumHeldOut,
+    SumMoments,
     Usage,
 )
-from collab_core._spans import Spans
+from collab_core._sums.logistic import Derivatives, HeldOut, Point
+from collab_core._sums.moments import Moments
+from collab_core._targets import Confusion, Tally
 
+QUERIES_TO_SUM = 300  # more than a round of fits from summaries asks of a site
 _UNLIMITED = 10**18
+_QUERIES_TO_TEST = 10
 
 
 @dataclass(frozen=True)
@@ -38,37 +49,46 @@ class Progress:
     estimates: Mapping[str, float]
 
 
-@dataclass(frozen=True)
-class Charge:
-    """Rows first touched in a round, under their final purpose, and the bytes that left."""
-
-    round: int
-    site: str
-    purpose: str
-    rows: int
-    bytes: int
+def action_of(query: Sample | Score | Sum) -> Action:
+    if isinstance(query, Score):
+        return Action.CERTIFY if query.certifying else Action.SCORE
+    return Action.SAMPLE if isinstance(query, Sample) else Action.SUM
 
 
 class Study:
+    """`positive` is the class that per-class targets are about."""
+
     def __init__(
         self,
         sites: Sequence[Description],
         run_id: str,
         budget: int | None = None,
         observe: Callable[[Progress], None] = lambda _: None,
+        harmony: Harmony | None = None,
+        positive: str | None = None,
     ) -> None:
+        self.harmony = harmony or Harmony(sites, exact=True)
         # In name order, so that the order in which nodes were given changes nothing.
-        self.sites = {site.name: site for site in sorted(sites, key=lambda site: site.name)}
+        self.sites = {s.name: self.harmony.site(s) for s in sorted(sites, key=lambda s: s.name)}
         self.run_id = run_id
         self.budget = budget
+        self.positive = None if positive is None else self.harmony.key(positive)
         self.round = 0
-        self.spent = 0
+        self.books = Books()
+        self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.suppressed: dict[str, frozenset[str]] = {}  # columns, in each site's latest moments
         self._observe = observe
         self._estimates: dict[str, float] = {}
         self._activity = "starting"
-        self._footprints = {name: Footprint() for name in self.sites}
-        self._first_touches: list[tuple[int, str, range]] = []
-        self._bytes: Counter[tuple[int, str, str]] = Counter()
+        self._capped_sums = [
+            name
+            for name, site in self.sites.items()
+            if site.share is Share.SUMMARIES and site.limits.queries_left is not None
+        ]
+
+    @property
+    def spent(self) -> int:
+        return self.books.spent
 
     @property
     def budget_left(self) -> int:
@@ -76,7 +96,7 @@ class Study:
 
     def frontier(self, site: str) -> int:
         """The position from which this run has touched nothing."""
-        return self._footprints[site].touched.end
+        return self.books.footprints[site].touched.end
 
     def fresh_rows(self, site: str) -> int:
         return self.sites[site].capacity - self.frontier(site)
@@ -86,8 +106,38 @@ class Study:
         block = self.sites[site].block
         return max(0, int(rows) // block * block)
 
+    def queries_left(self, site: str) -> int:
+        declared = self.sites[site].limits.queries_left
+        return _UNLIMITED if declared is None else declared - self.books.footprints[site].queries
+
+    def may_steer(self, site: str) -> bool:
+        """Whether the site has queries to spare, beyond those that its tests will need."""
+        declared = self.sites[site].limits.queries_left
+        return declared is None or self.queries_left(site) > min(_QUERIES_TO_TEST, declared // 2)
+
+    @property
+    def may_refit(self) -> bool:
+        """A fit from summaries asks all its sites again, so the scarcest one decides."""
+        footprints = self.books.footprints
+        asked = (site for site in self._capped_sums if footprints[site].trained.end)
+        return all(self.queries_left(site) >= QUERIES_TO_SUM for site in asked)
+
+    def lendable(self, name: str) -> int:
+        """The position up to which the owner's caps let the site's rows be trained on."""
+        site, footprint = self.sites[name], self.books.footprints[name]
+        if site.share is Share.SUMMARIES and self.queries_left(name) < QUERIES_TO_SUM:
+            return footprint.trained.end
+        if site.share is Share.COUNTS or not (self.may_steer(name) and self.may_refit):
+            return footprint.trained.end
+        if site.share is Share.SUMMARIES or site.limits.release_room is None:
+            return site.capacity
+        reusable = site.limits.reusable
+        if site.is_fresh and footprint.first_test is not None:
+            reusable = min(reusable, footprint.first_test)  # a test's rows were never released
+        return self.whole_blocks(name, reusable + site.limits.release_room)
+
     def bills(self) -> dict[str, Bill]:
-        return {name: footprint.bill for name, footprint in self._footprints.items()}
+        return {name: self.books.footprints[name].bill for name in self.sites}
 
     def report(self, activity: str, estimates: Mapping[str, float] | None = None) -> None:
         self._activity = activity
@@ -95,60 +145,84 @@ class Study:
         self._observe(Progress(self.round, activity, self.bills(), dict(self._estimates)))
 
     def sample(self, spans: Mapping[str, range]) -> Steps[dict[str, Rows]]:
-        self._charge(spans, released=True)
-        replies: Sequence[Rows] = yield [
-            (site, Sample(self.run_id, self.sites[site].stream_id, span))
-            for site, span in spans.items()
-        ]
-        for site, rows in zip(spans, replies, strict=True):
-            self._receive(site, "train", spans[site], len(rows), rows.payload_bytes)
+        replies = yield from self._ask({s: Sample(*self._range(s, spans)) for s in spans})
+        drawn = {site: self.harmony.rows(site, rows) for site, rows in replies.items()}
+        for site, rows in drawn.items():
+            counts = zip(rows.labels.levels, rows.labels.counts().tolist(), strict=True)
+            self.classes_seen[site].update(dict(counts))
         self.report(self._activity)
-        return dict(zip(spans, replies, strict=True))
+        return drawn
 
     def score(
         self, spans: Mapping[str, range], models: Mapping[str, Model], *, certifying: bool = False
-    ) -> Steps[dict[str, Tally]]:
-        self._charge(spans, released=False)
-        replies: Sequence[Counts] = yield [
-            (site, Score(self.run_id, self.sites[site].stream_id, span, models[site], certifying))
-            for site, span in spans.items()
-        ]
-        for site, counts in zip(spans, replies, strict=True):
-            self._receive(site, "test", spans[site], counts.overall.rows, counts.payload_bytes)
+    ) -> Steps[dict[str, Confusion]]:
+        sent = {site: self.harmony.sendable(models[site]) for site in spans}
+        replies = yield from self._ask(
+            {s: Score(*self._range(s, spans), sent[s], certifying, self.positive) for s in spans}
+        )
         self.report(self._activity)
-        return {site: counts.overall for site, counts in zip(spans, replies, strict=True)}
+        return {site: self._confusion(site, counts) for site, counts in replies.items()}
 
-    def ask_usage(self) -> Steps[dict[str, RunUsage]]:
-        """Each node's own count for this run."""
-        replies: Sequence[RunUsage] = yield [(site, Usage(self.run_id)) for site in self.sites]
+    def sum_moments(self, spans: Mapping[str, range]) -> Steps[dict[str, Moments]]:
+        caseless = self.harmony.caseless
+        replies = yield from self._ask(
+            {s: SumMoments(*self._range(s, spans), caseless) for s in spans}
+        )
+        moments = {site: self.harmony.moments(site, reply) for site, reply in replies.items()}
+        self.suppressed |= {site: reply.suppressed for site, reply in moments.items()}
+        self.report(self._activity)
+        return moments
+
+    def sum_derivatives(
+        self, spans: Mapping[str, range], point: Point
+    ) -> Steps[dict[str, Derivatives]]:
+        point = replace(point, model=self.harmony.sendable(point.model))
+        return self._ask({s: SumDerivatives(*self._range(s, spans), point) for s in spans})
+
+    def sum_held_out(
+        self, spans: Mapping[str, range], point: Point, covariance: Floats
+    ) -> Steps[dict[str, HeldOut]]:
+        point = replace(point, model=self.harmony.sendable(point.model))
+        return self._ask(
+            {s: SumHeldOut(*self._range(s, spans), point, covariance, self.positive) for s in spans}
+        )
+
+    def ask_usage(self, run_id: str | None = None) -> Steps[dict[str, RunUsage]]:
+        """Each node's own count for this run, or for another."""
+        query = Usage(run_id or self.run_id)
+        replies: Sequence[RunUsage] = yield [(site, query) for site in self.sites]
         return dict(zip(self.sites, replies, strict=True))
 
-    def charges(self) -> list[Charge]:
-        """The bill by round, site and purpose. Its rows add up to `bills()`."""
-        rows: Counter[tuple[int, str, str]] = Counter()
-        for round_, site, span in self._first_touches:
-            released = self._footprints[site].released.overlap(span)
-            rows[round_, site, "train"] += released
-            rows[round_, site, "test"] += len(span) - released
-        keys = sorted(key for key in {*rows, *self._bytes} if rows[key] or self._bytes[key])
-        return [Charge(*key, rows[key], self._bytes[key]) for key in keys]
+    def _range(self, site: str, spans: Mapping[str, range]) -> tuple[str, str, range]:
+        return self.run_id, self.sites[site].stream_id, spans[site]
 
-    def _charge(self, spans: Mapping[str, range], *, released: bool) -> None:
-        new = {
-            site: Spans(self._footprints[site].touched.gaps(span)) for site, span in spans.items()
-        }
-        cost = sum(map(len, new.values()))
-        if cost > self.budget_left:
+    def _ask(self, queries: Mapping[str, Sample | Score | Sum]) -> Steps[dict[str, Any]]:
+        if not queries:
+            return {}
+        if sum(self.books.cost(site, q.span) for site, q in queries.items()) > self.budget_left:
             raise RuntimeError("the algorithm asked for more rows than the budget allows")
-        self.spent += cost
-        for site, span in spans.items():
-            self._first_touches += [(self.round, site, gap) for gap in new[site]]
-            self._footprints[site].add(span, released=released)
+        for site, query in queries.items():
+            self.books.enter(self.round, site, action_of(query), query.span)
+        replies = dict(zip(queries, (yield list(queries.items())), strict=True))
+        for site, reply in replies.items():
+            is_test = isinstance(reply, Counts)
+            asked, rows = len(queries[site].span), reply.overall.rows if is_test else len(reply)
+            if rows != asked:
+                raise PeerError(
+                    f"{site} was asked about {asked} rows and answered for {rows}. "
+                    "Check that it is a collab-node."
+                )
+            purpose = "test" if is_test else "train"
+            self.books.enter_bytes(self.round, site, purpose, reply.payload_bytes)
+        return replies
 
-    def _receive(self, site: str, purpose: str, span: range, rows: int, size: int) -> None:
-        if rows != len(span):
-            raise PeerError(
-                f"{site} was asked about {len(span)} rows and answered for {rows}. "
-                "Check that it is a collab-node."
-            )
-        self._bytes[self.round, site, purpose] += size
+    def _confusion(self, site: str, counts: Counts) -> Confusion:
+        by_class, overall = self.harmony.classes(counts.by_class), counts.overall
+        self.classes_seen[site].update({label: tally.rows for label, tally in by_class.items()})
+        if self.positive is None:
+            return Confusion(overall.rows, overall.mistakes)
+        positives = by_class.get(self.positive, Tally())
+        # An older node does not count false alarms. They are among the other classes' mistakes.
+        most = overall.mistakes - positives.mistakes
+        alarms = most if counts.false_alarms is None else counts.false_alarms
+        return Confusion(overall.rows, overall.mistakes, positives.rows, positives.mistakes, alarms)

@@ -1,14 +1,19 @@
 """What both commands do alike at the terminal."""
 
+import functools
+import inspect
 import io
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from collab_core._errors import CollabError
+
+_T = TypeVar("_T")
 
 
 def new_app(summary: str) -> typer.Typer:
@@ -18,6 +23,31 @@ def new_app(summary: str) -> typer.Typer:
     )
     app.callback()(_options)
     return app
+
+
+def with_options(
+    **groups: Callable[..., object],
+) -> Callable[[Callable[..., _T]], Callable[..., _T]]:
+    """Replace each named parameter of a command with the options of the function that makes it."""
+    members = {name: inspect.signature(make).parameters for name, make in groups.items()}
+
+    def decorate(command: Callable[..., _T]) -> Callable[..., _T]:
+        @functools.wraps(command)
+        def expanded(**given: Any) -> _T:
+            for name, make in groups.items():
+                given[name] = make(**{option: given.pop(option) for option in members[name]})
+            return command(**given)
+
+        parameters = [
+            option.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for name, own in inspect.signature(command).parameters.items()
+            for option in (members[name].values() if name in groups else [own])
+        ]
+        expanded.__dict__["__signature__"] = inspect.Signature(parameters)
+        expanded.__annotations__ = {option.name: option.annotation for option in parameters}
+        return expanded
+
+    return decorate
 
 
 def run_app(app: typer.Typer) -> None:
@@ -31,10 +61,17 @@ def run_app(app: typer.Typer) -> None:
         sys.exit(error.exit_status)
 
 
+def printable(text: str) -> str:
+    """Tables and peers supply some of our text, so control codes are shown and not obeyed."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def show(result: str) -> None:
+    print(printable(result), flush=True)
+
+
 def say(message: str) -> None:
-    """Write to stderr. Tables and peers supply some of the text, so escape control codes."""
-    safe = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message)
-    print(safe, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

@@ -1,6 +1,6 @@
 """From the names in a run's settings to its algorithm and its learner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from collab_core._algorithms import adaptive
@@ -12,18 +12,20 @@ from collab_core._algorithms.paper.naive import naive
 from collab_core._algorithms.paper.personalized import algorithm_1
 from collab_core._algorithms.paper.practical import with_practical_constants
 from collab_core._algorithms.paper.proof import with_proof_constants
-from collab_core._errors import InputError
+from collab_core._description import Description
+from collab_core._errors import InputError, listing
 from collab_core._learners import Learner
-from collab_core._learners.linear import fit_linear
+from collab_core._learners.logistic import Logistic
 from collab_core._learners.oracles.boxes import Boxes
 from collab_core._learners.oracles.finite import FiniteClass, WorstCaseFiniteClass
 from collab_core._learners.oracles.halfspaces import Halfspaces
 from collab_core._learners.oracles.oracle import Oracle
 from collab_core._learners.trees import fit_trees
 from collab_core._modes import Mode
+from collab_core._policy import Share
 from collab_core._populations import DOMAINS
 from collab_core._populations.hard import Domain
-from collab_core._queries import Description
+from collab_core._sums.logistic import MAX_WEIGHTS
 from coordinator._settings import AlgorithmName, ConstantsName, LearnerName, Settings
 
 
@@ -40,23 +42,46 @@ def choose_algorithm(settings: Settings) -> Algorithm:
             construction = algorithm_1 if settings.mode is Mode.PERSONALIZED else algorithm_2
         case AlgorithmName.BOOSTING:
             construction = boosting
-        case AlgorithmName.NAIVE:
+        case _:
             construction = naive
     if settings.constants is ConstantsName.PROOF:
         return partial(with_proof_constants, construction)
     return partial(with_practical_constants, construction, pooled=construction is not naive)
 
 
-def choose_learner(
-    name: LearnerName, sites: Sequence[Description], domain: Domain | None
-) -> Learner:
+def suitable_learner(
+    name: str | None, sites: Sequence[Description], warn: Callable[[str], None]
+) -> str:
+    """The learner that was asked for, or else the best that the sites' policies allow."""
+    summing = [site.name for site in sites if site.share is Share.SUMMARIES]
+    if name == LearnerName.SPLINE and (old := [s.name for s in sites if not s.revision]):
+        raise InputError(f"{listing(old)} cannot score a spline. Upgrade it, or use linear.")
+    if not summing:
+        return name or LearnerName.TREES
+    name = name or LearnerName.LINEAR
+    if name not in (LearnerName.LINEAR, LearnerName.SPLINE):
+        problem = f"--learner {name} needs rows, and {listing(summing)} share(s) only summaries"
+        if not any(site.share is Share.ROWS for site in sites):
+            raise InputError(f"{problem}. Choose --learner linear or spline.")
+        warn(f"{problem}, so no model is trained there. --learner linear or spline would be.")
+    elif (weights := Logistic(name == LearnerName.SPLINE).most_weights(sites)) > MAX_WEIGHTS:
+        raise InputError(
+            f"--learner {name} could need {weights:,} weights here, and a fit from summaries may "
+            f"have {MAX_WEIGHTS:,}. Drop columns or merge classes, or have the sites share rows."
+        )
+    return name
+
+
+def choose_learner(name: str, sites: Sequence[Description], domain: Domain | None) -> Learner:
     """`domain` is the finite class of a population from Section 4."""
     tolerates_errors = name.endswith("-erm")
     match name:
         case LearnerName.TREES:
             return fit_trees
         case LearnerName.LINEAR:
-            return fit_linear
+            return Logistic()
+        case LearnerName.SPLINE:
+            return Logistic(bends=True)
         case LearnerName.HALFSPACE | LearnerName.HALFSPACE_ERM:
             return Oracle(Halfspaces(sites), tolerates_errors)
         case LearnerName.BOX | LearnerName.BOX_ERM:
@@ -66,5 +91,5 @@ def choose_learner(
             f"--learner {name} is for --synthetic {' or '.join(DOMAINS)}, whose points it knows. "
             "Choose another learner."
         )
-    finite = WorstCaseFiniteClass if name is LearnerName.WORST_CASE else FiniteClass
+    finite = WorstCaseFiniteClass if name == LearnerName.WORST_CASE else FiniteClass
     return Oracle(finite(domain), tolerates_errors)

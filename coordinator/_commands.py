@@ -1,52 +1,58 @@
-"""What `demo`, `simulate` and `run` do, once their options are read. Each gives an exit status."""
+"""What the commands that make a run do, once their options are read. Each gives an exit status."""
 
-from collections.abc import Callable, Sequence
+import json
+import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from collab_core._modes import Mode
 from collab_core._recipes import Recipe
-from collab_core._terminal import say, warn
-from collab_core._wire.channels import Address
-from coordinator import _folder, _simulation
+from collab_core._terminal import say, show
+from coordinator import _folder, _result, _simulation
 from coordinator._demos import Demo
-from coordinator._grpc_network import GrpcNetwork
-from coordinator._listener import Listener
+from coordinator._journal import Journal
+from coordinator._preparation import Method
 from coordinator._progress import showing_progress
+from coordinator._remote import runs
+from coordinator._remote.connection import Connection
 from coordinator._result import Result
-from coordinator._run import conduct, new_run_id
-from coordinator._settings import AlgorithmName, Settings, Transport
+from coordinator._run import new_run_id
+from coordinator._settings import DEFAULT_TIMEOUT, AlgorithmName, Settings, Transport
 from coordinator._summary import print_summary
 
-_Work = Callable[[str, Listener], Result]  # given a run id and a listener
+
+def run(connection: Connection, settings: Settings, method: Method, out: Path | None) -> int:
+    run_id = new_run_id()
+    folder = out or Path("runs", run_id)
+    with showing_progress() as listener:
+        if out is None:
+            listener.announce(f"The run's folder is {folder}.")
+        result = runs.start(connection, settings, method, run_id, folder, listener)
+    return _finish(result, folder)
 
 
-def run(addresses: Sequence[Address], settings: Settings, timeout: float, out: Path | None) -> int:
-    def work(run_id: str, listener: Listener) -> Result:
-        with GrpcNetwork(addresses, timeout, warn) as network:
-            return conduct(settings, network, run_id, listener)
-
-    return _finish(*_perform(work, out))
+def resume(folder: Path, given: Mapping[str, Any]) -> int:
+    if not Journal.exists(folder) and (status := _finished_status(folder)) is not None:
+        show(f"The run in {folder} has already finished.")
+        return status
+    with showing_progress() as listener:
+        result = runs.resume(folder, given, listener)
+    return _finish(result, folder)
 
 
 def simulate(
     recipe: Recipe, settings: Settings, transport: Transport, timeout: float, out: Path | None
 ) -> int:
-    def work(run_id: str, listener: Listener) -> Result:
-        return _simulation.simulate(recipe, settings, transport, run_id, listener, timeout)
-
-    return _finish(*_perform(work, out))
+    return _finish(*_simulated(recipe, settings, transport, timeout, out))
 
 
 def demo(task: Demo, seed: int, out: Path | None) -> int:
     recipe = Recipe(task.source, seed, holdout=task.holdout)
     settings = Settings(task.epsilon, seed, mode=task.mode, learner=task.learner)
-
-    def work(run_id: str, listener: Listener) -> Result:
-        say(f"{task.story}\nEach site is a gRPC node on this machine. Target: {task.epsilon:.0%}.")
-        return _simulation.simulate(recipe, settings, Transport.GRPC, run_id, listener)
-
-    result, folder = _perform(work, out)
+    say(f"{task.story}\nEach site is a gRPC node on this machine. Target: {task.epsilon:.0%}.")
+    result, folder = _simulated(recipe, settings, Transport.GRPC, DEFAULT_TIMEOUT, out)
     if result.failure:
         return _finish(result, folder)
     say("For comparison, each site now learns from its own rows alone.")
@@ -56,19 +62,31 @@ def demo(task: Demo, seed: int, out: Path | None) -> int:
     return _finish(result, folder, alone)
 
 
-def _perform(work: _Work, out: Path | None) -> tuple[Result, Path]:
+def _simulated(
+    recipe: Recipe, settings: Settings, transport: Transport, timeout: float, out: Path | None
+) -> tuple[Result, Path]:
     run_id = new_run_id()
     folder = out or Path("runs", run_id)
     with _folder.claimed(folder):
         with showing_progress() as listener:
-            result = work(run_id, listener)
+            result = _simulation.simulate(recipe, settings, transport, run_id, listener, timeout)
         _folder.save(result, folder)
     return result, folder
 
 
+def _finished_status(folder: Path) -> int | None:
+    try:
+        saved = json.loads((folder / _result.FILE).read_bytes())
+        return None if saved["model_sha256"] is None else 0 if saved["certified"] else 3
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
 def _finish(result: Result, folder: Path, alone: Result | None = None) -> int:
     print_summary(result, alone)
-    print(f"Saved in {folder} (seed {result.settings.seed}).")
+    show(f"Saved in {folder} (seed {result.settings.seed}). Open report.html there for more.")
     if result.failure:
         say(f"Error: {result.failure}")
+    if result.resumable:
+        say(f"To go on: collab-pac run --resume {shlex.quote(str(folder))}")
     return result.exit_status

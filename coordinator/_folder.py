@@ -1,64 +1,94 @@
 """A run's folder. It holds no data row, and is never an earlier run's."""
 
-import csv
-import io
 import json
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, fields
 from pathlib import Path
 
+from collab_core._books import Charge
 from collab_core._errors import InputError
-from collab_core._study import Charge
-from coordinator import _predictor
-from coordinator._result import Result
+from collab_core._files import locked, write_atomically
+from coordinator import _journal, _predictor, _result
+from coordinator._csv import csv_text
+from coordinator._report.page import render
 
-_CLAIM = ".running"
+_LOCK = ".running"
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Reserve an empty folder before any row is touched. It is removed if nothing is saved."""
-    taken = InputError(f"{folder} is not empty, and a run never overwrites. Choose a new --out.")
+def claimed(folder: Path, *, resuming: bool = False) -> Iterator[None]:
+    """Reserve a folder before any row is touched. It is removed if nothing is saved."""
     existed = folder.exists()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise taken
-        (folder / _CLAIM).touch(exist_ok=False)
-    except FileExistsError:
-        raise taken from None
-    except OSError as error:
-        raise _unwritable(folder, error) from None
-    try:
-        yield
-    finally:
-        (folder / _CLAIM).unlink(missing_ok=True)
-        if not existed:
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if not resuming:
+                _require_empty(folder)
+            running = InputError(f"A run is still going in {folder}. Let it end, or stop it first.")
+            stack.enter_context(locked(folder / _LOCK, running))
+        except FileExistsError:
+            raise InputError(f"{folder} is a file. Choose a new --out.") from None
+        except (OSError, sqlite3.Error) as error:
+            raise _unwritable(folder, error) from None
+        try:
+            yield
+        finally:
             with suppress(OSError):
-                folder.rmdir()
+                (folder / _LOCK).unlink()
+                if not existed:
+                    folder.rmdir()
 
 
-def save(result: Result, folder: Path) -> None:
+def save(result: _result.Result, folder: Path) -> None:
     """result.json comes last, so a folder that has it is complete."""
-    samples = io.StringIO()
-    writer = csv.writer(samples, lineterminator="\n")
-    writer.writerow(field.name for field in fields(Charge))
-    writer.writerows(map(astuple, result.charges))
-    try:
-        if result.predictor:
-            _write(folder / _predictor.FILE, result.predictor.to_json() + "\n")
-        _write(folder / "samples.csv", samples.getvalue())
-        _write(folder / "result.json", json.dumps(result.as_json(), indent=2) + "\n")
-    except OSError as error:
-        raise _unwritable(folder, error) from None
+    if result.predictor and result.predictor.is_data:
+        save_model(result.predictor, folder)
+    header = [field.name for field in fields(Charge)]
+    _write(folder / "samples.csv", csv_text([header, *map(astuple, result.charges)]))
+    _write(folder / "report.html", render(result))
+    _write(folder / _result.FILE, json.dumps(result.as_json(), indent=2) + "\n")
+
+
+def save_model(predictor: _predictor.Predictor, folder: Path) -> None:
+    _write(folder / _predictor.FILE, predictor.to_json() + "\n")
+
+
+def discard_model(folder: Path) -> None:
+    (folder / _predictor.FILE).unlink(missing_ok=True)
+
+
+def run_that_trained(saved: Path) -> str | None:
+    """The id of the run that made the model in this folder, if its result is there too."""
+    folder = saved if saved.is_dir() else saved.parent
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        result = json.loads((folder / _result.FILE).read_bytes())
+        model = json.loads((folder / _predictor.FILE if saved.is_dir() else saved).read_bytes())
+        run_id = result["trained_in" if result["algorithm"] == "certify" else "run_id"]
+        if result["model_sha256"] == model["model_sha256"] and isinstance(run_id, str):
+            return run_id
+    return None
+
+
+def _require_empty(folder: Path) -> None:
+    """Apart from what a process that was killed at its very start may leave."""
+    if (folder / _journal.FILE).exists():
+        raise InputError(
+            f"{folder} holds an unfinished run. Go on with `collab-pac run --resume {folder}`, or "
+            "choose a new --out."
+        )
+    if any(path.name != _LOCK and path.suffix != ".partial" for path in folder.iterdir()):
+        raise InputError(f"{folder} is not empty, and a run never overwrites. Choose a new --out.")
 
 
 def _write(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    try:
+        write_atomically(path, text)
+    except OSError as error:
+        raise _unwritable(path.parent, error) from None
 
 
-def _unwritable(folder: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.")
+def _unwritable(folder: Path, error: OSError | sqlite3.Error) -> InputError:
+    cause = error.strerror if isinstance(error, OSError) else error
+    return InputError(f"Cannot write to {folder}: {cause}. Choose another --out.")

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
+from collab_core._description import Description
 from collab_core._player import Player
-from collab_core._queries import Description, Reply, Steps, Wave
+from collab_core._queries import Reply, Steps, Wave
 
 _T = TypeVar("_T")
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from collab_core._errors import InputError, listing
-from collab_core._models.model import Model
+from collab_core._models.model import Model, Opaque, Vote
 from collab_core._modes import Mode
+from collab_core._spelling import fold
 from collab_core._wire.model_codec import decode_model, encode_model
 from collab_core._wire.v1 import model_pb2
 
-FORMAT = 1
+FORMAT = 2  # which adds caseless models and hinges
 FILE = "model.json"
 _MAX_FILE_BYTES = 2**30
 
@@ -37,9 +38,16 @@ class Predictor:
             return min(hashes.values())
         return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
 
+    @property
+    def is_data(self) -> bool:
+        """Whether it can be saved: a user's own estimator is code."""
+        return not any(isinstance(model.rule, Opaque) for model in self.by_site.values())
+
     def model_for(self, site: str | None) -> Model:
         if self.mode is Mode.CENTRALIZED or (site is None and len(self.by_site) == 1):
             return next(iter(self.by_site.values()))
+        alike = [name for name in self.by_site if site and fold(name) == fold(site)]
+        site = alike[0] if len(alike) == 1 else site
         if site is None or site not in self.by_site:
             problem = "This model is personalized" if site is None else f"There is no site {site!r}"
             raise InputError(
@@ -53,7 +61,7 @@ class Predictor:
         index = {sha256: i for i, sha256 in enumerate(distinct)}
         return json.dumps(
             {
-                "format": FORMAT,
+                "format": FORMAT if any(map(_is_beyond_format_1, distinct.values())) else 1,
                 "mode": self.mode,
                 "model_sha256": self.sha256,
                 "certified_at": self.certified_at,
@@ -81,7 +89,7 @@ class Predictor:
             return cls._from_json(content)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
             raise InputError(
                 f"{path} is malformed, or is no model. Give a run's folder first, then the table."
             ) from None
@@ -89,10 +97,10 @@ class Predictor:
     @classmethod
     def _from_json(cls, content: bytes) -> "Predictor":
         saved = json.loads(content)
-        if saved["format"] != FORMAT:
+        if saved["format"] not in range(1, FORMAT + 1):
             raise InputError(
-                f"It has format {saved['format']!r}, and this version reads format {FORMAT}. "
-                "Upgrade collab-pac."
+                f"It has format {saved['format']!r}, and this version reads up to format "
+                f"{FORMAT}. Upgrade collab-pac."
             )
         try:
             messages = [json_format.ParseDict(m, model_pb2.Model()) for m in saved["models"]]
@@ -110,3 +118,8 @@ class Predictor:
 
     def _distinct(self) -> dict[str, Model]:
         return {model.sha256: model for model in self.by_site.values()}
+
+
+def _is_beyond_format_1(model: Model) -> bool:
+    members = model.rule.members if isinstance(model.rule, Vote) else (model,)
+    return model.caseless or any(member.encoder.hinges for member in members)

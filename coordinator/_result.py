@@ -1,21 +1,24 @@
 """What a run found, and its form in result.json."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from importlib.metadata import version
 from typing import Any
 
 from collab_core._algorithms.contract import Advice
+from collab_core._books import Charge
 from collab_core._errors import CollabError
+from collab_core._policy import Share
 from collab_core._queries import Bill, RunUsage
 from collab_core._stats.account import Spend
 from collab_core._stats.certifier import Finding
-from collab_core._study import Charge
+from collab_core._targets import Rate, Tally
 from coordinator._predictor import Predictor
 from coordinator._settings import Settings
 
 FORMAT = 1
+FILE = "result.json"
 
 
 class Status(StrEnum):
@@ -33,16 +36,33 @@ class SiteResult:
     rows: int | None = None
     finding: Finding | None = None
     usage: RunUsage | None = None  # the node's own count
-    true_error: float | None = None
-    holdout_error: float | None = None
+    share: Share | None = None
+    suppressed: Sequence[str] = ()  # columns of which its sums left something out
+    true_rates: Mapping[Rate, float] = field(default_factory=dict)
+    holdout_rates: Mapping[Rate, float] = field(default_factory=dict)
+
+    def tally(self, kind: Rate) -> Tally:
+        """In its final test."""
+        return self.finding.seen.tally(kind) if self.finding else Tally()
+
+    def bound(self, kind: Rate) -> float | None:
+        return self.finding.bounds.get(kind) if self.finding else None
 
     @property
     def observed_error(self) -> float | None:
-        return self.finding.tally.rate if self.finding else None
+        return self.tally(Rate.ERROR).rate
 
     @property
     def error_bound(self) -> float | None:
-        return self.finding.bound if self.finding else None
+        return self.bound(Rate.ERROR)
+
+    @property
+    def true_error(self) -> float | None:
+        return self.true_rates.get(Rate.ERROR)
+
+    @property
+    def holdout_error(self) -> float | None:
+        return self.holdout_rates.get(Rate.ERROR)
 
 
 @dataclass(frozen=True)
@@ -56,17 +76,30 @@ class Result:
     charges: Sequence[Charge] = ()
     advice: Advice = field(default_factory=Advice)
     failure: CollabError | None = None  # what stopped the run, if it did not finish
+    cautions: Sequence[str] = ()
+    resumable: bool = False
+    authenticated: bool = False
     synthetic: bool = False
     simulated: bool = False
+    trained_in: str | None = None  # after `certify`: the run that made the model
+    origin_unknown_at: Sequence[str] = ()  # and the sites whose ledgers do not know that run
 
     @property
     def certified(self) -> bool:
         return all(site.status is Status.CERTIFIED for site in self.sites)
 
     @property
+    def limits(self) -> dict[Rate, float | None]:
+        """The rates that the run bounds. With no target, there is no limit to them."""
+        if targets := self.settings.targets:
+            return {target.kind: target.limit for target in targets}
+        return dict.fromkeys([Rate.ERROR] if self.settings.positive is None else Rate)
+
+    @property
     def freshness_is_assumed(self) -> bool:
-        """No ledger can say whether earlier runs saw these tables' rows."""
-        return (self.simulated and not self.synthetic) or not all(s.usage for s in self.sites)
+        """No ledger can say whether the model, or earlier runs, saw these tables' rows."""
+        unrecorded = (self.simulated and not self.synthetic) or bool(self.origin_unknown_at)
+        return unrecorded or not all(site.usage for site in self.sites)
 
     @property
     def by_theorem(self) -> bool:
@@ -75,6 +108,10 @@ class Result:
     @property
     def bill(self) -> Bill:
         return sum((site.bill for site in self.sites), Bill())
+
+    @property
+    def model_sha256(self) -> str | None:
+        return self.predictor.sha256 if self.predictor and self.predictor.is_data else None
 
     @property
     def exit_status(self) -> int:
@@ -90,8 +127,9 @@ class Result:
             "certified": self.certified,
             "guarantee": "theorem" if self.by_theorem else "tested",
             "freshness": "assumed" if self.freshness_is_assumed else "counted",
+            "trained_in": self.trained_in,
             "rounds": self.rounds,
-            "model_sha256": self.predictor.sha256 if self.predictor else None,
+            "model_sha256": self.model_sha256,
             "samples": self.bill.as_dict(),
             "suggested_epsilon": self.advice.epsilon,
             "sites": [self._site_json(site) for site in self.sites],
@@ -99,24 +137,36 @@ class Result:
         }
 
     def _site_json(self, site: SiteResult) -> dict[str, Any]:
-        target = {
-            "kind": "error",
-            "limit": self.settings.epsilon,
-            "observed": site.observed_error,
-            "bound": site.error_bound,
-            "rows": site.finding.tally.rows if site.finding else 0,
-        }
+        targets = [
+            {
+                "kind": kind,
+                "limit": limit,
+                "observed": site.tally(kind).rate,
+                "bound": site.bound(kind),
+                "rows": site.tally(kind).rows,
+                "true": site.true_rates.get(kind),
+                "holdout": site.holdout_rates.get(kind),
+            }
+            for kind, limit in self.limits.items()
+        ]
+        per_class = self.settings.positive is not None
+        misses, alarms = site.tally(Rate.MISS).rate, site.tally(Rate.FALSE_ALARM).rate
         return {
             "name": site.name,
             "status": site.status,
+            "share": site.share,
             "observed_error": site.observed_error,
             "error_bound": site.error_bound,
+            "sensitivity": 1 - misses if per_class and misses is not None else None,
+            "specificity": 1 - alarms if per_class and alarms is not None else None,
             "true_error": site.true_error,
             "holdout_error": site.holdout_error,
             "earlier_runs": site.usage.earlier_runs if site.usage else None,
             "rows": site.rows,
             "rows_needed": self.advice.rows_needed.get(site.name),
-            "targets": [target],
+            "positives_needed": self.advice.positives_needed.get(site.name, (None, None))[1],
+            "suppressed": list(site.suppressed),
+            "targets": targets,
             "samples": site.bill.as_dict(),
             "node_samples": site.usage.bill.as_dict() if site.usage else None,
         }

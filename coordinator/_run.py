@@ -1,31 +1,35 @@
 """One run, from the sites' descriptions to a result, over any network."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from threadpoolctl import threadpool_limits
 
+from collab_core._algorithms.as_it_is import certify_models
 from collab_core._algorithms.contract import Outcome, Task
+from collab_core._description import Description
 from collab_core._errors import (
     CollabError,
+    InputError,
     NotRealizableError,
     PeerError,
     StoppedError,
     UnreachableError,
 )
-from collab_core._populations.hard import Domain
-from collab_core._queries import RunUsage
-from collab_core._roster import check_roster
-from collab_core._seeds import generator
+from collab_core._queries import Reply, RunUsage, Wave
 from collab_core._stats.certifier import Certifier
-from collab_core._study import Study
-from coordinator._catalogue import choose_algorithm, choose_learner
+from coordinator._catalogue import choose_algorithm
+from coordinator._journal import DivergedError, Journal
 from coordinator._listener import SILENT, Listener
 from coordinator._network import Network, drive
-from coordinator._predictor import Predictor
+from coordinator._preparation import Method, models_under_test, prepare
 from coordinator._result import Result, SiteResult, Status
-from coordinator._settings import Settings
+from coordinator._settings import ConstantsName, Settings
+from coordinator._verdicts import result_of
+
+_LEAST_USEFUL_ALPHA = 1e-6  # of delta
 
 
 def new_run_id() -> str:
@@ -38,64 +42,106 @@ def conduct(
     network: Network,
     run_id: str,
     listener: Listener = SILENT,
-    domain: Domain | None = None,
+    method: Method | None = None,
+    journal: Journal | None = None,
 ) -> Result:
-    warn = listener.warn
-    try:
-        sites = network.describe()
-    except UnreachableError as error:
-        unknown = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
-        return Result(run_id, settings, unknown, failure=error)
-    for warning in check_roster(sites):
-        warn(warning)
-
-    study = Study(sites, run_id, settings.budget, listener.observe)
-    certifier = Certifier(study, settings.epsilon, settings.delta)
-    rng = generator(settings.seed, "algorithm")
-    learner = choose_learner(settings.learner, sites, domain)
-    task = Task(study, certifier, learner, settings.mode, rng, listener.announce)
-    outcome = Outcome({})
-    absent: tuple[str, ...] = ()
+    method = method or Method()
     failure: CollabError | None = None
     try:
-        # One thread is faster on small fits, and sums in the same order on every machine.
-        with threadpool_limits(1):
-            outcome = drive(choose_algorithm(settings)(task), network)
+        sites = network.describe()
+        sites = journal.recognise(sites) if journal else sites
     except UnreachableError as error:
-        failure, absent = error, error.sites
-    except (NotRealizableError, PeerError) as error:
-        failure = error  # rows may have left their sites, so the bill is still saved
-    except KeyboardInterrupt:
-        failure = StoppedError(f"Run {run_id} was interrupted. Its bill so far is saved.")
-    usage = {} if failure else _node_counts(study, network, warn)
+        failure, sites = error, journal.sites if journal else []
+        if not sites:
+            unknown = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
+            return Result(run_id, settings, unknown, failure=error)
 
-    results = _site_results(task, outcome, usage, absent)
-    certified = tuple(site.name for site in results if site.status is Status.CERTIFIED)
-    return Result(
-        run_id,
-        settings,
-        results,
-        rounds=study.round,
-        predictor=Predictor(settings.mode, outcome.models, certified) if outcome.models else None,
-        spends=certifier.spends,
-        charges=study.charges(),
-        advice=outcome.advice,
-        failure=failure,
-    )
+    task, settings = prepare(settings, sites, run_id, listener, method)
+    outcome = Outcome({})
+    while not (failure or outcome.models):
+        if journal:
+            task = _after_earlier_attempts(task, settings, journal)
+        try:
+            # One thread is faster on small fits, and sums in the same order on every machine.
+            with threadpool_limits(1):
+                link = _Journaled(network, journal, task) if journal else network
+                outcome = _learn(task, settings, method, link)
+        except DivergedError:
+            assert journal is not None
+            listener.warn(
+                "The replay differs from the run, perhaps after an upgrade. It goes on with new "
+                "rows, and with the part of delta that the run had not spent."
+            )
+            journal.start_over()
+            task, _ = prepare(settings, sites, run_id, replace(listener, warn=SILENT.warn), method)
+        except (NotRealizableError, PeerError, UnreachableError) as error:
+            failure = error  # rows may have left their sites, so the bill is still saved
+        except KeyboardInterrupt:
+            failure = StoppedError(f"Run {run_id} was interrupted. Its bill so far is saved.")
+
+    spends = task.certifier.spends
+    if journal and journal.is_ahead:
+        task.study.books, spends = journal.books(), tuple(journal.all_spends())
+    usage = {} if failure else _node_counts(task, network, listener.warn)
+    result = replace(result_of(task, settings, outcome, usage, failure), spends=spends)
+    if method.under_test and not failure:
+        unseen = _unseen_origin(task, network, method.trained_in)
+        result = replace(result, trained_in=method.trained_in, origin_unknown_at=unseen)
+    for caution in result.cautions:
+        listener.warn(caution)
+    return result
 
 
-def _node_counts(
-    study: Study, network: Network, warn: Callable[[str], None]
-) -> dict[str, RunUsage]:
+def _learn(task: Task, settings: Settings, method: Method, network: Network) -> Outcome:
+    if method.under_test:
+        return drive(
+            certify_models(models_under_test(method.under_test, task.study), task), network
+        )
+    if method.algorithm:
+        return method.algorithm(task, network)
+    return drive(choose_algorithm(settings)(task), network)
+
+
+@dataclass(frozen=True)
+class _Journaled(Network):
+    network: Network
+    journal: Journal
+    task: Task
+
+    def describe(self) -> list[Description]:
+        return self.journal.sites
+
+    def exchange(self, wave: Wave) -> Sequence[Reply]:
+        self.journal.before_sending(wave, self.task.study.round, self.task.certifier.spends)
+        return self.network.exchange(wave)
+
+
+def _after_earlier_attempts(task: Task, settings: Settings, journal: Journal) -> Task:
+    """If the run has had to start over, what it spent before that stays spent."""
+    study, books = task.study, journal.books(earlier=True)
+    if not books.spent:
+        return task
+    study.books, study.round = books, max(charge.round for charge in books.charges())
+    certifier = Certifier(study, settings.targets, settings.delta, journal.earlier_spends())
+    spent = certifier.alpha_left < _LEAST_USEFUL_ALPHA * settings.delta
+    if spent or settings.constants is ConstantsName.PROOF:
+        raise InputError(
+            "This run cannot be replayed as it was, and has already spent its delta. Start a new "
+            "run, with --fresh."
+        )
+    return replace(task, certifier=certifier)
+
+
+def _node_counts(task: Task, network: Network, warn: Callable[[str], None]) -> dict[str, RunUsage]:
     try:
-        usage = drive(study.ask_usage(), network)
+        usage = drive(task.study.ask_usage(), network)
     except (PeerError, UnreachableError) as error:
         warn(
             "The result stands, but the nodes' own counts are unknown, and so is whether earlier "
             f"runs touched the test rows. {error}"
         )
         return {}
-    for site, bill in study.bills().items():
+    for site, bill in task.study.bills().items():
         if usage[site].bill != bill:
             warn(
                 f"{site} counts {usage[site].bill.as_dict()} for this run, and we count "
@@ -104,22 +150,10 @@ def _node_counts(
     return usage
 
 
-def _site_results(
-    task: Task, outcome: Outcome, usage: Mapping[str, RunUsage], absent: tuple[str, ...]
-) -> list[SiteResult]:
-    """Statuses and bounds come from the certifier, for the very models that are returned."""
-    results = []
-    for site, bill in task.study.bills().items():
-        model = outcome.models.get(site)
-        if site in absent:
-            status = Status.UNREACHABLE
-        elif model and task.certifier.is_certified(site, model):
-            status = Status.CERTIFIED
-        elif site in outcome.advice.rows_needed:
-            status = Status.TOO_FEW_ROWS
-        else:
-            status = Status.NOT_CERTIFIED
-        finding = task.certifier.finding(site, model) if model else None
-        rows = task.study.sites[site].rows
-        results.append(SiteResult(site, status, bill, rows, finding, usage.get(site)))
-    return results
+def _unseen_origin(task: Task, network: Network, trained_in: str | None) -> tuple[str, ...]:
+    """Sites whose ledger cannot say which rows the model was fitted on."""
+    try:
+        usage = drive(task.study.ask_usage(trained_in), network) if trained_in else {}
+    except (PeerError, UnreachableError):
+        usage = {}
+    return tuple(s for s in task.study.sites if s not in usage or not usage[s].bill.total)

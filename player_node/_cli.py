@@ -1,82 +1,135 @@
 """The `collab-node` command. Heavy imports wait until a command needs them."""
 
-import asyncio
 import json
 import signal
-from contextlib import suppress
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 from typer import Argument, Option
 
-from collab_core._player import Player
-from collab_core._queries import Share, check_site_name
-from collab_core._streams import TableStream
+from collab_core._description import check_site_name
+from collab_core._errors import InputError
+from collab_core._policy import Policy, Share
+from collab_core._tables.flags import TABLE_HELP, table_options
 from collab_core._tables.names import name_after
-from collab_core._terminal import new_app, run_app, say
+from collab_core._tables.options import ReadOptions
+from collab_core._terminal import new_app, run_app, show, warn, with_options
+from collab_core._trust.roles import Role
 from collab_core._wire.channels import Address
-from player_node import _audit
-from player_node._loader import load_rows
-from player_node._state import state_to_serve
 
 _app = new_app("Serve one site's table to a collab-pac coordinator.")
 
-_WHAT_LEAVES = {
-    Share.ROWS: "Whoever can reach this port may ask for any row, with all its columns.",
-    Share.COUNTS: "No row leaves: only the table's description and counts of mistakes.",
-}
+_LISTEN = "127.0.0.1:50051"
+_SMALLEST_MESSAGE = 2**16
+_Table = Annotated[Path, Argument(help=TABLE_HELP)]
+_Label = Annotated[str, Option(help="The column to predict.")]
+
+
+def _cap(meaning: str, least: int, most: int | None = None) -> Any:
+    return Option(help=meaning, min=least, max=most, metavar="N", rich_help_panel="What may leave")
+
+
+def _link(*names: str, **settings: Any) -> Any:
+    return Option(*names, **settings, rich_help_panel="The link")
+
+
+def _policy(
+    share: Annotated[
+        Share,
+        Option(
+            help="Besides counts of mistakes: rows, sums over rows, or nothing.",
+            rich_help_panel="What may leave",
+        ),
+    ],
+    max_released: Annotated[int | None, _cap("The most rows that ever leave.", 0)] = None,
+    min_batch: Annotated[int, _cap("The fewest rows to score or sum.", 1)] = Policy.min_batch,
+    max_queries: Annotated[int | None, _cap("The most queries ever to answer.", 0)] = None,
+    max_message_bytes: Annotated[
+        int, _cap("The largest message to accept.", _SMALLEST_MESSAGE, Policy.max_message_bytes)
+    ] = Policy.max_message_bytes,
+    max_concurrent: Annotated[int, _cap("The most calls at once.", 1)] = Policy.max_concurrent,
+) -> Policy:
+    return Policy(share, min_batch, max_released, max_queries, max_message_bytes, max_concurrent)
 
 
 @_app.command()
+@with_options(policy=_policy, options=table_options)
 def serve(
-    table: Annotated[Path, Argument(help="A CSV or Parquet file.")],
-    label: Annotated[str, Option(help="The column to predict.")],
-    share: Annotated[
-        Share, Option(help="What may leave: rows and error counts, or error counts only.")
-    ],
+    table: _Table,
+    label: _Label,
+    policy: Policy,
+    options: ReadOptions,
     name: Annotated[
-        str | None, Option(help="The site's name.", show_default="the file's name")
+        str | None, Option(help="The site's name.", show_default="the certificate's or the file's")
     ] = None,
-    listen: Annotated[
-        str, Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks a free one.")
-    ] = "127.0.0.1:50051",
     state: Annotated[
         Path | None,
         Option(help="The folder for the ledger and shuffle seed.", show_default="node-state/NAME"),
     ] = None,
+    listen: Annotated[
+        str | None,
+        _link(metavar="HOST:PORT", help="Port 0 picks a free one.", show_default=_LISTEN),
+    ] = None,
+    connect: Annotated[
+        str | None, _link(metavar="HOST:PORT", help="Dial out to a coordinator instead.")
+    ] = None,
+    credentials: Annotated[
+        Path | None, _link(metavar="DIR", help="This site's keys, for mutual TLS.")
+    ] = None,
+    coordinator: Annotated[
+        list[str] | None, _link(metavar="NAME", help="Admit only this coordinator. Repeat it.")
+    ] = None,
     insecure: Annotated[
-        bool, Option("--insecure", help="Allow plaintext on an address other than loopback.")
+        bool, _link("--insecure", help="Allow plaintext on an address other than loopback.")
     ] = False,
 ) -> None:
-    """Answer sample and error-test requests from a table, until stopped."""
-    address = Address.parse(listen, insecure=insecure)
-    rows = load_rows(table, label)
+    """Answer a coordinator's queries from a table, until stopped."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the event loop takes over
+    if listen and connect:
+        raise InputError("A node either listens or dials out. Give --listen or --connect.")
+    if coordinator and not credentials:
+        raise InputError("Only a certificate can prove a --coordinator's name. Give --credentials.")
+    if state is None and (policy.max_released, policy.max_queries) != (None, None):
+        raise InputError(
+            "A cap is counted in the ledger, and the default one changes with the file's name and "
+            "the working folder. Give --state."
+        )
+    address = Address.parse(connect or listen or _LISTEN, insecure=insecure, tls=bool(credentials))
+    keys = None
+    if credentials:
+        from collab_core._trust.credentials import Credentials
+
+        keys = Credentials(credentials, Role.SITE, warn)
+        if name not in (None, keys.identity.name):
+            raise InputError(
+                f"--name is {name!r}, and the certificate is for {keys.identity.name!r}. "
+                "Leave out --name, or use this site's own --credentials."
+            )
+        name = keys.identity.name
     name = name_after(table) if name is None else name
     check_site_name(name)
+    from player_node import _serve
+
+    link = _serve.Link(address, bool(connect), keys, coordinator or ())
     folder = state or Path("node-state", quote(name, safe=""))
-    with state_to_serve(folder) as stored:
-        stream = TableStream(rows, label, stored.seed)
-        del rows  # the stream has its own, shuffled copy
-        player = Player(name, stream, share, stored.ledger_for(stream.stream_id))
-        asyncio.run(_serve_until_stopped(player, address, folder))
+    _serve.serve(table, label, options, name, policy, link, folder)
 
 
-async def _serve_until_stopped(player: Player, address: Address, folder: Path) -> None:
-    from player_node._server import serving
+@_app.command()
+@with_options(options=table_options)
+def check(
+    table: _Table,
+    label: _Label,
+    options: ReadOptions,
+    share: Annotated[Share | None, Option(help="Say what leaves at this level only.")] = None,
+    epsilon: Annotated[float | None, Option(help="Warn if guessing would meet it.")] = None,
+) -> None:
+    """Show how a table is read, and what would leave. Uses no network."""
+    from player_node import _check
 
-    stop = asyncio.Event()
-    for signum in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError):  # on Windows, Ctrl-C cancels this task instead
-            asyncio.get_running_loop().add_signal_handler(signum, stop.set)
-    site = player.description
-    async with serving(player, address) as bound:
-        say(
-            f"{site.rows:,} rows, {len(site.columns)} feature columns, {len(site.classes)} "
-            f"classes. Ledger in {folder}.\n{_WHAT_LEAVES[site.share]}"
-        )
-        print(f"{site.name} is listening on {bound}", flush=True)
-        await stop.wait()
+    show(_check.check(table, label, options, share, epsilon))
 
 
 @_app.command()
@@ -87,9 +140,25 @@ def audit(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show how many rows each run touched, and how many left."""
+    """Show who asked for what, when, and what left."""
+    from player_node import _audit
+
     report = _audit.audit(state, run)
-    print(json.dumps(report, indent=2) if as_json else _audit.audit_text(report))
+    show(json.dumps(report, indent=2) if as_json else _audit.audit_text(report))
+
+
+@_app.command()
+def request(
+    folder: Annotated[Path, Argument(help="Where to keep this site's keys.")],
+    name: Annotated[str, Option(help="The site's name in the study.")],
+    host: Annotated[
+        list[str] | None, Option(help="A host name to include. Only other gRPC clients need one.")
+    ] = None,
+) -> None:
+    """Make this site's key, and a request for the study's authority to sign."""
+    from collab_core._trust.requests import make_request
+
+    show(make_request(folder, Role.SITE, name, host or ()))
 
 
 def main() -> None:

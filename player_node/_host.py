@@ -15,7 +15,8 @@ from collab_core._player import Player
 from collab_core._recipes import Recipe
 from collab_core._wire.channels import Address
 from player_node._server import serving
-from player_node._service import ModelShelf
+from player_node._service import NodeService
+from player_node._shelf import ModelShelf
 
 
 def _exit_when_stdin_closes() -> None:
@@ -32,7 +33,8 @@ def _players(recipe: Recipe, names: list[str]) -> list[Player]:
 async def _host(players: list[Player]) -> None:
     shelf, anywhere = ModelShelf(), Address("127.0.0.1", 0)
     async with AsyncExitStack() as stack:
-        bound = [await stack.enter_async_context(serving(p, anywhere, shelf)) for p in players]
+        services = [NodeService(player, shelf) for player in players]
+        bound = [await stack.enter_async_context(serving(s, anywhere)) for s in services]
         print(json.dumps([address.port for address in bound]), flush=True)
         await asyncio.Event().wait()
 

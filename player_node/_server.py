@@ -1,44 +1,116 @@
 """One player on one port, with the standard health and reflection services."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import replace
+import logging
+from collections.abc import AsyncIterable, AsyncIterator, Collection
+from contextlib import aclosing, asynccontextmanager
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from collab_core._errors import InputError
-from collab_core._player import Player
-from collab_core._wire.channels import SERVER_OPTIONS, Address
-from player_node._service import SERVICE_NAME, ModelShelf, NodeService
+from collab_core._errors import InputError, Reason, RefusalError
+from collab_core._trust.roles import Admission, Role
+from collab_core._wire.channels import Address, server_options
+from collab_core._wire.links import bind, caller_certificate
+from collab_core._wire.refusals import Context, abort
+from player_node._service import SERVICE, NodeService
+
+if TYPE_CHECKING:
+    from collab_core._trust.credentials import Credentials
 
 _GRACE_SECONDS = 5
+_HANDLERS = {
+    (False, False): grpc.unary_unary_rpc_method_handler,
+    (False, True): grpc.unary_stream_rpc_method_handler,
+    (True, False): grpc.stream_unary_rpc_method_handler,
+    (True, True): grpc.stream_stream_rpc_method_handler,
+}
+_log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def serving(
-    player: Player, address: Address, shelf: ModelShelf | None = None
+    service: NodeService,
+    address: Address,
+    credentials: "Credentials | None" = None,
+    coordinators: Collection[str] = (),
 ) -> AsyncIterator[Address]:
     """Serve until the block ends. Gives the address that was bound: port 0 picks a free one."""
-    service = NodeService(player, shelf or ModelShelf())
-    server = grpc.aio.server(handlers=[service.handler()], options=SERVER_OPTIONS)
+    door = _Door(service, credentials, Admission(Role.COORDINATOR, coordinators))
+    options = server_options(service.player.policy.max_message_bytes)
+    server = grpc.aio.server(handlers=[door.handler()], options=options)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
+    await checks.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection(
-        [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
-    try:
-        port = server.add_insecure_port(str(address))
-    except RuntimeError:
-        raise InputError(
-            f"Cannot listen on {address}: the port is in use, or the address is not this "
-            "machine's. Stop what is using it, or choose another with --listen."
-        ) from None
+    bound = bind(server, address, credentials)
     await server.start()
     try:
-        yield replace(address, port=port)
+        yield bound
     finally:
         await checks.enter_graceful_shutdown()
         await server.stop(_GRACE_SECONDS)
+
+
+class _Door:
+    """Admits each call's caller, and turns refusals into statuses."""
+
+    def __init__(
+        self, service: NodeService, credentials: "Credentials | None", admission: Admission
+    ) -> None:
+        self._service, self._credentials, self._admission = service, credentials, admission
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            m.name: _HANDLERS[m.client_streaming, m.server_streaming](
+                self._method(m.name, streams=m.server_streaming)
+            )
+            for m in SERVICE.methods
+        }
+        return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
+
+    def _method(self, name: str, *, streams: bool) -> Any:
+        async def many(
+            request: bytes | AsyncIterable[bytes], context: Context
+        ) -> AsyncIterator[bytes]:
+            try:
+                answer = self._service.answer(name, request, self._admit(name, context))
+                async with aclosing(answer):
+                    async for reply in answer:
+                        yield reply
+            except RefusalError as refusal:
+                await abort(context, refusal)
+
+        async def one(request: bytes | AsyncIterable[bytes], context: Context) -> bytes:
+            try:
+                answer = self._service.answer(name, request, self._admit(name, context))
+                return b"".join([reply async for reply in answer])
+            except RefusalError as refusal:
+                await abort(context, refusal)
+
+        return many if streams else one
+
+    def _admit(self, method: str, context: Context) -> str:
+        if self._credentials is None:
+            return _anonymous(context.peer())
+        from collab_core._trust.certificates import identity_of
+
+        caller = identity_of(caller_certificate(context))
+        try:
+            return str(self._credentials.admit(caller, self._admission))
+        except InputError as error:  # nobody is admitted while the revocations cannot be read
+            _log.error("%s", error)
+            remedy = "The node cannot check certificates. Ask its owner to read its log."
+            raise RefusalError(Reason.FAILED, remedy) from None
+        except RefusalError as refusal:
+            raise self._service.refusal(refusal, method, str(caller)) from None
+
+
+@lru_cache(maxsize=64)
+def _anonymous(peer: str) -> str:
+    return f"unauthenticated, at {unquote(peer).partition(':')[2].rpartition(':')[0]}"

@@ -14,12 +14,15 @@ from collab_core._models.model import Model
 from collab_core._models.rules import Linear
 from collab_core._modes import Mode
 from collab_core._player import Player
-from collab_core._queries import Share
+from collab_core._policy import Policy, Share
 from collab_core._recipes import Recipe, Synthetic
 from collab_core._stats.certifier import Certifier
+from collab_core._stats.prospects import Guess, Prospect
 from collab_core._streams import SyntheticStream, TableStream
 from collab_core._study import Study
+from collab_core._tables.options import ReadOptions
 from collab_core._tables.reader import Table
+from collab_core._targets import Rate, Target
 from coordinator._listener import SILENT
 from coordinator._network import MemoryNetwork
 from coordinator._run import conduct
@@ -42,12 +45,14 @@ def frame(size, seed=0, noise=0.02, flip=False):
     return pl.DataFrame(columns | {"label": np.where(ill, "ill", "well")}).fill_nan(None)
 
 
-def as_rows(table):
-    return Table(table, "test", warn=lambda _: None).rows("label")
+def as_rows(table, **options):
+    return Table(table, "test", lambda _: None, ReadOptions(**options)).labelled("label").rows
 
 
-def table_player(name, table, share=Share.ROWS, seed=0):
-    return Player(name, TableStream(as_rows(table), "label", seed), share)
+def table_player(name, table, share=Share.ROWS, seed=0, ledger=None, **caps):
+    reading = Table(table, "test", warn=lambda _: None).labelled("label")
+    stream = TableStream(reading.rows, "label", seed, reading.traits)
+    return Player(name, stream, Policy(share, **caps), ledger)
 
 
 def settings_for(epsilon, seed, learner="linear", algorithm="adaptive", constants=None, **options):
@@ -78,7 +83,7 @@ def threshold_model(cut):
     return Model(("0", "1"), Encoder((NumberInput("x", 0.0),)), rule)
 
 
-def noisy_player(name, noise, seed):
+def noisy_player(name, noise, seed, share=Share.ROWS):
     """x is uniform on (-1, 1), and the label is [x > 0], flipped with probability `noise`."""
 
     def draw(rng, size):
@@ -86,13 +91,17 @@ def noisy_player(name, noise, seed):
         labels = (x[:, 0] > 0) ^ (rng.random(size) < noise)
         return Rows(Features(("x",), x), Coded(("0", "1"), labels.astype(np.int32)))
 
-    return Player(name, SyntheticStream(draw, "label", seed), Share.ROWS)
+    return Player(name, SyntheticStream(draw, "label", seed), Policy(share))
 
 
 def open_study(players, epsilon, delta, budget=None):
     network = MemoryNetwork(players)
     study = Study(network.describe(), "run", budget)
-    return network, study, Certifier(study, epsilon, delta)
+    return network, study, Certifier(study, [Target(Rate.ERROR, epsilon)], delta)
+
+
+def expecting(belief, epsilon):
+    return Prospect((Guess(Target(Rate.ERROR, epsilon), belief),))
 
 
 def words(line):

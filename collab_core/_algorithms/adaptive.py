@@ -37,8 +37,8 @@ def alone(task: Task) -> Steps[Outcome]:
 
 def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
     study, certifier = task.study, task.certifier
-    allowances = Allowances(study, certifier.epsilon)
-    pool = Pool(study, task.learner)
+    allowances = Allowances(task)
+    pool = Pool(task)
     planner = Planner(task, allowances, steer=steer)
     regrouping = together and task.mode is Mode.PERSONALIZED
     partition = [tuple(study.sites)] if together else [(site,) for site in study.sites]
@@ -48,18 +48,19 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
         study.round += 1
         study.report("drawing")
         yield from pool.grow(draw)
-        if regrouping:
-            partition = regroup(pool, partition, certifier.epsilon)
-        outlooks = yield from assess(study, pool, allowances, partition)
-        if regrouping and (apart := detach(pool, partition, planner.out_of_reach(outlooks))):
+        if regrouping and study.may_refit:
+            partition = yield from regroup(pool, partition, certifier.epsilon)
+        outlooks = yield from assess(task, pool, allowances, partition)
+        failing = planner.out_of_reach(outlooks) if regrouping and study.may_refit else []
+        if apart := (yield from detach(pool, partition, failing)):
             partition = apart
-            outlooks = yield from assess(study, pool, allowances, partition)
-        beliefs = {site: belief for o in outlooks for site, belief in o.beliefs.items()}
-        study.report("training", {site: belief.mean for site, belief in beliefs.items()})
+            outlooks = yield from assess(task, pool, allowances, partition)
+        prospects = {site: prospect for o in outlooks for site, prospect in o.prospects.items()}
+        study.report("training", {site: prospect.shown for site, prospect in prospects.items()})
 
         if draw := planner.next_draw(outlooks):
             continue
-        models = {site: pool.group(sites).model for sites in partition for site in sites}
+        models = yield from pool.models(partition)
         if not planner.hopeful:
             break
         study.report("certifying")
@@ -72,7 +73,8 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
     if all(certifier.is_certified(site, model) for site, model in models.items()):
         return Outcome(models)
     study.report("closing")
-    advice = yield from close(task, allowances, models, beliefs)
-    personalize = task.mode is Mode.CENTRALIZED and bool(split(pool, partition[0]))
+    advice = yield from close(task, allowances, models, prospects)
+    could_split = task.mode is Mode.CENTRALIZED and study.may_refit
+    personalize = could_split and bool((yield from split(pool, partition[0])))
     advice = replace(advice, more_budget=planner.short_of_budget, personalize=personalize)
     return Outcome(models, advice)

@@ -29,6 +29,8 @@ class Advice:
     """Estimates of why a run fell short and what would help. None of it is guaranteed."""
 
     rows_needed: Mapping[str, int] = field(default_factory=dict)  # for tables that are too small
+    # Where it is positive rows that are too few: about how many there are, and are needed.
+    positives_needed: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     epsilon: float | None = None
     more_budget: bool = False
     personalize: bool = False

@@ -1,14 +1,16 @@
 """Choosing a model's inputs, from its training rows alone."""
 
+import zlib
+
 import numpy as np
 
-from collab_core._data import MISSING_CODE, Coded, Features, Rows
+from collab_core._data import Coded, Features, Rows
 from collab_core._models.encoder import CategoryInput, Encoder, NumberInput
 from collab_core._models.model import Model
 
-_MAX_LEVELS = 256
+MAX_LEVELS = 256
 # A model is saved and sent to every site, so it must not quote a value seen in only a row or two.
-_MIN_LEVEL_ROWS = 3
+MIN_LEVEL_ROWS = 3
 
 
 def fit_encoder(features: Features, *, fill_missing: bool) -> Encoder:
@@ -28,14 +30,31 @@ def fit_encoder(features: Features, *, fill_missing: bool) -> Encoder:
     return Encoder(tuple(numbers), tuple(flags), tuple(categories))
 
 
+def ordered_by_content(encoder: Encoder, features: Features) -> Encoder:
+    """Trees pick inputs at random by their place, which must not depend on the columns' names."""
+
+    def numbers(column: str) -> int:
+        return zlib.crc32(np.nan_to_num(features.as_numbers([column]), nan=np.inf).tobytes())
+
+    def codes(category: CategoryInput) -> int:
+        cells = features.as_coded(category.column).codes_in(category.levels)
+        return zlib.crc32(cells.astype(np.int32).tobytes())
+
+    return Encoder(
+        tuple(sorted(encoder.numbers, key=lambda number: numbers(number.column))),
+        tuple(sorted(encoder.missing_flags, key=numbers)),
+        tuple(sorted(encoder.categories, key=codes)),
+    )
+
+
 def commonest_class(rows: Rows) -> Model:
     """All that can be learned from one class, or from rows that look the same."""
     return Model.constant(rows.labels.levels[int(np.bincount(rows.labels.codes).argmax())])
 
 
 def _useful_levels(column: Coded) -> tuple[str, ...]:
-    counts = np.bincount(column.codes[column.codes != MISSING_CODE], minlength=len(column.levels))
-    commonest = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]
+    counts = column.counts()
+    commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
     return tuple(
-        sorted(column.levels[i] for i in commonest if _MIN_LEVEL_ROWS <= counts[i] < len(column))
+        sorted(column.levels[i] for i in commonest if MIN_LEVEL_ROWS <= counts[i] < len(column))
     )

@@ -1,10 +1,7 @@
-"""Logistic regression that sets its own penalty.
-
-Noisy labels want a strong penalty and separable ones almost none. The penalty follows the
-evidence approximation (MacKay, "Bayesian Interpolation", 1992), which needs no held-out rows.
-"""
+"""Logistic regression on rows, by scikit-learn."""
 
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
@@ -13,11 +10,10 @@ from sklearn.linear_model import LogisticRegression
 
 from collab_core._data import Floats, Ints, Rows
 from collab_core._learners.encoding import commonest_class, fit_encoder
+from collab_core._learners.penalty import FIRST_PENALTY, MAX_REFITS, is_settled, next_penalty
 from collab_core._models.model import Model
 from collab_core._models.rules import Linear
 
-_PENALTY_RANGE = (1e-3, 1e3)
-_MAX_REFITS = 8
 _MAX_NEWTON_WEIGHTS = 600
 
 
@@ -44,26 +40,22 @@ def fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
     estimator = LogisticRegression(
         solver="newton-cholesky" if small else "lbfgs", max_iter=300, tol=1e-5, warm_start=True
     )
-    penalty = 1.0
+    penalty = FIRST_PENALTY
     with warnings.catch_warnings():
         # A rough fit is only a worse candidate: it is tested like any other.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.simplefilter("ignore", LinAlgWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        for _ in range(_MAX_REFITS):
+        for _ in range(MAX_REFITS):
             estimator.set_params(C=1 / penalty).fit(inputs, codes)
-            previous, penalty = penalty, _next_penalty(estimator, inputs, penalty)
-            if 0.8 < penalty / previous < 1.25:
+            previous = penalty
+            penalty = next_penalty(_hessians(estimator, inputs), estimator.coef_, penalty)
+            if is_settled(previous, penalty):
                 break
     return estimator
 
 
-def _next_penalty(estimator: LogisticRegression, inputs: Floats, penalty: float) -> float:
-    """The number of weights that the data pins down, over their squared size."""
-    pinned = 0.0
+def _hessians(estimator: LogisticRegression, inputs: Floats) -> Iterator[Floats]:
     for chance in estimator.predict_proba(inputs).T[-len(estimator.coef_) :]:
         weighted = inputs * np.sqrt(chance * (1 - chance))[:, None]
-        gram = weighted.T @ weighted if len(inputs) > inputs.shape[1] else weighted @ weighted.T
-        curvature = np.linalg.eigvalsh(gram).clip(0)
-        pinned += (curvature / (curvature + penalty)).sum()
-    return float(np.clip(pinned / max((estimator.coef_**2).sum(), 1e-12), *_PENALTY_RANGE))
+        yield weighted.T @ weighted if len(inputs) > inputs.shape[1] else weighted @ weighted.T

@@ -4,7 +4,7 @@ import warnings
 
 from collab_core._data import Rows
 from collab_core._learners import boosted, forest
-from collab_core._learners.encoding import commonest_class, fit_encoder
+from collab_core._learners.encoding import commonest_class, fit_encoder, ordered_by_content
 from collab_core._models.model import Model
 
 
@@ -12,7 +12,7 @@ def fit_trees(rows: Rows) -> Model:
     labels = rows.labels.compact()
     as_forest = forest.suits(len(rows), len(labels.levels))
     # With gaps filled and flagged, a forest can split until each leaf has one class.
-    encoder = fit_encoder(rows.features, fill_missing=as_forest)
+    encoder = ordered_by_content(fit_encoder(rows.features, fill_missing=as_forest), rows.features)
     if len(labels.levels) == 1 or encoder.width == 0:
         return commonest_class(rows)
     inputs = encoder.encode(rows.features)

@@ -2,16 +2,28 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 
-from collab_core._data import MAX_CLASSES, Bools, Coded, Features, Floats, Kind, Rows
+from collab_core._data import (
+    MAX_CLASSES,
+    MISSING_CODE,
+    Bools,
+    Coded,
+    Features,
+    Floats,
+    Ints,
+    Kind,
+    Rows,
+)
 from collab_core._errors import InputError, listing
 from collab_core._models.encoder import Encoder, require
 from collab_core._models.rules import Linear, Rule
+from collab_core._spelling import fold
 
 _CELLS_AT_ONCE = 500_000  # bounds the memory of a prediction
 _MAX_VOTERS = 1_000
@@ -40,12 +52,33 @@ class Vote:
 
 
 @dataclass(frozen=True, eq=False)
+class Opaque:
+    """A rule that is code, such as a user's own estimator. It never leaves this process."""
+
+    score: Callable[[Features], Floats]
+    columns: Mapping[str, Kind]
+    token: str  # unique to one fit, since code cannot be hashed
+    bias: Floats
+
+    @property
+    def cells_per_row(self) -> int:
+        return len(self.bias)
+
+    def check(self, encoder: Encoder, classes: int) -> None:
+        require(len(self.bias) == classes, "its bias does not match its classes")
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
-    """Checked on construction, so a Model that exists is safe to run."""
+    """Checked on construction, so a Model that exists is safe to run.
+
+    A `caseless` model takes all spellings of a column, category or class as one.
+    """
 
     classes: tuple[str, ...]
     encoder: Encoder
-    rule: Rule | Vote
+    rule: Rule | Vote | Opaque
+    caseless: bool = False
 
     def __post_init__(self) -> None:
         require(
@@ -56,6 +89,9 @@ class Model:
         for member in self._members:
             require(set(member.classes) <= set(self.classes), "a voter has an unknown class")
             require(member.columns.items() <= self.columns.items(), "voters disagree on a column")
+            require(not member.caseless, "a voter has its own rule for letter case")
+        if self.caseless:
+            self._exact  # noqa: B018 - making it checks that no two names fold into one
 
     @classmethod
     def constant(cls, label: str) -> "Model":
@@ -71,6 +107,8 @@ class Model:
     @cached_property
     def columns(self) -> Mapping[str, Kind]:
         """The columns that it reads."""
+        if isinstance(self.rule, Opaque):
+            return self.rule.columns
         return self.encoder.columns | {n: k for m in self._members for n, k in m.columns.items()}
 
     @cached_property
@@ -82,6 +120,10 @@ class Model:
     @cached_property
     def sha256(self) -> str:
         """A hash of what the model predicts with. Saved models carry it: it must never change."""
+        if self.caseless:
+            return hashlib.sha256(f"caseless {self._exact.sha256}".encode()).hexdigest()
+        if isinstance(self.rule, Opaque):
+            return hashlib.sha256(self.rule.token.encode() + self.rule.bias.tobytes()).hexdigest()
         if isinstance(self.rule, Vote):
             header: list[object] = [self.classes, "Vote", [m.sha256 for m in self._members]]
             return hashlib.sha256(json.dumps(header).encode()).hexdigest()
@@ -94,6 +136,7 @@ class Model:
             type(self.rule).__name__,
             [array.size for array in arrays],
         ]
+        header += [[hinge.column, hinge.knot.hex()] for hinge in self.encoder.hinges]
         digest = hashlib.sha256(json.dumps(header).encode())
         for array in arrays:
             digest.update(array.astype("<f8").tobytes())
@@ -104,7 +147,31 @@ class Model:
         encoders = [self.encoder, *(member.encoder for member in self._members)]
         return {v for e in encoders for c in e.categories if c.column == column for v in c.levels}
 
+    def respelled(
+        self,
+        column: Callable[[str], str],
+        level: Callable[[str, str], str],
+        label: Callable[[str], str],
+    ) -> "Model":
+        rule = self.rule
+        if isinstance(rule, Vote):
+            rule = Vote(tuple(member.respelled(column, level, label) for member in rule.members))
+        return Model(tuple(map(label, self.classes)), self.encoder.respelled(column, level), rule)
+
+    def favouring(self, label: str, shift: float) -> "Model":
+        """With that class's score raised, which moves its threshold."""
+        if not shift or label not in self.classes or isinstance(self.rule, Vote):
+            return self
+        bias = self.rule.bias + shift * (np.array(self.classes) == label)
+        return replace(self, rule=replace(self.rule, bias=bias))
+
     def check_columns(self, available: Mapping[str, Kind]) -> None:
+        if self.caseless:
+            twins = Counter(map(fold, available))
+            self._exact.check_columns(
+                {fold(n): k for n, k in available.items() if twins[fold(n)] == 1}
+            )
+            return
         lacking = [
             f"{name[:80]!r} ({kind})"
             for name, kind in self.columns.items()
@@ -116,19 +183,46 @@ class Model:
                 "Use a table with the columns that the model was trained on."
             )
 
-    def predict(self, features: Features) -> Coded:
+    def inputs(self, features: Features) -> Floats:
+        return self._exact.encoder.encode(features.folded() if self.caseless else features)
+
+    def scores(self, features: Features) -> Floats:
+        """A column for each class."""
+        exact, features = self._exact, features.folded() if self.caseless else features
         step = max(1, _CELLS_AT_ONCE // (self.encoder.width + self.rule.cells_per_row))
+        scores = np.empty((len(features), len(self.classes)))
+        for start in range(0, len(features), step):
+            scores[start : start + step] = exact._scores(features[start : start + step])
+        return scores
+
+    def predict(self, features: Features) -> Coded:
+        step = max(1, _CELLS_AT_ONCE // len(self.classes))
         codes = np.zeros(len(features), dtype=np.int32)
         for start in range(0, len(features), step):
-            codes[start : start + step] = self._scores(features[start : start + step]).argmax(
-                axis=1
-            )
+            codes[start : start + step] = self.scores(features[start : start + step]).argmax(axis=1)
         return Coded(self.classes, codes)
+
+    def class_codes(self, labels: Coded) -> Ints:
+        """Each label's place among the classes, or MISSING_CODE."""
+        return (labels.folded() if self.caseless else labels).codes_in(self._exact.classes)
+
+    def class_code(self, label: str | None) -> int:
+        if label is None:
+            return MISSING_CODE
+        return int(self.class_codes(Coded((label,), np.zeros(1, dtype=np.int32)))[0])
 
     def mistakes(self, rows: Rows) -> Bools:
         """Which rows it gets wrong. A row of a class that it has never seen is one of them."""
-        predicted = self.predict(rows.features).codes
-        return np.not_equal(predicted, rows.labels.codes_in(self.classes))
+        return np.not_equal(self.predict(rows.features).codes, self.class_codes(rows.labels))
+
+    @property
+    def _exact(self) -> "Model":
+        """The model that does this one's work on folded rows."""
+        return self._folded if self.caseless else self
+
+    @cached_property
+    def _folded(self) -> "Model":
+        return self.respelled(fold, lambda _, level: fold(level), fold)
 
     @property
     def _members(self) -> tuple["Model", ...]:
@@ -137,4 +231,6 @@ class Model:
     def _scores(self, features: Features) -> Floats:
         if isinstance(self.rule, Vote):
             return self.rule.count(features, self.classes)
+        if isinstance(self.rule, Opaque):
+            return self.rule.score(features) + self.rule.bias
         return self.rule.scores(self.encoder.encode(features))

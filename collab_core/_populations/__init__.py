@@ -10,6 +10,7 @@ POPULATIONS: dict[str, Callable[[Shape], list[Site]]] = {
     "shifted": gaussian.shifted,
     "outliers": gaussian.outliers,
     "conflicting": gaussian.conflicting,
+    "rare": gaussian.rare,
     "hospitals": stories.hospitals,
     "branches": stories.branches,
     "boxes": boxes.boxes,

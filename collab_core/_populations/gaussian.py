@@ -1,6 +1,7 @@
 """Gaussian sites labelled by a halfspace through the origin."""
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from collab_core._seeds import generator
 
 CLASSES = ("0", "1")
 _EASY_DIMENSIONS = 4
+_RARE_SHARE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianSite:
-    """x = mean + spread * z for a standard normal z, and the label is [target . x > 0]."""
+    """x = mean + spread * z for a standard normal z, and the label is [target . x > cut]."""
 
     name: str
     columns: tuple[str, ...]
@@ -22,10 +24,11 @@ class GaussianSite:
     spread: Floats
     target: Floats
     label: str = "label"
+    cut: float = 0.0
 
     def draw(self, rng: np.random.Generator, size: int) -> Rows:
         x = self.mean + self.spread * rng.standard_normal((size, len(self.columns)))
-        labels = Coded(CLASSES, (x @ self.target > 0).astype(np.int32))
+        labels = Coded(CLASSES, (x @ self.target > self.cut).astype(np.int32))
         return Rows(Features(self.columns, x), labels)
 
 
@@ -49,6 +52,16 @@ def conflicting(shape: Shape) -> list[Site]:
     other = _direction(generator(shape.seed, "second target"), shape.dimension)
     sites = _shifted(shape)
     return [replace(site, target=other) if i % 2 else site for i, site in enumerate(sites)]
+
+
+def rare(shape: Shape) -> list[Site]:
+    """As `shifted`, but 3% of every site's rows are positive."""
+    cut, sites = NormalDist().inv_cdf(1 - _RARE_SHARE), []
+    for site in _shifted(shape):
+        mean = site.mean - (site.mean @ site.target) * site.target
+        spread = site.spread / np.linalg.norm(site.target * site.spread)
+        sites.append(replace(site, mean=mean, spread=spread, cut=cut))
+    return list(sites)
 
 
 def _shifted(shape: Shape) -> list[GaussianSite]:

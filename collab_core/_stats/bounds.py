@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainccinv
 
 from collab_core._data import Floats
-from collab_core._queries import Tally
+from collab_core._targets import Tally
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ Invariants:
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from collab_core._models.model import Model
-from collab_core._queries import Steps, Tally
+from collab_core._queries import Steps
 from collab_core._stats.account import DeltaAccount, Spend
 from collab_core._stats.trials import (
     FixedPlan,
@@ -22,25 +22,38 @@ from collab_core._stats.trials import (
     Trial,
 )
 from collab_core._study import Study
+from collab_core._targets import Confusion, Rate, Target
 
 _WAVE_GROWTH = 3
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A model's error at a site is at most `bound`. `tally` is the test that showed it."""
+    """A model's rates at a site are at most `bounds`. `seen` is the test that showed it."""
 
-    tally: Tally
-    bound: float
+    seen: Confusion
+    bounds: Mapping[Rate, float]
     by_theorem: bool = False
 
 
 class Certifier:
-    def __init__(self, study: Study, epsilon: float, delta: float) -> None:
-        self.epsilon = epsilon
+    """`spent` is what the same run had paid before it was resumed."""
+
+    def __init__(
+        self, study: Study, targets: Sequence[Target], delta: float, spent: Iterable[Spend] = ()
+    ) -> None:
+        self.targets = tuple(targets)
+        self.last_attempt: dict[str, Confusion] = {}  # what it saw, to steer by
         self._study = study
         self._account = DeltaAccount(delta)
         self._findings: dict[tuple[str, str], Finding] = {}
+        for spend in spent:
+            self._account.spend(spend.claim, spend.sites, spend.alpha)
+
+    @property
+    def epsilon(self) -> float:
+        """The strictest limit."""
+        return min(target.limit for target in self.targets)
 
     @property
     def alpha_left(self) -> float:
@@ -55,55 +68,68 @@ class Certifier:
 
     def is_certified(self, site: str, model: Model) -> bool:
         finding = self.finding(site, model)
-        return finding is not None and finding.bound <= self.epsilon
+        if finding is None or not (finding.seen.rows or finding.by_theorem):
+            return False
+        return all(finding.bounds.get(t.kind, 1.0) <= t.limit for t in self.targets)
 
     def certify_together(
         self, plans: Mapping[str, SequentialPlan], alpha: float, max_rows: int
     ) -> Steps[bool]:
-        """Try the one claim "these models meet epsilon at all these sites".
+        """Try the one claim "these models meet every target at all these sites".
 
-        If it is false, one particular site is bad, and its test passes with probability at most
-        alpha. So every test runs at the whole alpha, and unless all pass none proves anything.
-        Sites are tried in the order given, in widening waves, to fail cheaply.
+        If it is false, one particular target is missed at one site, and that test passes with
+        probability at most alpha. So every test runs at the whole alpha, and unless all pass none
+        proves anything. Sites are tried in the order given, in widening waves, to fail cheaply.
         """
         self._account.spend("together", tuple(plans), alpha)
+        self.last_attempt = {}
         models = {site: plan.model for site, plan in plans.items()}
-        trials = {site: SequentialTrial(plan, self.epsilon, alpha) for site, plan in plans.items()}
+        trials = {site: SequentialTrial(plan, self.targets, alpha) for site, plan in plans.items()}
         spend_until = self._study.spent + max_rows
         waiting, size = list(trials), 1
         while waiting:
             wave = {site: trials[site] for site in waiting[:size]}
             waiting, size = waiting[size:], size * _WAVE_GROWTH
             while wave := {site: trial for site, trial in wave.items() if not trial.passed}:
-                spans = self._next_spans(wave, spend_until)
+                spans = self._next_spans(wave, spend_until, queries_kept=1)
                 if len(spans) < len(wave):
                     return False
                 yield from self._score(spans, wave, models)
+                self.last_attempt |= {site: trial.seen for site, trial in wave.items()}
+        limits = {target.kind: target.limit for target in self.targets}
         for site, trial in trials.items():
-            self._findings[site, models[site].sha256] = Finding(trial.tally, self.epsilon)
+            self._findings[site, models[site].sha256] = Finding(trial.seen, limits)
         return True
 
     def bound_each(
-        self, plans: Mapping[str, SequentialPlan | FixedPlan], alpha: float
+        self,
+        plans: Mapping[str, SequentialPlan | FixedPlan],
+        alpha: float,
+        kinds: Sequence[Rate] = (),
     ) -> Steps[None]:
-        """Bound each site's error by itself. These are separate claims, so they split alpha."""
-        each = alpha / len(plans)
+        """Bound each rate at each site by itself. These are separate claims, so they split alpha.
+
+        A run without targets names the `kinds` of rate to bound.
+        """
+        kinds = [target.kind for target in self.targets] or kinds
+        each = alpha / len(plans) / len(kinds)
         models = {site: plan.model for site, plan in plans.items()}
         trials: dict[str, Trial] = {}
         for site, plan in plans.items():
-            self._account.spend("bound", (site,), each)
+            for _ in kinds:
+                self._account.spend("bound", (site,), each)
             trials[site] = (
-                FixedTrial(plan, each)
+                FixedTrial(plan, kinds, each)
                 if isinstance(plan, FixedPlan)
-                else SequentialTrial(plan, self.epsilon, each)
+                else SequentialTrial(plan, self.targets, each)
             )
         spend_until = self._study.spent + self._study.budget_left
         running = trials
-        while spans := self._next_spans(running, spend_until):
+        while spans := self._next_spans(running, spend_until, queries_kept=0):
             running = {site: trials[site] for site in spans}
             yield from self._score(spans, running, models)
         for site, trial in trials.items():
-            self._findings[site, models[site].sha256] = Finding(trial.tally, trial.bound())
+            self._findings[site, models[site].sha256] = Finding(trial.seen, trial.bounds())
 
     def open_theorem(self, sites: tuple[str, ...], alpha: float) -> None:
         """Pay for a run with proof constants, before it draws a row."""
@@ -111,19 +137,21 @@ class Certifier:
             raise RuntimeError("a theorem's claim must be paid for before any row is touched")
         self._account.spend("theorem", sites, alpha)
 
-    def close_theorem(self, site: str, model: Model, tally: Tally) -> None:
+    def close_theorem(self, site: str, model: Model, seen: Confusion) -> None:
         """Record a site for which that run met every condition of its theorem."""
         if not any(spend.claim == "theorem" and site in spend.sites for spend in self.spends):
             raise RuntimeError("the theorem's claim was not paid for")
-        self._findings[site, model.sha256] = Finding(tally, self.epsilon, by_theorem=True)
+        self._findings[site, model.sha256] = Finding(seen, {Rate.ERROR: self.epsilon}, True)
 
-    def _next_spans(self, trials: Mapping[str, Trial], spend_until: int) -> dict[str, range]:
+    def _next_spans(
+        self, trials: Mapping[str, Trial], spend_until: int, queries_kept: int
+    ) -> dict[str, range]:
         """Fresh rows for each trial that wants some and can have them."""
         study, spans = self._study, {}
         allowance = min(spend_until - study.spent, study.budget_left)
         for site, trial in trials.items():
-            block = study.sites[site].block
-            wanted = math.ceil(trial.rows_wanted() / block) * block
+            block, looks = study.sites[site].block, study.queries_left(site) - queries_kept
+            wanted = math.ceil(trial.rows_wanted(looks) / block) * block if looks > 0 else 0
             if rows := study.whole_blocks(site, min(wanted, study.fresh_rows(site), allowance)):
                 spans[site] = range(study.frontier(site), study.frontier(site) + rows)
                 allowance -= rows
@@ -132,6 +160,5 @@ class Certifier:
     def _score(
         self, spans: Mapping[str, range], trials: Mapping[str, Trial], models: Mapping[str, Model]
     ) -> Steps[None]:
-        tallies = yield from self._study.score(spans, models, certifying=True)
-        for site, tally in tallies.items():
-            trials[site].tally += tally
+        for site, seen in (yield from self._study.score(spans, models, certifying=True)).items():
+            trials[site].add(seen)

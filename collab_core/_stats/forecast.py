@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import betaincinv, ndtr, rel_entr
 
 from collab_core._data import Floats
-from collab_core._queries import Tally
 from collab_core._stats.bounds import Mixture
+from collab_core._targets import Tally
 
 _SCORES = np.linspace(-3.5, 3.5, 29)
 # A belief is a row of scenarios, its quantiles at these normal scores, with these probabilities.

@@ -1,28 +1,35 @@
-"""One fixed model's test at one site: how many rows to score next, and what they prove."""
+"""One fixed model's test at one site: how many rows to score next, and what they prove.
+
+A per-class target is the same test on that class's rows alone.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from collab_core._models.model import Model
-from collab_core._queries import Tally
 from collab_core._stats.bounds import fixed_size_upper_bound
-from collab_core._stats.forecast import Belief, chance_to_pass
+from collab_core._stats.prospects import Prospect
+from collab_core._targets import Confusion, Rate, Target
 
 # A test goes on while it has these chances of passing: within its patience, and at all.
 _CHANCE_SOON, _CHANCE_EVER = 0.4, 0.1
+_FEW_LOOKS = 16
 
 
 class Trial(Protocol):
-    tally: Tally
+    seen: Confusion
 
-    def rows_wanted(self) -> int:
-        """How many more rows to score. Zero ends the trial."""
+    def rows_wanted(self, looks: int) -> int:
+        """How many more rows to score, if the site allows so many more requests. 0 ends it."""
 
-    def bound(self) -> float:
-        """An upper bound on the error, wrong with probability at most the trial's alpha."""
+    def add(self, seen: Confusion) -> None: ...
+
+    def bounds(self) -> dict[Rate, float]:
+        """An upper bound on each rate, each wrong with probability at most the trial's alpha."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class SequentialPlan:
     """Test until the model passes or is unlikely to. These fields affect only the cost."""
 
     model: Model
-    belief: Belief
+    prospect: Prospect
     max_rows: int
     patience: int  # give up when a pass within this many more rows is unlikely
     min_rows: int = 0  # but not before this many, which make a failed test's bound useful
@@ -45,44 +52,70 @@ class FixedPlan:
 
 
 class SequentialTrial(Trial):
-    def __init__(self, plan: SequentialPlan, epsilon: float, alpha: float) -> None:
-        self.tally = Tally()
-        self._plan, self._epsilon, self._alpha = plan, epsilon, alpha
-        self._mixture = plan.belief.mixture(epsilon)
+    def __init__(self, plan: SequentialPlan, targets: Sequence[Target], alpha: float) -> None:
+        self.seen = Confusion()
+        self._plan, self._alpha = plan, alpha
+        guesses = zip(targets, plan.prospect.guesses, strict=True)
+        self._mixtures = {target: guess.belief.mixture(target.limit) for target, guess in guesses}
+        # The evidence that each target still lacks. One that has passed stays passed.
+        self._shortfalls = {target: self._shortfall(target) for target in targets}
 
     @property
     def passed(self) -> bool:
-        return self._shortfall() <= 0
+        return not self._shortfalls
 
-    def bound(self) -> float:
-        bound = self._mixture.upper_bound(self.tally, self._alpha)
-        return min(bound, self._epsilon) if self.passed else bound
+    def add(self, seen: Confusion) -> None:
+        self.seen += seen
+        shortfalls = {target: self._shortfall(target) for target in self._shortfalls}
+        self._shortfalls = {target: lack for target, lack in shortfalls.items() if lack > 0}
 
-    def rows_wanted(self) -> int:
-        plan, shortfall, scored = self._plan, self._shortfall(), self.tally.rows
+    def bounds(self) -> dict[Rate, float]:
+        return {
+            target.kind: min(
+                mixture.upper_bound(self.seen.tally(target.kind), self._alpha),
+                1.0 if target in self._shortfalls else target.limit,
+            )
+            for target, mixture in self._mixtures.items()
+        }
+
+    def rows_wanted(self, looks: int) -> int:
+        plan, scored = self._plan, self.seen.rows
         room = plan.max_rows - scored
-        if shortfall <= 0 or room <= 0:
+        if self.passed or room <= 0:
             return 0
-        belief = plan.belief.after(self.tally)
         horizons = np.array([plan.patience, room], dtype=float)
-        soon, ever = chance_to_pass(belief.scenarios[None], self._epsilon, shortfall, horizons)
+        chances, steps = np.ones(2), [1, scored // 12]
+        for target, guess in zip(self._mixtures, plan.prospect.guesses, strict=True):
+            if shortfall := self._shortfalls.get(target):
+                now, limit = guess.after(self.seen), target.limit
+                chances *= now.chance(shortfall, horizons)
+                # About the fewest rows that could pass, so none is wasted.
+                per_hit = math.log1p(-min(now.belief.mean, limit / 2)) - math.log1p(-limit)
+                steps.append(int(shortfall / per_hit / now.most_share))
+        soon, ever = chances
         if scored and (ever < _CHANCE_EVER or (plan.patience < room and soon < _CHANCE_SOON)):
             return max(0, min(room, plan.min_rows - scored))
-        # About the fewest rows that could pass, so none is wasted; but long tests take long steps.
-        per_hit = math.log1p(-min(belief.mean, self._epsilon / 2)) - math.log1p(-self._epsilon)
-        return min(room, max(1, int(shortfall / per_hit), scored // 12))
+        if looks < _FEW_LOOKS:
+            steps.append(int(max(steps) * _FEW_LOOKS / max(1, looks) / 2))
+        return min(room, max(steps))
 
-    def _shortfall(self) -> float:
-        return -math.log(self._alpha) - self._mixture.log_evidence(self.tally, self._epsilon)
+    def _shortfall(self, target: Target) -> float:
+        evidence = self._mixtures[target].log_evidence(self.seen.tally(target.kind), target.limit)
+        return -math.log(self._alpha) - evidence
 
 
 class FixedTrial(Trial):
-    def __init__(self, plan: FixedPlan, alpha: float) -> None:
-        self.tally = Tally()
-        self._rows, self._alpha = plan.rows, alpha
+    """How many rows of a class it gets is random, but says nothing of their mistakes."""
 
-    def rows_wanted(self) -> int:
-        return 0 if self.tally.rows else self._rows
+    def __init__(self, plan: FixedPlan, kinds: Sequence[Rate], alpha: float) -> None:
+        self.seen = Confusion()
+        self._rows, self._kinds, self._alpha = plan.rows, kinds, alpha
 
-    def bound(self) -> float:
-        return fixed_size_upper_bound(self.tally, self._alpha)
+    def rows_wanted(self, looks: int) -> int:
+        return 0 if self.seen.rows else self._rows
+
+    def add(self, seen: Confusion) -> None:
+        self.seen += seen
+
+    def bounds(self) -> dict[Rate, float]:
+        return {k: fixed_size_upper_bound(self.seen.tally(k), self._alpha) for k in self._kinds}

@@ -1,97 +1,172 @@
-"""A CSV or Parquet file as a frame of named cells."""
+"""A CSV, TSV, Parquet or xlsx file as a sheet of cells. Its content says which, not its name."""
 
+import codecs
 import csv
 import gzip
 import io
+import zipfile
 import zlib
-from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from collab_core._errors import InputError, listing
+from collab_core._tables.options import ReadOptions
+from collab_core._tables.sheet import (
+    HEAD_LINES,
+    Line,
+    Sheet,
+    assemble,
+    check_size,
+    filled,
+    names_found,
+    usual_width,
+)
 
-_SEPARATORS = ",;\t"
+MAX_BYTES = 4 * 2**30
+_SEPARATORS = "|,;\t"  # the later is likelier when both fit, since commas also mark decimals
+_SNIFFED_CHARACTERS = 2**21
 
 
-def read_frame(path: Path) -> tuple[pl.DataFrame, list[int]]:
-    """The cells, and the lines of empty rows that were skipped between others.
-
-    A CSV's cells come as text; a Parquet file's keep their types.
-    """
+def read_sheet(path: Path, options: ReadOptions, wanted: Collection[str]) -> Sheet:
+    """`wanted` holds the folded names of columns that the header should have."""
     content = _read_bytes(path)
     try:
-        is_parquet = content[:4] == b"PAR1"
-        frame, skipped = (pl.read_parquet(content), []) if is_parquet else _read_csv(path, content)
+        if content[:4] == b"PAR1":
+            sheet = _read_parquet(path, content)
+        elif content[:4] == b"PK\x03\x04":
+            sheet = _read_workbook(path, content, options, wanted)
+        else:
+            sheet = _read_delimited(path, content, options, wanted)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{path} cannot be read: {cause}. Export the table again.") from None
-    if frame.is_empty():
+        raise _unreadable(path, error) from None
+    if sheet.frame.is_empty():
         raise InputError(f"{path} has no rows. Export the table with its header and its rows.")
-    return frame, skipped
+    return sheet
 
 
 def _read_bytes(path: Path) -> bytes:
     try:
+        _check_bytes(path, path.stat().st_size)
         content = path.read_bytes()
-        return gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
+        if content[:2] != b"\x1f\x8b":
+            return content
+        unpacked = io.BytesIO()
+        with gzip.open(io.BytesIO(content)) as packed:
+            while unpacked.write(packed.read(2**24)):
+                _check_bytes(path, unpacked.tell())
+        return unpacked.getvalue()
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a damaged gzip file. Copy or export it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def _read_csv(path: Path, content: bytes) -> tuple[pl.DataFrame, list[int]]:
+def _check_bytes(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{path} holds over {MAX_BYTES / 2**30:g} GiB. Export a random sample of its rows."
+        )
+
+
+def _read_parquet(path: Path, content: bytes) -> Sheet:
+    lazy = pl.scan_parquet(content)
+    check_size(str(path), lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
+    return Sheet(lazy.collect())
+
+
+def _read_workbook(
+    path: Path, content: bytes, options: ReadOptions, wanted: Collection[str]
+) -> Sheet:
+    from python_calamine import CalamineError, CalamineWorkbook
+
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text or Parquet. Save it as CSV in UTF-8.")
-    if not text.strip():
-        return pl.DataFrame(), []
-    first_line = text.lstrip().partition("\n")[0]
-    separator = max(_SEPARATORS, key=lambda s: len(next(csv.reader([first_line], delimiter=s))))
-    # polars pads a short row and reports no line numbers, so the csv module checks the shape.
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        chosen = [name for name in book.sheet_names if options.sheet in (None, name)]
+        grids = {}
+        for name in chosen:
+            page = book.get_sheet_by_name(name)
+            check_size(str(path), page.total_height, page.total_width)
+            rows = page.to_python(skip_empty_area=False)
+            grids[name] = [[_cell_text(cell) for cell in row] for row in rows]
+    except InputError:
+        raise
+    except (CalamineError, zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+        raise _unreadable(path, error) from None
+    used = [name for name, grid in grids.items() if any(map(filled, grid))]
+    likely = [n for n in used if any(names_found(r, wanted) for r in grids[n][:HEAD_LINES])] or used
+    if len(likely) > 1 or not chosen:
+        raise InputError(
+            f"{path} has the sheets {listing(map(repr, book.sheet_names), 20)}. "
+            "Choose one with --sheet."
+        )
+    lines = enumerate(grids[likely[0]] if likely else [], 1)
+    return assemble(str(path), lines, wanted, options.header_line)
+
+
+def _cell_text(cell: object) -> str:
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _read_delimited(
+    path: Path, content: bytes, options: ReadOptions, wanted: Collection[str]
+) -> Sheet:
+    text, notes = _decode(path, content, options.encoding)
+    start = text[:_SNIFFED_CHARACTERS]
+    separator = max(reversed(_SEPARATORS), key=lambda s: _fitness(path, start, s, wanted))
+    sheet = assemble(str(path), _lines(path, text, separator), wanted, options.header_line)
+    sheet.separator, sheet.notes = separator, notes + sheet.notes
+    return sheet
+
+
+def _decode(path: Path, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for name in [encoding] if encoding else ["utf-16"] if marked else ["utf-8", "windows-1252"]:
+        try:
+            text = io.TextIOWrapper(io.BytesIO(content), encoding=name).read()
+        except LookupError:
+            raise InputError(f"--encoding {name} is unknown. Try utf-8 or latin-1.") from None
+        except UnicodeError:
+            continue
+        if "\0" not in text:
+            note = f"{path} is not UTF-8, and is read as {name}. If it is not, set --encoding."
+            return text.lstrip("\ufeff"), [note] * (name == "windows-1252" and not encoding)
+    raise InputError(
+        f"{path} is not Parquet, xlsx, or text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
+        "Save it as CSV in UTF-8, or set --encoding."
+    )
+
+
+def _fitness(path: Path, text: str, separator: str, wanted: Collection[str]) -> tuple[int, ...]:
+    head: list[Line] = []
+    with suppress(InputError):
+        for line in islice((x for x in _lines(path, text, separator) if filled(x[1])), HEAD_LINES):
+            head.append(line)
+    width = usual_width(head)
+    regular = [cells for _, cells in head if len(cells) == width]
+    return (
+        max((names_found(cells, wanted) for _, cells in head), default=0),
+        any(names_found(cells, wanted) for cells in regular),
+        width > 1 and 2 * len(regular) >= len(head),
+    )
+
+
+def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    checked = io.StringIO()
-    writer = csv.writer(checked, lineterminator="\n")
-    header: list[str] = []
-    empty_lines, last_line = [], 0
+    line = 1
     try:
         for cells in reader:
-            if not "".join(cells).strip() and not len(cells) == len(header) == 1:
-                # An empty row. In a table of one column, though, "" is a missing cell.
-                empty_lines += [reader.line_num] if header else []
-            elif not header:
-                header = _check_header(path, [cell.strip() for cell in cells])
-            elif len(cells) == len(header):
-                writer.writerow(cells)
-                last_line = reader.line_num
-            else:
-                raise InputError(
-                    f"{path}, line {reader.line_num}: {len(cells)} cell(s), where the header has "
-                    f"{len(header)}. Start the file with its header, and give every row a cell "
-                    "for each column."
-                )
+            yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
-    if not checked.tell():
-        return pl.DataFrame(), []
-    schema = dict.fromkeys(header, pl.String)
-    frame = pl.read_csv(checked.getvalue().encode(), has_header=False, schema=schema)
-    return frame, [line for line in empty_lines if line < last_line]
+        raise InputError(f"{path}, line {line}: {error}. Check its quotes.") from None
 
 
-def _check_header(path: Path, names: list[str]) -> list[str]:
-    if "" in names:
-        raise InputError(
-            f"{path}: column {names.index('') + 1} has no name. Start the file with a header that "
-            "names every column, and leave out any row index."
-        )
-    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
-        raise InputError(
-            f"{path}: more than one column is named {listing(repeated)}. "
-            "Start the file with a header that gives each column its own name."
-        )
-    return names
+def _unreadable(path: Path, error: BaseException) -> InputError:
+    cause = str(error).partition("\n")[0]
+    return InputError(f"{path} cannot be read: {cause}. Export the table again.")

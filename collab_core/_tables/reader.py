@@ -1,125 +1,214 @@
-"""A user's table as typed columns."""
+"""A user's table as typed columns. `serve`, `check`, `simulate` and `predict` all read here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from collab_core._data import MAX_CLASSES, MISSING_CODE, NOT_AVAILABLE, Coded, Features, Kind, Rows
+from collab_core._data import (
+    MAX_CLASSES,
+    MISSING_CODE,
+    Coded,
+    Features,
+    Floats,
+    Ints,
+    Kind,
+    Prints,
+    Rows,
+    SiteTable,
+    Traits,
+)
 from collab_core._errors import InputError, listing
-from collab_core._tables.files import read_frame
+from collab_core._spelling import fold, name_digest
+from collab_core._tables import guards
+from collab_core._tables.cells import Cells, coded
+from collab_core._tables.columns import Columns
+from collab_core._tables.files import read_sheet
+from collab_core._tables.options import DEFAULTS, ReadOptions
+from collab_core._tables.prints import id_prints, row_prints
+from collab_core._tables.sheet import Sheet
+from collab_core._tables.typed import TypedColumns
 
-_MISSING = ["", "N/A", "?", "NULL", "NAN"]
-_MISSING_NUMBER = [*_MISSING, NOT_AVAILABLE]
-_MANY_DUPLICATES = 0.1
-_NUMBER_IN_ANOTHER_STYLE = r"^[-+\u2212(]?[$\u00a3\u20ac]?\s?\d[\d.,'\u2019\s]*[%$\u00a3\u20ac)]?$"
+
+@dataclass(frozen=True)
+class Reading:
+    """A table's labelled rows, and how they were read."""
+
+    labelled: Rows
+    label: str
+    traits: Traits
+    kept: Ints  # each labelled row's place in the table
+    unused: Mapping[str, str]  # why each column that is neither feature nor label is not
+    set_aside: Mapping[str, int]  # rows, by reason
+    ids: Prints  # of each labelled row's person, or 0
+    chosen: Ints  # the labelled rows that are used: one a person
+
+    @property
+    def rows(self) -> Rows:
+        return self.labelled if len(self.chosen) == len(self.kept) else self.labelled[self.chosen]
+
+    def as_site(self) -> SiteTable:
+        return SiteTable(self.rows, self.label, self.traits)
 
 
 class Table:
     """A file's columns. `warn` hears of anything that may not be read as its owner meant."""
 
-    def __init__(self, frame: pl.DataFrame, source: str, warn: Callable[[str], None]) -> None:
-        self.skipped_lines: list[int] = []
-        self._columns = {column.name: column for column in frame}
-        self._height = frame.height
-        self._source = source
-        self._warn = warn
+    def __init__(
+        self,
+        sheet: Sheet | pl.DataFrame,
+        source: str,
+        warn: Callable[[str], None],
+        options: ReadOptions = DEFAULTS,
+        *,
+        lenient: bool = False,
+    ) -> None:
+        self.sheet = sheet if isinstance(sheet, Sheet) else Sheet(sheet)
+        self.columns = Columns(self.sheet.frame, source, options, lenient=lenient)
+        self._source, self._warn, self._options = source, warn, options
+        for note in self.sheet.notes:
+            warn(note)
 
     @classmethod
-    def read(cls, path: Path, warn: Callable[[str], None]) -> "Table":
-        frame, skipped = read_frame(path)
-        table = cls(frame, str(path), warn)
-        table.skipped_lines = skipped
-        return table
+    def read(
+        cls,
+        path: Path,
+        warn: Callable[[str], None],
+        options: ReadOptions = DEFAULTS,
+        expected: Iterable[str | None] = (),
+        *,
+        lenient: bool = False,
+    ) -> "Table":
+        """The `expected` columns help to find the header."""
+        names = [*expected, *options.rename, options.id_column]
+        sheet = read_sheet(path, options, {fold(name.strip()) for name in names if name})
+        return cls(sheet, str(path), warn, options, lenient=lenient)
 
     def __len__(self) -> int:
-        return self._height
+        return self.sheet.frame.height
 
-    def rows(self, label: str) -> Rows:
-        """The labelled rows. Every other column is a feature."""
-        rows = self._all_rows(label, not_features={label})
-        return rows[rows.labels.codes != MISSING_CODE]
+    def sites(self, column: str) -> Coded:
+        name = self.columns.require(column, "--site-column")
+        text = self._cells().raw_text(name).replace("", None)
+        if text.has_nulls():
+            raise InputError(
+                f"{self._source}: {text.null_count():,} row(s) have no site in column {name!r}, "
+                f"first {self.sheet.place(text.is_null().arg_true()[0])}. "
+                "Name their site, or remove them."
+            )
+        return coded(text).respelled()
 
-    def rows_by_site(self, label: str, site_column: str) -> dict[str, Rows]:
-        if site_column == label:
-            raise InputError("--site-column and --label name the same column. Give each its own.")
-        sites = self.sites(site_column)
-        rows = self._all_rows(label, not_features={label, site_column})
-        labelled = rows.labels.codes != MISSING_CODE
-        by_site = {site: rows[labelled & (sites.codes == i)] for i, site in enumerate(sites.levels)}
+    def features(self, kinds: Mapping[str, Kind]) -> Features:
+        """The columns that a model reads, under its names and as the kinds that it expects."""
+        if absent := [repr(name) for name in kinds if not self.columns.find(name)]:
+            raise InputError(
+                f"{self._source} lacks {listing(absent)}, which the model reads. "
+                "Give it the columns that the model was trained on; cells may be empty."
+            )
+        cells = self._cells()
+        columns: dict[str, Floats | Coded] = {}
+        for wanted, kind in kinds.items():
+            name = self.columns.require(wanted, "--rename")
+            if kind is Kind.CATEGORICAL:
+                columns[wanted] = cells.categories(name)
+                continue
+            parsed = cells.parse(name)
+            if parsed.strays.any():
+                raise InputError(
+                    f"{cells.first(name, parsed.strays)}, where the model expects a number. "
+                    "Correct the cell, or add --missing with that text if it marks a gap."
+                )
+            columns[wanted] = parsed.values.to_numpy()
+        return _assemble(columns, len(self))
+
+    def labelled(self, label: str, site_column: str | None = None, seed: int = 0) -> Reading:
+        """`seed` chooses among a person's rows."""
+        label = self.columns.require(label, "--label")
+        unused = self.columns.excluded(label, site_column)
+        labels = self._labels(label)
+        kept = np.flatnonzero(labels.codes != MISSING_CODE)
+        set_aside = {"have no label": len(self) - len(kept)}
+        cells = self._cells(kept)
+        typed = TypedColumns(cells, self.columns, self.sheet.unnamed, self._source, self._warn)
+        for name in cells.columns:
+            if name != label and name not in unused:
+                typed.add(name)
+        if not (columns := typed.used):
+            raise InputError(f"{self._source} has no column to learn from. Add feature columns.")
+        unused |= typed.kept_back
+        rows = Rows(_assemble(columns, len(kept)), labels[kept])
+        ids, chosen = np.zeros(len(kept), dtype=np.uint64), np.arange(len(kept))
+        if self._options.id_column is None:
+            used = [
+                *columns,
+                label,
+                *filter(None, [site_column and self.columns.find(site_column)]),
+            ]
+            if warning := guards.duplicates_warning(self._source, [cells.columns[n] for n in used]):
+                self._warn(warning)
+        else:
+            people = coded(cells.text(self.columns.require(self._options.id_column, "--id-column")))
+            order = row_prints(
+                [*(columns[n] for n in sorted(columns, key=fold)), rows.labels], seed
+            )
+            ids = id_prints(people, seed)
+            chosen = self._one_row_each(ids, order)
+            set_aside["have no id"] = int((people.codes == MISSING_CODE).sum())
+            set_aside["repeat an id"] = len(kept) - len(chosen) - set_aside["have no id"]
+        set_aside = {reason: count for reason, count in set_aside.items() if count}
+        for reason, count in set_aside.items():
+            self._warn(f"{self._source}: {count:,} row(s) {reason} and are set aside.")
+        withheld = frozenset(map(name_digest, unused))
+        traits = Traits(frozenset(typed.dates), frozenset(typed.na_missing), withheld)
+        return Reading(rows, label, traits, kept, unused, set_aside, ids, chosen)
+
+    def by_site(self, label: str, site_column: str, seed: int = 0) -> dict[str, SiteTable]:
+        sites, reading = self.sites(site_column), self.labelled(label, site_column, seed)
+        codes = sites.codes[reading.kept[reading.chosen]]
+        whole = reading.as_site()
+        by_site = {site: whole.rows[codes == i] for i, site in enumerate(sites.levels)}
         if unlabelled := [repr(site) for site, its_rows in by_site.items() if not len(its_rows)]:
             raise InputError(
                 f"{self._source}: no row of site {listing(unlabelled)} has a label. "
                 "Label its rows, or remove them."
             )
-        return by_site
+        return {site: replace(whole, rows=rows) for site, rows in by_site.items()}
 
-    def sites(self, column: str) -> Coded:
-        sites = _coded(self._text(self._column(column, "--site-column"), missing=[""]))
-        if len(blank := np.flatnonzero(sites.codes == MISSING_CODE)):
-            raise InputError(
-                f"{self._source}: {len(blank):,} row(s) have no site in column {column!r}, first "
-                f"row {blank[0] + 1}. Name their site, or remove them."
-            )
-        return sites
-
-    def features(self, kinds: Mapping[str, Kind]) -> Features:
-        """The columns that a model reads, as the kinds that it expects."""
-        if absent := [repr(name) for name in kinds if name not in self._columns]:
-            raise InputError(
-                f"{self._source} lacks {listing(absent)}, which the model reads. "
-                "Give it the columns that the model was trained on; cells may be empty."
-            )
-        numbers, texts = {}, {}
-        for name, kind in kinds.items():
-            column = self._columns[name]
-            if kind is Kind.CATEGORICAL:
-                texts[name] = self._categories(column)
-                continue
-            numbers[name], strays = self._numbers(column)
-            if strays.any():
-                raise InputError(
-                    f"{self._first(column, strays)}, where the model expects a number. "
-                    "Correct the cell, or leave it empty."
-                )
-        return self._assemble(numbers, texts)
-
-    def _all_rows(self, label: str, not_features: set[str]) -> Rows:
-        labels = self._labels(label)
-        numbers, texts = {}, {}
-        for name, column in self._columns.items():
-            if name in not_features:
-                continue
-            values, strays = self._numbers(column)
-            if strays.any():
-                texts[name] = self._categories(column)
-                self._check_categories(column, texts[name], strays)
-            elif not values.count():
-                # Other sites decide its kind, so its NAs must stay as `predict` would read them.
-                texts[name] = self._categories(column)
+    def prints(self, reading: Reading, names: Sequence[str], seed: int) -> Prints:
+        """Fingerprints of the labelled rows over these columns, whether or not they are used."""
+        features, cells = reading.labelled.features, self._cells(reading.kept)
+        columns: list[Floats | Coded] = []
+        for name in names:
+            if name == reading.label:
+                columns.append(reading.labelled.labels)
+            elif name in features.numeric:
+                columns.append(features.as_numbers([name])[:, 0])
+            elif name in features.categorical or (parsed := cells.parse(name)).strays.any():
+                columns.append(cells.categories(name))
             else:
-                numbers[name] = values
-        if not numbers and not texts:
-            raise InputError(f"{self._source} has no column to learn from. Add feature columns.")
-        repeats = self._height - pl.DataFrame(list(self._columns.values())).n_unique()
-        if repeats > _MANY_DUPLICATES * self._height:
-            self._warn(
-                f"{self._source}: {repeats:,} of {self._height:,} rows repeat another. If they are "
-                "copies, remove them: the certificate holds only for independent rows."
-            )
-        return Rows(self._assemble(numbers, texts), labels)
+                columns.append(parsed.values.to_numpy())
+        return row_prints(columns, seed)
 
-    def _categories(self, column: pl.Series) -> Coded:
-        # Parquet, pandas and spreadsheets each spell booleans in their own letter case.
-        booleans = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-        return _coded(self._text(column, _MISSING).replace(booleans))
+    def _cells(self, rows: Ints | None = None) -> Cells:
+        columns, sheet = self.columns.series, self.sheet
+        if rows is not None and len(rows) < len(self):
+            columns = {name: column[rows] for name, column in columns.items()}
+
+        def place(row: int) -> str:
+            return sheet.place(row if rows is None else int(rows[row]))
+
+        return Cells(columns, self._options, self._source, place, sheet.separator, self._warn)
 
     def _labels(self, name: str) -> Coded:
-        column = self._column(name, "--label")
-        text = self._text(column, _MISSING_NUMBER)
-        # 1 and 1.0 are one class, whichever way a site's export spells it.
-        labels = _coded(text.str.replace(r"^(-?\d+)\.0*$", "${1}"))
+        cells = self._cells()
+        text = cells.text(name, keep_na=name in self.columns.categorical)
+        # 1, 1.0 and 1,0 are one class, whichever way a site's export spells it.
+        text = text.str.replace(r"^(-?\d+)(\.0*|,00?)$", "${1}")
+        if self.sheet.separator == ";" and text.drop_nulls().str.contains(r"^-?\d+(,\d+)?$").all():
+            text = text.str.replace(",", ".")
+        labels = coded(text)
         if not labels.levels:
             raise InputError(f"{self._source}: column {name!r} is empty. Check --label.")
         if len(labels.levels) > MAX_CLASSES:
@@ -132,69 +221,22 @@ class Table:
                 f"{self._source}: {name!r} holds {len(labels.levels)} different numbers, and each "
                 "is a class. If it is a measurement, cut it into a few classes first."
             )
-        if unlabelled := text.null_count():
-            self._warn(f"{self._source}: {unlabelled:,} row(s) have no label and are set aside.")
-        if len({level.casefold() for level in labels.levels}) < len(labels.levels):
-            self._warn(
-                f"{self._source}: labels that differ only in letter case are separate classes: "
-                f"{listing(map(repr, labels.levels))}. If they are one, spell them alike."
-            )
         return labels
 
-    def _check_categories(self, column: pl.Series, coded: Coded, strays: pl.Series) -> None:
-        text = self._text(column, _MISSING_NUMBER)
-        if text.str.contains(_NUMBER_IN_ANOTHER_STYLE).sum() > text.count() / 2:
-            self._warn(
-                f"{self._first(column, strays)}, so the column is read as categories. If it holds "
-                "numbers, write them like 1234.5 and leave missing cells empty."
-            )
-        elif len(coded.levels) > max(20, text.count() / 2):
-            self._warn(
-                f"{self._source}: column {column.name!r} is read as {len(coded.levels):,} "
-                "categories. If it holds identifiers or free text, remove it; if dates, turn them "
-                "into numbers."
-            )
-
-    def _column(self, name: str, option: str) -> pl.Series:
-        if name not in self._columns:
-            raise InputError(
-                f"{self._source} has no column {name!r}. "
-                f"Set {option} to one of {listing(map(repr, self._columns), 40)}."
-            )
-        return self._columns[name]
-
-    def _text(self, column: pl.Series, missing: list[str]) -> pl.Series:
-        try:
-            text = column.cast(pl.String).str.strip_chars().str.normalize("NFC")
-        except pl.exceptions.PolarsError:
-            raise InputError(
-                f"{self._source}: column {column.name!r} holds {column.dtype}. "
-                "Convert it to numbers or text, or remove it."
-            ) from None
-        return text.set(text.str.to_uppercase().is_in(missing).fill_null(False), None)
-
-    def _numbers(self, column: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """The cells as numbers, and which of them are neither a number nor missing."""
-        if column.dtype.is_numeric():
-            cells = column.cast(pl.Float64).fill_nan(None)
-        else:
-            cells = self._text(column, _MISSING_NUMBER)
-        values = cells.cast(pl.Float64, strict=False)
-        # Beyond this, squaring a value overflows.
-        return values, cells.is_not_null() & ~(values.abs() < 1e100).fill_null(False)
-
-    def _first(self, column: pl.Series, strays: pl.Series) -> str:
-        row = int(strays.arg_true()[0])
-        return f"{self._source}: row {row + 1} of {column.name!r} holds {str(column[row])[:40]!r}"
-
-    def _assemble(self, numbers: Mapping[str, pl.Series], texts: Mapping[str, Coded]) -> Features:
-        matrix = np.empty((self._height, len(numbers)))
-        for i, values in enumerate(numbers.values()):
-            matrix[:, i] = values.to_numpy()
-        return Features(tuple(numbers), matrix, texts)
+    def _one_row_each(self, ids: Prints, order: Prints) -> Ints:
+        """A random row for each id, and the same one however the file is sorted."""
+        known = np.flatnonzero(ids)
+        if not len(known):
+            raise InputError(f"{self._source}: no row has an id. Check --id-column.")
+        # Mixed with the id, so that people with the same rows do not all choose alike.
+        ranked = known[np.argsort((order ^ ids)[known], kind="stable")]
+        return np.sort(ranked[np.unique(ids[ranked], return_index=True)[1]])
 
 
-def _coded(text: pl.Series) -> Coded:
-    levels = tuple(sorted(text.drop_nulls().unique()))
-    codes = text.cast(pl.Enum(levels)).to_physical().cast(pl.Int32).fill_null(MISSING_CODE)
-    return Coded(levels, codes.to_numpy())
+def _assemble(columns: Mapping[str, Floats | Coded], height: int) -> Features:
+    numbers = {name: c for name, c in columns.items() if not isinstance(c, Coded)}
+    matrix = np.empty((height, len(numbers)))
+    for i, values in enumerate(numbers.values()):
+        matrix[:, i] = values
+    texts = {name: c for name, c in columns.items() if isinstance(c, Coded)}
+    return Features(tuple(numbers), matrix, texts)

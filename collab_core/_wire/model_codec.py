@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from collab_core._models.encoder import CategoryInput, Encoder, NumberInput, require
-from collab_core._models.model import Model, Vote
+from collab_core._errors import InputError
+from collab_core._models.encoder import CategoryInput, Encoder, HingeInput, NumberInput, require
+from collab_core._models.model import Model, Opaque, Vote
 from collab_core._models.rules import Linear, Rule, Trees
 from collab_core._wire.v1 import model_pb2 as pb
 
@@ -21,14 +22,21 @@ _TREE_FIELDS = {
 
 def encode_model(model: Model) -> pb.Model:
     encoder, rule = model.encoder, model.rule
+    if isinstance(rule, Opaque):
+        raise InputError(
+            "This model is your own estimator, which is code, so it cannot be saved or sent to a "
+            "node. Fit it in memory, or use a built-in learner."
+        )
     message = pb.Model(
         classes=model.classes,
+        caseless=model.caseless,
         encoder=pb.Encoder(
             numbers=[pb.NumberInput(column=n.column, fill=n.fill) for n in encoder.numbers],
             missing_flags=encoder.missing_flags,
             categories=[
                 pb.CategoryInput(column=c.column, levels=c.levels) for c in encoder.categories
             ],
+            hinges=[pb.HingeInput(column=h.column, knot=h.knot) for h in encoder.hinges],
         ),
     )
     if isinstance(rule, Linear):
@@ -49,8 +57,10 @@ def decode_model(message: pb.Model) -> Model:
         ),
         tuple(message.encoder.missing_flags),
         tuple(CategoryInput(c.column, tuple(c.levels)) for c in message.encoder.categories),
+        tuple(HingeInput(hinge.column, hinge.knot) for hinge in message.encoder.hinges),
     )
-    return Model(tuple(message.classes), encoder, _decode_rule(message, encoder.width))
+    rule = _decode_rule(message, encoder.width)
+    return Model(tuple(message.classes), encoder, rule, message.caseless)
 
 
 def _decode_rule(message: pb.Model, width: int) -> Rule | Vote:

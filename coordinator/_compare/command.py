@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+import polars as pl
 from joblib import Parallel, delayed, parallel_config
 
+from collab_core._description import Description
 from collab_core._errors import InputError, StoppedError, UnreachableError
-from collab_core._queries import Description
+from collab_core._harmony import Harmony
 from collab_core._recipes import Recipe
 from collab_core._roster import check_roster
 from collab_core._terminal import say, warn
@@ -15,6 +17,7 @@ from coordinator._compare import tables
 from coordinator._compare.journal import Journal
 from coordinator._compare.plots import save_plots
 from coordinator._compare.trials import Record, Sweep, run_trial
+from coordinator._csv import as_text
 from coordinator._run import new_run_id
 from coordinator._settings import Transport
 from coordinator._summary import stdout_console
@@ -60,7 +63,9 @@ def _rosters(sweep: Sweep) -> list[list[Description]]:
     for source in sweep.sources:
         sites = Recipe(source, 0, sweep.share, sweep.holdout).build(warn)
         rosters.append([site.player.description for site in sites.values()])
-        for warning in check_roster(rosters[-1]):
+        for warning in check_roster(
+            rosters[-1], Harmony(rosters[-1], exact=sweep.shared.match_case)
+        ):
             warn(warning)
     return rosters
 
@@ -94,17 +99,17 @@ def _dask(address: str) -> Iterator[None]:
 
 def _line(record: Record) -> str:
     verdict = "certified" if record["certified"] else "not certified"
-    return (
-        "{algorithm}, {mode}, {players} site(s), epsilon {epsilon:g}, seed {seed}: "
-        "{total:,} samples, ".format(**record)
-        + verdict
+    task = tables.task_name(record["players"], record["epsilon"])
+    return "{algorithm}, {mode}, {}, seed {seed}: {total:,} samples, {}".format(
+        task, verdict, **record
     )
 
 
 def _report(records: Sequence[Record], folder: Path) -> None:
     trials, sites = tables.trial_table(records), tables.site_table(records)
     summary = tables.summary_table(trials, sites)
-    for name, table in [("trials", trials), ("sites", sites), ("summary", summary)]:
+    guarded = sites.with_columns(sites["site"].map_elements(as_text, pl.String))
+    for name, table in [("trials", trials), ("sites", guarded), ("summary", summary)]:
         table.write_csv(folder / f"{name}.csv")
     save_plots(summary, sites, folder)
     console = stdout_console()

@@ -13,7 +13,6 @@ from coordinator._compare.trials import KEY, Record, Sweep
 
 FORMAT = 1
 _FILE = "sweep.jsonl"
-_MAY_CHANGE = ("epsilons", "algorithms", "modes")  # each trial's key covers these
 
 
 class Journal:
@@ -68,11 +67,23 @@ def _parse(line: bytes) -> Record:
 
 
 def _header(sweep: Sweep) -> Record:
-    fields = {key: value for key, value in asdict(sweep).items() if key not in _MAY_CHANGE}
-    (source, *_), (described, *_) = sweep.sources, fields.pop("sources")
+    """Each trial's key covers the rest. What format 1 began without is None unless it is set."""
+    source, shared = sweep.sources[0], sweep.shared
+    described = asdict(source)
     if isinstance(source, Tables):
         paths = map(Path, described.pop("paths"))
         described["tables"] = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in paths}
+        described["options"] = source.options.as_json() or None
     else:
         del described["players"], described["epsilon"]
-    return {"format": FORMAT, "version": version("collab-pac"), **described, **fields}
+    settings = ("delta", "learner", "budget", "max_miss_rate", "max_false_alarm_rate", "positive")
+    return {
+        "format": FORMAT,
+        "version": version("collab-pac"),
+        **described,
+        **{name: getattr(shared, name) for name in settings},
+        "match_case": shared.match_case or None,
+        "constants": sweep.constants,
+        "share": sweep.share,
+        "holdout": sweep.holdout,
+    }

@@ -9,7 +9,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from coordinator._compare.tables import SERIES, TASK
+from coordinator._compare.tables import SERIES, TASK, task_name
 from coordinator._compare.trials import ONE_SITE
 
 _NAMED_SITES = 24
@@ -86,4 +86,4 @@ def _label(algorithm: object, mode: object) -> str:
 
 
 def _task(table: pl.DataFrame) -> str:
-    return f"{table['players'][0]} site(s), epsilon {table['epsilon'][0]:g}"
+    return task_name(table["players"][0], table["epsilon"][0])

@@ -10,17 +10,22 @@ from coordinator._compare.trials import KEY, ONE_SITE, Record
 
 TASK = ("players", "epsilon")
 SERIES = ("algorithm", "mode")
+_EPSILON = {"epsilon": pl.Float64}  # it is null with only per-class targets
+
+
+def task_name(players: int, epsilon: float | None) -> str:
+    return f"{players} site(s), " + (f"epsilon {epsilon:g}" if epsilon else "per-class targets")
 
 
 def trial_table(records: Sequence[Record]) -> pl.DataFrame:
     rows = [{key: value for key, value in r.items() if key != "sites"} for r in records]
     checks = dict.fromkeys(["false_certificate", "false_bound"], pl.Boolean)
-    return pl.DataFrame(rows, schema_overrides=checks, infer_schema_length=None)
+    return pl.DataFrame(rows, schema_overrides={**checks, **_EPSILON}, infer_schema_length=None)
 
 
 def site_table(records: Sequence[Record]) -> pl.DataFrame:
     rows = [{key: r[key] for key in KEY} | site for r in records for site in r["sites"]]
-    return pl.DataFrame(rows, infer_schema_length=None)
+    return pl.DataFrame(rows, schema_overrides=_EPSILON, infer_schema_length=None)
 
 
 def summary_table(trials: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
@@ -34,7 +39,7 @@ def summary_table(trials: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
         for quantile, suffix in [(0.5, ""), (0.1, "_p10"), (0.9, "_p90")]
     ]
     summary = (
-        trials.join(per_node, on=KEY, maintain_order="left")
+        trials.join(per_node, on=KEY, nulls_equal=True, maintain_order="left")
         .group_by(*TASK, *SERIES, maintain_order=True)
         .agg(
             pl.len().alias("runs"),
@@ -46,7 +51,13 @@ def summary_table(trials: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
     # A site that mostly failed by itself sets no price on learning.
     yardstick = summary.filter(pl.col("algorithm") == ONE_SITE, pl.col("certified") >= 0.5)
     return (
-        summary.join(yardstick.select(*TASK, one="total"), TASK, "left", maintain_order="left")
+        summary.join(
+            yardstick.select(*TASK, one="total"),
+            TASK,
+            "left",
+            nulls_equal=True,
+            maintain_order="left",
+        )
         .with_columns(overhead=(pl.col("total") / pl.col("one")).round(2))
         .drop("one")
     )
@@ -56,7 +67,7 @@ def printable(summary: pl.DataFrame) -> list[Table]:
     """One table a task, with a column for each algorithm."""
     tables = []
     for (players, epsilon), task in summary.group_by(TASK, maintain_order=True):
-        title = f"{players} site(s), epsilon {epsilon:g}"
+        title = task_name(players, epsilon)
         table = Table("", title=title, title_justify="left", box=box.SIMPLE, show_edge=False)
         columns = [_cells(row) for row in task.iter_rows(named=True)]
         for algorithm, mode in task.select(SERIES).iter_rows():

@@ -8,16 +8,17 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from collab_core._description import Description
 from collab_core._errors import CollabError, StoppedError
 from collab_core._modes import Mode
-from collab_core._queries import Description, Share
+from collab_core._policy import Share
 from collab_core._recipes import Recipe, Synthetic, Tables
+from collab_core._spelling import fold
 from coordinator._result import Result, SiteResult, Status
 from coordinator._settings import (
     FROM_THE_PAPER,
     AlgorithmName,
     ConstantsName,
-    LearnerName,
     Settings,
     Transport,
 )
@@ -46,13 +47,11 @@ class Trial:
 @dataclass(frozen=True)
 class Sweep:
     sources: Sequence[Tables | Synthetic]  # one for each number of players
-    epsilons: Sequence[float]
+    epsilons: Sequence[float | None]
     algorithms: Sequence[AlgorithmName]
     modes: Sequence[Mode]
-    delta: float
-    learner: LearnerName
+    shared: Settings  # all but its epsilon, seed, algorithm, mode and constants
     constants: ConstantsName | None
-    budget: int | None
     share: Share
     holdout: float
 
@@ -62,23 +61,27 @@ class Sweep:
         """Seed by seed, so that an interrupted sweep is still a fair comparison."""
         populations = list(zip(self.sources, sites, strict=True))
         for seed, (source, roster), epsilon in product(seeds, populations, self.epsilons):
-            shaped = replace(source, epsilon=epsilon) if isinstance(source, Synthetic) else source
+            shaped = source
+            if isinstance(shaped, Synthetic) and epsilon:
+                shaped = replace(shaped, epsilon=epsilon)
             if isinstance(shaped, Tables):  # a cluster's workers have another working directory
                 shaped = replace(shaped, paths=[str(Path(p).absolute()) for p in shaped.paths])
             recipe = Recipe(shaped, seed, self.share, self.holdout)
-            plain = Settings(epsilon, seed, self.delta, learner=self.learner, budget=self.budget)
+            plain = replace(self.shared, epsilon=epsilon, seed=seed)
             for algorithm in self.algorithms:
                 constants = self.constants if algorithm in FROM_THE_PAPER else None
                 for mode in [Mode.PERSONALIZED] if algorithm is AlgorithmName.ALONE else self.modes:
                     settings = replace(plain, algorithm=algorithm, mode=mode, constants=constants)
                     yield Trial(len(roster), algorithm, recipe, settings)
-            if able := sorted(site.name for site in roster if _could_learn_alone(site)):
+            if able := sorted(site.name for site in roster if _could_learn_alone(site, plain)):
                 by_itself = replace(recipe, only=able[seed % len(able)])
                 yield Trial(len(roster), ONE_SITE, by_itself, plain)
 
 
-def _could_learn_alone(site: Description) -> bool:
-    return len(site.classes) > 1 and site.capacity >= _FEWEST_ALONE
+def _could_learn_alone(site: Description, settings: Settings) -> bool:
+    classes = set(map(fold, site.classes))
+    has_cases = settings.positive is None or fold(settings.positive) in classes
+    return has_cases and len(classes) > 1 and site.capacity >= _FEWEST_ALONE
 
 
 def run_trial(trial: Trial, transport: Transport) -> Record:
@@ -88,8 +91,12 @@ def run_trial(trial: Trial, transport: Transport) -> Record:
         raise KeyboardInterrupt
     if result.failure:  # its bill is no measure of the algorithm
         raise CollabError(str(result.failure))
+    return record_of(trial.key, result)
+
+
+def record_of(key: Sequence[object], result: Result) -> Record:
     return {
-        **dict(zip(KEY, trial.key, strict=True)),
+        **dict(zip(KEY, key, strict=True)),
         "certified": result.certified,
         "false_certificate": _any_false(result, only_certified=True),
         "false_bound": _any_false(result, only_certified=False),
@@ -118,13 +125,12 @@ def _checked_error(site: SiteResult) -> float | None:
 
 def _any_false(result: Result, *, only_certified: bool) -> bool | None:
     """None when there is neither a true error nor a holdout to check against."""
-    errors = [(site, _checked_error(site)) for site in result.sites]
-    if all(error is None for _, error in errors):
+    if not any(site.true_rates or site.holdout_rates for site in result.sites):
         return None
     return any(
-        error > (result.settings.epsilon if only_certified else site.error_bound)
-        for site, error in errors
-        if error is not None
-        and site.error_bound is not None
+        rate > ((result.limits[kind] or bound) if only_certified else bound)
+        for site in result.sites
+        for kind, rate in (site.true_rates or site.holdout_rates).items()
+        if (bound := site.bound(kind)) is not None
         and (site.status is Status.CERTIFIED or not only_certified)
     )

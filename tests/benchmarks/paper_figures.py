@@ -23,12 +23,13 @@ from collab_core._data import Rows
 from collab_core._learners.oracles.finite import WorstCaseFiniteClass
 from collab_core._learners.oracles.oracle import Oracle
 from collab_core._modes import Mode
-from collab_core._player import BLOCK
+from collab_core._policy import BLOCK
 from collab_core._populations import hard
 from collab_core._populations.site import Shape
-from collab_core._populations.truth import true_error
+from collab_core._populations.truth import true_rates
 from collab_core._recipes import Recipe, Synthetic
 from collab_core._stats.sample_sizes import Capacity, lower_bound, uniform_convergence_bound
+from collab_core._targets import Rate
 from coordinator._settings import AlgorithmName, ConstantsName, LearnerName, Settings, Transport
 from coordinator._simulation import simulate
 
@@ -97,7 +98,7 @@ def rows_until_every_consistent_model_is_good(k, seed):
 
     def enough(rows_each):
         worst = oracle(Rows.concat([rows[:rows_each] for rows in draws]))
-        return all(true_error(site, worst, seed) <= EPSILON + 1e-12 for site in sites)
+        return all(true_rates(site, worst, seed)[Rate.ERROR] <= EPSILON + 1e-12 for site in sites)
 
     return k * bisect_left(range(1_024), True, lo=1, key=enough)
 

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -25,8 +26,9 @@ from collab_core._learners.linear import fit_linear
 from collab_core._queries import Sample, Score
 from collab_core._recipes import Recipe, Synthetic
 from collab_core._wire.channels import CHUNK_BYTES, Address, client_options
-from coordinator._grpc_network import GrpcNetwork
 from coordinator._network import MemoryNetwork
+from coordinator._remote.connection import Connection, Endpoint
+from coordinator._remote.network import GrpcNetwork
 from coordinator._run import conduct
 from coordinator._settings import LearnerName, Settings
 
@@ -73,7 +75,7 @@ def bare_servers(count=1):
 
 
 def connect(processes):
-    return GrpcNetwork([process.address for process in processes], 60, print)
+    return GrpcNetwork(Connection([Endpoint(process.address) for process in processes]))
 
 
 def channel(server):
@@ -97,7 +99,7 @@ def error_tests(folder, flower_python):
     ):
         sites = network.describe()
         (rows,) = network.exchange([(sites[0].name, Sample("fit", sites[0].stream_id, range(500)))])
-        model = fit_linear(rows)
+        model = replace(fit_linear(rows), caseless=True)  # as a run sends it
 
         async def open_channels():
             return [channel(server).unary_unary("/Bare/Echo") for server in bare]
@@ -171,7 +173,8 @@ def high_water_mark(status):
 def helper_peak(table):
     """Of the process that reads the table at start-up, and then ends."""
     code = (
-        "import sys; from player_node._loader import _send; _send(sys.argv[1], 'label'); "
+        "import sys, pathlib; from player_node._loader import _send, ReadOptions, Recognition; "
+        "_send(pathlib.Path(sys.argv[1]), 'label', ReadOptions(), Recognition(0)); "
         "print(open('/proc/self/status').read(), file=sys.stderr)"
     )
     run = subprocess.run([sys.executable, "-c", code, table], capture_output=True, check=True)

@@ -49,6 +49,7 @@ def test_its_files_agree_with_each_other(run, folder):
     result = saved(folder / "run")
     assert sorted(path.name for path in (folder / "run").iterdir()) == [
         "model.json",
+        "report.html",
         "result.json",
         "samples.csv",
     ]
@@ -93,11 +94,11 @@ def test_falling_short_exits_3_with_bounds_advice_and_a_model(folder):
 
 
 def test_predict_announces_what_it_skips_or_does_not_know(run, folder):
-    (folder / "odd.csv").write_text("age,dose,ward,spare\n50,1,EAST,\n,,,\n40,0,EAST,\n,,,\n")
+    (folder / "odd.csv").write_text("age,dose,ward,spare\n50,1,annex,\n,,,\n40,0,annex,\n,,,\n")
     done = command("collab-pac predict run odd.csv --site south", folder)
     assert done.stdout.count("\n") == 3
     assert "1 empty row(s), first on line 3" in done.stderr
-    assert "100% of 'ward' is values that the model does not know" in done.stderr
+    assert "In 'ward', 100% of the cells are values that the model does not know" in done.stderr
 
 
 def test_an_earlier_run_is_never_overwritten(run, folder):

@@ -5,8 +5,8 @@ import time
 import polars as pl
 import pytest
 
-from collab_core._queries import Tally
 from collab_core._stats.certifier import Finding
+from collab_core._targets import Confusion, Rate
 from coordinator._compare import tables, trials
 from coordinator._result import Result, SiteResult, Status
 from tests.support import command, frame, on_synthetic, settings_for
@@ -110,7 +110,12 @@ def test_tables_are_checked_against_their_holdout(tmp_path):
     ],
 )
 def test_a_false_claim_is_counted(monkeypatch, status, bound, expected):
-    site = SiteResult("a", status, finding=Finding(Tally(), bound), true_error=0.12)
+    site = SiteResult(
+        "a",
+        status,
+        finding=Finding(Confusion(), {Rate.ERROR: bound}),
+        true_rates={Rate.ERROR: 0.12},
+    )
     settings = settings_for(0.1, 0)
     monkeypatch.setattr(trials, "simulate", lambda *_, **__: Result("r", settings, [site]))
     records = [trials.run_trial(trials.Trial(1, "adaptive", None, settings), None)]

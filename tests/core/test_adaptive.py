@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from collab_core._errors import InputError
 from collab_core._modes import Mode
-from collab_core._queries import Share
+from collab_core._policy import Share
 from coordinator._settings import AlgorithmName, LearnerName
 from tests.support import PERSONALIZED, as_rows, by_name, frame, learn, on_synthetic, table_player
 
@@ -116,7 +116,7 @@ def test_a_small_site_keeps_a_reserve_to_certify_with():
 
     results = [run(seed) for seed in range(10)]
     assert sum(result.certified for result in results) >= 8
-    assert all(by_name(result)["small"].finding.tally.rows >= 20 for result in results)
+    assert all(by_name(result)["small"].finding.seen.rows >= 20 for result in results)
 
 
 @pytest.mark.parametrize("mode", Mode)

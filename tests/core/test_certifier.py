@@ -3,11 +3,12 @@ import pytest
 from collab_core._stats.account import DeltaAccount, OverdrawnError
 from collab_core._stats.forecast import Belief
 from collab_core._stats.trials import FixedPlan, SequentialPlan
+from collab_core._targets import Rate
 from coordinator._network import drive
-from tests.support import noisy_player, open_study, threshold_model
+from tests.support import expecting, noisy_player, open_study, threshold_model
 
 MODEL = threshold_model(0)
-PLAN = SequentialPlan(MODEL, Belief(2, 60), max_rows=2_000, patience=2_000)
+PLAN = SequentialPlan(MODEL, expecting(Belief(2, 60), 0.1), max_rows=2_000, patience=2_000)
 
 
 def study_of(*noises, budget=None):
@@ -41,7 +42,7 @@ def test_a_certificate_is_for_the_tested_model_and_on_fresh_rows():
     assert first.certifying
     assert first.span.start == 70
     assert drive(certifier.certify_together(dict.fromkeys(study.sites, PLAN), 0.02, 10**4), network)
-    assert certifier.finding("s1", MODEL).bound == 0.1
+    assert certifier.finding("s1", MODEL).bounds[Rate.ERROR] == 0.1
     assert not certifier.is_certified("s1", threshold_model(0.001))
 
 
@@ -59,7 +60,7 @@ def test_separate_bounds_each_pay_their_own_alpha():
     drive(certifier.bound_each({"s0": PLAN, "s1": FixedPlan(MODEL, 200)}, 0.04), network)
     assert [spend.alpha for spend in certifier.spends] == [0.02, 0.02]
     assert certifier.is_certified("s0", MODEL)
-    assert 0.4 < certifier.finding("s1", MODEL).bound < 0.6
+    assert 0.4 < certifier.finding("s1", MODEL).bounds[Rate.ERROR] < 0.6
 
 
 def test_the_study_refuses_to_go_over_budget():

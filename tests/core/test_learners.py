@@ -8,7 +8,8 @@ from collab_core._learners import boosted, forest, linear, trees
 from collab_core._models.model import Model
 from collab_core._populations import population
 from collab_core._populations.site import Shape
-from collab_core._populations.truth import true_error
+from collab_core._populations.truth import true_rates
+from collab_core._targets import Rate
 from tests.support import as_rows, frame
 
 LEARNERS = [linear.fit_linear, trees.fit_trees]
@@ -105,4 +106,4 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, mo
 def test_linear_loosens_its_penalty_on_separable_data():
     (site,) = population("shifted", Shape(1, 16, seed=0))
     model = linear.fit_linear(site.draw(np.random.default_rng(0), 4_000))
-    assert true_error(site, model, seed=0) < 0.004
+    assert true_rates(site, model, 0)[Rate.ERROR] < 0.004

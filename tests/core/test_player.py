@@ -4,8 +4,10 @@ import pytest
 
 from collab_core._errors import InputError, Reason, RefusalError
 from collab_core._models.model import Model
-from collab_core._queries import Bill, Sample, Score, Share, Tally, Usage
+from collab_core._policy import Share
+from collab_core._queries import Bill, Sample, Score, Usage
 from collab_core._seeds import shuffled_order
+from collab_core._targets import Tally
 from tests.support import frame, noisy_player, table_player, threshold_model
 
 ILL, WELL = Model.constant("ill"), Model.constant("well")
@@ -13,7 +15,7 @@ ILL, WELL = Model.constant("ill"), Model.constant("well")
 
 @pytest.fixture
 def player():
-    return table_player("north", frame(105).with_columns(id=pl.int_range(105)))
+    return table_player("north", frame(105).with_columns(mark=pl.int_range(105) / 2))
 
 
 def sample(player, start, stop, run="a"):
@@ -26,7 +28,7 @@ def score(player, start, stop, model=ILL, run="a", certifying=False):
 
 
 def ids(rows):
-    return rows.features.as_numbers(["id"])[:, 0].tolist()
+    return rows.features.as_numbers(["mark"])[:, 0].tolist()
 
 
 def test_a_table_is_served_shuffled_and_without_replacement(player):
@@ -112,6 +114,7 @@ def test_a_counts_site_releases_nothing():
 
 def test_a_sample_names_no_category_of_the_rows_that_stay():
     player = table_player(
-        "north", frame(100).with_columns(ward=pl.format("w{}", pl.int_range(100)))
+        "north", frame(100).with_columns(ward=pl.format("w{}", pl.int_range(100) // 2))
     )
-    assert len(sample(player, 0, 10).features.categorical["ward"].levels) == 10
+    ward = sample(player, 0, 10).features.categorical["ward"]
+    assert set(ward.levels) == set(ward.texts())

@@ -5,7 +5,8 @@ from collab_core._data import Kind
 from collab_core._learners.linear import fit_linear
 from collab_core._populations import population
 from collab_core._populations.site import Shape
-from collab_core._populations.truth import true_error
+from collab_core._populations.truth import true_rates
+from collab_core._targets import Rate
 
 
 @pytest.mark.parametrize("name", ["shifted", "outliers", "conflicting"])
@@ -15,7 +16,7 @@ def test_the_formula_for_true_error_matches_a_large_draw(name):
     model = fit_linear(sites[0].draw(rng, 40))
     for site in sites:
         measured = model.mistakes(site.draw(rng, 400_000)).mean()
-        assert true_error(site, model, seed=0) == pytest.approx(measured, abs=0.003)
+        assert true_rates(site, model, 0)[Rate.ERROR] == pytest.approx(measured, abs=0.003)
 
 
 def test_one_site_in_sixteen_is_an_outlier():

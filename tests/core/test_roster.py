@@ -2,14 +2,16 @@ import polars as pl
 import pytest
 
 from collab_core._errors import InputError
+from collab_core._harmony import Harmony
 from collab_core._roster import check_roster
 from tests.support import frame, table_player
 
 TABLE = frame(60)
 
 
-def check(**tables):
-    return check_roster([table_player(name, table).description for name, table in tables.items()])
+def check(exact=False, **tables):
+    sites = [table_player(name, table).description for name, table in tables.items()]
+    return check_roster(sites, Harmony(sites, exact=exact))
 
 
 def test_columns_may_come_in_any_order_or_be_empty():
@@ -25,7 +27,7 @@ def test_all_column_disagreements_are_listed_by_site():
 
 def test_two_nodes_cannot_share_a_name():
     with pytest.raises(InputError, match="More than one node is named 'a'"):
-        check_roster([table_player("a", TABLE).description] * 2)
+        check_roster([table_player("a", TABLE).description] * 2, Harmony([]))
 
 
 def test_sites_must_share_a_label_value():
@@ -45,5 +47,19 @@ def test_one_class_everywhere_is_an_error():
 
 
 def test_labels_in_another_letter_case_are_not_taken_for_new_classes():
-    with pytest.raises(InputError, match="letter case: 'Ill', 'ill'"):
-        check(a=TABLE, b=TABLE.with_columns(pl.col("label").replace("ill", "Ill")))
+    other = TABLE.with_columns(pl.col("label").replace("ill", "Ill")).rename(str.upper)
+    assert check(a=TABLE, b=other) == []
+    with pytest.raises(InputError, match="letter case: 'Ill', 'ill'") as error:
+        check(a=TABLE, b=other, exact=True)
+    assert "'AGE' is absent at a" in str(error.value)
+
+
+def test_dates_and_numbers_disagree():
+    with pytest.raises(InputError, match="'age' is numeric at a; dates at b"):
+        check(a=TABLE, b=TABLE.with_columns(age=pl.lit("2024-01-31")))
+
+
+def test_a_column_that_one_site_keeps_back_is_used_at_none():
+    named = TABLE.with_columns(room=pl.format("room {}", pl.int_range(60)))
+    (warning,) = check(a=named, b=TABLE.with_columns(room=pl.lit("one")))
+    assert "'room' is kept back at a" in warning

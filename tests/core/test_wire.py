@@ -14,8 +14,9 @@ from collab_core._errors import InputError
 from collab_core._learners.linear import fit_linear
 from collab_core._learners.trees import fit_trees
 from collab_core._models.model import Model
+from collab_core._policy import MAX_MESSAGE_BYTES
 from collab_core._wire import codec
-from collab_core._wire.channels import MAX_MESSAGE_BYTES, Address
+from collab_core._wire.channels import Address
 from collab_core._wire.model_codec import decode_model, encode_model
 from collab_core._wire.v1 import model_pb2, node_pb2, node_pb2_grpc
 from tests.support import ROOT, as_rows, frame, table_player
@@ -48,7 +49,7 @@ def test_a_description_survives_the_wire():
 @pytest.mark.parametrize(("size", "text"), [(1, 1), (150_000, 1), (300, 50_000)])
 def test_rows_survive_the_wire_in_messages_that_fit(size, text):
     notes = [f"{i % 300}{'x' * text}" for i in range(size)]
-    rows = as_rows(frame(size).with_columns(notes=pl.Series(notes)))
+    rows = as_rows(frame(size).with_columns(notes=pl.Series(notes)), include=("notes",))
     chunks = [node_pb2.RowChunk.FromString(data) for data in codec.encode_rows(rows)]
     assert max(chunk.ByteSize() for chunk in chunks) < MAX_MESSAGE_BYTES
     assembler = codec.RowAssembler(size)

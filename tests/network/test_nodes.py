@@ -15,12 +15,14 @@ import pytest
 from collab_core._models.encoder import Encoder, NumberInput
 from collab_core._models.model import Model
 from collab_core._models.rules import Trees
+from collab_core._policy import MAX_MESSAGE_BYTES
 from collab_core._queries import Sample, Score, Usage
-from collab_core._wire.channels import MAX_MESSAGE_BYTES, Address
+from collab_core._wire.channels import Address
 from collab_core._wire.model_codec import encode_model
-from coordinator._client import NodeClient
-from coordinator._grpc_network import GrpcNetwork
 from coordinator._listener import Listener
+from coordinator._remote.client import NodeClient
+from coordinator._remote.connection import Connection, Endpoint
+from coordinator._remote.network import GrpcNetwork
 from coordinator._run import conduct
 from coordinator._settings import LearnerName, Settings
 from tests.support import by_name, command, frame, saved
@@ -31,8 +33,7 @@ EASY = {"size": 20_000, "noise": 0}
 
 
 def connect(nodes, timeout=30):
-    addresses = [Address.parse(node.address, insecure=False) for node in nodes]
-    return GrpcNetwork(addresses, timeout, warn=lambda _: None)
+    return GrpcNetwork(Connection([Endpoint(Address.parse(n.address)) for n in nodes], timeout))
 
 
 def once_in_round(number, action):
@@ -149,7 +150,7 @@ def test_a_port_in_use_is_explained_and_the_first_node_keeps_serving(serve, tmp_
 
 
 def test_a_node_loads_no_learning_or_table_library():
-    modules = "player_node._cli, player_node._host"
+    modules = "player_node._cli, player_node._serve, player_node._host"
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "grpc" in loaded

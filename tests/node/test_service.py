@@ -6,11 +6,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from collab_core._errors import InputError
 from collab_core._models.model import Model
-from collab_core._wire.channels import CHUNK_BYTES, MAX_MODEL_BYTES, Address
+from collab_core._policy import MAX_MODEL_BYTES
+from collab_core._wire.channels import CHUNK_BYTES, Address
 from collab_core._wire.model_codec import encode_model
 from collab_core._wire.v1 import node_pb2 as pb
 from collab_core._wire.v1.node_pb2_grpc import NodeStub
 from player_node._server import serving
+from player_node._service import NodeService
 from tests.support import frame, table_player
 
 Code = grpc.StatusCode
@@ -24,7 +26,7 @@ def player():
 
 @pytest.fixture
 async def address(player):
-    async with serving(player, Address("127.0.0.1", 0)) as bound:
+    async with serving(NodeService(player), Address("127.0.0.1", 0)) as bound:
         yield bound
 
 
@@ -98,7 +100,7 @@ async def test_oversized_messages_and_models_are_refused(stub):
 
 
 async def test_an_unexpected_failure_sends_no_detail_off_site(player, stub, rows, monkeypatch):
-    def fail(_):
+    def fail(*_):
         raise ValueError("a cell's value")
 
     monkeypatch.setattr(player, "sample", fail)
@@ -108,5 +110,5 @@ async def test_an_unexpected_failure_sends_no_detail_off_site(player, stub, rows
 
 async def test_a_second_node_cannot_share_the_port(player, address):
     with pytest.raises(InputError, match="port is in use"):
-        async with serving(player, address):
+        async with serving(NodeService(player), address):
             pass

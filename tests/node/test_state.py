@@ -1,63 +1,204 @@
-import sqlite3
-from contextlib import closing
+"""The durable ledger: restarts, changed tables, and the caps that must outlive both."""
 
+import sqlite3
+from contextlib import closing, contextmanager
+
+import polars as pl
 import pytest
 
-from collab_core._errors import InputError, RefusalError
-from collab_core._ledger import Action, Entry
-from player_node._audit import audit
+from collab_core._errors import InputError, Reason, RefusalError
+from collab_core._models.model import Model
+from collab_core._player import Player
+from collab_core._policy import Policy, Share
+from collab_core._queries import Sample, Score, Usage
+from collab_core._streams import TableStream
+from collab_core._tables.options import ReadOptions
+from collab_core._tables.reader import Table
+from player_node._audit import audit, audit_text
+from player_node._loader import Recognition, load_table
 from player_node._state import state_to_serve
+from tests.support import frame
+
+TABLE = frame(200).with_columns(mark=pl.int_range(200) + 0.5)
+ILL = Model.constant("ill")
 
 
 @pytest.fixture
-def folder(tmp_path):
-    with state_to_serve(tmp_path / "state") as state:
-        ledger = state.ledger_for("table")
-        ledger.record(Entry("a", Action.SAMPLE, range(20)))
-        ledger.record(Entry("a", Action.CERTIFY, range(20, 50), "model"))
-        ledger.record(Entry("b", Action.SAMPLE, range(30)))
-    return tmp_path / "state"
+def node(tmp_path):
+    @contextmanager
+    def serving(table=TABLE, max_released=None, **options):
+        table.write_csv(path := tmp_path / "table.csv")
+        with state_to_serve(tmp_path / "state") as state:
+            adopted = state.adopt(
+                load_table(path, "label", ReadOptions(**options), state.recognition)
+            )
+            policy = Policy(Share.ROWS, max_released=max_released)
+            player = Player("a", adopted.stream, policy, adopted.ledger)
+            player.news = adopted.news
+            yield player
+
+    return serving
 
 
-def test_the_seed_and_the_ledger_outlive_a_restart(folder):
-    with state_to_serve(folder) as state:
-        seed = state.seed
-    with state_to_serve(folder) as state:
-        assert state.seed == seed
-        ledger = state.ledger_for("table")
-        ledger.record(Entry("a", Action.CERTIFY, range(20, 50), "model"))
+def marks(player, run, span, fresh=False):
+    site = player.description
+    stream = site.fresh.stream_id if fresh else site.stream_id
+    rows = player.sample(Sample(run, stream, span), "coordinator 'hub'")
+    return rows.features.folded().as_numbers(["mark"])[:, 0].tolist()
+
+
+def certify(player, run, span, fresh=False, model=ILL):
+    site = player.description
+    return player.score(
+        Score(run, site.fresh.stream_id if fresh else site.stream_id, span, model, True)
+    )
+
+
+def untouched_marks(player, run="look"):
+    """Certifying first makes the fresh stream hand out untouched rows only."""
+    span = range(player.description.as_fresh().capacity)
+    certify(player, run, span, fresh=True)
+    return set(marks(player, run, span, fresh=True))
+
+
+@pytest.mark.parametrize("columns", [["age", "spare"], ["ward"], ["age", "ward", "unrecorded"]])
+def test_a_node_holds_exactly_what_the_reader_read(tmp_path, columns):
+    table = frame(50).with_columns(unrecorded=pl.lit("NA")).select(*columns, "label")
+    table.write_csv(path := tmp_path / "t.csv")
+    loaded = load_table(path, "label", ReadOptions(), Recognition(0)).rows
+    both = (loaded, Table.read(path, print).labelled("label").rows)
+    assert len({TableStream(rows, "label", 0).stream_id for rows in both}) == 1
+
+
+def test_the_readers_errors_and_warnings_reach_the_owner(tmp_path, capfd):
+    (path := tmp_path / "t.csv").write_text("a,label\n1,x\n2,\n")
+    with pytest.raises(InputError, match="no column 'outcome'"):
+        load_table(path, "outcome", ReadOptions(), Recognition(0))
+    assert len(load_table(path, "label", ReadOptions(), Recognition(0)).rows) == 1
+    assert "1 row(s) have no label" in capfd.readouterr().err
+
+
+def test_the_stream_and_the_ledger_outlive_a_restart(node, tmp_path):
+    with node() as player:
+        first = marks(player, "a", range(20))
+        counts = certify(player, "a", range(20, 50))
+        marks(player, "b", range(30))
+    with node() as player:
+        assert (player.news, marks(player, "a", range(20))) == (None, first)
+        assert certify(player, "a", range(20, 50)) == counts
         with pytest.raises(RefusalError):
-            ledger.record(Entry("a", Action.CERTIFY, range(20, 50), "another model"))
-        assert len(state.history()) == 3
-
-
-def test_the_audit_counts_one_run_or_distinct_rows_over_all(folder):
-    assert audit(folder, "a")["samples"] == {"total": 50, "train": 20, "test": 30, "released": 20}
-    assert audit(folder, None)["samples"] == {"total": 50, "train": 30, "test": 20, "released": 30}
+            certify(player, "a", range(20, 50), model=Model.constant("well"))
+    state = tmp_path / "state"
+    assert audit(state, "a")["samples"] == {"total": 50, "train": 20, "test": 30, "released": 20}
+    assert audit(state, None)["samples"] == {"total": 50, "train": 30, "test": 20, "released": 30}
+    assert audit(state, None)["queries"] == 3
+    assert "coordinator 'hub'" in audit_text(audit(state, None))
+    assert "sample rows 0 to 20: rows left" in audit_text(audit(state, "a"))
     with pytest.raises(InputError, match="No run 'c'"):
-        audit(folder, "c")
+        audit(state, "c")
 
 
-def test_a_ledger_is_not_applied_to_another_table(folder):
-    with state_to_serve(folder) as state, pytest.raises(InputError, match="another table"):
-        state.ledger_for("changed")
+def test_the_same_rows_in_another_order_are_the_same_stream(node):
+    doubled = pl.concat([TABLE, TABLE[:50]])
+    with node(doubled) as player:
+        stream, first = player.description.stream_id, marks(player, "a", range(50))
+    with node(doubled.reverse().select(reversed(TABLE.columns))) as player:
+        assert (player.description.stream_id, player.news) == (stream, None)
+        assert marks(player, "b", range(50)) == first
 
 
-def test_two_nodes_cannot_share_a_ledger(folder):
+def test_a_changed_table_resets_neither_the_cap_nor_what_is_touched(node, tmp_path):
+    with node(max_released=60) as player:
+        released = set(marks(player, "a", range(50)))
+    more = frame(100, seed=1).with_columns(mark=pl.int_range(100) + 1000.5)
+    changed = pl.concat([more, TABLE[20:]]).with_columns(pl.col("ward").str.to_uppercase(), extra=1)
+    with node(changed.rename(str.upper), max_released=60) as player:
+        assert "100 of its 280 rows are new" in player.news
+        assert player.description.limits.release_room == 10
+        with pytest.raises(RefusalError) as refusal:
+            marks(player, "b", range(100))
+        assert refusal.value.reason is Reason.RELEASE_LIMIT
+        assert player.description.fresh.rows == 280 - len(released & set(changed["mark"]))
+    with node(changed) as player:
+        assert untouched_marks(player).isdisjoint(released)
+        assert player.usage(Usage("look")).earlier_runs == 0
+        certify(player, "again", range(280))
+        assert player.usage(Usage("again")).earlier_runs == 2
+    assert audit(tmp_path / "state", "a")["samples"]["released"] == 50
+
+
+def test_rows_that_leave_the_table_and_come_back_are_still_touched(node):
+    with node() as player:
+        released = set(marks(player, "a", range(50)))
+    with node(frame(100, seed=1).with_columns(mark=0.5)) as player:
+        assert player.description.fresh.rows == 100
+    with node() as player:
+        assert untouched_marks(player) == set(TABLE["mark"]) - released
+
+
+def test_a_person_stays_touched_when_their_row_changes(node):
+    people = TABLE.with_columns(person=pl.int_range(200))
+    with node(people, id_column="person") as player:
+        released = set(marks(player, "a", range(50)))
+    with node(people.with_columns(pl.col("age") + 1), 50, id_column="person") as player:
+        assert player.description.fresh.rows == 150
+        with pytest.raises(RefusalError, match="max-released"):
+            marks(player, "b", range(10))
+    with node(people.with_columns(pl.col("age") + 2), id_column="person") as player:
+        assert untouched_marks(player).isdisjoint(released)
+
+
+def test_an_id_column_that_is_named_later_covers_rows_touched_before(node):
+    visits = TABLE.with_columns(person=pl.int_range(200) // 4)
+    with node(visits, drop=("person",)) as player:
+        seen = {mark // 4 for mark in marks(player, "a", range(20))}
+    with node(visits, id_column="person") as player:
+        assert player.description.fresh.rows == 50 - len(seen)
+        assert {mark // 4 for mark in untouched_marks(player)}.isdisjoint(seen)
+
+
+def test_a_table_that_cannot_be_recognised_is_refused_until_it_can(node):
+    with node() as player:
+        marks(player, "a", range(50))
     with (
-        state_to_serve(folder),
+        pytest.raises(InputError, match="knows rows by 'age'"),
+        node(TABLE.rename({"age": "years"})),
+    ):
+        pass
+    with node(TABLE.rename({"age": "years"}), rename={"years": "age"}, drop=("dose",)) as player:
+        assert player.description.fresh.rows == 150
+
+
+def test_a_fresh_run_trains_on_rows_that_have_already_left_and_can_be_replayed(node):
+    with node() as player:
+        released = marks(player, "a", range(30))
+        certify(player, "a", range(30, 60))
+        assert marks(player, "b", range(20), fresh=True) == released[:20]
+        counts = certify(player, "b", range(20, 60), fresh=True)
+        assert player.usage(Usage("b")).earlier_runs == 0
+        assert player.description.fresh.rows == 100
+    with node() as player:
+        assert certify(player, "b", range(20, 60), fresh=True) == counts
+        assert player.description.fresh.rows == 100
+        with pytest.raises(RefusalError, match="untouched rows"):
+            certify(player, "c", range(110), fresh=True)
+
+
+def test_two_nodes_cannot_share_a_ledger(tmp_path):
+    with (
+        state_to_serve(tmp_path),
         pytest.raises(InputError, match="Another node"),
-        state_to_serve(folder),
+        state_to_serve(tmp_path),
     ):
         pass
 
 
-def test_a_newer_or_damaged_ledger_is_explained_and_left_alone(folder):
-    with closing(sqlite3.connect(folder / "ledger.sqlite")) as database:
+def test_a_newer_or_damaged_ledger_is_explained_and_left_alone(tmp_path):
+    with state_to_serve(tmp_path), closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="format 99"):
-        audit(folder, None)
-    (folder / "ledger.sqlite").write_text("damaged" * 100)
-    with pytest.raises(InputError, match="backup"), state_to_serve(folder):
+        audit(tmp_path, None)
+    (tmp_path / "ledger.sqlite").write_text("damaged" * 100)
+    with pytest.raises(InputError, match="backup"), state_to_serve(tmp_path):
         pass
-    assert (folder / "ledger.sqlite").read_text() == "damaged" * 100
+    assert (tmp_path / "ledger.sqlite").read_text() == "damaged" * 100

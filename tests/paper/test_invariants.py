@@ -17,11 +17,12 @@ from collab_core._algorithms.paper.proof import Proof
 from collab_core._learners.oracles.finite import FiniteClass
 from collab_core._models.model import Model
 from collab_core._player import Player
+from collab_core._policy import Policy, Share
 from collab_core._populations.hard import Domain, PointSite
-from collab_core._populations.truth import true_error
-from collab_core._queries import Share
+from collab_core._populations.truth import true_rates
 from collab_core._stats.sample_sizes import Capacity, most_mistakes_to_pass, rows_for_test
 from collab_core._streams import SyntheticStream
+from collab_core._targets import Rate
 from coordinator._network import drive
 from tests.support import open_study
 
@@ -60,14 +61,14 @@ def run(construction, k, test_epsilon):
         f"{i:03}": PointSite(f"{i:03}", (f"{i:03}",), 0.8 * test_epsilon, False) for i in range(k)
     }
     players = [
-        Player(name, SyntheticStream(site.draw, "label", int(name)), Share.ROWS)
+        Player(name, SyntheticStream(site.draw, "label", int(name)), Policy(Share.ROWS))
         for name, site in sites.items()
     ]
     network, study, certifier = open_study(players, EPSILON, DELTA)
     oracle = BarelyGoodEnough(Task(study, certifier, None, None, None), sites)
     learned = drive(construction(oracle, list(sites), EPSILON, DELTA), network)
     assert learned.proven == set(sites)
-    assert all(true_error(sites[i], learned.models[i], 0) <= EPSILON for i in sites)
+    assert all(true_rates(sites[i], learned.models[i], 0)[Rate.ERROR] <= EPSILON for i in sites)
     return oracle, learned
 
 
@@ -166,7 +167,9 @@ def test_the_parameters_are_the_printed_ones(construction, rounds, learning, tes
 
 def test_test_divides_its_delta_among_the_players():
     sites = [PointSite(name, (name,), 0.1, False) for name in "abcd"]
-    players = [Player(s.name, SyntheticStream(s.draw, "label", 0), Share.ROWS) for s in sites]
+    players = [
+        Player(s.name, SyntheticStream(s.draw, "label", 0), Policy(Share.ROWS)) for s in sites
+    ]
     network, study, certifier = open_study(players, EPSILON, DELTA)
     proof = Proof(Task(study, certifier, None, None, None), oracle=None)
     drive(proof.test(Model.constant("0"), "abcd", 0.1, 0.04), network)

@@ -12,11 +12,12 @@ from collab_core._learners.oracles.finite import FiniteClass, WorstCaseFiniteCla
 from collab_core._learners.oracles.halfspaces import Halfspaces
 from collab_core._learners.oracles.oracle import Oracle
 from collab_core._player import Player
+from collab_core._policy import Policy, Share
 from collab_core._populations import hard, population
 from collab_core._populations.site import Shape
-from collab_core._populations.truth import true_error
-from collab_core._queries import Share
+from collab_core._populations.truth import true_rates
 from collab_core._streams import TableStream
+from collab_core._targets import Rate
 
 
 def rows_of(x, labels):
@@ -27,7 +28,7 @@ def rows_of(x, labels):
 
 def oracle(kind, width, **options):
     stream = TableStream(rows_of(np.zeros((2, width)), [0, 1]), "label", 0)
-    return Oracle(kind([Player("a", stream, Share.ROWS).description]), **options)
+    return Oracle(kind([Player("a", stream, Policy(Share.ROWS)).description]), **options)
 
 
 def realizable(fit, rows):
@@ -121,7 +122,7 @@ def test_the_worst_consistent_function_fails_the_player_who_showed_least():
     )
     model = Oracle(WorstCaseFiniteClass(hard.uniform_convergence_domain(shape)))(rows)
     assert not model.mistakes(rows).any()
-    errors = [true_error(site, model, 0) for site in sites]
+    errors = [true_rates(site, model, 0)[Rate.ERROR] for site in sites]
     assert errors[0] == errors[2] == 0
     assert 0.05 < errors[1] <= 0.1
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from collab_core._algorithms.paper.practical import Practical
 from collab_core._modes import Mode
-from collab_core._queries import Share
+from collab_core._policy import Share
 from tests.support import command, frame, learn, on_synthetic, table_player
 
 VARIANTS = [("paper", mode) for mode in Mode] + [

@@ -8,7 +8,8 @@ from scipy.stats import binomtest
 from collab_core._errors import InputError
 from collab_core._learners.oracles.oracle import Oracle
 from collab_core._models.model import Model
-from collab_core._queries import Share, Usage
+from collab_core._policy import Share
+from collab_core._queries import Usage
 from coordinator._listener import Listener
 from coordinator._settings import Transport
 from tests.support import PERSONALIZED, frame, learn, on_synthetic, table_player

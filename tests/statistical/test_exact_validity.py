@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from collab_core._queries import Tally
 from collab_core._stats.bounds import fixed_size_upper_bound
 from collab_core._stats.forecast import Belief
+from collab_core._targets import Tally
 
 ALPHA = 0.05
 

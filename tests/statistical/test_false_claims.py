@@ -7,8 +7,9 @@ from scipy.stats import binomtest
 from collab_core._stats.account import DeltaAccount, Spend
 from collab_core._stats.forecast import Belief
 from collab_core._stats.trials import FixedPlan, SequentialPlan
+from collab_core._targets import Rate
 from coordinator._network import drive
-from tests.support import learn, noisy_player, open_study, threshold_model
+from tests.support import expecting, learn, noisy_player, open_study, threshold_model
 
 EPSILON, DELTA = 0.2, 0.2
 JUST_ABOVE = 0.201
@@ -30,7 +31,9 @@ def false_certificate(seed):
     """Offer twelve candidates, each just too poor at one site, until one is certified."""
     network, study, certifier = open_study(players([JUST_ABOVE, 0, 0], seed), EPSILON, DELTA)
     for candidate in range(12):
-        plan = SequentialPlan(threshold_model(candidate * 1e-6), HOPEFUL, 300, 300)
+        plan = SequentialPlan(
+            threshold_model(candidate * 1e-6), expecting(HOPEFUL, EPSILON), 300, 300
+        )
         plans = dict.fromkeys(study.sites, plan)
         if drive(certifier.certify_together(plans, certifier.alpha_left / 2, 10**6), network):
             return True
@@ -42,10 +45,13 @@ def some_false_bound(seed):
     noises = [0.05, 0.15, JUST_ABOVE, JUST_ABOVE, 0.3, 0.3, 0.45, 0.45]
     network, study, certifier = open_study(players(noises, seed), EPSILON, DELTA)
     model = threshold_model(0)
-    kinds = [SequentialPlan(model, HOPEFUL, 300, 300, min_rows=100), FixedPlan(model, 200)]
+    kinds = [
+        SequentialPlan(model, expecting(HOPEFUL, EPSILON), 300, 300, min_rows=100),
+        FixedPlan(model, 200),
+    ]
     plans = {site: kinds[i % 2] for i, site in enumerate(study.sites)}
     drive(certifier.bound_each(plans, certifier.alpha_left), network)
-    bounds = [certifier.finding(site, model).bound for site in study.sites]
+    bounds = [certifier.finding(site, model).bounds[Rate.ERROR] for site in study.sites]
     return bool(np.less(bounds, noises).any())
 
 
@@ -82,7 +88,7 @@ def reckless(monkeypatch):
         f"{steering}.assessment.shrink", lambda sites: dict.fromkeys(sites, HOPEFUL)
     )
     monkeypatch.setattr(
-        "coordinator._catalogue.fit_linear", lambda r: threshold_model(len(r) / 1e9)
+        "collab_core._learners.linear.fit_linear", lambda r: threshold_model(len(r) / 1e9)
     )
 
 

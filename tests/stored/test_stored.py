@@ -6,11 +6,14 @@ from contextlib import closing
 from pathlib import Path
 
 import polars as pl
+import pytest
 
-from collab_core._streams import TableStream
-from coordinator._predict import predict
+from collab_core._errors import InputError
+from collab_core._tables.options import ReadOptions
+from coordinator._predict import predict_file
+from coordinator._predictor import Predictor
 from player_node._audit import audit
-from player_node._loader import load_rows
+from player_node._loader import load_table
 from player_node._state import state_to_serve
 from tests.support import command
 
@@ -20,17 +23,41 @@ FIRST = Path(__file__).parent / "format-1"
 def test_a_stored_model_predicts_as_it_did():
     for expected in pl.read_csv(FIRST / "predictions.csv"):
         assert expected.n_unique() == 2
-        assert predict(FIRST, FIRST / "table.csv", expected.name, None) == expected.to_list()
+        assert (
+            predict_file(Predictor.load(FIRST), FIRST / "table.csv", expected.name, None)
+            == expected.to_list()
+        )
 
 
-def test_a_stored_ledger_still_names_the_same_rows(tmp_path):
+@pytest.fixture
+def first_ledger(tmp_path):
     with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
         database.executescript((FIRST / "ledger.sql").read_text())
-    assert audit(tmp_path, "first")["samples"]["released"] == 10
-    with state_to_serve(tmp_path) as state:
-        stream = TableStream(load_rows(FIRST / "table.csv", "label"), "label", state.seed)
-        assert state.ledger_for(stream.stream_id).lifetime.released == 10
-    assert stream.read(range(3)).features.as_numbers(["age"])[:, 0].tolist() == [48.7, 52.2, 48.7]
+    return tmp_path
+
+
+def adopt(folder, table):
+    with state_to_serve(folder) as state:
+        return state.adopt(load_table(table, "label", ReadOptions(), state.recognition))
+
+
+def test_a_stored_ledger_still_names_the_same_rows(first_ledger):
+    before = audit(first_ledger, "first")
+    assert before["samples"]["released"] == 10
+    for _ in ("migrates", "has migrated"):
+        adopted = adopt(first_ledger, FIRST / "table.csv")
+        assert adopted.stream.stream_id == "017e41617d42e70d5d8c114a1357d646"
+        ages = adopted.stream.read(range(3)).features.as_numbers(["age"])[:, 0]
+        assert (ages.tolist(), adopted.ledger.released) == ([48.7, 52.2, 48.7], 2**10 - 1)
+        assert audit(first_ledger, "first") == before
+
+
+def test_a_stored_ledger_follows_a_new_table_only_after_it_has_seen_its_own(first_ledger):
+    pl.read_csv(FIRST / "table.csv").reverse().write_csv(other := first_ledger / "reversed.csv")
+    with pytest.raises(InputError, match="as it was, once"):
+        adopt(first_ledger, other)
+    stream = adopt(first_ledger, FIRST / "table.csv").stream
+    assert adopt(first_ledger, other).stream.stream_id == stream.stream_id
 
 
 def test_a_stored_sweep_keeps_its_trials(tmp_path):

@@ -9,19 +9,15 @@ from scipy.optimize import brentq
 
 from collab_core._algorithms.contract import Outcome, Task
 from collab_core._algorithms.steering.allowances import CLOSING_ROWS, Allowances
-from collab_core._algorithms.steering.assessment import shrink
+from collab_core._algorithms.steering.assessment import prospects_from
 from collab_core._algorithms.steering.closing import close
 from collab_core._algorithms.steering.planner import ALPHA_SHARE, MAX_ATTEMPTS, WORTH_TRYING
 from collab_core._models.model import Model
-from collab_core._queries import Steps, Tally
-from collab_core._stats.forecast import (
-    Belief,
-    chance_to_pass,
-    evidence_to_pass,
-    expected_rows,
-    rows_to_pass,
-)
+from collab_core._queries import Steps
+from collab_core._stats.forecast import evidence_to_pass, rows_to_pass
+from collab_core._stats.prospects import Prospect, chances, lengths
 from collab_core._stats.trials import SequentialPlan
+from collab_core._targets import Confusion
 
 _WINDOW_MISTAKES = 4  # a test that steers has room for this many at rate epsilon
 _WINDOW_SHARE = 0.4  # or this share of a site's training rows, if that is more
@@ -44,7 +40,7 @@ class Ending:
         self._allowances, self._trained_on = allowances, trained_on
         self._epsilon = task.certifier.epsilon
 
-    def estimate(self, models: Mapping[str, Model]) -> Steps[dict[str, Belief]]:
+    def estimate(self, models: Mapping[str, Model]) -> Steps[dict[str, Prospect]]:
         """Score each site on the rows after its training rows. Training will take those next."""
         study, spans = self._study, {}
         typical = np.mean(
@@ -52,7 +48,7 @@ class Ending:
         )
         window = max(_WINDOW_MISTAKES / self._epsilon, _WINDOW_SHARE * typical)
         budget = self._allowances.for_training / len(models)
-        for site in models:
+        for site in filter(study.may_steer, models):
             start, paid = self._trained_on(site), study.frontier(site)
             # A little way into the reserve at most, so that the last fit is scored too.
             limit = self._allowances.before_reserve(site) + self._allowances.sizes[site] / 10
@@ -60,10 +56,10 @@ class Ending:
             if stop > start:
                 spans[site] = range(start, stop)
         scored = yield from study.score(spans, models)
-        tallies = {site: scored.get(site, Tally()) for site in models}
-        beliefs = shrink({site: (tally.mistakes, tally.rows) for site, tally in tallies.items()})
-        study.report("testing", {site: belief.mean for site, belief in beliefs.items()})
-        return beliefs
+        seen = {site: scored.get(site, Confusion()) for site in models}
+        prospects = prospects_from(seen, self._certifier.targets, {})
+        study.report("testing", {site: prospect.shown for site, prospect in prospects.items()})
+        return prospects
 
     def affordable_error(self) -> float:
         """The highest error that every site could be certified at, for what has been spent."""
@@ -72,29 +68,31 @@ class Ending:
         rows = max(self._study.spent / len(self._study.sites), 1.01 * easiest)
         return float(brentq(lambda e: rows_to_pass(e, epsilon, evidence) - rows, 0, epsilon))
 
-    def worth_trying(self, beliefs: Mapping[str, Belief], *, last_chance: bool) -> bool:
+    def worth_trying(self, prospects: Mapping[str, Prospect], *, last_chance: bool) -> bool:
         if not (sites := self._testable()):
             return False
-        errors = np.array([beliefs[site].scenarios for site in sites])
+        testable = [prospects[site] for site in sites]
         limits = np.array([self._longest_test(site) for site in sites], dtype=float)
-        chance = chance_to_pass(errors, self._epsilon, self._evidence, limits).prod()
-        rows = expected_rows(errors, self._epsilon, self._evidence, limits).sum()
+        chance = chances(testable, self._evidence, limits).prod()
+        rows = lengths(testable, self._evidence, limits).sum()
         if rows > self._allowances.for_attempt:
             return False
         if last_chance:
             return bool(chance >= WORTH_TRYING)
         return bool(chance >= _PROMISING and rows <= 1.5 * self._study.spent)
 
-    def attempt(self, models: Mapping[str, Model], beliefs: Mapping[str, Belief]) -> Steps[None]:
+    def attempt(
+        self, models: Mapping[str, Model], prospects: Mapping[str, Prospect]
+    ) -> Steps[None]:
         self._study.report("certifying")
         plans = {
             site: SequentialPlan(
                 models[site],
-                beliefs[site],
+                prospects[site],
                 self._allowances.to_attempt(site),
                 self._longest_test(site),
             )
-            for site in sorted(self._testable(), key=lambda site: -beliefs[site].mean)
+            for site in sorted(self._testable(), key=lambda site: -prospects[site].strain)
         }
         alpha = ALPHA_SHARE * self._certifier.alpha_left
         yield from self._certifier.certify_together(plans, alpha, self._allowances.for_attempt)
@@ -103,12 +101,14 @@ class Ending:
         passed = any(self._certifier.is_certified(*pair) for pair in models.items())
         return passed or not self._testable() or len(self._certifier.spends) >= MAX_ATTEMPTS
 
-    def close(self, models: Mapping[str, Model], beliefs: Mapping[str, Belief]) -> Steps[Outcome]:
+    def close(
+        self, models: Mapping[str, Model], prospects: Mapping[str, Prospect]
+    ) -> Steps[Outcome]:
         if all(self._certifier.is_certified(*pair) for pair in models.items()):
             return Outcome(models)
         starved = self._allowances.budget_is_spent
         self._study.report("closing")
-        advice = yield from close(self._task, self._allowances, models, beliefs)
+        advice = yield from close(self._task, self._allowances, models, prospects)
         return Outcome(models, replace(advice, more_budget=starved))
 
     @property
@@ -127,9 +127,9 @@ class Ending:
 
 def certify_as_they_are(task: Task, models: Mapping[str, Model], rows: int) -> Steps[Outcome]:
     """One attempt on finished models, and bounds if it fails, within so many rows a site."""
-    allowances = Allowances(task.study, task.certifier.epsilon, rows)
+    allowances = Allowances(task, rows)
     ending = Ending(task, allowances, trained_on=allowances.start)
-    beliefs = yield from ending.estimate(models)
-    if ending.worth_trying(beliefs, last_chance=True):
-        yield from ending.attempt(models, beliefs)
-    return (yield from ending.close(models, beliefs))
+    prospects = yield from ending.estimate(models)
+    if ending.worth_trying(prospects, last_chance=True):
+        yield from ending.attempt(models, prospects)
+    return (yield from ending.close(models, prospects))

@@ -41,18 +41,18 @@ def with_practical_constants(
             practical, players, certifier.epsilon, certifier.alpha_left
         )
         ending = practical.ending
-        beliefs = yield from ending.estimate(learned.models)
-        if ending.worth_trying(beliefs, last_chance=practical.stuck):
-            yield from ending.attempt(learned.models, beliefs)
+        prospects = yield from ending.estimate(learned.models)
+        if ending.worth_trying(prospects, last_chance=practical.stuck):
+            yield from ending.attempt(learned.models, prospects)
         if practical.stuck or ending.is_over(learned.models):
-            return (yield from ending.close(learned.models, beliefs))
+            return (yield from ending.close(learned.models, prospects))
 
 
 class Practical(Constants):
     def __init__(self, task: Task, pooled: bool) -> None:
         self._task, self._study, self._pooled = task, task.study, pooled
-        self._allowances = Allowances(task.study, task.certifier.epsilon)
-        self._pool = Pool(task.study, task.learner)
+        self._allowances = Allowances(task)
+        self._pool = Pool(task)
         self._everyone = tuple(task.study.sites)
         self.ending = Ending(task, self._allowances, trained_on=self._pool.size)
         self.stuck = False  # more training is impossible, or would not help
@@ -72,25 +72,27 @@ class Practical(Constants):
             if mixtures:
                 self.stuck = yield from self._out_of_reach()
             growth, grew = 1.0, True
-        return self._pool.group(self._everyone).model
+        return (yield from self._pool.group(self._everyone)).plain_model
 
     def test(self, f: Model, players: Players, epsilon: float, delta: float) -> Steps[set[str]]:
-        beliefs = yield from self.ending.estimate(dict.fromkeys(players, f))
+        prospects = yield from self.ending.estimate(dict.fromkeys(players, f))
         cut = self.ending.affordable_error()
-        return {i for i in players if beliefs[i].mean <= cut}
+        return {i for i in players if prospects[i].shown <= cut}
 
     def can_stop(self, voters: Sequence[Model]) -> Steps[bool]:
         if self.stuck:
             return True
-        beliefs = yield from self.ending.estimate(dict.fromkeys(self._everyone, Model.vote(voters)))
-        return self.ending.worth_trying(beliefs, last_chance=False)
+        prospects = yield from self.ending.estimate(
+            dict.fromkeys(self._everyone, Model.vote(voters))
+        )
+        return self.ending.worth_trying(prospects, last_chance=False)
 
     def _draw(self, mixtures: Sequence[Mixture], growth: float) -> Steps[bool]:
         """Grow each mixture's sample. Rows that tests have paid for are taken first."""
         study, pool, stops = self._study, self._pool, {}
         budget = self._allowances.for_training
         for mixture in mixtures:
-            limits = {i: self._allowances.before_reserve(i) for i in mixture}
+            limits = {i: self._allowances.training_stop(i) for i in mixture}
             lenders = {i: w for i, w in mixture.items() if 0 < pool.size(i) < limits[i]}
             if not lenders:
                 continue
@@ -107,19 +109,19 @@ class Practical(Constants):
         models: dict[str, Model] = {}
         for mixture in mixtures:
             by_itself = not self._pooled and any(map(self._pool.size, mixture))
-            group = self._pool.group(list(mixture) if by_itself else self._everyone)
-            models |= dict.fromkeys(mixture, group.model)
-        beliefs = yield from self.ending.estimate(models)
+            group = yield from self._pool.group(list(mixture) if by_itself else self._everyone)
+            models |= dict.fromkeys(mixture, group.plain_model)
+        prospects = yield from self.ending.estimate(models)
         cut = self.ending.affordable_error()
         return [
             mixture
             for mixture in mixtures
-            if np.average([beliefs[i].mean for i in mixture], weights=[*mixture.values()]) > cut
+            if np.average([prospects[i].shown for i in mixture], weights=[*mixture.values()]) > cut
         ]
 
     def _out_of_reach(self) -> Steps[bool]:
         if sum(map(self._pool.size, self._everyone)) < 1_000:
             return False
-        outlooks = yield from assess(self._study, self._pool, self._allowances, [self._everyone])
+        outlooks = yield from assess(self._task, self._pool, self._allowances, [self._everyone])
         planner = Planner(self._task, self._allowances, steer=False)
         return not planner.hopeful.isdisjoint(planner.out_of_reach(outlooks))

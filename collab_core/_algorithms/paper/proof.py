@@ -13,8 +13,10 @@ from collab_core._data import Rows
 from collab_core._errors import InputError, listing
 from collab_core._learners.oracles.oracle import Oracle
 from collab_core._models.model import Model
-from collab_core._queries import Share, Steps, Tally
+from collab_core._policy import Share
+from collab_core._queries import Steps
 from collab_core._stats.sample_sizes import most_mistakes_to_pass, rows_for_test
+from collab_core._targets import Confusion
 
 _CELLS_A_REQUEST = 2**22  # bounds a node's memory and the time of one call
 MAX_CELLS_A_FIT = 2**30  # 8 GiB
@@ -39,14 +41,14 @@ def with_proof_constants(construction: Construction, task: Task) -> Steps[Outcom
         return (yield from certify_as_they_are(task, learned.models, certificate))
     for site in learned.proven:
         model = learned.models[site]
-        certifier.close_theorem(site, model, proof.tallies.get((site, model.sha256), Tally()))
+        certifier.close_theorem(site, model, proof.tallies.get((site, model.sha256), Confusion()))
     return Outcome(learned.models)
 
 
 class Proof(Constants):
     def __init__(self, task: Task, oracle: Oracle) -> None:
         self.always_consistent = True
-        self.tallies: dict[tuple[str, str], Tally] = {}
+        self.tallies: dict[tuple[str, str], Confusion] = {}
         self._study, self._rng, self._oracle = task.study, task.rng, oracle
 
     def learn(self, mixtures: Sequence[Mixture], epsilon: float, delta: float) -> Steps[Model]:
@@ -68,7 +70,7 @@ class Proof(Constants):
         self._study.report("testing")
         sites = self._study.sites
         counts = {i: rows_for_test(epsilon, delta / len(players), sites[i].block) for i in players}
-        tallies = dict.fromkeys(players, Tally())
+        tallies = dict.fromkeys(players, Confusion())
         for spans in self._fresh_spans(counts):
             for i, tally in (yield from self._study.score(spans, dict.fromkeys(spans, f))).items():
                 tallies[i] += tally
@@ -117,7 +119,8 @@ def _check_supply(
         f"with up to {at_one_site:,} from one site."
     )
     columns = max(len(site.columns) for site in sites)
-    if small := [f"{s.name} ({s.rows:,} rows)" for s in sites if s.capacity < at_one_site]:
+    supply = {site.name: min(site.capacity, study.lendable(site.name)) for site in sites}
+    if small := [f"{site} ({rows:,} rows)" for site, rows in supply.items() if rows < at_one_site]:
         problem = f"That is more than there is at {listing(small)}"
     elif most > study.budget_left:
         problem = f"That is more than the budget of {study.budget_left:,}"

@@ -4,9 +4,10 @@ import math
 import sys
 from collections.abc import Sequence
 
+from collab_core._algorithms.contract import Task
 from collab_core._errors import InputError, listing
-from collab_core._queries import Share
-from collab_core._study import Study
+from collab_core._learners.logistic import Logistic
+from collab_core._policy import Share
 
 TRAINING_SHARE = 0.5  # of a table; the rest is its reserve to certify with
 CLOSING_ROWS = 200  # enough to bound an error to about 0.1
@@ -17,32 +18,40 @@ _FIRST_DRAW = 60
 # An endless site is planned as a table with room for this many mistakes at rate epsilon,
 # so that a run which cannot succeed still ends.
 _ENDLESS_MISTAKES = 5_000
+_RAREST_CLASS = 0.05  # and with per-class targets, as if only this share of its rows counted
 
 
 class Allowances:
     """It divides what is untouched when it is made: proof constants may already have used some."""
 
-    def __init__(self, study: Study, epsilon: float, most_a_site: int = sys.maxsize) -> None:
-        self._study = study
+    def __init__(self, task: Task, most_a_site: int = sys.maxsize, *, trains: bool = True) -> None:
+        self._study = study = task.study
+        self.reserve_share = 1 - TRAINING_SHARE * trains
+        self._usable = {Share.ROWS, *[Share.SUMMARIES] * isinstance(task.learner, Logistic)}
         self._budget = 0 if study.budget is None else study.budget_left
         self._starts = {name: study.frontier(name) for name in study.sites}
-        endless = int(_ENDLESS_MISTAKES / epsilon)
+        counted = 1 if study.positive is None else _RAREST_CLASS
+        endless = int(_ENDLESS_MISTAKES / task.certifier.epsilon / counted)
         self.sizes = {
             name: min(most_a_site, endless if site.rows is None else study.fresh_rows(name))
             for name, site in study.sites.items()
         }
         self._one_block_each = sum(site.block for site in study.sites.values())
-        if study.budget_left < 2 * self._one_block_each:
+        if study.budget_left < (least := (1 + trains) * self._one_block_each):
             raise InputError(
-                f"A budget of {study.budget:,} cannot train and test at {len(study.sites)} "
-                f"site(s). Raise --budget to {2 * self._one_block_each:,} at the very least."
+                f"A budget of {study.budget:,} cannot {'train and ' * trains}test at "
+                f"{len(study.sites)} site(s). Raise --budget to {least:,} at the very least."
             )
 
     def start(self, site: str) -> int:
         return self._starts[site]
 
     def lends(self, site: str) -> bool:
-        return self._study.sites[site].share is Share.ROWS and self.before_reserve(site) > 0
+        return self._study.sites[site].share in self._usable and self.training_stop(site) > 0
+
+    def training_stop(self, site: str) -> int:
+        """The position at which training must stop taking fresh rows."""
+        return min(self.before_reserve(site), self._study.lendable(site))
 
     def before_reserve(self, site: str) -> int:
         """The position at which the site's reserve begins."""
@@ -50,11 +59,13 @@ class Allowances:
 
     def to_train(self, site: str) -> int:
         """Fresh rows that training may still take."""
-        room = self.before_reserve(site) - self._study.frontier(site)
+        room = self.training_stop(site) - self._study.frontier(site)
         return max(0, room) if self.lends(site) else 0
 
     def to_attempt(self, site: str) -> int:
         """Fresh rows that an attempt may take, leaving some for the closing test."""
+        if self._study.queries_left(site) < 2:
+            return 0
         kept = min(CLOSING_ROWS, _CLOSING_SHARE * self.sizes[site])
         return self._study.whole_blocks(site, self.to_close(site) - kept)
 
@@ -87,8 +98,9 @@ class Allowances:
             if not lenders:
                 raise InputError(
                     f"There are no rows to train on at {listing(sites)}. A site lends rows only "
-                    f"with --share rows, and if it has {2 * study.sites[sites[0]].block} or more "
-                    "after any holdout."
+                    "with --share rows or summaries, within its --max-released and --max-queries, "
+                    f"and if it has {2 * study.sites[sites[0]].block} or more after any holdout "
+                    "and, with --fresh, untouched."
                 )
             for site in lenders:
                 block = study.sites[site].block

@@ -7,12 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln, softmax
 
+from collab_core._algorithms.contract import Task
 from collab_core._algorithms.steering.allowances import Allowances
-from collab_core._algorithms.steering.pool import FOLDS, Group, Pool
+from collab_core._algorithms.steering.groups import FOLDS, Group
+from collab_core._algorithms.steering.pool import Pool
 from collab_core._data import Floats
-from collab_core._queries import Steps, Tally
+from collab_core._queries import Steps
 from collab_core._stats.forecast import Belief
+from collab_core._stats.prospects import Guess, Prospect
 from collab_core._study import Study
+from collab_core._targets import Confusion, Rate, Target
 
 _SMALL, _LARGE = 1 / FOLDS, 1 - 1 / FOLDS  # the shares of the rows that the two kinds of fit see
 _USUAL_GAIN, _USUAL_GAIN_SPREAD = 0.3, 0.4
@@ -49,50 +53,64 @@ class Outlook:
     """For sites that share a model: its training rows, errors and learning curve."""
 
     rows: int
-    beliefs: Mapping[str, Belief]
+    prospects: Mapping[str, Prospect]
     curve: Curve
 
 
 def assess(
-    study: Study, pool: Pool, allowances: Allowances, partition: Sequence[Sequence[str]]
+    task: Task, pool: Pool, allowances: Allowances, partition: Sequence[Sequence[str]]
 ) -> Steps[list[Outlook]]:
     outlooks = []
     for sites in partition:
-        group = pool.group(sites)
+        group = yield from pool.group(sites)
         curve = _learning_curve(group)
+        others = [site for site in sites if site not in group.lenders]
+        probes = yield from _probe(task.study, allowances, group, others)
+        seen = group.held_out | {site: probes.get(site, Confusion()) for site in others}
         # The fit on all the rows is a little better than those of cross-validation.
-        counts = {
-            site: (tally.mistakes / curve.factor(_LARGE), tally.rows)
-            for site, tally in group.tallies().items()
-        }
-        others = [site for site in sites if site not in counts]
-        probes = yield from _probe(study, allowances, group, others)
-        for site in others:
-            tally = probes.get(site, Tally())
-            counts[site] = (tally.mistakes, tally.rows)
-        outlooks.append(Outlook(len(group.rows), shrink(counts), curve))
+        handicaps = dict.fromkeys(group.lenders, curve.factor(group.fitted_share))
+        outlooks.append(
+            Outlook(group.size, prospects_from(seen, task.certifier.targets, handicaps), curve)
+        )
     return outlooks
+
+
+def prospects_from(
+    seen: Mapping[str, Confusion], targets: Sequence[Target], handicaps: Mapping[str, float]
+) -> dict[str, Prospect]:
+    """`handicaps` divide the mistakes at sites where they were counted for a worse model."""
+    guesses = []
+    for target in targets:
+        tallies = {site: confusion.tally(target.kind) for site, confusion in seen.items()}
+        beliefs = shrink(
+            {s: (t.mistakes / handicaps.get(s, 1), t.rows) for s, t in tallies.items()}
+        )
+        shares = {}
+        if target.kind is not Rate.ERROR:
+            shares = shrink({site: (tallies[site].rows, seen[site].rows) for site in seen})
+        guesses.append({site: Guess(target, beliefs[site], shares.get(site)) for site in seen})
+    return {site: Prospect(tuple(by_site[site] for by_site in guesses)) for site in seen}
 
 
 def _probe(
     study: Study, allowances: Allowances, group: Group, sites: Sequence[str]
-) -> Steps[dict[str, Tally]]:
+) -> Steps[dict[str, Confusion]]:
     """Score sites that lend no rows: on all that is paid for, and on half a lender's share."""
     if not sites:
         return {}
-    share = len(group.rows) / len(group.lenders) / 2
+    share = group.size / len(group.lenders) / 2
     affordable = allowances.for_training / len(sites)
     spans = {}
-    for site in sites:
+    for site in filter(study.may_steer, sites):
         paid = study.frontier(site)
         wanted = min(share, paid + affordable, allowances.before_reserve(site))
         if rows := max(paid, study.whole_blocks(site, wanted)):
             spans[site] = range(rows)
-    return (yield from study.score(spans, dict.fromkeys(spans, group.model)))
+    return (yield from study.score(spans, {site: group.model_for(site) for site in spans}))
 
 
 def _learning_curve(group: Group) -> Curve:
-    rows, mistakes = len(group.rows), int(group.held_out_mistakes.sum())
+    rows, mistakes = group.size, group.mistakes
     measured = math.log((group.small_fit_error * rows + 1) / (mistakes + 1))
     # Noise from counting mistakes, and from which rows a small fit happened to get.
     variance = 1 / (mistakes + 1) + 5 / rows

@@ -6,80 +6,93 @@ from collections.abc import Mapping
 import numpy as np
 
 from collab_core._algorithms.contract import Advice, Task
-from collab_core._algorithms.steering.allowances import CLOSING_ROWS, TRAINING_SHARE, Allowances
+from collab_core._algorithms.steering.allowances import CLOSING_ROWS, Allowances
 from collab_core._models.model import Model
 from collab_core._queries import Steps
 from collab_core._stats.forecast import (
     SCENARIO_WEIGHTS,
-    Belief,
     chance_to_pass,
     evidence_to_pass,
     rows_to_pass,
 )
+from collab_core._stats.prospects import Guess, Prospect, chances
 from collab_core._stats.trials import FixedPlan, SequentialPlan
+from collab_core._targets import Rate
 
 _EASY_TESTS = 6  # a site that may yet pass gets as many rows as this many easy tests would take
 _LIKELY = 0.9
+_RARE_ROWS, _MOST_CLOSING_ROWS = 50, 2_000  # a bound for a rare class wants some of its rows
 
 
 def close(
-    task: Task, allowances: Allowances, models: Mapping[str, Model], beliefs: Mapping[str, Belief]
+    task: Task,
+    allowances: Allowances,
+    models: Mapping[str, Model],
+    prospects: Mapping[str, Prospect],
 ) -> Steps[Advice]:
-    """Spend the rest of delta on a bound for each site that is not certified."""
-    study, certifier, epsilon = task.study, task.certifier, task.certifier.epsilon
+    """Spend the rest of delta on bounds for each site that is not certified."""
+    study, certifier = task.study, task.certifier
     open_sites = [site for site in study.sites if not certifier.is_certified(site, models[site])]
-    evidence = evidence_to_pass(certifier.alpha_left / len(open_sites))
-    longest = _EASY_TESTS * float(rows_to_pass(epsilon / 2, epsilon, evidence))
+    evidence = evidence_to_pass(certifier.alpha_left / len(open_sites) / len(certifier.targets))
     plans: dict[str, SequentialPlan | FixedPlan] = {}
     for site in open_sites:
+        prospect = prospects[site]
+        rarest = min(guess.share for guess in prospect.guesses)
+        enough = int(np.clip(_RARE_ROWS / rarest, CLOSING_ROWS, _MOST_CLOSING_ROWS))
+        longest = max(enough, _EASY_TESTS * prospect.easy_test(evidence))
         available = min(allowances.to_close(site), study.budget_left / len(open_sites))
-        rows = study.whole_blocks(site, min(available, max(longest, CLOSING_ROWS)))
-        limit = np.array([rows], dtype=float)
-        chance = chance_to_pass(beliefs[site].scenarios[None], epsilon, evidence, limit)[0]
-        if rows > CLOSING_ROWS and chance > 0.3:
-            plans[site] = SequentialPlan(models[site], beliefs[site], rows, rows, CLOSING_ROWS)
+        rows = study.whole_blocks(site, min(available, longest))
+        if rows > enough and chances([prospect], evidence, np.array([float(rows)]))[0] > 0.3:
+            plans[site] = SequentialPlan(models[site], prospect, rows, rows, enough)
         else:
-            plans[site] = FixedPlan(models[site], min(rows, CLOSING_ROWS))
+            plans[site] = FixedPlan(models[site], min(rows, enough))
     yield from certifier.bound_each(plans, certifier.alpha_left)
 
     informed = {
-        site: beliefs[site].after(finding.tally)
+        site: prospects[site].after(finding.seen)
         for site, model in models.items()
         if (finding := certifier.finding(site, model))
     }
-    failed = {s: b for s, b in informed.items() if not certifier.is_certified(s, models[s])}
     # A new run starts with the whole of delta.
     evidence = evidence_to_pass(sum(spend.alpha for spend in certifier.spends) / 2)
-    return Advice(
-        rows_needed=_rows_needed(task, failed, evidence),
-        epsilon=_likely_epsilon(task, allowances, informed, evidence),
+    rows_needed: dict[str, int] = {}
+    positives_needed = {}
+    for site, prospect in informed.items():
+        size = study.sites[site].rows
+        if size is None or certifier.is_certified(site, models[site]):
+            continue
+        for guess in prospect.guesses:
+            counted = _rows_needed(guess, size, evidence) / allowances.reserve_share
+            if counted / guess.share > max(size, rows_needed.get(site, 0)):
+                rows_needed[site] = int(_round_up(counted / guess.share))
+                if guess.target.kind is Rate.MISS:
+                    positives_needed[site] = (round(size * guess.share), int(_round_up(counted)))
+    epsilon = _likely_epsilon(task, allowances, informed, evidence)
+    return Advice(rows_needed, positives_needed, epsilon)
+
+
+def _rows_needed(guess: Guess, size: int, evidence: float) -> float:
+    """Test rows that count for the target, if it fails for want of them and not of a good model."""
+    belief, limit = guess.belief, guess.target.limit
+    hopeless_size = size * guess.share < rows_to_pass(0.0, limit, evidence)
+    might_be_good = guess.counted or (belief.scenarios < limit) @ SCENARIO_WEIGHTS > 0.02
+    if not ((hopeless_size and might_be_good) or guess.strain < 0.9):
+        return 0
+    # Twice the mean length of a test, so that most runs would pass.
+    return 2 * float(
+        rows_to_pass(belief.mean if guess.strain < 0.9 else limit / 2, limit, evidence)
     )
 
 
-def _rows_needed(task: Task, beliefs: Mapping[str, Belief], evidence: float) -> dict[str, int]:
-    """Table sizes for sites that fail for want of rows, and not for a poor model."""
-    epsilon, needed = task.certifier.epsilon, {}
-    for site, belief in beliefs.items():
-        rows = task.study.sites[site].rows
-        hopeless_size = rows is not None and rows < rows_to_pass(0.0, epsilon, evidence)
-        might_be_good = (belief.scenarios < epsilon) @ SCENARIO_WEIGHTS > 0.02
-        if rows is None or not ((hopeless_size and might_be_good) or belief.mean < 0.9 * epsilon):
-            continue
-        error = belief.mean if belief.mean < 0.9 * epsilon else epsilon / 2
-        # Twice the mean length of a test, so that most runs would pass.
-        size = 2 * float(rows_to_pass(error, epsilon, evidence)) / (1 - TRAINING_SHARE)
-        if size > rows:
-            needed[site] = int(_round_up(size))
-    return needed
-
-
 def _likely_epsilon(
-    task: Task, allowances: Allowances, beliefs: Mapping[str, Belief], evidence: float
+    task: Task, allowances: Allowances, prospects: Mapping[str, Prospect], evidence: float
 ) -> float | None:
     """The least epsilon at which models like these would probably pass at every site."""
-    budget_each = (task.study.budget or math.inf) / len(beliefs)
-    limits = np.array([min(0.4 * allowances.sizes[s], 0.7 * budget_each, 4_000) for s in beliefs])
-    errors = np.array([belief.scenarios for belief in beliefs.values()])
+    if [target.kind for target in task.certifier.targets] != [Rate.ERROR]:
+        return None
+    budget_each = (task.study.budget or math.inf) / len(prospects)
+    limits = np.array([min(0.4 * allowances.sizes[s], 0.7 * budget_each, 4_000) for s in prospects])
+    errors = np.array([prospect.guesses[0].belief.scenarios for prospect in prospects.values()])
     epsilon = task.certifier.epsilon
     while (epsilon := _round_up(epsilon * 1.02)) < 1:
         if chance_to_pass(errors, epsilon, evidence, limits).prod() >= _LIKELY:

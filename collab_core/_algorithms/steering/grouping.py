@@ -10,107 +10,104 @@ from typing import TypeAlias
 
 import numpy as np
 
-from collab_core._algorithms.steering.pool import Group, Pool
-from collab_core._data import Bools, Floats
-from collab_core._learners.encoding import fit_encoder
+from collab_core._algorithms.steering.groups import Mistakes
+from collab_core._algorithms.steering.pool import Pool
+from collab_core._queries import Steps
 
 Sites: TypeAlias = tuple[str, ...]
 
 _CLEAR_GAIN = 2.0  # in standard errors
 
 
-def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> list[Sites]:
+def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[list[Sites]]:
     """Move each site to the group whose model suits it, then split groups that conflict."""
-    settled, pending = [], _reassign(pool, partition)
+    settled = []
+    pending = yield from _reassign(pool, partition)
     while pending:
         sites = pending.pop()
-        good_enough = pool.group(sites).held_out_mistakes.mean() < epsilon / 4
-        if not good_enough and (halves := split(pool, sites)):
+        group = yield from pool.group(sites)
+        good_enough = group.mistakes / group.size < epsilon / 4
+        if not good_enough and (halves := (yield from split(pool, sites))):
             pending += halves
         else:
             settled.append(sites)
     return sorted(settled)
 
 
-def split(pool: Pool, sites: Sites) -> list[Sites]:
+def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
     """Two groups that clearly beat this one, or nothing.
 
     Sites that want different models pull a shared one in opposite directions (Sattler, Mueller
     and Samek's clustered federated learning). Half the rows propose the split, and the other half
     judge it, or noise alone would seem to justify one.
     """
-    group = pool.group(sites)
+    group = yield from pool.group(sites)
     if len(group.lenders) < 2:
         return []
-    proposing = group.position % 2 == 0
-    pulls = _pulls(group, proposing)
-    direction = np.linalg.svd(pulls, full_matrices=False).Vh[0]
-    along = pulls @ direction
-    agreement = along @ (_pulls(group, ~proposing) @ direction) / max(np.linalg.norm(along), 1e-12)
+    proposing, judging = yield from group.pulls()
+    direction = np.linalg.svd(proposing, full_matrices=False).Vh[0]
+    along = proposing @ direction
+    agreement = along @ (judging @ direction) / max(np.linalg.norm(along), 1e-12)
     side = dict(zip(group.lenders, along > 0, strict=True))
     if agreement < _CLEAR_GAIN or len(set(side.values())) < 2:
         return []
     larger = sum(side.values()) * 2 > len(side)  # sites that lend no rows follow the majority
     halves = [tuple(s for s in sites if side.get(s, larger) == which) for which in (False, True)]
-    apart = np.concatenate([pool.group(halves[int(side[s])]).mistakes_at(s) for s in group.lenders])
-    gain = _gain(group.held_out_mistakes[~proposing], apart[~proposing])
-    return halves if gain > _CLEAR_GAIN else []
+    apart = [(yield from pool.group(halves[0])), (yield from pool.group(halves[1]))]
+    pairs = [(group.mistakes_at(s), apart[int(side[s])].mistakes_at(s)) for s in group.lenders]
+    judged = [
+        (before, after)
+        if isinstance(before, int) or isinstance(after, int)
+        else (before[1::2], after[1::2])
+        for before, after in pairs
+    ]
+    return halves if _gain(*judged) > _CLEAR_GAIN else []
 
 
-def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> list[Sites]:
+def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> Steps[list[Sites]]:
     """A last resort for sites about to be given up: a new partition, if some do better alone."""
     groups = []
     for sites in partition:
-        group = pool.group(sites)
-        leaving = [
-            site
-            for site in group.lenders
-            if site in failing
-            and _gain(group.mistakes_at(site), pool.group([site]).held_out_mistakes) > 1
-        ][: len(group.lenders) - 1]
+        group, leaving = (yield from pool.group(sites)), []
+        for site in (site for site in group.lenders if site in failing):
+            alone = yield from pool.group([site])
+            leaving += [site] * (_gain((group.mistakes_at(site), alone.mistakes_at(site))) > 1)
+        leaving = leaving[: len(group.lenders) - 1]
         groups += [tuple(s for s in sites if s not in leaving), *((site,) for site in leaving)]
     return sorted(groups) if len(groups) > len(partition) else []
 
 
-def _reassign(pool: Pool, partition: Sequence[Sites]) -> list[Sites]:
+def _reassign(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
     if len(partition) == 1:
         return list(partition)
-    groups = [pool.group(sites) for sites in partition]
+    groups = []
+    for sites in partition:
+        groups.append((yield from pool.group(sites)))
     members: list[list[str]] = [[] for _ in partition]
     for home, sites in enumerate(partition):
         for site in groups[home].lenders:
-            rows, now = pool.rows[site], groups[home].mistakes_at(site)
-            gains = [
-                1.0 if group is groups[home] else _gain(now, group.model.mistakes(rows))
-                for group in groups
-            ]
+            now, gains = groups[home].mistakes_at(site), []
+            for group in groups:
+                if group is groups[home]:
+                    gains.append(1.0)
+                else:
+                    gains.append(_gain((now, (yield from pool.mistakes(site, group.plain_model)))))
             members[int(np.argmax(gains))].append(site)
-        followers = [site for site in sites if site not in pool.rows]
-        members[home] += followers
-    strays = [site for sites in members if pool.rows.keys().isdisjoint(sites) for site in sites]
-    members = [sites for sites in members if not pool.rows.keys().isdisjoint(sites)]
+        members[home] += [site for site in sites if not pool.size(site)]
+    strays = [site for sites in members if not any(map(pool.size, sites)) for site in sites]
+    members = [sites for sites in members if any(map(pool.size, sites))]
     max(members, key=len).extend(strays)
     return [tuple(sorted(sites)) for sites in members]
 
 
-def _pulls(group: Group, chosen: Bools) -> Floats:
-    """For each site, how its mistakes line up with the inputs: the pull on a linear model.
+def _gain(*pairs: tuple[Mistakes, Mistakes]) -> float:
+    """How many fewer mistakes on the same rows, in standard errors (McNemar's statistic).
 
-    They are centred over sites, and scaled so that noise alone gives each entry unit variance.
+    Where only counts are known, it assumes the worst: that no row is wrong both times.
     """
-    rows, owner = group.rows[chosen], group.owner[chosen]
-    inputs = fit_encoder(group.rows.features, fill_missing=True).encode(rows.features)
-    inputs = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0).clip(1e-12)
-    inputs = np.column_stack([inputs, np.ones(len(rows))])
-    one_hot = np.eye(len(rows.labels.levels))
-    residuals = one_hot[rows.labels.codes] - one_hot[group.held_out_predictions[chosen]]
-    sites = [owner == i for i in range(len(group.lenders))]
-    sums = np.array([(residuals[at].T @ inputs[at]).ravel() for at in sites])
-    sizes = np.array([at.sum() for at in sites])[:, None]
-    noise = np.sqrt([(residuals[at] ** 2).sum() + 1 for at in sites])[:, None]
-    return np.asarray((sums - sizes * sums.sum(axis=0) / sizes.sum()) / noise)
-
-
-def _gain(before: Bools, after: Bools) -> float:
-    """How many fewer mistakes on the same rows, in standard errors (McNemar's statistic)."""
-    return float(before.sum() - after.sum()) / math.sqrt(max(1, (before != after).sum()))
+    fewer = differing = 0
+    for before, after in pairs:
+        counted = isinstance(before, int) or isinstance(after, int)
+        fewer += int(np.sum(before)) - int(np.sum(after))
+        differing += int(np.sum(before) + np.sum(after) if counted else np.sum(before != after))
+    return fewer / math.sqrt(max(1, differing))

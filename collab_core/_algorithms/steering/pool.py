@@ -1,94 +1,76 @@
-"""The training rows so far, and what a learner makes of them."""
+"""The training rows so far: those that were released, and those that their sites only sum."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
-import numpy as np
-
-from collab_core._data import Bools, Ints, Rows
-from collab_core._learners import Learner
+from collab_core._algorithms.contract import Task
+from collab_core._algorithms.steering.groups import Group, Mistakes, RowGroup
+from collab_core._algorithms.steering.summed_group import SummedGroup
+from collab_core._data import Rows
+from collab_core._learners.logistic import Logistic
 from collab_core._models.model import Model
-from collab_core._queries import Steps, Tally
-from collab_core._study import Study
-
-FOLDS = 5
-
-
-class Group:
-    """The pooled rows of some sites. Each fit is made once, when first needed."""
-
-    def __init__(self, rows_by_site: Mapping[str, Rows], learner: Learner) -> None:
-        sizes = [len(rows) for rows in rows_by_site.values()]
-        self.lenders = tuple(rows_by_site)
-        self.rows = Rows.concat(list(rows_by_site.values()))
-        self.owner: Ints = np.repeat(np.arange(len(sizes)), sizes)
-        self.position: Ints = np.concatenate([np.arange(size) for size in sizes])
-        self._fold = self.position % FOLDS
-        self._learner = learner
-
-    @cached_property
-    def model(self) -> Model:
-        return self._learner(self.rows)
-
-    @cached_property
-    def held_out_predictions(self) -> Ints:
-        """For each row, the class that a fit on the other folds gives it."""
-        predictions = np.zeros(len(self.rows), dtype=np.int32)
-        for fold in np.unique(self._fold):
-            held = self._fold == fold
-            fit = self._learner(self.rows[~held] if not held.all() else self.rows)
-            predicted = fit.predict(self.rows.features[held])
-            predictions[held] = predicted.codes_in(self.rows.labels.levels)
-        return predictions
-
-    @cached_property
-    def held_out_mistakes(self) -> Bools:
-        return np.not_equal(self.held_out_predictions, self.rows.labels.codes)
-
-    @cached_property
-    def small_fit_error(self) -> float:
-        """The error of a fit on one fold, to show how fast the learner improves."""
-        folds = [self._fold == fold for fold in np.unique(self._fold)[:2]]
-        mistakes = [self._learner(self.rows[f]).mistakes(self.rows[~f]) for f in folds]
-        return float(np.concatenate(mistakes).mean()) if len(folds) > 1 else 1.0
-
-    def mistakes_at(self, site: str) -> Bools:
-        return self.held_out_mistakes[np.flatnonzero(self.owner == self.lenders.index(site))]
-
-    def tallies(self) -> dict[str, Tally]:
-        rows = np.bincount(self.owner)
-        mistakes = np.bincount(self.owner[self.held_out_mistakes], minlength=len(rows))
-        return {site: Tally(int(mistakes[i]), int(rows[i])) for i, site in enumerate(self.lenders)}
+from collab_core._policy import Share
+from collab_core._queries import Steps
+from collab_core._sums.moments import Moments
 
 
 class Pool:
-    """Released rows, in memory only. Each site's are the start of its stream."""
+    """Each site's rows are the start of its stream. Released ones are held in memory only."""
 
-    def __init__(self, study: Study, learner: Learner) -> None:
-        self.rows: dict[str, Rows] = {}
-        self._study = study
-        self._learner = learner
+    def __init__(self, task: Task) -> None:
+        self._task, self._study = task, task.study
+        self._rows: dict[str, Rows] = {}
+        self._moments: dict[str, Moments] = {}
         self._groups: dict[tuple[str, ...], Group] = {}
 
     def size(self, site: str) -> int:
-        return len(self.rows.get(site, ()))
+        return len(self._rows.get(site) or self._moments.get(site, ()))
 
-    def grow(self, fresh: Mapping[str, int]) -> Steps[None]:
+    def grow(self, fresh: Mapping[str, int]) -> Steps[bool]:
         """Take these many fresh rows, and all that lenders have been tested on since last time."""
-        counts = dict.fromkeys(self.rows, 0) | dict(fresh)
-        yield from self.extend_to({s: self._study.frontier(s) + n for s, n in counts.items()})
+        counts = dict.fromkeys([*self._rows, *self._moments], 0) | dict(fresh)
+        return self.extend_to({site: self._study.frontier(site) + n for site, n in counts.items()})
 
     def extend_to(self, stops: Mapping[str, int]) -> Steps[bool]:
-        """Take each site's rows up to a position. Says whether any was new."""
-        spans = {site: range(self.size(site), stop) for site, stop in stops.items()}
-        drawn = yield from self._study.sample({site: span for site, span in spans.items() if span})
-        for site, rows in drawn.items():
-            self.rows[site] = Rows.concat([self.rows[site], rows]) if site in self.rows else rows
-        self._groups = {k: group for k, group in self._groups.items() if drawn.keys().isdisjoint(k)}
-        return bool(drawn)
+        """Take each site's rows up to a position, or its owner's cap. Says whether any was new."""
+        study = self._study
+        spans = {s: range(self.size(s), min(stop, study.lendable(s))) for s, stop in stops.items()}
+        spans = {site: span for site, span in spans.items() if span}
+        released = {s: span for s, span in spans.items() if study.sites[s].share is Share.ROWS}
+        for site, rows in (yield from study.sample(released)).items():
+            self._rows[site] = Rows.concat([self._rows[site], rows]) if self.size(site) else rows
+        # From the start each time, so that a category is suppressed only while it is rare in all.
+        summed = {site: range(span.stop) for site, span in spans.items() if site not in released}
+        self._moments |= yield from study.sum_moments(summed)
+        self._groups = {k: group for k, group in self._groups.items() if spans.keys().isdisjoint(k)}
+        return bool(spans)
 
-    def group(self, sites: Sequence[str]) -> Group:
-        lenders = tuple(sorted(site for site in sites if site in self.rows))
+    def group(self, sites: Sequence[str]) -> Steps[Group]:
+        lenders = tuple(sorted(site for site in sites if self.size(site)))
         if lenders not in self._groups:
-            self._groups[lenders] = Group({s: self.rows[s] for s in lenders}, self._learner)
+            self._groups[lenders] = yield from self._new_group(lenders)
         return self._groups[lenders]
+
+    def models(self, partition: Sequence[Sequence[str]]) -> Steps[dict[str, Model]]:
+        models: dict[str, Model] = {}
+        for sites in partition:
+            group = yield from self.group(sites)
+            models |= {site: group.model_for(site) for site in sites}
+        return models
+
+    def mistakes(self, site: str, model: Model) -> Steps[Mistakes]:
+        """On the site's training rows."""
+        if site in self._rows:
+            return model.mistakes(self._rows[site])
+        scored = yield from self._study.score({site: range(self.size(site))}, {site: model})
+        return scored[site].mistakes
+
+    def _new_group(self, lenders: Sequence[str]) -> Steps[Group]:
+        learner = self._task.learner
+        rows = {site: self._rows[site] for site in lenders if site in self._rows}
+        moments = {site: self._moments[site] for site in lenders if site in self._moments}
+        if not moments:
+            return RowGroup(self._task, rows)
+        assert isinstance(learner, Logistic)  # no other learner is lent summaries
+        group = SummedGroup(self._task, rows, moments)
+        yield from group.fit(learner)
+        return group

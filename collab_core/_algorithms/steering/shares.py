@@ -5,17 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from collab_core._data import Floats, Ints
-from collab_core._stats.forecast import SCENARIO_WEIGHTS, Belief, evidence_per_row, log_odds_gap
+from collab_core._stats.forecast import SCENARIO_WEIGHTS, evidence_per_row, log_odds_gap
+from collab_core._stats.prospects import Guess, Prospect
 
 _STEEPEST = 0.75  # of epsilon; nearer than this, a test's cost is too steep to steer by
 
 
-def training_weights(beliefs: Sequence[Belief], epsilon: float) -> Floats:
-    """How many test rows each site would save if its error fell by a small fraction."""
-    errors = np.array([belief.scenarios for belief in beliefs])
+def training_weights(prospects: Sequence[Prospect]) -> Floats:
+    """How many test rows each site would save if its rates fell by a small fraction."""
+    by_target = zip(*(prospect.guesses for prospect in prospects), strict=True)
+    return np.asarray(np.max([_savings(guesses) for guesses in by_target], axis=0))
+
+
+def _savings(guesses: Sequence[Guess]) -> Floats:
+    errors, epsilon = np.array([g.belief.scenarios for g in guesses]), guesses[0].target.limit
     capped = errors.clip(max=_STEEPEST * epsilon)
     savings = errors * log_odds_gap(capped, epsilon) / evidence_per_row(capped, epsilon) ** 2
-    return savings @ SCENARIO_WEIGHTS
+    return np.asarray(savings @ SCENARIO_WEIGHTS / [guess.share for guess in guesses])
 
 
 def apportion(

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from collab_core._data import Bools, Features, Floats
+from collab_core._description import Description
 from collab_core._learners.oracles.oracle import HypothesisClass, numeric_encoder, two_classes
 from collab_core._models.model import Model
 from collab_core._models.rules import LEAF, Trees
-from collab_core._queries import Description
 from collab_core._stats.sample_sizes import Capacity
 
 _SWEEPS = 4

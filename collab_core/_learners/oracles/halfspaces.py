@@ -8,10 +8,10 @@ from scipy.optimize import linprog
 from sklearn.linear_model import LogisticRegression
 
 from collab_core._data import Bools, Features, Floats
+from collab_core._description import Description
 from collab_core._learners.oracles.oracle import HypothesisClass, numeric_encoder, two_classes
 from collab_core._models.model import Model
 from collab_core._models.rules import Linear
-from collab_core._queries import Description
 from collab_core._stats.sample_sizes import Capacity
 
 _NO_MARGIN = 1e-9

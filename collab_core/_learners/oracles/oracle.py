@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from collab_core._data import Bools, Features, Floats, Ints, Kind, Rows
+from collab_core._description import Description
 from collab_core._errors import InputError, NotRealizableError, listing
 from collab_core._models.encoder import Encoder, NumberInput
 from collab_core._models.model import Model
-from collab_core._queries import Description
 from collab_core._stats.sample_sizes import Capacity
 
 _REWEIGHTINGS = 8

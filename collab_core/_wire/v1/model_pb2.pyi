@@ -29,6 +29,11 @@ class Model(_message.Message):
     LINEAR_FIELD_NUMBER: _builtins.int
     TREES_FIELD_NUMBER: _builtins.int
     VOTE_FIELD_NUMBER: _builtins.int
+    CASELESS_FIELD_NUMBER: _builtins.int
+    caseless: _builtins.bool
+    """When set, names of columns, levels and classes match in any letter case (Unicode case
+    folding), and 63 matches 63.0. The members of a vote follow it, and must leave it unset.
+    """
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The labels that the model can predict. It gives each a score and predicts the highest;
@@ -51,10 +56,11 @@ class Model(_message.Message):
         linear: Global___Linear | None = ...,
         trees: Global___Trees | None = ...,
         vote: Global___Vote | None = ...,
+        caseless: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caseless", b"caseless", "classes", b"classes", "encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_rule: _TypeAlias = _typing.Literal["linear", "trees", "vote"]  # noqa: Y015
     _WhichOneofArgType_rule: _TypeAlias = _typing.Literal["rule", b"rule"]  # noqa: Y015
@@ -64,7 +70,7 @@ Global___Model: _TypeAlias = Model  # noqa: Y015
 
 @_typing.final
 class Encoder(_message.Message):
-    """Turns a row into a vector of inputs: `numbers`, then `missing_flags`, then `categories`.
+    """Turns a row into a vector of inputs: `numbers`, `missing_flags`, `categories`, then `hinges`.
     Columns are found by name.
     """
 
@@ -73,6 +79,7 @@ class Encoder(_message.Message):
     NUMBERS_FIELD_NUMBER: _builtins.int
     MISSING_FLAGS_FIELD_NUMBER: _builtins.int
     CATEGORIES_FIELD_NUMBER: _builtins.int
+    HINGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def numbers(self) -> _containers.RepeatedCompositeFieldContainer[Global___NumberInput]: ...
     @_builtins.property
@@ -81,20 +88,47 @@ class Encoder(_message.Message):
 
     @_builtins.property
     def categories(self) -> _containers.RepeatedCompositeFieldContainer[Global___CategoryInput]: ...
+    @_builtins.property
+    def hinges(self) -> _containers.RepeatedCompositeFieldContainer[Global___HingeInput]: ...
     def __init__(
         self,
         *,
         numbers: _abc.Iterable[Global___NumberInput] | None = ...,
         missing_flags: _abc.Iterable[_builtins.str] | None = ...,
         categories: _abc.Iterable[Global___CategoryInput] | None = ...,
+        hinges: _abc.Iterable[Global___HingeInput] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "missing_flags", b"missing_flags", "numbers", b"numbers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "hinges", b"hinges", "missing_flags", b"missing_flags", "numbers", b"numbers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Encoder: _TypeAlias = Encoder  # noqa: Y015
+
+@_typing.final
+class HingeInput(_message.Message):
+    """One input: how far a numeric column's cell is above the knot, or 0 if it is not, or is missing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMN_FIELD_NUMBER: _builtins.int
+    KNOT_FIELD_NUMBER: _builtins.int
+    column: _builtins.str
+    knot: _builtins.float
+    def __init__(
+        self,
+        *,
+        column: _builtins.str = ...,
+        knot: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "knot", b"knot"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HingeInput: _TypeAlias = HingeInput  # noqa: Y015
 
 @_typing.final
 class NumberInput(_message.Message):

@@ -6,12 +6,8 @@ The contract between a coordinator and the node that holds one site's table.
 A node shuffles its table once and serves it by position. Every request names a run and a range
 of positions, so repeating one gives the same answer and touches no further row.
 
-A refusal has a message that names its cause and remedy, and one of these status codes:
-  INVALID_ARGUMENT     the request or its model is malformed, or does not fit the table
-  RESOURCE_EXHAUSTED   a message or model is too large
-  PERMISSION_DENIED    the site's owner does not allow it
-  FAILED_PRECONDITION  a certifying test on touched rows, or another stream than this node's
-  NOT_FOUND            the node does not hold the model: call LoadModel, then ask again
+A refusal has a message that names its cause and remedy, and never quotes a cell. Its Reason is
+in the trailing metadata `collab-refusal`, by name, and gives the status code.
 
 Nodes also serve grpc.health.v1.Health and reflection. No message may exceed 4 MiB.
 """
@@ -31,6 +27,71 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Reason:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REASON_UNSPECIFIED: _Reason.ValueType  # 0
+    REASON_MALFORMED: _Reason.ValueType  # 1
+    """INVALID_ARGUMENT: the request or its model is malformed, or does not fit the table."""
+    REASON_TOO_LARGE: _Reason.ValueType  # 2
+    """RESOURCE_EXHAUSTED: a message or model is too large."""
+    REASON_BUSY: _Reason.ValueType  # 3
+    """RESOURCE_EXHAUSTED: too many calls at once. Ask again."""
+    REASON_NOT_ALLOWED: _Reason.ValueType  # 4
+    """PERMISSION_DENIED: the site's share level does not allow it."""
+    REASON_RELEASE_LIMIT: _Reason.ValueType  # 5
+    """PERMISSION_DENIED: it would pass the owner's cap on released rows, or on queries."""
+    REASON_QUERY_LIMIT: _Reason.ValueType  # 6
+    REASON_WRONG_ROLE: _Reason.ValueType  # 7
+    """PERMISSION_DENIED: the caller's certificate has another role, has a name that is not admitted,
+    is revoked, or has expired.
+    """
+    REASON_WRONG_NAME: _Reason.ValueType  # 8
+    REASON_SHUT_OUT: _Reason.ValueType  # 9
+    REASON_EXPIRED: _Reason.ValueType  # 10
+    REASON_NOT_FRESH: _Reason.ValueType  # 11
+    """FAILED_PRECONDITION: a certifying test on touched rows."""
+    REASON_OTHER_STREAM: _Reason.ValueType  # 12
+    """FAILED_PRECONDITION: the stream is not this node's."""
+    REASON_UNKNOWN_MODEL: _Reason.ValueType  # 13
+    """NOT_FOUND: the node does not hold the model. Call LoadModel, then ask again."""
+    REASON_FAILED: _Reason.ValueType  # 14
+    """INTERNAL: the node's log has the cause."""
+
+class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
+
+REASON_UNSPECIFIED: Reason.ValueType  # 0
+REASON_MALFORMED: Reason.ValueType  # 1
+"""INVALID_ARGUMENT: the request or its model is malformed, or does not fit the table."""
+REASON_TOO_LARGE: Reason.ValueType  # 2
+"""RESOURCE_EXHAUSTED: a message or model is too large."""
+REASON_BUSY: Reason.ValueType  # 3
+"""RESOURCE_EXHAUSTED: too many calls at once. Ask again."""
+REASON_NOT_ALLOWED: Reason.ValueType  # 4
+"""PERMISSION_DENIED: the site's share level does not allow it."""
+REASON_RELEASE_LIMIT: Reason.ValueType  # 5
+"""PERMISSION_DENIED: it would pass the owner's cap on released rows, or on queries."""
+REASON_QUERY_LIMIT: Reason.ValueType  # 6
+REASON_WRONG_ROLE: Reason.ValueType  # 7
+"""PERMISSION_DENIED: the caller's certificate has another role, has a name that is not admitted,
+is revoked, or has expired.
+"""
+REASON_WRONG_NAME: Reason.ValueType  # 8
+REASON_SHUT_OUT: Reason.ValueType  # 9
+REASON_EXPIRED: Reason.ValueType  # 10
+REASON_NOT_FRESH: Reason.ValueType  # 11
+"""FAILED_PRECONDITION: a certifying test on touched rows."""
+REASON_OTHER_STREAM: Reason.ValueType  # 12
+"""FAILED_PRECONDITION: the stream is not this node's."""
+REASON_UNKNOWN_MODEL: Reason.ValueType  # 13
+"""NOT_FOUND: the node does not hold the model. Call LoadModel, then ask again."""
+REASON_FAILED: Reason.ValueType  # 14
+"""INTERNAL: the node's log has the cause."""
+Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 class _Kind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -64,6 +125,8 @@ class _ShareEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Share.ValueType
     """Sample and Score."""
     SHARE_COUNTS: _Share.ValueType  # 2
     """Score only."""
+    SHARE_SUMMARIES: _Share.ValueType  # 3
+    """Summarize and Score."""
 
 class Share(_Share, metaclass=_ShareEnumTypeWrapper):
     """What the site's owner lets leave."""
@@ -73,7 +136,93 @@ SHARE_ROWS: Share.ValueType  # 1
 """Sample and Score."""
 SHARE_COUNTS: Share.ValueType  # 2
 """Score only."""
+SHARE_SUMMARIES: Share.ValueType  # 3
+"""Summarize and Score."""
 Global___Share: _TypeAlias = Share  # noqa: Y015
+
+@_typing.final
+class Call(_message.Message):
+    """One request message of a call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METHOD_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    method: _builtins.str
+    """The name of a method of Node."""
+    message: _builtins.bytes
+    more: _builtins.bool
+    """Set on every request message of the call but its last."""
+    def __init__(
+        self,
+        *,
+        method: _builtins.str = ...,
+        message: _builtins.bytes = ...,
+        more: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "method", b"method", "more", b"more"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Call: _TypeAlias = Call  # noqa: Y015
+
+@_typing.final
+class Answer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SITE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    site: _builtins.str
+    message: _builtins.bytes
+    """One reply message."""
+    done: _builtins.bool
+    """Either of these ends the call."""
+    @_builtins.property
+    def refusal(self) -> Global___Refusal: ...
+    def __init__(
+        self,
+        *,
+        site: _builtins.str = ...,
+        message: _builtins.bytes = ...,
+        done: _builtins.bool = ...,
+        refusal: Global___Refusal | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "done", b"done", "message", b"message", "refusal", b"refusal", "site", b"site"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "done", b"done", "message", b"message", "refusal", b"refusal", "site", b"site"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["site", "message", "done", "refusal"]  # noqa: Y015
+    _WhichOneofArgType_content: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
+
+Global___Answer: _TypeAlias = Answer  # noqa: Y015
+
+@_typing.final
+class Refusal(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    reason: Global___Reason.ValueType
+    message: _builtins.str
+    def __init__(
+        self,
+        *,
+        reason: Global___Reason.ValueType = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Refusal: _TypeAlias = Refusal  # noqa: Y015
 
 @_typing.final
 class DescribeRequest(_message.Message):
@@ -102,6 +251,10 @@ class Description(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     BLOCK_FIELD_NUMBER: _builtins.int
     SHARE_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    FRESH_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     stream_id: _builtins.str
     """Names the table and its shuffle. Positions mean nothing in another stream."""
@@ -112,12 +265,24 @@ class Description(_message.Message):
     block: _builtins.int
     """Every range must start and stop at a multiple of this."""
     share: Global___Share.ValueType
+    revision: _builtins.int
+    """1 for this file. A node at 0 knows no caseless model, hinge, sum or fresh stream."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]:
         """The feature columns."""
 
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def limits(self) -> Global___Limits: ...
+    @_builtins.property
+    def fresh(self) -> Global___FreshStream:
+        """Unset for a synthetic site."""
+
+    @_builtins.property
+    def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns that stay at the site: the first 16 hex digits of the SHA-256 of each folded name."""
+
     def __init__(
         self,
         *,
@@ -129,10 +294,14 @@ class Description(_message.Message):
         rows: _builtins.int | None = ...,
         block: _builtins.int = ...,
         share: Global___Share.ValueType = ...,
+        limits: Global___Limits | None = ...,
+        fresh: Global___FreshStream | None = ...,
+        withheld: _abc.Iterable[_builtins.str] | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "rows", b"rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "block", b"block", "classes", b"classes", "columns", b"columns", "label", b"label", "name", b"name", "rows", b"rows", "share", b"share", "stream_id", b"stream_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "block", b"block", "classes", b"classes", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "name", b"name", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
@@ -141,22 +310,103 @@ class Description(_message.Message):
 Global___Description: _TypeAlias = Description  # noqa: Y015
 
 @_typing.final
+class Limits(_message.Message):
+    """What is left of the owner's caps. An unset one is no cap."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RELEASE_ROOM_FIELD_NUMBER: _builtins.int
+    REUSABLE_FIELD_NUMBER: _builtins.int
+    QUERIES_LEFT_FIELD_NUMBER: _builtins.int
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
+    release_room: _builtins.int
+    """Rows that may yet leave for the first time."""
+    reusable: _builtins.int
+    """The stream may be released up to this position plus release_room."""
+    queries_left: _builtins.int
+    """Requests for rows, tests and sums. An identical repeat is free."""
+    max_message_bytes: _builtins.int
+    """The largest message that the node accepts."""
+    def __init__(
+        self,
+        *,
+        release_room: _builtins.int | None = ...,
+        reusable: _builtins.int = ...,
+        queries_left: _builtins.int | None = ...,
+        max_message_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_queries_left", b"_queries_left", "_release_room", b"_release_room", "queries_left", b"queries_left", "release_room", b"release_room"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_queries_left", b"_queries_left", "_release_room", b"_release_room", "max_message_bytes", b"max_message_bytes", "queries_left", b"queries_left", "release_room", b"release_room", "reusable", b"reusable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__queries_left: _TypeAlias = _typing.Literal["queries_left"]  # noqa: Y015
+    _WhichOneofArgType__queries_left: _TypeAlias = _typing.Literal["_queries_left", b"_queries_left"]  # noqa: Y015
+    _WhichOneofReturnType__release_room: _TypeAlias = _typing.Literal["release_room"]  # noqa: Y015
+    _WhichOneofArgType__release_room: _TypeAlias = _typing.Literal["_release_room", b"_release_room"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__queries_left) -> _WhichOneofReturnType__queries_left | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__release_room) -> _WhichOneofReturnType__release_room | None: ...
+
+Global___Limits: _TypeAlias = Limits  # noqa: Y015
+
+@_typing.final
+class FreshStream(_message.Message):
+    """A second stream of the same table. Its positions get their rows when a run first asks for them:
+    rows that no run has touched for a certifying test, and otherwise rows that runs have, while
+    there are any.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_ID_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    REUSABLE_FIELD_NUMBER: _builtins.int
+    stream_id: _builtins.str
+    rows: _builtins.int
+    """Rows that no run has touched."""
+    reusable: _builtins.int
+    """Rows that were released before."""
+    def __init__(
+        self,
+        *,
+        stream_id: _builtins.str = ...,
+        rows: _builtins.int = ...,
+        reusable: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reusable", b"reusable", "rows", b"rows", "stream_id", b"stream_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FreshStream: _TypeAlias = FreshStream  # noqa: Y015
+
+@_typing.final
 class Column(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    DATES_FIELD_NUMBER: _builtins.int
+    NA_MISSING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: Global___Kind.ValueType
+    dates: _builtins.bool
+    """A numeric column of days since 1970."""
+    na_missing: _builtins.bool
+    """A categorical column whose level NA marks a gap, and should be trained on as one."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         kind: Global___Kind.ValueType = ...,
+        dates: _builtins.bool = ...,
+        na_missing: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dates", b"dates", "kind", b"kind", "na_missing", b"na_missing", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -325,11 +575,14 @@ class ScoreRequest(_message.Message):
     RANGE_FIELD_NUMBER: _builtins.int
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
     CERTIFYING_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
     model_sha256: _builtins.str
     certifying: _builtins.bool
     """Set when the counts will back a certificate. The node then accepts only rows that the run has
     not touched, or the identical repeat of an earlier certifying test.
     """
+    positive: _builtins.str
+    """A class to count false alarms for."""
     @_builtins.property
     def range(self) -> Global___Range: ...
     def __init__(
@@ -338,12 +591,15 @@ class ScoreRequest(_message.Message):
         range: Global___Range | None = ...,
         model_sha256: _builtins.str = ...,
         certifying: _builtins.bool = ...,
+        positive: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["range", b"range"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "range", b"range"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certifying", b"certifying", "model_sha256", b"model_sha256", "range", b"range"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model_sha256", b"model_sha256", "positive", b"positive", "range", b"range"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
+    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
 
 Global___ScoreRequest: _TypeAlias = ScoreRequest  # noqa: Y015
 
@@ -352,6 +608,9 @@ class Counts(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CLASSES_FIELD_NUMBER: _builtins.int
+    FALSE_ALARMS_FIELD_NUMBER: _builtins.int
+    false_alarms: _builtins.int
+    """Rows of other classes that the model called the request's positive class."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassCount]:
         """One entry for each true class that occurs in the range."""
@@ -360,12 +619,15 @@ class Counts(_message.Message):
         self,
         *,
         classes: _abc.Iterable[Global___ClassCount] | None = ...,
+        false_alarms: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_false_alarms", b"_false_alarms", "false_alarms", b"false_alarms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_false_alarms", b"_false_alarms", "classes", b"classes", "false_alarms", b"false_alarms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__false_alarms: _TypeAlias = _typing.Literal["false_alarms"]  # noqa: Y015
+    _WhichOneofArgType__false_alarms: _TypeAlias = _typing.Literal["_false_alarms", b"_false_alarms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__false_alarms) -> _WhichOneofReturnType__false_alarms | None: ...
 
 Global___Counts: _TypeAlias = Counts  # noqa: Y015
 
@@ -414,8 +676,349 @@ class UsageRequest(_message.Message):
 Global___UsageRequest: _TypeAlias = UsageRequest  # noqa: Y015
 
 @_typing.final
+class Piece(_message.Message):
+    """A piece of a serialized message. The whole may have 64 MiB."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Piece: _TypeAlias = Piece  # noqa: Y015
+
+@_typing.final
+class SumRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANGE_FIELD_NUMBER: _builtins.int
+    MOMENTS_FIELD_NUMBER: _builtins.int
+    DERIVATIVES_FIELD_NUMBER: _builtins.int
+    HELD_OUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def range(self) -> Global___Range: ...
+    @_builtins.property
+    def moments(self) -> Global___MomentsRequest: ...
+    @_builtins.property
+    def derivatives(self) -> Global___Point: ...
+    @_builtins.property
+    def held_out(self) -> Global___HeldOutRequest: ...
+    def __init__(
+        self,
+        *,
+        range: Global___Range | None = ...,
+        moments: Global___MomentsRequest | None = ...,
+        derivatives: Global___Point | None = ...,
+        held_out: Global___HeldOutRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "range", b"range", "sum", b"sum"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "range", b"range", "sum", b"sum"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_sum: _TypeAlias = _typing.Literal["moments", "derivatives", "held_out"]  # noqa: Y015
+    _WhichOneofArgType_sum: _TypeAlias = _typing.Literal["sum", b"sum"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_sum) -> _WhichOneofReturnType_sum | None: ...
+
+Global___SumRequest: _TypeAlias = SumRequest  # noqa: Y015
+
+@_typing.final
+class MomentsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CASELESS_FIELD_NUMBER: _builtins.int
+    caseless: _builtins.bool
+    """Count all the spellings of a category as one."""
+    def __init__(
+        self,
+        *,
+        caseless: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caseless", b"caseless"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MomentsRequest: _TypeAlias = MomentsRequest  # noqa: Y015
+
+@_typing.final
+class Point(_message.Message):
+    """A logistic model: a linear Model whose weights apply to (inputs - centre) / scale. Its free
+    weights are, class by class, one for each input and then the bias; of two classes, only the
+    second's. There may be 2,000.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CENTRE_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    model: _builtins.bytes
+    """Serialized, as in model.proto."""
+    @_builtins.property
+    def centre(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def scale(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.bytes = ...,
+        centre: _abc.Iterable[_builtins.float] | None = ...,
+        scale: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["centre", b"centre", "model", b"model", "scale", b"scale"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Point: _TypeAlias = Point  # noqa: Y015
+
+@_typing.final
+class HeldOutRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POINT_FIELD_NUMBER: _builtins.int
+    COVARIANCE_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
+    covariance: _builtins.bytes
+    """The inverse Hessian of the fit, as its upper triangle row by row, in little-endian doubles."""
+    positive: _builtins.str
+    @_builtins.property
+    def point(self) -> Global___Point: ...
+    def __init__(
+        self,
+        *,
+        point: Global___Point | None = ...,
+        covariance: _builtins.bytes = ...,
+        positive: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "point", b"point", "positive", b"positive"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "covariance", b"covariance", "point", b"point", "positive", b"positive"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
+    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+
+Global___HeldOutRequest: _TypeAlias = HeldOutRequest  # noqa: Y015
+
+@_typing.final
+class Summary(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MOMENTS_FIELD_NUMBER: _builtins.int
+    DERIVATIVES_FIELD_NUMBER: _builtins.int
+    HELD_OUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def moments(self) -> Global___Moments: ...
+    @_builtins.property
+    def derivatives(self) -> Global___Derivatives: ...
+    @_builtins.property
+    def held_out(self) -> Global___HeldOut: ...
+    def __init__(
+        self,
+        *,
+        moments: Global___Moments | None = ...,
+        derivatives: Global___Derivatives | None = ...,
+        held_out: Global___HeldOut | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "sum", b"sum"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "sum", b"sum"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_sum: _TypeAlias = _typing.Literal["moments", "derivatives", "held_out"]  # noqa: Y015
+    _WhichOneofArgType_sum: _TypeAlias = _typing.Literal["sum", b"sum"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_sum) -> _WhichOneofReturnType_sum | None: ...
+
+Global___Summary: _TypeAlias = Summary  # noqa: Y015
+
+@_typing.final
+class Moments(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: _builtins.int
+    NUMERIC_FIELD_NUMBER: _builtins.int
+    CATEGORIES_FIELD_NUMBER: _builtins.int
+    SUPPRESSED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
+    @_builtins.property
+    def numeric(self) -> _containers.RepeatedCompositeFieldContainer[Global___NumericSums]: ...
+    @_builtins.property
+    def categories(self) -> _containers.RepeatedCompositeFieldContainer[Global___CategorySums]: ...
+    @_builtins.property
+    def suppressed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns with cells that are left out, because fewer than a block of rows have a number there,
+        or have that category. What is left out is unknown, not zero.
+        """
+
+    def __init__(
+        self,
+        *,
+        classes: _abc.Iterable[Global___LevelCount] | None = ...,
+        numeric: _abc.Iterable[Global___NumericSums] | None = ...,
+        categories: _abc.Iterable[Global___CategorySums] | None = ...,
+        suppressed: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "classes", b"classes", "numeric", b"numeric", "suppressed", b"suppressed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Moments: _TypeAlias = Moments  # noqa: Y015
+
+@_typing.final
+class LevelCount(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEVEL_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    level: _builtins.str
+    rows: _builtins.int
+    def __init__(
+        self,
+        *,
+        level: _builtins.str = ...,
+        rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["level", b"level", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LevelCount: _TypeAlias = LevelCount  # noqa: Y015
+
+@_typing.final
+class NumericSums(_message.Message):
+    """Of the cells that are not missing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMN_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    SQUARES_FIELD_NUMBER: _builtins.int
+    column: _builtins.str
+    count: _builtins.int
+    total: _builtins.float
+    squares: _builtins.float
+    """The sum of squared distances from their mean."""
+    def __init__(
+        self,
+        *,
+        column: _builtins.str = ...,
+        count: _builtins.int = ...,
+        total: _builtins.float = ...,
+        squares: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "count", b"count", "squares", b"squares", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NumericSums: _TypeAlias = NumericSums  # noqa: Y015
+
+@_typing.final
+class CategorySums(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMN_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    column: _builtins.str
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
+    def __init__(
+        self,
+        *,
+        column: _builtins.str = ...,
+        levels: _abc.Iterable[Global___LevelCount] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "levels", b"levels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CategorySums: _TypeAlias = CategorySums  # noqa: Y015
+
+@_typing.final
+class Derivatives(_message.Message):
+    """Of the log loss, summed over the rows, in the free weights."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    GRADIENT_FIELD_NUMBER: _builtins.int
+    HESSIAN_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    loss: _builtins.float
+    hessian: _builtins.bytes
+    """Packed like HeldOutRequest.covariance."""
+    @_builtins.property
+    def gradient(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        loss: _builtins.float = ...,
+        gradient: _abc.Iterable[_builtins.float] | None = ...,
+        hessian: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gradient", b"gradient", "hessian", b"hessian", "loss", b"loss", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Derivatives: _TypeAlias = Derivatives  # noqa: Y015
+
+@_typing.final
+class HeldOut(_message.Message):
+    """How the fit would do on each row if that row were taken out of it by one Newton step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNTS_FIELD_NUMBER: _builtins.int
+    FITTED_MISTAKES_FIELD_NUMBER: _builtins.int
+    fitted_mistakes: _builtins.int
+    """The mistakes of the fit itself."""
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Five counts: rows, mistakes, positive rows, misses and false alarms. With a positive class
+        they come 121 times, for its score raised by 2 sinh(0.075 i), with i from -60 to 60.
+        """
+
+    def __init__(
+        self,
+        *,
+        counts: _abc.Iterable[_builtins.int] | None = ...,
+        fitted_mistakes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "fitted_mistakes", b"fitted_mistakes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeldOut: _TypeAlias = HeldOut  # noqa: Y015
+
+@_typing.final
 class RunUsage(_message.Message):
-    """Distinct rows. A row that was scored and also released counts once, as train."""
+    """Distinct rows. A row that was scored and also released or summed counts once, as train."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

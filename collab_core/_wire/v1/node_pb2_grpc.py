@@ -59,6 +59,11 @@ class NodeStub:
                 request_serializer=collab__core_dot___wire_dot_v1_dot_node__pb2.UsageRequest.SerializeToString,
                 response_deserializer=collab__core_dot___wire_dot_v1_dot_node__pb2.RunUsage.FromString,
                 _registered_method=True)
+        self.Summarize = channel.stream_stream(
+                '/collab_pac.v1.Node/Summarize',
+                request_serializer=collab__core_dot___wire_dot_v1_dot_node__pb2.Piece.SerializeToString,
+                response_deserializer=collab__core_dot___wire_dot_v1_dot_node__pb2.Piece.FromString,
+                _registered_method=True)
 
 
 class NodeServicer:
@@ -99,6 +104,13 @@ class NodeServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Summarize(self, request_iterator, context):
+        """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_NodeServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -126,6 +138,11 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.Usage,
                     request_deserializer=collab__core_dot___wire_dot_v1_dot_node__pb2.UsageRequest.FromString,
                     response_serializer=collab__core_dot___wire_dot_v1_dot_node__pb2.RunUsage.SerializeToString,
+            ),
+            'Summarize': grpc.stream_stream_rpc_method_handler(
+                    servicer.Summarize,
+                    request_deserializer=collab__core_dot___wire_dot_v1_dot_node__pb2.Piece.FromString,
+                    response_serializer=collab__core_dot___wire_dot_v1_dot_node__pb2.Piece.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -263,6 +280,110 @@ class Node:
             '/collab_pac.v1.Node/Usage',
             collab__core_dot___wire_dot_v1_dot_node__pb2.UsageRequest.SerializeToString,
             collab__core_dot___wire_dot_v1_dot_node__pb2.RunUsage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Summarize(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/collab_pac.v1.Node/Summarize',
+            collab__core_dot___wire_dot_v1_dot_node__pb2.Piece.SerializeToString,
+            collab__core_dot___wire_dot_v1_dot_node__pb2.Piece.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class HubStub:
+    """Served by a coordinator, for nodes that dial out.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Attend = channel.stream_stream(
+                '/collab_pac.v1.Hub/Attend',
+                request_serializer=collab__core_dot___wire_dot_v1_dot_node__pb2.Answer.SerializeToString,
+                response_deserializer=collab__core_dot___wire_dot_v1_dot_node__pb2.Call.FromString,
+                _registered_method=True)
+
+
+class HubServicer:
+    """Served by a coordinator, for nodes that dial out.
+    """
+
+    def Attend(self, request_iterator, context):
+        """The node sends its name, and an empty Call admits it. It then answers one call of the Node
+        service at a time, exactly as it would on a port of its own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_HubServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Attend': grpc.stream_stream_rpc_method_handler(
+                    servicer.Attend,
+                    request_deserializer=collab__core_dot___wire_dot_v1_dot_node__pb2.Answer.FromString,
+                    response_serializer=collab__core_dot___wire_dot_v1_dot_node__pb2.Call.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'collab_pac.v1.Hub', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('collab_pac.v1.Hub', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Hub:
+    """Served by a coordinator, for nodes that dial out.
+    """
+
+    @staticmethod
+    def Attend(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/collab_pac.v1.Hub/Attend',
+            collab__core_dot___wire_dot_v1_dot_node__pb2.Answer.SerializeToString,
+            collab__core_dot___wire_dot_v1_dot_node__pb2.Call.FromString,
             options,
             channel_credentials,
             insecure,

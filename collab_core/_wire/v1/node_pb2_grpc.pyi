@@ -6,12 +6,8 @@ The contract between a coordinator and the node that holds one site's table.
 A node shuffles its table once and serves it by position. Every request names a run and a range
 of positions, so repeating one gives the same answer and touches no further row.
 
-A refusal has a message that names its cause and remedy, and one of these status codes:
-  INVALID_ARGUMENT     the request or its model is malformed, or does not fit the table
-  RESOURCE_EXHAUSTED   a message or model is too large
-  PERMISSION_DENIED    the site's owner does not allow it
-  FAILED_PRECONDITION  a certifying test on touched rows, or another stream than this node's
-  NOT_FOUND            the node does not hold the model: call LoadModel, then ask again
+A refusal has a message that names its cause and remedy, and never quotes a cell. Its Reason is
+in the trailing metadata `collab-refusal`, by name, and gives the status code.
 
 Nodes also serve grpc.health.v1.Health and reflection. No message may exceed 4 MiB.
 """
@@ -54,6 +50,8 @@ class NodeStub:
     """An error test, run at the site. Only counts leave."""
     Usage: _grpc.UnaryUnaryMultiCallable[_node_pb2.UsageRequest, _node_pb2.RunUsage]
     """The node's own count of what a run has cost it."""
+    Summarize: _grpc.StreamStreamMultiCallable[_node_pb2.Piece, _node_pb2.Piece]
+    """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
 
 @_typing.type_check_only
 class NodeAsyncStub(NodeStub):
@@ -68,6 +66,8 @@ class NodeAsyncStub(NodeStub):
     """An error test, run at the site. Only counts leave."""
     Usage: _aio.UnaryUnaryMultiCallable[_node_pb2.UsageRequest, _node_pb2.RunUsage]  # type: ignore[assignment]
     """The node's own count of what a run has cost it."""
+    Summarize: _aio.StreamStreamMultiCallable[_node_pb2.Piece, _node_pb2.Piece]  # type: ignore[assignment]
+    """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
 
 class NodeServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -110,4 +110,49 @@ class NodeServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_node_pb2.RunUsage, _abc.Awaitable[_node_pb2.RunUsage]]:
         """The node's own count of what a run has cost it."""
 
+    @_abc_1.abstractmethod
+    def Summarize(
+        self,
+        request_iterator: _MaybeAsyncIterator[_node_pb2.Piece],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_node_pb2.Piece], _abc.AsyncIterator[_node_pb2.Piece]]:
+        """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
+
 def add_NodeServicer_to_server(servicer: NodeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class HubStub:
+    """Served by a coordinator, for nodes that dial out."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> HubAsyncStub: ...
+    Attend: _grpc.StreamStreamMultiCallable[_node_pb2.Answer, _node_pb2.Call]
+    """The node sends its name, and an empty Call admits it. It then answers one call of the Node
+    service at a time, exactly as it would on a port of its own.
+    """
+
+@_typing.type_check_only
+class HubAsyncStub(HubStub):
+    """Served by a coordinator, for nodes that dial out."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Attend: _aio.StreamStreamMultiCallable[_node_pb2.Answer, _node_pb2.Call]  # type: ignore[assignment]
+    """The node sends its name, and an empty Call admits it. It then answers one call of the Node
+    service at a time, exactly as it would on a port of its own.
+    """
+
+class HubServicer(metaclass=_abc_1.ABCMeta):
+    """Served by a coordinator, for nodes that dial out."""
+
+    @_abc_1.abstractmethod
+    def Attend(
+        self,
+        request_iterator: _MaybeAsyncIterator[_node_pb2.Answer],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_node_pb2.Call], _abc.AsyncIterator[_node_pb2.Call]]:
+        """The node sends its name, and an empty Call admits it. It then answers one call of the Node
+        service at a time, exactly as it would on a port of its own.
+        """
+
+def add_HubServicer_to_server(servicer: HubServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,7 +1,6 @@
-"""The `collab-pac` command line. Heavy imports wait until the options have been checked."""
+"""The commands that need no running node."""
 
-import csv
-import signal
+import secrets
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,14 +8,17 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from collab_core._modes import Mode
-from collab_core._queries import Share
+from collab_core._policy import Share
 from collab_core._recipes import Recipe
-from collab_core._terminal import new_app, run_app
-from collab_core._wire.channels import Address
-from coordinator import _options as options
+from collab_core._tables.flags import TABLE_HELP, file_options, table_options
+from collab_core._tables.options import ReadOptions
+from collab_core._terminal import printable, with_options
+from coordinator._cli import options
+from coordinator._cli.options import Given
+from coordinator._csv import csv_text
 from coordinator._demos import DEMOS, DemoName
+from coordinator._remote.connection import check_timeout
 from coordinator._settings import (
-    DEFAULT_TIMEOUT,
     FROM_THE_PAPER,
     AlgorithmName,
     ConstantsName,
@@ -25,12 +27,9 @@ from coordinator._settings import (
     default_learner,
 )
 
-_app = new_app("Learn a classifier that is certified at every site, from few of their rows.")
-
 _BASELINES = [AlgorithmName.ADAPTIVE, AlgorithmName.UNIFORM, AlgorithmName.ALONE]
 
 
-@_app.command()
 def demo(
     name: Annotated[DemoName, Argument(help="flights is real data.")] = DemoName.HOSPITALS,
     seed: options.Seed = None,
@@ -39,79 +38,56 @@ def demo(
     """Watch a run over real node processes, beside each site learning alone."""
     from coordinator import _commands
 
-    raise Exit(_commands.demo(DEMOS[name], options.seed_or_random(seed), out))
+    raise Exit(_commands.demo(DEMOS[name], secrets.randbelow(2**31) if seed is None else seed, out))
 
 
-@_app.command()
+@with_options(targets=options.targets, method=options.method, reading=table_options)
 def simulate(
-    epsilon: options.Epsilon,
+    *,
     tables: options.TablePaths = None,
     label: options.Label = None,
     site_column: options.SiteColumn = None,
+    epsilon: options.Epsilon = None,
+    targets: Given,
+    method: Given,
     synthetic: options.Population = None,
     players: Annotated[int | None, Option(help="Synthetic sites.", show_default="8")] = None,
     dimension: options.Dimension = None,
     noise: options.Noise = None,
-    delta: options.Delta = Settings.delta,
-    mode: options.ModeChoice = Settings.mode,
-    algorithm: options.Algorithm = Settings.algorithm,
-    constants: options.Constants = None,
-    learner: options.Learner = None,
     budget: options.Budget = None,
     holdout: options.Holdout = 0.0,
     share: options.SharedBySites = Share.ROWS,
     transport: options.TransportChoice = Transport.GRPC,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    timeout: options.Timeout = None,
     seed: options.Seed = None,
     out: options.Out = None,
+    reading: ReadOptions,
 ) -> None:
     """Start a node for each site on this machine, and learn across them."""
-    learner = learner or default_learner(synthetic, noise or 0, constants is ConstantsName.PROOF)
-    seed = options.seed_or_random(seed)
-    settings = Settings(epsilon, seed, delta, mode, algorithm, learner, budget, constants)
+    proof = method["constants"] is ConstantsName.PROOF
+    learner = method["learner"] or default_learner(synthetic, noise or 0, proof, share)
+    given = {"epsilon": epsilon, "budget": budget, "seed": seed, "learner": learner}
+    settings = Settings.from_options(targets | method | given)
     source = options.source(
-        tables, label, site_column, holdout, synthetic, players, dimension, noise, epsilon
+        tables, label, site_column, reading, holdout, synthetic, players, dimension, noise, epsilon
     )
-    recipe = Recipe(source, seed, share, holdout)
-    options.check_timeout(timeout)
+    recipe, timeout = Recipe(source, settings.seed, share, holdout), check_timeout(timeout)
     from coordinator import _commands
 
     raise Exit(_commands.simulate(recipe, settings, transport, timeout, out))
 
 
-@_app.command()
-def run(
-    node: Annotated[list[str], Option(metavar="HOST:PORT", help="A running node. Repeat it.")],
-    epsilon: options.Epsilon,
-    delta: options.Delta = Settings.delta,
-    mode: options.ModeChoice = Settings.mode,
-    algorithm: options.Algorithm = Settings.algorithm,
-    constants: options.Constants = None,
-    learner: options.Learner = None,
-    budget: options.Budget = None,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
-    insecure: Annotated[
-        bool, Option("--insecure", help="Allow plaintext to an address other than loopback.")
-    ] = False,
-    seed: options.Seed = None,
-    out: options.Out = None,
-) -> None:
-    """Learn across nodes that are already running."""
-    learner, seed = learner or Settings.learner, options.seed_or_random(seed)
-    settings = Settings(epsilon, seed, delta, mode, algorithm, learner, budget, constants)
-    addresses = [Address.parse(address, insecure=insecure) for address in node]
-    options.check_timeout(timeout)
-    from coordinator import _commands
-
-    raise Exit(_commands.run(addresses, settings, timeout, out))
-
-
-@_app.command()
+@with_options(targets=options.targets, reading=table_options)
 def compare(
-    epsilon: Annotated[list[str], Option(metavar="E,...", help="One or more targets.")],
+    *,
     tables: options.TablePaths = None,
     label: options.Label = None,
     site_column: options.SiteColumn = None,
+    epsilon: Annotated[
+        list[str] | None,
+        Option(metavar="E,...", help="One or more error rates.", rich_help_panel="Targets"),
+    ] = None,
+    targets: Given,
     synthetic: options.Population = None,
     players: Annotated[
         list[str] | None, Option(metavar="K,...", help="Synthetic sites.", show_default="8")
@@ -130,9 +106,9 @@ def compare(
     ] = None,
     seeds: Annotated[int, Option(min=1, help="How many seeds to run each with.")] = 10,
     seed: Annotated[int, Option(help="The first of them.")] = 1,
-    delta: options.Delta = Settings.delta,
     constants: options.Constants = None,
     learner: options.Learner = None,
+    match_case: options.MatchCase = None,
     budget: options.Budget = None,
     holdout: options.Holdout = 0.0,
     share: options.SharedBySites = Share.ROWS,
@@ -146,6 +122,7 @@ def compare(
     out: Annotated[
         Path | None, Option(help="A new folder, or a sweep to go on with.", show_default="runs/ID")
     ] = None,
+    reading: ReadOptions,
 ) -> None:
     """Measure what several algorithms cost on the same sites, over many seeds."""
     epsilons = options.several("--epsilon", epsilon, float)
@@ -156,54 +133,67 @@ def compare(
         options.reject("needs --algorithm paper, boosting or naive", {"--constants": constants})
     if scheduler:
         options.reject("cannot go with --scheduler", {"--jobs": jobs})
+    least = min(epsilons, default=None)
+    learner = learner or default_learner(
+        synthetic, noise or 0, constants is ConstantsName.PROOF, share
+    )
+    given = {"epsilon": least, "learner": learner, "budget": budget, "match_case": match_case}
+    shared = Settings.from_options(targets | given)
     sources = [
         options.source(
-            tables, label, site_column, holdout, synthetic, k, dimension, noise, min(epsilons)
+            tables, label, site_column, reading, holdout, synthetic, k, dimension, noise, least
         )
         for k in counts or [None]
     ]
-    learner = learner or default_learner(synthetic, noise or 0, constants is ConstantsName.PROOF)
     from coordinator._compare import command, trials
 
     sweep = trials.Sweep(
-        sources, epsilons, algorithms, modes, delta, learner, constants, budget, share, holdout
+        sources, [*epsilons] or [None], algorithms, modes, shared, constants, share, holdout
     )
     command.compare(sweep, range(seed, seed + seeds), transport, jobs, scheduler, out)
 
 
-@_app.command()
+@with_options(reading=file_options)
 def predict(
+    *,
     folder: Annotated[Path, Argument(help="A run's folder.")],
-    table: Annotated[Path, Argument(help="A CSV or Parquet file.")],
+    table: Annotated[Path, Argument(help=TABLE_HELP)],
     site: Annotated[str | None, Option(help="The site that all the rows are from.")] = None,
     site_column: options.SiteColumn = None,
+    reading: ReadOptions,
 ) -> None:
     """Print a prediction for each row of a table, as CSV. Needs no network."""
-    from coordinator import _predict
+    from coordinator._predict import predict_file
+    from coordinator._predictor import Predictor
 
-    labels = _predict.predict(folder, table, site, site_column)
-    csv.writer(sys.stdout, lineterminator="\n").writerows(zip(["prediction", *labels]))
+    labels = predict_file(Predictor.load(folder), table, site, site_column, reading)
+    text = csv_text(zip(["prediction", *labels]))
+    sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 
 
-@_app.command()
+@with_options(targets=options.targets)
 def plan(
+    *,
     players: Annotated[int, Option(help="The number of sites, k.")],
-    epsilon: options.Epsilon,
-    delta: options.Delta = Settings.delta,
+    epsilon: options.Epsilon = None,
+    targets: Given,
     dimension: Annotated[
         int | None, Option(help="The VC dimension d: the features plus 1 for halfspaces.")
     ] = None,
     expected_error: Annotated[
         float | None, Option(help="The error that you expect a good model to have at a site.")
     ] = None,
+    expected_miss_rate: Annotated[float | None, Option(help="And its miss rate.")] = None,
+    expected_false_alarm_rate: Annotated[
+        float | None, Option(help="And its false-alarm rate.")
+    ] = None,
+    prevalence: Annotated[
+        float | None, Option(help="The share of a site's rows that are positive.")
+    ] = None,
 ) -> None:
     """Print the rows that a study needs, before any data is touched."""
-    Settings(epsilon, seed=0, delta=delta)  # checks them
+    settings = Settings.from_options(targets | {"epsilon": epsilon, "positive": "any"})
     from coordinator import _plan
 
-    print(_plan.plan(players, epsilon, delta, dimension, expected_error))
-
-
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: save and clean up
-    run_app(_app)
+    expected = (expected_error, expected_miss_rate, expected_false_alarm_rate)
+    print(_plan.plan(players, settings, dimension, expected, prevalence))

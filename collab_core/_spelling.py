@@ -1,0 +1,24 @@
+"""When two pieces of text are the same name or value."""
+
+import hashlib
+import re
+import unicodedata
+from functools import lru_cache
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
+
+
+def fold(text: str) -> str:
+    """One spelling for Yes and yes, and for 63 and 63.0. Model hashes rest on it: never change."""
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else unicodedata.normalize("NFC", text.casefold())
+
+
+@lru_cache(maxsize=1024)  # a node folds the same columns and levels for every test
+def fold_all(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(fold, texts))
+
+
+def name_digest(column: str) -> str:
+    """Lets a site say that it keeps a column back, to those who already know its name."""
+    return hashlib.sha256(fold(column).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Sums over rows, from which a model can be fitted without seeing one. They need only NumPy."""

@@ -1,0 +1,1 @@
+"""Who is at the other end of a link: keys, certificates and their checks."""

@@ -1,0 +1,1 @@
+"""Reaching nodes over gRPC: those that listen, and those that dial in."""

@@ -1,0 +1,73 @@
+"""From a finished or stopped task to its result."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from collab_core._algorithms.contract import Outcome, Task
+from collab_core._errors import CollabError, UnreachableError
+from collab_core._queries import RunUsage
+from collab_core._study import Study
+from coordinator._predictor import Predictor
+from coordinator._result import Result, SiteResult, Status
+from coordinator._settings import Settings
+
+
+def result_of(
+    task: Task,
+    settings: Settings,
+    outcome: Outcome,
+    usage: Mapping[str, RunUsage],
+    failure: CollabError | None,
+) -> Result:
+    """Statuses and bounds come from the certifier, for the very models that are returned."""
+    study, certifier, harmony = task.study, task.certifier, task.study.harmony
+    absent = failure.sites if isinstance(failure, UnreachableError) else ()
+    sites = []
+    for name, bill in study.bills().items():
+        model = outcome.models.get(name)
+        if name in absent:
+            status = Status.UNREACHABLE
+        elif model and certifier.is_certified(name, model):
+            status = Status.CERTIFIED
+        elif name in outcome.advice.rows_needed:
+            status = Status.TOO_FEW_ROWS
+        else:
+            status = Status.NOT_CERTIFIED
+        site = study.sites[name]
+        sites.append(
+            SiteResult(
+                name,
+                status,
+                bill,
+                site.rows,
+                certifier.finding(name, model) if model else None,
+                usage.get(name),
+                site.share,
+                tuple(sorted(map(harmony.column, study.suppressed.get(name, ())))),
+            )
+        )
+    certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
+    models = harmony.finished(outcome.models)
+    return Result(
+        study.run_id,
+        settings,
+        sites,
+        rounds=study.round,
+        predictor=Predictor(settings.mode, models, certified) if models else None,
+        charges=study.books.charges(),
+        advice=outcome.advice,
+        failure=failure,
+        cautions=() if failure else tuple(_cautions(study, settings)),
+    )
+
+
+def _cautions(study: Study, settings: Settings) -> Iterator[str]:
+    seen: Counter[str] = sum(study.classes_seen.values(), Counter())
+    if settings.epsilon and seen and settings.max_miss_rate is None:
+        ((label, count),) = seen.most_common(1)
+        if (error := 1 - count / seen.total()) <= settings.epsilon:
+            yield (
+                f"Always guessing {study.harmony.label(label)!r} has an error of about {error:.1%} "
+                "on the rows seen, which would meet this epsilon too. Lower it, or set --positive "
+                "and --max-miss-rate for the class that matters."
+            )
