@@ -49,15 +49,17 @@ def spawn(tmp_path):
 def serve(spawn, tmp_path):
     """Starts `collab-node serve` on a table, and gives the process with its `address`."""
 
-    def start(name, table=None, share="rows", listen="127.0.0.1:0"):
+    def start(name, table=None, share="rows", listen="127.0.0.1:0", options="", **process):
         if table is not None:
             table.write_csv(tmp_path / f"{name}.csv")
+        link = "" if "--connect" in options else f"--listen {listen}"
         node = spawn(
-            f"collab-node serve {name}.csv --label label --name {name} --share {share} "
-            f"--listen {listen} --state {name}-state"
+            f"collab-node serve {name}.csv --label label --name {name} --share {share} {link} "
+            f"--state {name}-state {options}",
+            **process,
         )
         line = node.stdout.readline()
-        assert "listening" in line, node.stderr.read()
+        assert f"{name} is " in line, node.stderr.read()
         node.address = line.split()[-1]
         return node
 

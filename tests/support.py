@@ -1,13 +1,22 @@
 """Small synthetic tables, sites with a known error, and ways to run the commands."""
 
+import contextlib
+import io
 import json
+import secrets
+import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
+import pytest
 
+import coordinator._cli
+import player_node._cli
 from collab_core._data import Coded, Features, Rows
 from collab_core._models.encoder import Encoder, NumberInput
 from collab_core._models.model import Model
@@ -23,10 +32,13 @@ from collab_core._study import Study
 from collab_core._tables.options import ReadOptions
 from collab_core._tables.reader import Table
 from collab_core._targets import Rate, Target
+from collab_core._wire.channels import Address
 from coordinator._listener import SILENT
 from coordinator._network import MemoryNetwork
+from coordinator._remote.connection import Connection, Endpoint
+from coordinator._remote.network import GrpcNetwork
 from coordinator._run import conduct
-from coordinator._settings import AlgorithmName, ConstantsName, LearnerName, Settings, Transport
+from coordinator._settings import Settings, Transport
 from coordinator._simulation import simulate
 
 ROOT = Path(__file__).parent.parent
@@ -56,8 +68,8 @@ def table_player(name, table, share=Share.ROWS, seed=0, ledger=None, **caps):
 
 
 def settings_for(epsilon, seed, learner="linear", algorithm="adaptive", constants=None, **options):
-    options |= {"learner": LearnerName(learner), "algorithm": AlgorithmName(algorithm)}
-    return Settings(epsilon, seed, constants=constants and ConstantsName(constants), **options)
+    names = {"learner": learner, "algorithm": algorithm, "constants": constants}
+    return Settings.from_options({"epsilon": epsilon, "seed": seed} | names | options)
 
 
 def learn(players, epsilon=0.15, seed=0, **options):
@@ -69,7 +81,8 @@ def on_synthetic(name, players, dimension, epsilon=0.05, *, seed=0, noise=0, **o
         options.pop("transport", Transport.MEMORY),
         options.pop("listener", SILENT),
     )
-    recipe = Recipe(Synthetic(name, players, dimension, noise, epsilon), seed)
+    source = Synthetic(name, players, dimension, noise, epsilon or 0.05)
+    recipe = Recipe(source, seed, options.pop("share", Share.ROWS))
     return simulate(recipe, settings_for(epsilon, seed, **options), transport, "run", listener)
 
 
@@ -116,6 +129,35 @@ def command(line, cwd, **options):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def here(line, cwd):
+    """As `command`, but in this process, which saves loading the libraries again."""
+    program, *arguments = words(line)
+    main = {"collab-pac": coordinator._cli.main, "collab-node": player_node._cli.main}[program]
+    out, err, on_term = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
+    with (
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        mock.patch.object(sys, "argv", [program, *arguments]),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    signal.signal(signal.SIGTERM, on_term)
+    return subprocess.CompletedProcess(line, ended.value.code or 0, out.getvalue(), err.getvalue())
+
+
+def free_address():
+    """Below the range that the system hands out, so that nothing takes it in the meantime."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", secrets.choice(range(20_000, 32_000))))
+            return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def connect(nodes, timeout=30):
+    return GrpcNetwork(Connection([Endpoint(Address.parse(n.address)) for n in nodes], timeout))
 
 
 def saved(folder):

@@ -9,7 +9,7 @@ import pty
 import polars as pl
 import pytest
 
-from tests.support import command, frame, saved
+from tests.support import command, frame, here, saved
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_predict_uses_each_rows_own_site(run, folder):
     new.drop("label").write_csv(folder / "new.csv")
 
     def predictions(option):
-        lines = command(f"collab-pac predict run new.csv {option}", folder).stdout.splitlines()
+        lines = here(f"collab-pac predict run new.csv {option}", folder).stdout.splitlines()
         return pl.Series([row["prediction"] for row in csv.DictReader(lines)])
 
     by_row, as_south = predictions("--site-column site"), predictions("--site south")
@@ -79,7 +79,7 @@ def test_predict_uses_each_rows_own_site(run, folder):
 
 
 def test_falling_short_exits_3_with_bounds_advice_and_a_model(folder):
-    done = command(f"{SIMULATE} --epsilon 0.15 --transport memory --out short", folder)
+    done = here(f"{SIMULATE} --epsilon 0.15 --transport memory --out short", folder)
     result = saved(folder / "short")
     assert (done.returncode, result["certified"]) == (3, False)
     assert "Not certified at 2 of 2 sites: [red]north, south" in done.stdout
@@ -88,14 +88,14 @@ def test_falling_short_exits_3_with_bounds_advice_and_a_model(folder):
     for site in result["sites"]:
         (line,) = [line for line in done.stdout.splitlines() if line.startswith(site["name"])]
         assert 0 <= float(line.split()[3]) - site["error_bound"] < 0.001
-    predicted = command("collab-pac predict short south.parquet", folder)
+    predicted = here("collab-pac predict short south.parquet", folder)
     assert predicted.stdout.count("\n") == 3_001
     assert "not certified at '[red]north', 'south'" in predicted.stderr
 
 
 def test_predict_announces_what_it_skips_or_does_not_know(run, folder):
     (folder / "odd.csv").write_text("age,dose,ward,spare\n50,1,annex,\n,,,\n40,0,annex,\n,,,\n")
-    done = command("collab-pac predict run odd.csv --site south", folder)
+    done = here("collab-pac predict run odd.csv --site south", folder)
     assert done.stdout.count("\n") == 3
     assert "1 empty row(s), first on line 3" in done.stderr
     assert "In 'ward', 100% of the cells are values that the model does not know" in done.stderr
@@ -103,7 +103,7 @@ def test_predict_announces_what_it_skips_or_does_not_know(run, folder):
 
 def test_an_earlier_run_is_never_overwritten(run, folder):
     before = saved(folder / "run")
-    done = command(f"{SIMULATE} --epsilon 0.3 --out run", folder)
+    done = here(f"{SIMULATE} --epsilon 0.3 --out run", folder)
     assert (done.returncode, "Choose a new --out" in done.stderr) == (2, True)
     assert saved(folder / "run") == before
 
@@ -131,7 +131,7 @@ def test_an_earlier_run_is_never_overwritten(run, folder):
     ],
 )
 def test_bad_input_exits_2_with_its_cause(run, folder, line, complaint):
-    done = command(f"collab-pac {line}", folder)
+    done = here(f"collab-pac {line}", folder)
     assert (done.returncode, done.stdout) == (2, "")
     assert complaint in done.stderr
     assert not list(folder.glob("runs/*"))
@@ -139,7 +139,7 @@ def test_bad_input_exits_2_with_its_cause(run, folder, line, complaint):
 
 @pytest.mark.parametrize(("name", "mode"), [("", "centralized"), ("branches", "personalized")])
 def test_the_demo_shows_true_errors_and_the_cost_alone(tmp_path, name, mode):
-    done = command(f"collab-pac demo {name} --seed 1", tmp_path)
+    done = here(f"collab-pac demo {name} --seed 1", tmp_path)
     (folder,) = tmp_path.glob("runs/*")
     result = saved(folder)
     assert (done.returncode, result["mode"]) == (0, mode)

@@ -17,23 +17,16 @@ from collab_core._models.model import Model
 from collab_core._models.rules import Trees
 from collab_core._policy import MAX_MESSAGE_BYTES
 from collab_core._queries import Sample, Score, Usage
-from collab_core._wire.channels import Address
 from collab_core._wire.model_codec import encode_model
 from coordinator._listener import Listener
 from coordinator._remote.client import NodeClient
-from coordinator._remote.connection import Connection, Endpoint
-from coordinator._remote.network import GrpcNetwork
 from coordinator._run import conduct
 from coordinator._settings import LearnerName, Settings
-from tests.support import by_name, command, frame, saved
+from tests.support import by_name, command, connect, frame, here, saved
 
 SETTINGS = Settings(0.15, seed=1, learner=LearnerName.LINEAR)
 # A node's shuffle is secret and random, so these tables leave no doubt about the outcome.
 EASY = {"size": 20_000, "noise": 0}
-
-
-def connect(nodes, timeout=30):
-    return GrpcNetwork(Connection([Endpoint(Address.parse(n.address)) for n in nodes], timeout))
 
 
 def once_in_round(number, action):
@@ -54,7 +47,7 @@ def test_the_bill_equals_each_nodes_own_audit(serve, tmp_path):
     # If loopback calls went to the proxy, nothing would answer them.
     proxies = dict.fromkeys(["grpc_proxy", "https_proxy", "http_proxy"], "http://127.0.0.1:9")
     first = command(f"{line} --out first", tmp_path, env=os.environ | proxies)
-    second = command(f"{line} --out second", tmp_path)
+    second = here(f"{line} --out second", tmp_path)
     assert (first.returncode, second.returncode) == (0, 0)
 
     for folder, earlier in [("first", 0), ("second", 1)]:
@@ -63,13 +56,13 @@ def test_the_bill_equals_each_nodes_own_audit(serve, tmp_path):
             audit = (
                 f"collab-node audit --state {site['name']}-state --run {result['run_id']} --json"
             )
-            assert json.loads(command(audit, tmp_path).stdout)["samples"] == site["samples"]
+            assert json.loads(here(audit, tmp_path).stdout)["samples"] == site["samples"]
             assert site["earlier_runs"] == earlier
         assert result["sites"][2]["samples"]["released"] == 0
     assert "1 earlier run(s)" in second.stdout
-    assert "0 released" in command("collab-node audit --state c-state", tmp_path).stdout
+    assert "0 released" in here("collab-node audit --state c-state", tmp_path).stdout
 
-    twice = command(f"{line} --node {nodes[0].address}", tmp_path)
+    twice = here(f"{line} --node {nodes[0].address}", tmp_path)
     assert (twice.returncode, "More than one node is named 'a'" in twice.stderr) == (2, True)
     for node in nodes:
         node.terminate()
@@ -119,7 +112,7 @@ def test_an_address_where_nothing_answers_exits_4(tmp_path):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
-        done = command(f"collab-pac run --node {address} --epsilon 0.1 --timeout 1", tmp_path)
+        done = here(f"collab-pac run --node {address} --epsilon 0.1 --timeout 1", tmp_path)
     assert done.returncode == 4
     assert f"No answer within 1 s from {address}" in done.stderr
 

@@ -13,7 +13,7 @@ from collab_core._data import Kind
 from collab_core._errors import InputError
 from collab_core._tables.options import DateOrder, DecimalMark, ReadOptions
 from collab_core._tables.reader import Table
-from tests.support import command, frame
+from tests.support import frame, here
 
 
 @pytest.fixture
@@ -260,7 +260,7 @@ def test_check_shows_each_column_and_what_would_leave(tmp_path):
         label=pl.when(pl.int_range(200) < 6).then(pl.lit("\x1b[31mill")).otherwise(pl.lit("well")),
     )
     table.write_csv(tmp_path / "t.csv")
-    done = command("collab-node check t.csv --label label --epsilon 0.05", tmp_path)
+    done = here("collab-node check t.csv --label label --epsilon 0.05", tmp_path)
     lines = {line.split()[0]: line for line in done.stdout.splitlines() if line}
     assert done.returncode == 0
     assert "kept back" in lines["mrn"]

@@ -1,0 +1,107 @@
+"""The owner's caps: a node enforces them, and a coordinator stays within them."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from collab_core._errors import InputError, Reason, RefusalError
+from collab_core._ledger import Ledger
+from collab_core._models.model import Model
+from collab_core._policy import Share
+from collab_core._queries import Sample, Score, SumMoments
+from coordinator._network import MemoryNetwork
+from coordinator._run import conduct
+from tests.support import by_name, frame, learn, settings_for, table_player
+
+
+def ask(player, kind, span, run="a"):
+    extra = (Model.constant("ill"), False) if kind is Score else ()
+    return player.answer(kind(run, player.description.stream_id, span, *extra))
+
+
+def reason(*query):
+    with pytest.raises(RefusalError) as refusal:
+        ask(*query)
+    return refusal.value.reason
+
+
+@pytest.mark.parametrize("share", Share)
+def test_each_share_level_answers_only_its_own_queries(share):
+    player = table_player("a", frame(50), share)
+    for kind, level in [(Sample, Share.ROWS), (SumMoments, Share.SUMMARIES)]:
+        if share is level:
+            assert len(ask(player, kind, range(20))) == 20
+        else:
+            assert reason(player, kind, range(20)) is Reason.NOT_ALLOWED
+
+
+def test_the_cap_on_released_rows_holds_across_runs_and_concurrent_calls():
+    ledger = Ledger()
+    player = table_player("a", frame(2_000), ledger=ledger, max_released=250)
+
+    def take(start):
+        with contextlib.suppress(RefusalError):
+            return ask(player, Sample, range(start, start + 10), f"run-{start}") and start
+
+    with ThreadPoolExecutor(16) as threads:
+        granted = [start for start in threads.map(take, range(0, 2_000, 10)) if start is not None]
+    assert (len(granted), ledger.lifetime.total) == (25, 250)
+    assert take(granted[-1]) is not None
+    assert reason(player, Sample, range(2_000)) is Reason.RELEASE_LIMIT
+
+
+def test_the_cap_on_queries_spares_a_repeat():
+    player = table_player("a", frame(50), max_queries=1)
+    assert ask(player, Score, range(10)) == ask(player, Score, range(10))
+    assert reason(player, Score, range(10), "b") is Reason.QUERY_LIMIT
+
+
+@pytest.mark.parametrize("kind", [Score, SumMoments])
+def test_no_batch_or_difference_of_batches_is_below_the_minimum(kind):
+    player = table_player("a", frame(200), Share.SUMMARIES, min_batch=25)
+    for span in (range(10), range(30), range(1, 26)):
+        with pytest.raises(InputError, match="multiples of 25"):
+            ask(player, kind, span)
+
+
+def test_a_reply_waits_for_its_record():
+    def full_disk(_):
+        raise OSError
+
+    ledger = Ledger(persist=full_disk)
+    with pytest.raises(OSError):  # noqa: PT011
+        ask(table_player("a", frame(50), ledger=ledger), Sample, range(10))
+    assert ledger.lifetime.total == 0
+
+
+@pytest.mark.parametrize(
+    ("share", "caps"),
+    [
+        (Share.ROWS, {"max_released": 35}),
+        (Share.ROWS, {"max_released": 0}),
+        (Share.ROWS, {"max_queries": 8}),
+        (Share.ROWS, {"min_batch": 70}),
+        (Share.COUNTS, {"max_queries": 8}),
+        (Share.SUMMARIES, {"max_queries": 350}),
+        (Share.SUMMARIES, {"max_queries": 8}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("options", [{}, {"algorithm": "paper", "mode": "personalized"}], ids=str)
+def test_a_run_works_within_the_declared_caps(share, caps, options):
+    """In memory a refusal would be raised, so a finished run met none."""
+    capped = table_player("capped", frame(6_000, 1, 0), share, **caps)
+    result = learn([capped, table_player("free", frame(6_000, 2, 0))], 0.2, **options)
+    assert result.certified
+    assert by_name(result)["capped"].bill == by_name(result)["capped"].usage.bill
+
+
+def test_later_runs_reuse_released_rows_once_the_cap_is_reached():
+    ledger = Ledger()
+    network = MemoryNetwork([table_player("a", frame(9_000), ledger=ledger, max_released=150)])
+    for seed in range(4):
+        settings = settings_for(0.1, seed, fresh=seed > 1)
+        result = conduct(settings, network, f"run-{seed}")
+        assert 60 <= result.bill.released <= ledger.lifetime.released <= 150
+        assert (result.sites[0].usage.earlier_runs == 0) == (seed != 1)

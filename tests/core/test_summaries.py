@@ -1,0 +1,172 @@
+"""Fits from sums, against scikit-learn's on the pooled rows."""
+
+import contextlib
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+
+from collab_core._algorithms.steering.pool import Pool
+from collab_core._data import Rows
+from collab_core._errors import InputError
+from collab_core._learners.logistic import Logistic
+from collab_core._policy import Share
+from collab_core._queries import SumDerivatives, SumHeldOut, SumMoments
+from collab_core._sums.moments import moments_of
+from collab_core._wire import codec, sums_codec
+from collab_core._wire.v1 import node_pb2 as pb
+from coordinator._listener import SILENT
+from coordinator._network import MemoryNetwork, drive
+from coordinator._preparation import Method, prepare
+from tests.support import as_rows, by_name, frame, learn, on_synthetic, settings_for, table_player
+
+SIZE = 300
+
+
+def table(seed, classes, size=SIZE):
+    rows = frame(size, seed, noise=0.05).with_columns(born=pl.col("age") * 86_400 + 1.7e9)
+    third = pl.when(pl.col("dose") > 1).then(pl.lit("worse")).otherwise("label").alias("label")
+    return rows.with_columns(third) if classes == 3 else rows
+
+
+def summed(learner, classes, size=SIZE):
+    shares = (Share.SUMMARIES, Share.ROWS, Share.SUMMARIES)
+    tables = [table(seed, classes, size) for seed in range(len(shares))]
+    network = MemoryNetwork(table_player(f"s{i}", t, shares[i]) for i, t in enumerate(tables))
+    task, _ = prepare(settings_for(0.2, 0, learner), network.describe(), "run", SILENT, Method())
+    pool = Pool(task)
+    drive(pool.grow(dict.fromkeys(task.study.sites, size)), network)
+    return drive(pool.group(list(task.study.sites)), network), Rows.concat([*map(as_rows, tables)])
+
+
+def chances(model, rows):
+    scores = model.scores(rows.features)
+    return np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("learner", ["linear", "spline"])
+def test_the_fit_from_sums_is_the_pooled_fit(learner, classes):
+    group, rows = summed(learner, classes)
+    model, optimum = group.plain_model, group._optimum
+    inputs = (model.inputs(rows.features) - optimum.point.centre) / optimum.point.scale
+    pooled = LogisticRegression(C=1 / optimum.penalty, solver="newton-cholesky", tol=1e-10)
+    pooled.fit(inputs, rows.labels.codes)
+    assert optimum.weights[:, :-1] == pytest.approx(pooled.coef_, abs=1e-3)
+    assert chances(model, rows) == pytest.approx(pooled.predict_proba(inputs), abs=1e-4)
+    # With its own encoder and its own choice of penalty, too.
+    from_rows = Logistic(bends=learner == "spline")(rows)
+    assert chances(model, rows) == pytest.approx(chances(from_rows, rows), abs=5e-3)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_held_out_mistakes_are_close_to_refitting_without_each_row(classes):
+    group, rows = summed("spline", classes, size=40)
+    point, fit = group._optimum.point, LogisticRegression(C=1 / group._optimum.penalty)
+    inputs, truth = (
+        (point.model.inputs(rows.features) - point.centre) / point.scale,
+        rows.labels.codes,
+    )
+    others = ~np.eye(len(rows), dtype=bool)
+    exact = sum(fit.fit(inputs[o], truth[o]).predict(inputs[~o]) != truth[~o] for o in others)[0]
+    assert group.plain_model.mistakes(rows).sum() + 2 < exact
+    assert abs(group.mistakes - exact) <= 2
+
+
+def test_rare_values_are_suppressed_and_not_zero():
+    row = pl.int_range(40)
+    rows = as_rows(
+        frame(40).with_columns(
+            ward=pl.when(row < 3).then(pl.lit("secret")).otherwise(pl.lit("east")),
+            spare=pl.when(row == 0).then(7.5),
+        )
+    )
+    moments = moments_of(rows, minimum=10)
+    assert moments.suppressed == {"ward", "spare"}
+    assert (moments.categories["ward"], set(moments.numeric)) == ({"east": 37}, {"age", "dose"})
+
+
+def test_a_spline_bends_where_a_line_cannot():
+    band = pl.when(pl.col("dose").abs() < 0.7).then(pl.lit("ill")).otherwise(pl.lit("well"))
+    tables = {name: frame(6_000, ord(name)).with_columns(label=band) for name in "ab"}
+
+    def certified(learner):
+        players = [table_player(name, rows, Share.SUMMARIES) for name, rows in tables.items()]
+        return learn(players, 0.15, learner=learner).certified
+
+    assert (certified("linear"), certified("spline")) == (False, True)
+
+
+def test_share_levels_mix_and_the_learner_suits_them():
+    def run(learner, shares=tuple(Share)):
+        players = [table_player(s, frame(4_000, len(s)), s) for s in shares]
+        return learn(players, learner=learner)
+
+    result = run(None)
+    bills = {name: site.bill for name, site in by_name(result).items()}
+    assert (result.certified, result.settings.learner) == (True, "linear")
+    assert bills["rows"].released == bills["rows"].train > 0
+    assert bills["summaries"].train > bills["summaries"].released == bills["counts"].train == 0
+    assert all(site.bill == site.usage.bill for site in result.sites)
+    assert by_name(run("trees"))["summaries"].bill.train == 0
+    with pytest.raises(InputError, match="trees needs rows"):
+        run("trees", [Share.SUMMARIES, Share.COUNTS])
+
+
+def test_summaries_find_sites_that_disagree_and_cost_about_what_rows_do():
+    def median_cost(share):
+        options = {"mode": "personalized", "share": share}
+        runs = [on_synthetic("conflicting", 6, 4, 0.1, seed=seed, **options) for seed in range(5)]
+        assert all(run.certified for run in runs)
+        return np.median([run.bill.total for run in runs])
+
+    assert median_cost(Share.SUMMARIES) < 1.5 * median_cost(Share.ROWS)
+
+
+def test_a_draw_of_one_class_is_no_obstacle():
+    rare = frame(4_000, noise=0).with_columns(label=pl.col("dose") > 2.7)
+    assert learn([table_player("a", rare, Share.SUMMARIES)], 0.1).certified
+
+
+@pytest.fixture(scope="module")
+def exchanges():
+    optimum, player = (
+        summed("spline", 3)[0]._optimum,
+        table_player("a", table(0, 3), Share.SUMMARIES),
+    )
+    rows = ("run", player.description.stream_id, range(50))
+    queries = [
+        SumMoments(*rows, True),
+        SumDerivatives(*rows, optimum.point),
+        SumHeldOut(*rows, optimum.point, optimum.covariance, "ill"),
+    ]
+    return player, [(query, sums_codec.encode_summary(player.answer(query))) for query in queries]
+
+
+def test_sums_survive_the_wire(exchanges):
+    player, pairs = exchanges
+    for query, reply in pairs:
+        received = sums_codec.decode_request(sums_codec.encode_request(query))
+        assert sums_codec.encode_summary(player.answer(received)) == reply
+        assert sums_codec.encode_summary(sums_codec.decode_summary(reply, query)) == reply
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@given(st.integers(0, 2), st.integers(0, 10**6), st.integers(0, 255))
+def test_a_corrupted_request_or_summary_is_rejected_or_whole(exchanges, kind, position, byte):
+    def corrupted(message):
+        data = bytearray(message.SerializeToString())
+        data[position % len(data)] = byte
+        return bytes(data)
+
+    query, reply = exchanges[1][kind]
+    with contextlib.suppress(InputError):
+        request = codec.parse(pb.SumRequest, corrupted(sums_codec.encode_request(query)))
+        assert isinstance(sums_codec.decode_request(request), type(query))
+    with contextlib.suppress(InputError):
+        assert sums_codec.decode_summary(
+            codec.parse(pb.Summary, corrupted(reply)), query
+        ).payload_bytes
