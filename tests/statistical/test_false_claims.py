@@ -1,14 +1,20 @@
 """Seeded runs against sites whose true error is known. Each check is also shown to fail."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from collab_core._modes import Mode
 from collab_core._stats.account import DeltaAccount, Spend
 from collab_core._stats.forecast import Belief
 from collab_core._stats.trials import FixedPlan, SequentialPlan
 from collab_core._targets import Rate
-from coordinator._network import drive
+from coordinator._network import MemoryNetwork, drive
+from coordinator._predictor import Predictor
+from coordinator._preparation import Method
+from coordinator._run import conduct
 from tests.support import expecting, learn, noisy_player, open_study, threshold_model
 
 EPSILON, DELTA = 0.2, 0.2
@@ -106,3 +112,29 @@ def test_everything_that_whole_runs_print_holds_together(reckless):
 def test_that_check_fails_when_whole_runs_bypass_the_account(reckless, monkeypatch):
     monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
     assert rate(whole_run_prints_something_false, 80).low > DELTA
+
+
+PER_CLASS = {"positive": "1", "max_miss_rate": EPSILON, "max_false_alarm_rate": EPSILON}
+
+
+def certify_prints_something_false(seed):
+    """The best model, where both its miss rate and its false-alarm rate are the noise."""
+    noises = [JUST_ABOVE, JUST_ABOVE, 0.3]
+    method = Method(under_test=Predictor(Mode.CENTRALIZED, {"any": threshold_model(0)}))
+    settings = method.settings_to_certify(PER_CLASS | {"delta": DELTA, "budget": 4_000})
+    network = MemoryNetwork(players(noises, seed))
+    result = conduct(replace(settings, fresh=False), network, "run", method=method)
+    pairs = zip(result.sites, noises, strict=True)
+    return any(site.bound(kind) < noise for site, noise in pairs for kind in result.limits)
+
+
+def test_per_class_bounds_from_certify_hold_together():
+    interval = rate(certify_prints_something_false, 200)
+    assert 0 < interval.low < interval.high <= DELTA
+
+
+def test_that_check_fails_when_each_class_and_site_takes_all_of_delta(monkeypatch):
+    monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
+    monkeypatch.setattr(BottomlessAccount, "left", 6 * DELTA)
+    monkeypatch.setattr("collab_core._algorithms.as_it_is.ALPHA_SHARE", 0.01)
+    assert rate(certify_prints_something_false, 60).low > DELTA
