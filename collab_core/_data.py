@@ -35,6 +35,7 @@ class Traits:
     dates: frozenset[str] = frozenset()  # numeric columns that hold days
     na_missing: frozenset[str] = frozenset()  # categorical columns where NA marks a gap
     withheld: frozenset[str] = frozenset()  # digests of the names of columns that stay at home
+    missing: frozenset[str] = frozenset()  # further text that marks a gap
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,6 +90,7 @@ class Harmony:
             {name: moment for name, moment in numeric.items() if name not in self.withheld},
             {name: counts for name, counts in categories.items() if name not in self.withheld},
             frozenset(map(self.key, moments.suppressed)),
+            moments.summed,
         )
 
     def finished(self, models: Mapping[str, Model]) -> dict[str, Model]:

@@ -73,7 +73,7 @@ class Ledger:
     """Counts rows, and refuses a certifying test on rows that its run has already touched.
 
     `history` is what was recorded before a restart. `persist` gets each new entry before it
-    counts, so no reply can leave ahead of its record. `kin` are untouched rows of people whose
+    counts, so no reply can leave ahead of its record. `kin` are rows that may be of people whose
     other rows were touched.
     """
 

@@ -2,7 +2,7 @@
 
 Invariants:
 - a row leaves only in reply to a Sample, only if the owner shares rows, and within their cap;
-- a sum leaves only if the owner shares summaries, and covers whole blocks;
+- a sum leaves only if the owner shares summaries, and is over a block of rows or more;
 - a request is checked against the caps and recorded in one step, before any row is read.
 """
 
@@ -83,7 +83,8 @@ class Player:
             if self._fresh_id:
                 table = bits_of(range(self._site.capacity))
                 untouched, again = table & ~ledger.touched, table & ledger.released
-                fresh = FreshStream(self._fresh_id, untouched.bit_count(), again.bit_count())
+                gone = ledger.touched >> (self._site.rows or 0)
+                fresh = FreshStream(self._fresh_id, *map(int.bit_count, (untouched, again, gone)))
         return replace(self._site, limits=limits, fresh=fresh)
 
     def answer(self, query: Query, who: str = "") -> Reply:
@@ -133,11 +134,13 @@ class Player:
         point.model.check_columns(self._site.columns)
         if isinstance(query, SumDerivatives):
             places = self._admit(query, Action.SUM, who, point.sha256, "derivatives")
-            return derivatives_at(point, self._stream.read(places))
+            return derivatives_at(point, self._stream.read(places), self._site.block)
         assert isinstance(query, SumHeldOut)
         detail = f"held out {_digest((query.positive, query.covariance.tobytes()))}"
         places = self._admit(query, Action.SUM, who, point.sha256, detail)
-        return held_out_at(point, query.covariance, self._stream.read(places), query.positive)
+        return held_out_at(
+            point, query.covariance, self._stream.read(places), query.positive, self._site.block
+        )
 
     def usage(self, query: Usage) -> RunUsage:
         with self._ledger_lock:

@@ -170,6 +170,8 @@ class Study:
         )
         moments = {site: self.harmony.moments(site, reply) for site, reply in replies.items()}
         self.suppressed |= {site: reply.suppressed for site, reply in moments.items()}
+        for site in (site for site, reply in moments.items() if reply.summed < len(reply)):
+            self.suppressed[site] |= {self.sites[site].label}
         self.report(self._activity)
         return moments
 

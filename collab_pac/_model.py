@@ -53,14 +53,15 @@ class Model:
         """
         check_keywords(reading, READING)
         columns = {name for model in self._predictor.by_site.values() for name in model.columns}
-        rows = as_table(table, read_options(reading), [*columns, site_column])
+        one_site = None if site is None or np.ndim(site) else str(site)
+        options = self._predictor.read_as_certified(read_options(reading), one_site, warn)
+        rows = as_table(table, options, [*columns, site_column])
         sites = rows.sites(site_column) if site_column else None
-        if np.ndim(site) and sites is None:
-            names, site = as_series("site", site).cast(str).str.strip_chars(), None
+        if np.ndim(site):
+            names = as_series("site", site).cast(str).str.strip_chars()
             if len(names) != len(rows) or names.has_nulls():
                 raise InputError(f"There are {len(rows):,} rows. Give a site for each.")
             sites = coded(names)
-        one_site = None if site is None else str(site)
         return np.array(predict(self._predictor, rows, one_site, sites, warn))
 
     def save(self, folder: str | PathLike[str]) -> None:

@@ -16,6 +16,7 @@ from collab_core._models.model import Model, Opaque
 from collab_pac._frames import as_users
 
 _ENOUGH_ROWS = 200  # with fewer, an estimator may fail only for want of rows
+_BATCH = 50
 _NO_CHANCE = 1e-12
 
 
@@ -34,6 +35,15 @@ class OwnLearner:
                 f"A {type(self.estimator).__name__} cannot be the learner. Give the name of a "
                 "built-in one, or a scikit-learn classifier or pipeline."
             )
+        parts = [self.estimator, *self.estimator.get_params().values()]
+        if any(
+            hasattr(part, "get_params") and not isinstance(part, type) and clone(part) is part
+            for part in parts
+        ):
+            raise InputError(
+                "The learner has a frozen part, which may have been fitted on the test rows. Give "
+                "it unfitted, or `convert` the fitted model and `certify` it on other rows."
+            )
 
     def __call__(self, rows: Rows) -> Model:
         classes = rows.labels.compact().levels
@@ -47,11 +57,18 @@ class OwnLearner:
         values = np.array([self.labels.get(label, label) for label in classes])
         try:
             estimator.fit(self._table(rows.features), values[rows.labels.codes_in(classes)])
-            self._scores(estimator, values, rows.features[:1])
+            together = self._scores(estimator, values, rows.features[:_BATCH])
+            alone = [self._scores(estimator, values, rows.features[i : i + 1])[0] for i in (0, 1)]
         except ValueError as error:
             if len(rows) < _ENOUGH_ROWS:
                 return commonest_class(rows)
             raise self._failure(error) from error
+
+        if not np.allclose(together[:2], alone, rtol=1e-3, atol=1e-3):
+            raise InputError(
+                "The learner's answer for a row depends on chance or on the other rows in the "
+                "batch, so no test can certify it. Use steps that are fitted once, in fit."
+            )
 
         def score(features: Features) -> Floats:
             try:

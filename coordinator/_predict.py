@@ -25,6 +25,7 @@ def predict_file(
     warn: Callable[[str], None] = warn,
 ) -> list[str]:
     columns = {name for model in predictor.by_site.values() for name in model.columns}
+    options = predictor.read_as_certified(options, site, warn)
     table = Table.read(path, warn, options, [*columns, site_column])
     if lines := table.sheet.skipped_lines:
         warn(

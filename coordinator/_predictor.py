@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from google.protobuf import json_format
@@ -12,6 +12,7 @@ from collab_core._errors import InputError, listing
 from collab_core._models.model import Model, Opaque, Vote
 from collab_core._modes import Mode
 from collab_core._spelling import fold
+from collab_core._tables.options import ReadOptions
 from collab_core._wire.model_codec import decode_model, encode_model
 from collab_core._wire.v1 import model_pb2
 
@@ -25,6 +26,7 @@ class Predictor:
     mode: Mode
     by_site: Mapping[str, Model]
     certified_at: tuple[str, ...] = ()
+    missing: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sites' --missing
 
     def __post_init__(self) -> None:
         distinct = len(self._distinct())
@@ -56,6 +58,20 @@ class Predictor:
             )
         return self.by_site[site]
 
+    def read_as_certified(
+        self, options: ReadOptions, site: str | None, warn: Callable[[str], None]
+    ) -> ReadOptions:
+        """With the sites' own markers of gaps, or -999 would be taken for a number."""
+        sites = [site] if site and site in self.by_site else self.by_site
+        markers = [set(self.missing.get(name, ())) for name in sites]
+        agreed = set.intersection(*markers)
+        if disputed := sorted(set.union(*markers) - agreed - set(options.missing)):
+            warn(
+                f"Only some sites read {listing(map(repr, disputed))} as a gap. If this table "
+                "does, add --missing, or name its --site."
+            )
+        return replace(options, missing=(*options.missing, *sorted(agreed)))
+
     def to_json(self) -> str:
         distinct = self._distinct()
         index = {sha256: i for i, sha256 in enumerate(distinct)}
@@ -65,6 +81,7 @@ class Predictor:
                 "mode": self.mode,
                 "model_sha256": self.sha256,
                 "certified_at": self.certified_at,
+                **({"missing": self.missing} if self.missing else {}),
                 "sites": {site: index[model.sha256] for site, model in self.by_site.items()},
                 "models": [
                     json_format.MessageToDict(encode_model(m), preserving_proto_field_name=True)
@@ -108,7 +125,9 @@ class Predictor:
             raise ValueError(error) from None
         models = [decode_model(message) for message in messages]
         by_site = {site: models[index] for site, index in saved["sites"].items()}
-        predictor = cls(Mode(saved["mode"]), by_site, tuple(map(str, saved["certified_at"])))
+        missing = {site: [*map(str, texts)] for site, texts in saved.get("missing", {}).items()}
+        certified_at = tuple(map(str, saved["certified_at"]))
+        predictor = cls(Mode(saved["mode"]), by_site, certified_at, missing)
         if predictor.sha256 != saved["model_sha256"]:
             raise InputError(
                 "The model does not match its hash, so it is not the one that was tested. "

@@ -83,6 +83,7 @@ class Result:
     simulated: bool = False
     trained_in: str | None = None  # after `certify`: the run that made the model
     origin_unknown_at: Sequence[str] = ()  # and the sites whose ledgers do not know that run
+    changed_at: Sequence[str] = ()  # in a fresh run: sites that no longer have some touched rows
 
     @property
     def certified(self) -> bool:
@@ -98,7 +99,9 @@ class Result:
     @property
     def freshness_is_assumed(self) -> bool:
         """No ledger can say whether the model, or earlier runs, saw these tables' rows."""
-        unrecorded = (self.simulated and not self.synthetic) or bool(self.origin_unknown_at)
+        unrecorded = (self.simulated and not self.synthetic) or bool(
+            self.origin_unknown_at or self.changed_at
+        )
         return unrecorded or not all(site.usage for site in self.sites)
 
     @property

@@ -48,15 +48,18 @@ def result_of(
         )
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
     models = harmony.finished(outcome.models)
+    missing = {n: sorted(s.traits.missing) for n, s in study.sites.items() if s.traits.missing}
+    changed = tuple(n for n, s in study.sites.items() if s.is_fresh and s.fresh and s.fresh.gone)
     return Result(
         study.run_id,
         settings,
         sites,
         rounds=study.round,
-        predictor=Predictor(settings.mode, models, certified) if models else None,
+        predictor=Predictor(settings.mode, models, certified, missing) if models else None,
         charges=study.books.charges(),
         advice=outcome.advice,
         failure=failure,
+        changed_at=changed,
         cautions=() if failure else tuple(_cautions(study, settings)),
     )
 

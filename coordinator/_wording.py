@@ -63,6 +63,11 @@ def notes(result: Result) -> Iterator[str]:
             "Assumed, not checked: the model was not fitted or chosen on the rows at "
             f"{listing(result.origin_unknown_at)}. No ledger there knows the run that made it."
         )
+    elif result.changed_at:
+        yield (
+            f"Assumed, not checked: rows that earlier runs touched at {listing(result.changed_at)} "
+            "have left the table there, and are not still in it with changed values."
+        )
     elif result.freshness_is_assumed and not result.failure:
         yield "Assumed, not checked: no earlier run on these rows shaped this one's settings."
 

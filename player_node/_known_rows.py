@@ -14,6 +14,7 @@ from player_node._loader import Loaded
 
 _NOBODY = -1
 _LAST = 2**62
+_FEW_COINCIDENCES = 0.02  # of the untouched rows
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Recognised:
     order: Ints  # the loaded rows that make the stream
     renumbered: Ints  # each earlier number's new one; only touched rows are sure to have one
     new_rows: int
+    doubtful: bool  # identical rows leave it unknown which are touched
 
 
 def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
@@ -50,11 +52,14 @@ def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
 def recognise(table: Loaded, known: KnownRows, touched: Bools) -> Recognised:
     was = np.full(len(table.prints), _NOBODY)
     _pair(was, table.prints ^ table.ids, known.prints ^ known.ids, known.places)
-    # Where only one side has ids, the values alone must do.
-    if table.ids.any():
-        _pair(was, table.prints, known.prints, known.places, among=known.ids == 0)
-    else:
-        _pair(was, table.prints, known.prints, known.places)
+    by_id = (was != _NOBODY) & (table.ids != 0)
+    # The values alone must do where one side has no ids, or where the ids have been made anew.
+    any_id = not table.ids.any() or _rows_recur(
+        table.prints[~by_id], np.delete(known.prints, was[by_id])
+    )
+    _pair(was, table.prints, known.prints, known.places, among=(known.ids == 0) | any_id)
+    if doubtful := _may_be_other_people(table, known, touched, was, by_id):
+        was[_repeats(table.prints) & ~by_id] = _NOBODY
     found = was != _NOBODY
     keys = np.where(found, known.keys[was], np.random.PCG64().random_raw(len(was)))
     ids = np.where(found & (table.ids == 0), known.ids[was], table.ids)
@@ -72,7 +77,34 @@ def recognise(table: Loaded, known: KnownRows, touched: Bools) -> Recognised:
         np.append(ids[order], former_ids[gone]),
         np.append(order, np.full(len(gone), _LAST)),
     )
-    return Recognised(now, order, renumbered, int(np.count_nonzero(~found[order])))
+    return Recognised(now, order, renumbered, int(np.count_nonzero(~found[order])), doubtful)
+
+
+def _may_be_other_people(
+    table: Loaded, known: KnownRows, touched: Bools, was: Ints, by_id: Bools
+) -> bool:
+    """Where rows repeat, a new person may look like a touched one.
+
+    Taking them for one would skew the untouched rows, and let a new row leave uncounted.
+    """
+    found, current = was != _NOBODY, np.flatnonzero(known.places != _LAST)
+    unchanged = found[table.chosen].all() and np.isin(current, was).all()
+    if unchanged or _rows_recur(table.prints, known.prints[current]):
+        return False
+    taken = found & touched[was]
+    unsure = np.count_nonzero(taken & ~by_id & _repeats(table.prints))
+    return bool(unsure > _FEW_COINCIDENCES * np.count_nonzero(~taken))
+
+
+def _rows_recur(new: Prints, old: Prints) -> bool:
+    """Whether the old rows are surely here again: chance would not bring back the unique ones."""
+    unique = old[~_repeats(old)]
+    return len(unique) >= max(20, len(old) / 5) and bool(np.isin(unique, new).mean() > 0.95)
+
+
+def _repeats(prints: Prints) -> Bools:
+    _, inverse, counts = np.unique(prints, return_inverse=True, return_counts=True)
+    return np.asarray(counts[inverse] > 1)
 
 
 def _pair(was: Ints, new: Prints, old: Prints, places: Ints, among: Bools | bool = True) -> None:

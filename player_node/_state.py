@@ -37,7 +37,7 @@ _TO_FORMAT_2 = [
     "ALTER TABLE requests ADD placed BLOB",  # row numbers, where they are not start to stop
     "UPDATE requests SET stream_id = (SELECT stream_id FROM node)",
     "CREATE TABLE known (columns TEXT, keys BLOB, prints BLOB, ids BLOB, places BLOB)",
-    "CREATE TABLE tables (time TEXT, stream_id TEXT, rows INTEGER, new_rows INTEGER)",
+    "CREATE TABLE tables (time TEXT, stream_id TEXT, rows INTEGER, new_rows INTEGER, doubtful INTEGER)",
     "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
 ]
 
@@ -105,10 +105,10 @@ class State:
                 self._database.execute(statement)
             self._database.execute(f"PRAGMA user_version = {FORMAT}")
             self._store(table, rows, entries)
-            if changed:
+            if changed or rows.doubtful:
                 new_rows = rows.new_rows if entries else len(rows.order)
                 self._database.execute("UPDATE node SET stream_id = ?", [stream.stream_id])
-                self._insert("tables", stream.stream_id, len(rows.order), new_rows)
+                self._insert("tables", stream.stream_id, len(rows.order), new_rows, rows.doubtful)
         self._format, self._stream_id = FORMAT, stream.stream_id
         entries = [entry for _, entry in self.history()]
         kin = rows.known.kin(mask_of(Ledger(entries).touched, len(rows.known.keys)))
@@ -118,6 +118,14 @@ class State:
                 f"The table has changed: {rows.new_rows:,} of its {len(rows.order):,} rows are new "
                 f"to the ledger, and {len(rows.known.keys) - len(rows.order):,} rows that runs "
                 "touched are gone. All that has left still counts toward the caps."
+            )
+        if any(served["doubtful"] for served in self.log("tables")):
+            kin = np.arange(len(rows.order))
+            news = (
+                "The table has changed, and so many of its rows are identical that the ledger "
+                "cannot tell which were touched. All count as touched, so --fresh and `certify` "
+                "find none. If these are all new people, give them a --state of their own. "
+                "Serving with --id-column from the start avoids this."
             )
         return Adopted(stream, Ledger(entries, self._append, bits_of(kin)), news)
 

@@ -58,19 +58,22 @@ class Design:
 def design_from(parts: Sequence[Moments], *, bends: bool) -> Design:
     """With `bends`, each numeric column gets a linear spline."""
     classes = dict(sorted(sum((Counter(part.classes) for part in parts), Counter()).items()))
-    rows = sum(classes.values())
+    rows = sum(part.summed for part in parts)
+    hidden: Counter[str] = Counter()  # rows at sites where the column is suppressed
     numeric: defaultdict[str, Moment] = defaultdict(Moment)
     levels: Counter[tuple[str, str]] = Counter()
     for part in parts:
         for name, moment in part.numeric.items():
             numeric[name] += moment
+        hidden.update(dict.fromkeys(part.suppressed, part.summed))
         levels.update(
             {(c, v): n for c, counts in part.categories.items() for v, n in counts.items()}
         )
 
     numbers, flags, hinges = {}, {}, {}  # each input's centre and scale
     for name, moment in sorted(numeric.items()):
-        spread, present = math.sqrt(moment.squares / rows), moment.count / rows
+        among = max(moment.count, rows - hidden[name])
+        spread, present = math.sqrt(moment.squares / among), moment.count / among
         if spread > 1e-12 * abs(moment.mean):
             numbers[NumberInput(name, moment.mean)] = (moment.mean, spread)
             for knot in KNOTS if bends else ():

@@ -91,7 +91,7 @@ class Model:
             require(member.columns.items() <= self.columns.items(), "voters disagree on a column")
             require(not member.caseless, "a voter has its own rule for letter case")
         if self.caseless:
-            self._exact  # noqa: B018 - making it checks that no two names fold into one
+            self.exact  # noqa: B018 - making it checks that no two names fold into one
 
     @classmethod
     def constant(cls, label: str) -> "Model":
@@ -121,7 +121,7 @@ class Model:
     def sha256(self) -> str:
         """A hash of what the model predicts with. Saved models carry it: it must never change."""
         if self.caseless:
-            return hashlib.sha256(f"caseless {self._exact.sha256}".encode()).hexdigest()
+            return hashlib.sha256(f"caseless {self.exact.sha256}".encode()).hexdigest()
         if isinstance(self.rule, Opaque):
             return hashlib.sha256(self.rule.token.encode() + self.rule.bias.tobytes()).hexdigest()
         if isinstance(self.rule, Vote):
@@ -168,7 +168,7 @@ class Model:
     def check_columns(self, available: Mapping[str, Kind]) -> None:
         if self.caseless:
             twins = Counter(map(fold, available))
-            self._exact.check_columns(
+            self.exact.check_columns(
                 {fold(n): k for n, k in available.items() if twins[fold(n)] == 1}
             )
             return
@@ -184,11 +184,11 @@ class Model:
             )
 
     def inputs(self, features: Features) -> Floats:
-        return self._exact.encoder.encode(features.folded() if self.caseless else features)
+        return self.exact.encoder.encode(features.folded() if self.caseless else features)
 
     def scores(self, features: Features) -> Floats:
         """A column for each class."""
-        exact, features = self._exact, features.folded() if self.caseless else features
+        exact, features = self.exact, features.folded() if self.caseless else features
         step = max(1, _CELLS_AT_ONCE // (self.encoder.width + self.rule.cells_per_row))
         scores = np.empty((len(features), len(self.classes)))
         for start in range(0, len(features), step):
@@ -204,7 +204,7 @@ class Model:
 
     def class_codes(self, labels: Coded) -> Ints:
         """Each label's place among the classes, or MISSING_CODE."""
-        return (labels.folded() if self.caseless else labels).codes_in(self._exact.classes)
+        return (labels.folded() if self.caseless else labels).codes_in(self.exact.classes)
 
     def class_code(self, label: str | None) -> int:
         if label is None:
@@ -216,7 +216,7 @@ class Model:
         return np.not_equal(self.predict(rows.features).codes, self.class_codes(rows.labels))
 
     @property
-    def _exact(self) -> "Model":
+    def exact(self) -> "Model":
         """The model that does this one's work on folded rows."""
         return self._folded if self.caseless else self
 

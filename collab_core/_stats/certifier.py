@@ -70,6 +70,8 @@ class Certifier:
         finding = self.finding(site, model)
         if finding is None or not (finding.seen.rows or finding.by_theorem):
             return False
+        if not self.targets:  # the bounds are then all that is claimed, and 1 claims nothing
+            return min(finding.bounds.values()) < 1
         return all(finding.bounds.get(t.kind, 1.0) <= t.limit for t in self.targets)
 
     def certify_together(

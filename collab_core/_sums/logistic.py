@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from collab_core._data import Floats, Ints, Rows
+from collab_core._data import MISSING_CODE, Features, Floats, Ints, Rows
 from collab_core._models.encoder import require
 from collab_core._models.model import Model
 from collab_core._models.rules import Linear
+from collab_core._sums.suppression import blurred, in_common_classes
 from collab_core._sums.thresholds import confusions, shifts_for
 
 MAX_WEIGHTS = 2_000  # a Hessian then takes 16 MB on the wire
@@ -75,7 +76,7 @@ class Derivatives:
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """`table` has a Confusion's fields for each shift. The rest count mistakes at shift 0."""
+    """`table` has a Confusion's fields for each shift."""
 
     table: Ints
     fitted_mistakes: int  # of the fit itself, which has seen the rows
@@ -88,10 +89,11 @@ class HeldOut:
         return 8 * (self.table.size + 1)
 
 
-def derivatives_at(point: Point, rows: Rows) -> Derivatives:
+def derivatives_at(point: Point, rows: Rows, minimum: int = 1) -> Derivatives:
+    """No part of them is a sum over fewer than `minimum` rows."""
     size, free = point.size, free_classes(len(point.model.classes))
     loss, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
-    for inputs, scores, truth in _batches(point, rows):
+    for _, inputs, scores, truth in _summed_batches(point, rows, minimum):
         chances, residuals, log_sums = _softmax(scores, truth, free)
         loss += float(log_sums.sum() - scores[np.arange(len(truth)), truth].sum())
         gradient += (residuals.T @ inputs).ravel()
@@ -104,38 +106,56 @@ def derivatives_at(point: Point, rows: Rows) -> Derivatives:
     return Derivatives(len(rows), loss, gradient, np.triu(hessian) + np.triu(hessian, 1).T)
 
 
-def held_out_at(point: Point, covariance: Floats, rows: Rows, positive: str | None) -> HeldOut:
+def held_out_at(
+    point: Point, covariance: Floats, rows: Rows, positive: str | None, minimum: int = 1
+) -> HeldOut:
     """Takes each row out of the fit by one Newton step, as in approximate leave-one-out.
 
     `covariance` is the inverse Hessian of the penalised loss over all the sites' rows.
     """
-    model, shifts = point.model, shifts_for(positive)
-    free = free_classes(len(model.classes))
-    table, fitted = np.zeros((len(shifts), 5), dtype=np.int64), 0
+    model, free = point.model, free_classes(len(point.model.classes))
+    batches = range(0, len(rows), _rows_at_once(point))
+    scores = np.concatenate(
+        [_scored(point, rows.features[i : i + batches.step])[1] for i in batches]
+    )
+    truth = model.class_codes(rows.labels)
+    fitted = int((scores.argmax(axis=1) != truth).sum())
     blocks = covariance.reshape(free, -1, free, point.size // free)
-    for inputs, scores, truth in _batches(point, rows):
-        fitted += int((scores.argmax(axis=1) != truth).sum())
-        chances, residuals, _ = _softmax(scores, truth, free)
-        leverage = np.stack(
-            [np.einsum("ndq,nq->nd", np.tensordot(inputs, b, 1), inputs) for b in blocks], axis=1
-        )
+    for places, inputs, its_scores, its_truth in _summed_batches(point, rows, minimum):
+        chances, residuals, _ = _softmax(its_scores, its_truth, free)
+        by_class = [np.einsum("ndq,nq->nd", np.tensordot(inputs, b, 1), inputs) for b in blocks]
+        leverage = np.stack(by_class, axis=1)
         curvature = chances[:, :, None] * (np.eye(free) - chances[:, None, :])
         kept = np.eye(free) * (1 + 1e-9) - curvature @ leverage
-        scores[:, -free:] += (leverage @ np.linalg.solve(kept, residuals[:, :, None]))[:, :, 0]
-        table += confusions(scores, truth, model.class_code(positive), shifts)
-    return HeldOut(table, fitted)
+        scores[places, -free:] += (leverage @ np.linalg.solve(kept, residuals[:, :, None]))[:, :, 0]
+    return HeldOut(
+        confusions(scores, truth, model.class_code(positive), shifts_for(positive)), fitted
+    )
 
 
-def _batches(point: Point, rows: Rows) -> Iterator[tuple[Floats, Floats, Ints]]:
-    """Scaled inputs with a 1 for the bias, scores and true classes."""
-    model, rule = point.model, point.model.rule
-    assert isinstance(rule, Linear)
-    step = max(1, _CELLS_AT_ONCE // (point.size + len(model.classes) ** 2))
-    for start in range(0, len(rows), step):
-        part = rows[start : start + step]
-        inputs = (model.inputs(part.features) - point.centre) / point.scale
-        with_bias = np.column_stack([inputs, np.ones(len(part))])
-        yield with_bias, rule.scores(inputs), model.class_codes(part.labels)
+def _summed_batches(
+    point: Point, rows: Rows, minimum: int
+) -> Iterator[tuple[Ints, Floats, Floats, Ints]]:
+    """The rows that go into sums: their places, inputs, scores and true classes."""
+    truth = point.model.class_codes(rows.labels)
+    places = np.flatnonzero(in_common_classes(truth, minimum) & (truth != MISSING_CODE))
+    features = rows.features[places]
+    if minimum > 1 and len(places):
+        features = blurred(features, point.model, minimum)
+    for start in range(0, len(places), step := _rows_at_once(point)):
+        batch = slice(start, start + step)
+        yield places[batch], *_scored(point, features[batch]), truth[places[batch]]
+
+
+def _scored(point: Point, features: Features) -> tuple[Floats, Floats]:
+    """Scaled inputs with a 1 for the bias, and scores."""
+    assert isinstance(point.model.rule, Linear)
+    inputs = (point.model.inputs(features) - point.centre) / point.scale
+    return np.column_stack([inputs, np.ones(len(inputs))]), point.model.rule.scores(inputs)
+
+
+def _rows_at_once(point: Point) -> int:
+    return max(1, _CELLS_AT_ONCE // (point.size + len(point.model.classes) ** 2))
 
 
 def _softmax(scores: Floats, truth: Ints, free: int) -> tuple[Floats, Floats, Floats]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from collab_core._data import Coded, Rows
+from collab_core._sums.suppression import in_common_classes, stand_out
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Moments:
     classes: Mapping[str, int]
     numeric: Mapping[str, Moment]
     categories: Mapping[str, Mapping[str, int]]
-    suppressed: frozenset[str] = frozenset()
+    suppressed: frozenset[str]
+    summed: int  # rows, without those of a class that is too rare
 
     def __len__(self) -> int:
         return sum(self.classes.values())
@@ -45,11 +47,13 @@ class Moments:
 
 
 def moments_of(rows: Rows, minimum: int = 1, *, caseless: bool = False) -> Moments:
-    """Leaves out any category, and any numeric column, that has fewer than `minimum` cells."""
+    """Leaves out whatever would be a sum over fewer than `minimum` rows."""
     numeric, categories, suppressed = {}, {}, set()
+    classes, labels = _counts(rows.labels), rows.labels.respelled() if caseless else rows.labels
+    rows = rows[in_common_classes(labels.codes, minimum)]
     for name, column in zip(rows.features.numeric, rows.features.numbers.T, strict=True):
         cells = column[~np.isnan(column)]
-        if len(cells) >= minimum:
+        if len(cells) >= minimum and not stand_out(cells, minimum).any():
             squares = float(((cells - cells.mean()) ** 2).sum())
             numeric[name] = Moment(len(cells), float(cells.sum()), squares)
         elif len(cells):
@@ -59,7 +63,7 @@ def moments_of(rows: Rows, minimum: int = 1, *, caseless: bool = False) -> Momen
         categories[name] = {level: n for level, n in counts.items() if n >= minimum}
         if len(categories[name]) < len(counts):
             suppressed.add(name)
-    return Moments(_counts(rows.labels), numeric, categories, frozenset(suppressed))
+    return Moments(classes, numeric, categories, frozenset(suppressed), len(rows))
 
 
 def _counts(column: Coded) -> dict[str, int]:

@@ -45,6 +45,8 @@ class Cells:
         self._options, self._source, self._place = options, source, place
         self._separator, self._warn = separator, warn
         self._missing = [*_MISSING, *(word.strip().upper() for word in options.missing)]
+        markers = parse_numbers(pl.Series(self._missing), DecimalMark.POINT)
+        self._missing_numbers: list[float] = markers.drop_nulls().to_list()
 
     def raw_text(self, name: str) -> pl.Series:
         column = self.columns[name]
@@ -68,13 +70,18 @@ class Cells:
     def parse(self, name: str) -> Parsed:
         """The reading of the column that leaves the fewest strays."""
         column = self.columns[name]
-        if column.dtype.is_numeric() and not self._options.missing:
+        if column.dtype.is_numeric():
             cells = column.cast(pl.Float64).fill_nan(None)
+            cells = cells.set(cells.is_in(self._missing_numbers).fill_null(False), None)
             return _parsed(cells, finite(cells))
         text = self.text(name)
         if not text.drop_nulls().head(_GLANCE).str.contains(r"\d").any():
             return _parsed(text, parse_numbers(text, DecimalMark.POINT))
-        numbers = _parsed(text, self._numbers(name, text))
+        values = self._numbers(name, text)
+        if self._missing_numbers:  # -999 marks a gap also where it is written -999.0
+            marked = values.is_in(self._missing_numbers).fill_null(False)
+            text, values = text.set(marked, None), values.set(marked, None)
+        numbers = _parsed(text, values)
         if 2 * numbers.strays.sum() <= text.count():
             return numbers
         dates = _parsed(text, self._dates(name, text), is_date=True)

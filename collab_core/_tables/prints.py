@@ -4,16 +4,23 @@ import hashlib
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from collab_core._data import NOT_AVAILABLE, Coded, Floats, Prints
 from collab_core._spelling import fold
 
 _GAP = 0xFFFF_FFFF
 
+_Cells = NDArray[np.uint32]
 
-def row_prints(columns: Sequence[Floats | Coded], seed: int) -> Prints:
+
+def cell_prints(column: Floats | Coded) -> _Cells:
     """A number has one print however it was written, and whatever its column's kind."""
-    cells = np.column_stack([_text(c) if isinstance(c, Coded) else _numbers(c) for c in columns])
+    return _text(column) if isinstance(column, Coded) else _numbers(column)
+
+
+def row_prints(columns: Sequence[_Cells], seed: int) -> Prints:
+    cells = np.column_stack(columns).astype("<u4")
     key = _key(seed)
     digests = (hashlib.blake2b(row.data, digest_size=8, key=key).digest() for row in cells)
     return np.frombuffer(b"".join(digests), "<u8")
@@ -30,13 +37,13 @@ def _key(seed: int) -> bytes:
     return hashlib.sha256(f"prints {seed}".encode()).digest()
 
 
-def _numbers(values: Floats) -> "np.typing.NDArray[np.uint32]":
+def _numbers(values: Floats) -> _Cells:
     # Single precision forgives an export that keeps fewer digits. Adding 0 makes -0 plain 0.
     rounded = (values.clip(-1e38, 1e38) + 0.0).astype("<f4")
     return np.where(np.isnan(values), _GAP, rounded.view("<u4")).astype("<u4")
 
 
-def _text(column: Coded) -> "np.typing.NDArray[np.uint32]":
+def _text(column: Coded) -> _Cells:
     return np.array([*map(_level, column.levels), _GAP], "<u4")[column.codes]
 
 

@@ -1,6 +1,7 @@
 """A user's table as typed columns. `serve`, `check`, `simulate` and `predict` all read here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,7 +28,7 @@ from collab_core._tables.cells import Cells, coded
 from collab_core._tables.columns import Columns
 from collab_core._tables.files import read_sheet
 from collab_core._tables.options import DEFAULTS, ReadOptions
-from collab_core._tables.prints import id_prints, row_prints
+from collab_core._tables.prints import cell_prints, id_prints, row_prints
 from collab_core._tables.sheet import Sheet
 from collab_core._tables.typed import TypedColumns
 
@@ -150,9 +151,8 @@ class Table:
                 self._warn(warning)
         else:
             people = coded(cells.text(self.columns.require(self._options.id_column, "--id-column")))
-            order = row_prints(
-                [*(columns[n] for n in sorted(columns, key=fold)), rows.labels], seed
-            )
+            values = [*(columns[name] for name in sorted(columns, key=fold)), rows.labels]
+            order = row_prints([*map(cell_prints, values)], seed)
             ids = id_prints(people, seed)
             chosen = self._one_row_each(ids, order)
             set_aside["have no id"] = int((people.codes == MISSING_CODE).sum())
@@ -161,7 +161,12 @@ class Table:
         for reason, count in set_aside.items():
             self._warn(f"{self._source}: {count:,} row(s) {reason} and are set aside.")
         withheld = frozenset(map(name_digest, unused))
-        traits = Traits(frozenset(typed.dates), frozenset(typed.na_missing), withheld)
+        traits = Traits(
+            frozenset(typed.dates),
+            frozenset(typed.na_missing),
+            withheld,
+            frozenset(self._options.missing),
+        )
         return Reading(rows, label, traits, kept, unused, set_aside, ids, chosen)
 
     def by_site(self, label: str, site_column: str, seed: int = 0) -> dict[str, SiteTable]:
@@ -178,20 +183,21 @@ class Table:
 
     def prints(self, reading: Reading, names: Sequence[str], seed: int) -> Prints:
         """Fingerprints of the labelled rows over these columns, whether or not they are used."""
-        features, cells = reading.labelled.features, self._cells(reading.kept)
-        columns: list[Floats | Coded] = []
+        features, cells = reading.labelled.features, self._cells(reading.kept, warn=lambda _: None)
+        columns = []
         for name in names:
-            if name == reading.label:
-                columns.append(reading.labelled.labels)
-            elif name in features.numeric:
-                columns.append(features.as_numbers([name])[:, 0])
-            elif name in features.categorical or (parsed := cells.parse(name)).strays.any():
-                columns.append(cells.categories(name))
-            else:
-                columns.append(parsed.values.to_numpy())
+            if name in features.numeric:
+                columns.append(cell_prints(features.as_numbers([name])[:, 0]))
+                continue
+            text = reading.labelled.labels if name == reading.label else cells.categories(name)
+            columns.append(cell_prints(text))
+            # One stray word must not change the prints of a column's numbers or dates.
+            with suppress(InputError):
+                values = cells.parse(name).values.to_numpy()
+                columns[-1] = np.where(np.isnan(values), columns[-1], cell_prints(values))
         return row_prints(columns, seed)
 
-    def _cells(self, rows: Ints | None = None) -> Cells:
+    def _cells(self, rows: Ints | None = None, warn: Callable[[str], None] | None = None) -> Cells:
         columns, sheet = self.columns.series, self.sheet
         if rows is not None and len(rows) < len(self):
             columns = {name: column[rows] for name, column in columns.items()}
@@ -199,7 +205,9 @@ class Table:
         def place(row: int) -> str:
             return sheet.place(row if rows is None else int(rows[row]))
 
-        return Cells(columns, self._options, self._source, place, sheet.separator, self._warn)
+        return Cells(
+            columns, self._options, self._source, place, sheet.separator, warn or self._warn
+        )
 
     def _labels(self, name: str) -> Coded:
         cells = self._cells()

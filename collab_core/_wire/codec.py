@@ -65,6 +65,7 @@ def encode_description(site: Description) -> pb.Description:
         limits=pb.Limits(**asdict(site.limits)),
         fresh=pb.FreshStream(**asdict(site.fresh)) if site.fresh else None,
         withheld=sorted(traits.withheld),
+        missing=sorted(traits.missing),
         revision=site.revision,
     )
 
@@ -76,7 +77,9 @@ def decode_description(message: pb.Description) -> Description:
         raise malformed("it has a column kind or share level that this version does not know")
     if not (message.block and message.classes):
         raise malformed("it declares no block size or no class")
-    fresh = FreshStream(message.fresh.stream_id, message.fresh.rows, message.fresh.reusable)
+    fresh = FreshStream(
+        message.fresh.stream_id, message.fresh.rows, message.fresh.reusable, message.fresh.gone
+    )
     return Description(
         name=message.name,
         stream_id=message.stream_id,
@@ -90,6 +93,7 @@ def decode_description(message: pb.Description) -> Description:
             frozenset(column.name for column in message.columns if column.dates),
             frozenset(column.name for column in message.columns if column.na_missing),
             frozenset(message.withheld),
+            frozenset(message.missing),
         ),
         limits=Limits(**{field.name: value for field, value in message.limits.ListFields()}),
         fresh=fresh if message.HasField("fresh") else None,

@@ -54,7 +54,7 @@ def encode_summary(summary: Summary) -> pb.Summary:
                 rows=summary.rows, loss=summary.loss, gradient=summary.gradient, hessian=hessian
             )
         )
-    moments = pb.Moments(suppressed=sorted(summary.suppressed))
+    moments = pb.Moments(suppressed=sorted(summary.suppressed), summed=summary.summed)
     for label, rows in summary.classes.items():
         moments.classes.add(level=label, rows=rows)
     for name, sums in summary.numeric.items():
@@ -91,6 +91,7 @@ def _decode_moments(message: pb.Moments) -> Moments:
         numeric,
         {c.column: {count.level: count.rows for count in c.levels} for c in message.categories},
         frozenset(message.suppressed),
+        message.summed,
     )
 
 

@@ -15,6 +15,7 @@ from collab_core._errors import InputError
 from collab_core._learners.logistic import Logistic
 from collab_core._policy import Share
 from collab_core._queries import SumDerivatives, SumHeldOut, SumMoments
+from collab_core._sums.logistic import _summed_batches
 from collab_core._sums.moments import moments_of
 from collab_core._wire import codec, sums_codec
 from collab_core._wire.v1 import node_pb2 as pb
@@ -33,9 +34,12 @@ def table(seed, classes, size=SIZE):
 
 
 def summed(learner, classes, size=SIZE):
+    """With a minimum of 1, so that no cell is suppressed."""
     shares = (Share.SUMMARIES, Share.ROWS, Share.SUMMARIES)
     tables = [table(seed, classes, size) for seed in range(len(shares))]
-    network = MemoryNetwork(table_player(f"s{i}", t, shares[i]) for i, t in enumerate(tables))
+    network = MemoryNetwork(
+        table_player(f"s{i}", t, shares[i], min_batch=1) for i, t in enumerate(tables)
+    )
     task, _ = prepare(settings_for(0.2, 0, learner), network.describe(), "run", SILENT, Method())
     pool = Pool(task)
     drive(pool.grow(dict.fromkeys(task.study.sites, size)), network)
@@ -87,6 +91,35 @@ def test_rare_values_are_suppressed_and_not_zero():
     moments = moments_of(rows, minimum=10)
     assert moments.suppressed == {"ward", "spare"}
     assert (moments.categories["ward"], set(moments.numeric)) == ({"east": 37}, {"age", "dose"})
+
+
+LONE = pl.int_range(200) == 0
+ONE_ROW_ALONE = {
+    "class": pl.when(LONE).then(pl.lit("worse")).otherwise("label").alias("label"),
+    "category": pl.when(LONE).then(pl.lit("east")).otherwise(pl.lit("west")).alias("ward"),
+    "no category": pl.when(~LONE).then("ward"),
+    "gap": pl.when(~LONE).then(pl.col("dose") ** 3).alias("spare"),
+    "number": pl.when(LONE).then(1.5).alias("spare"),
+    "flag": LONE.cast(pl.Float64).alias("spare"),
+    "tail": pl.when(LONE).then(-9).otherwise(pl.col("dose").abs()).alias("dose"),
+}
+
+
+@pytest.mark.parametrize("rarity", ONE_ROW_ALONE)
+def test_no_part_of_a_sum_is_one_rows_own(rarity):
+    design = Logistic(bends=True).design([moments_of(as_rows(table(1, 3)))])
+    point, rows = design.point(np.zeros(design.shape)), table(0, 2, 200)
+    rows = as_rows(rows.with_columns(ONE_ROW_ALONE[rarity]))
+
+    def highest_leverage(minimum):
+        """It is 1 for a row that some combination of the inputs and classes singles out."""
+        ((_, inputs, _, truth),) = _summed_batches(point, rows, minimum)
+        columns = np.column_stack([inputs, np.eye(3)[truth]])
+        return np.diag(columns @ np.linalg.pinv(columns, 1e-9)).max()
+
+    assert highest_leverage(1) == pytest.approx(1)
+    assert highest_leverage(10) < 0.9
+    assert moments_of(rows, 10).summed == 200 - (rarity == "class")
 
 
 def test_a_spline_bends_where_a_line_cannot():

@@ -131,7 +131,7 @@ def test_rows_that_leave_the_table_and_come_back_are_still_touched(node):
     with node() as player:
         released = set(marks(player, "a", range(50)))
     with node(frame(100, seed=1).with_columns(mark=0.5)) as player:
-        assert player.description.fresh.rows == 100
+        assert (player.description.fresh.rows, player.description.fresh.gone) == (100, 50)
     with node() as player:
         assert untouched_marks(player) == set(TABLE["mark"]) - released
 
@@ -202,3 +202,30 @@ def test_a_newer_or_damaged_ledger_is_explained_and_left_alone(tmp_path):
     with pytest.raises(InputError, match="backup"), state_to_serve(tmp_path):
         pass
     assert (tmp_path / "ledger.sqlite").read_text() == "damaged" * 100
+
+
+def test_new_pseudonyms_or_a_stray_word_do_not_make_rows_fresh(node):
+    days = pl.format("2024-01-{}", pl.int_range(200) % 19 + 10)
+    people = TABLE.with_columns(person=pl.int_range(200), seen=days)
+    with node(people, id_column="person") as player:
+        marks(player, "a", range(50))
+    stray = pl.when(pl.int_range(200) > 0).then("seen").otherwise(pl.lit("unknown"))
+    with node(
+        people.with_columns(pl.col("person") + 900, seen=stray), id_column="person"
+    ) as player:
+        assert player.description.fresh.rows in (150, 151)
+
+
+def test_new_people_with_identical_rows_are_neither_fresh_nor_free_to_release(node):
+    def quarter(size, seed):
+        return frame(size, seed).select("ward", "label", mark=(pl.col("age") > 50) + 0.5)
+
+    with node(quarter(300, 1), max_released=100) as player:
+        marks(player, "a", range(100))
+    with node(quarter(300, 1).reverse()) as player:
+        assert (player.news, player.description.fresh.rows) == (None, 200)
+    for _ in ("changes", "restarts"):
+        with node(quarter(400, 2), max_released=100) as player:
+            assert ("cannot tell" in player.news, player.description.fresh.rows) == (True, 0)
+            with pytest.raises(RefusalError, match="max-released"):
+                marks(player, "b", range(10), fresh=True)

@@ -9,13 +9,21 @@ import polars as pl
 import pytest
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 from sklearn.tree import DecisionTreeClassifier
 
 import collab_pac
@@ -25,6 +33,9 @@ TABLE = frame(3_000).with_columns(site=pl.int_range(3_000) % 2)
 PANDAS = pd.DataFrame(TABLE.to_dict(as_series=False))
 RUN = {"label": "label", "site_column": "site", "epsilon": 0.2, "seed": 1, "learner": "linear"}
 NUMBERS = ["age", "dose"]
+CENTRES_EACH_BATCH = make_pipeline(
+    FunctionTransformer(lambda x: x.to_numpy() - x.to_numpy().mean(0)), LogisticRegression()
+)
 
 
 async def test_the_docs_examples_run_inside_an_event_loop(spawn, tmp_path, monkeypatch):
@@ -70,6 +81,8 @@ def test_every_kind_of_table_gives_the_commands_model(tmp_path):
         ({"site_column": None}, "Give site_column"),
         ({"learner": object()}, "cannot be the learner"),
         ({"learner": LogisticRegression()}, "must handle their text"),
+        ({"learner": FrozenEstimator(DummyClassifier().fit([[0]], ["ill"]))}, "frozen part"),
+        ({"learner": CENTRES_EACH_BATCH, "columns": NUMBERS}, "other rows in the batch"),
         ({"algorithm": lambda session: None}, "fitted no model"),
         ({"algorithm": lambda session: session.draw({"east": 10})}, "no site 'east'"),
     ],
@@ -77,6 +90,15 @@ def test_every_kind_of_table_gives_the_commands_model(tmp_path):
 def test_a_bad_call_is_explained(change, complaint):
     with pytest.raises(collab_pac.CollabError, match=complaint):
         collab_pac.simulate(TABLE, **RUN | change)
+
+
+def test_a_saved_model_reads_gaps_as_its_sites_did(tmp_path):
+    gaps = TABLE.with_columns(pl.when(pl.int_range(3_000) % 9 > 0).then("dose"))
+    marked = gaps.with_columns(pl.col("dose").fill_null(-999))
+    collab_pac.simulate(marked, **RUN, missing="-999").save(tmp_path / "run")
+    model = collab_pac.load(tmp_path / "run")
+    assert model.sha256 == collab_pac.simulate(gaps, **RUN).model.sha256
+    assert (model.predict(marked) == model.predict(gaps)).all()
 
 
 def test_the_estimator_clones_and_keeps_the_users_labels():

@@ -15,7 +15,7 @@ from coordinator._predictor import Predictor
 from player_node._audit import audit
 from player_node._loader import load_table
 from player_node._state import state_to_serve
-from tests.support import here
+from tests.support import command
 
 FIRST = Path(__file__).parent / "format-1"
 
@@ -63,5 +63,5 @@ def test_a_stored_ledger_follows_a_new_table_only_after_it_has_seen_its_own(firs
 def test_a_stored_sweep_keeps_its_trials(tmp_path):
     shutil.copy(FIRST / "sweep.jsonl", tmp_path)
     line = "--synthetic shifted --players 2 --epsilon 0.3 --algorithm adaptive --seeds 1 --out ."
-    assert "2 trials, of which 2 are already" in here(f"collab-pac compare {line}", tmp_path).stderr
+    assert "2 trials, of which 2 are already" in command(f"collab-pac compare {line}", tmp_path).stderr
     assert len(pl.read_csv(tmp_path / "trials.csv")) == 2

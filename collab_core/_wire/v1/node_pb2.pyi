@@ -255,6 +255,7 @@ class Description(_message.Message):
     FRESH_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     stream_id: _builtins.str
     """Names the table and its shuffle. Positions mean nothing in another stream."""
@@ -283,6 +284,10 @@ class Description(_message.Message):
     def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Columns that stay at the site: the first 16 hex digits of the SHA-256 of each folded name."""
 
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Text that this site reads as a gap, besides the usual markers."""
+
     def __init__(
         self,
         *,
@@ -298,10 +303,11 @@ class Description(_message.Message):
         fresh: Global___FreshStream | None = ...,
         withheld: _abc.Iterable[_builtins.str] | None = ...,
         revision: _builtins.int = ...,
+        missing: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "block", b"block", "classes", b"classes", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "name", b"name", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "block", b"block", "classes", b"classes", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
@@ -362,21 +368,25 @@ class FreshStream(_message.Message):
     STREAM_ID_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     REUSABLE_FIELD_NUMBER: _builtins.int
+    GONE_FIELD_NUMBER: _builtins.int
     stream_id: _builtins.str
     rows: _builtins.int
     """Rows that no run has touched."""
     reusable: _builtins.int
     """Rows that were released before."""
+    gone: _builtins.int
+    """Touched rows that are no longer in the table, unless in a form that cannot be recognised."""
     def __init__(
         self,
         *,
         stream_id: _builtins.str = ...,
         rows: _builtins.int = ...,
         reusable: _builtins.int = ...,
+        gone: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reusable", b"reusable", "rows", b"rows", "stream_id", b"stream_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gone", b"gone", "reusable", b"reusable", "rows", b"rows", "stream_id", b"stream_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -850,6 +860,9 @@ class Moments(_message.Message):
     NUMERIC_FIELD_NUMBER: _builtins.int
     CATEGORIES_FIELD_NUMBER: _builtins.int
     SUPPRESSED_FIELD_NUMBER: _builtins.int
+    SUMMED_FIELD_NUMBER: _builtins.int
+    summed: _builtins.int
+    """The rows in these sums: all but those of a class that has fewer than a block in the range."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
     @_builtins.property
@@ -859,7 +872,7 @@ class Moments(_message.Message):
     @_builtins.property
     def suppressed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Columns with cells that are left out, because fewer than a block of rows have a number there,
-        or have that category. What is left out is unknown, not zero.
+        have that category, or differ from all the rest. What is left out is unknown, not zero.
         """
 
     def __init__(
@@ -869,10 +882,11 @@ class Moments(_message.Message):
         numeric: _abc.Iterable[Global___NumericSums] | None = ...,
         categories: _abc.Iterable[Global___CategorySums] | None = ...,
         suppressed: _abc.Iterable[_builtins.str] | None = ...,
+        summed: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "classes", b"classes", "numeric", b"numeric", "suppressed", b"suppressed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "classes", b"classes", "numeric", b"numeric", "summed", b"summed", "suppressed", b"suppressed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -956,7 +970,9 @@ Global___CategorySums: _TypeAlias = CategorySums  # noqa: Y015
 
 @_typing.final
 class Derivatives(_message.Message):
-    """Of the log loss, summed over the rows, in the free weights."""
+    """Of the log loss, in the free weights, summed over the same rows as the moments. A category, gap
+    or stretch between knots that has fewer than a block of rows is merged into a common one first.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
