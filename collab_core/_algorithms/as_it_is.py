@@ -14,7 +14,8 @@ from collab_core._stats.trials import FixedPlan, SequentialPlan
 from collab_core._targets import Confusion, Rate, Target
 
 _EXPECTED_STRAIN = 0.6  # of a limit: nobody asks to certify a model that they expect to fail
-_EASY_TESTS = 40  # enough for a rate up to about 0.9 of its limit
+_EASY_TESTS = 100  # enough for a rate up to about 0.93 of its limit
+_LEAST_CHANCE = 0.02  # there is no better model to try next, so a test holds on
 
 
 def certify_models(models: Mapping[str, Model], task: Task) -> Steps[Outcome]:
@@ -37,15 +38,15 @@ def attempt(
     """One claim for all these sites that have the rows for it. Says whether all are certified."""
     certifier, prospect = task.certifier, _unknown(task)
     fewest = max(fewest_rows(target, alpha) for target in certifier.targets)
-    patience = int(_EASY_TESTS * prospect.easy_test(evidence_to_pass(alpha)))
-    if task.study.positive is not None:
-        patience = max(allowances.sizes.values())  # the class may be of any rarity
-    # The smallest first, since they are the likeliest to fail.
-    able = sorted(
-        (s for s in models if allowances.to_attempt(s) >= fewest), key=allowances.to_attempt
-    )
+    longest = int(_EASY_TESTS * prospect.easy_test(evidence_to_pass(alpha)))
+    if any(target.kind is not Rate.ERROR for target in certifier.targets):
+        longest = max(allowances.sizes.values())  # the class may be of any rarity
+    rooms = {site: min(longest, allowances.to_attempt(site)) for site in models}
     plans = {
-        s: SequentialPlan(models[s], prospect, allowances.to_attempt(s), patience) for s in able
+        site: SequentialPlan(models[site], prospect, room, room, least_chance=_LEAST_CHANCE)
+        # The smallest first, since they are the likeliest to fail.
+        for site, room in sorted(rooms.items(), key=lambda item: item[1])
+        if room >= fewest
     }
     if plans:
         yield from certifier.certify_together(plans, alpha, allowances.for_attempt)

@@ -15,8 +15,7 @@ from collab_core._stats.bounds import fixed_size_upper_bound
 from collab_core._stats.prospects import Prospect
 from collab_core._targets import Confusion, Rate, Target
 
-# A test goes on while it has these chances of passing: within its patience, and at all.
-_CHANCE_SOON, _CHANCE_EVER = 0.4, 0.1
+_CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
 _FEW_LOOKS = 16
 
 
@@ -41,6 +40,7 @@ class SequentialPlan:
     max_rows: int
     patience: int  # give up when a pass within this many more rows is unlikely
     min_rows: int = 0  # but not before this many, which make a failed test's bound useful
+    least_chance: float = 0.1  # and give up when it is less likely than this to pass at all
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class SequentialTrial(Trial):
                 per_hit = math.log1p(-min(now.belief.mean, limit / 2)) - math.log1p(-limit)
                 steps.append(int(shortfall / per_hit / now.most_share))
         soon, ever = chances
-        if scored and (ever < _CHANCE_EVER or (plan.patience < room and soon < _CHANCE_SOON)):
+        if scored and (ever < plan.least_chance or (plan.patience < room and soon < _CHANCE_SOON)):
             return max(0, min(room, plan.min_rows - scored))
         if looks < _FEW_LOOKS:
             steps.append(int(max(steps) * _FEW_LOOKS / max(1, looks) / 2))
