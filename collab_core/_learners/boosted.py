@@ -22,8 +22,9 @@ def fit_estimator(inputs: Floats, codes: Ints) -> HistGradientBoostingClassifier
         max_leaf_nodes=int(np.clip(root / 3, 6, 31)),
         max_depth=16,
         min_samples_leaf=int(np.clip(root / 5, 2, 20)),
-        l2_regularization=3.0 if binary else 0.5,
-        max_features=0.4 if inputs.shape[1] > 5 else 1.0,
+        # With few rows a leaf has little weight, and a full penalty would flatten it.
+        l2_regularization=float(np.clip(root / 25, 0.75, 3)) if binary else 0.5,
+        max_features=0.5 if inputs.shape[1] > 5 else 1.0,
         early_stopping=False,
         random_state=0,
     ).fit(inputs, codes)

@@ -83,7 +83,7 @@ def row(case, noise, records):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=250, help="for each row of the table")
+    parser.add_argument("--runs", type=int, help="for each row of the table")
     parser.add_argument("--case", action="append", choices=CASES)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
@@ -93,7 +93,8 @@ def main():
     print("|---|---|---|---|---|---|---|")
     everything = []
     for case, noise in product(arguments.case or CASES, NOISES):
-        work = (delayed(audit)(case, noise, run) for run in range(arguments.runs))
+        runs = arguments.runs or (250 if case in list(Mode) else 100)
+        work = (delayed(audit)(case, noise, run) for run in range(runs))
         row(case, noise, records := Parallel(arguments.jobs)(work))
         everything += records
     row("all", "", everything)

@@ -7,11 +7,14 @@ The runs are `compare`'s own trials. Prints the table in docs/cost.md.
 import argparse
 from pathlib import Path
 
+import joblib
 import numpy as np
 from joblib import Parallel, delayed
 
+from collab_core._learners.trees import fit_trees
 from collab_core._modes import Mode
 from collab_core._recipes import Recipe, Synthetic, Tables
+from coordinator import _catalogue
 from coordinator._compare.trials import Trial, run_trial
 from coordinator._settings import AlgorithmName, LearnerName, Settings, Transport
 
@@ -34,7 +37,20 @@ SERIES = {
 TOO_SLOW_ALONE = {"shifted-256"}
 
 
+def remembering(fit):
+    """The same rows give the same model, and one seed's runs make many of the same fits."""
+    fits = {}
+
+    def fit_once(rows):
+        if (key := joblib.hash(rows)) not in fits:
+            fits[key] = fit(rows)
+        return fits[key]
+
+    return fit_once
+
+
 def one_seed(task, seed, data, alone_seeds):
+    _catalogue.fit_trees = remembering(fit_trees)
     source, epsilon = TASKS[task]
     learner = LearnerName.LINEAR if source else LearnerName.TREES
     recipe = Recipe(source or Tables([str(data / f"{task}.csv.gz")], "label", "site"), seed)

@@ -63,5 +63,7 @@ def test_a_stored_ledger_follows_a_new_table_only_after_it_has_seen_its_own(firs
 def test_a_stored_sweep_keeps_its_trials(tmp_path):
     shutil.copy(FIRST / "sweep.jsonl", tmp_path)
     line = "--synthetic shifted --players 2 --epsilon 0.3 --algorithm adaptive --seeds 1 --out ."
-    assert "2 trials, of which 2 are already" in command(f"collab-pac compare {line}", tmp_path).stderr
+    assert (
+        "2 trials, of which 2 are already" in command(f"collab-pac compare {line}", tmp_path).stderr
+    )
     assert len(pl.read_csv(tmp_path / "trials.csv")) == 2
