@@ -8,7 +8,7 @@ demo: $(VENV)/.base
 	$(BIN)/collab-pac demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not namespaces"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
 """What the coordinator and the nodes share.
 
-Every module is private. The supported interface is the two commands, their files and the protos.
+Every module is private. docs/development.md says what is supported.
 """

@@ -1,4 +1,4 @@
 """The `collab-pac` command: learns a model across sites and certifies it.
 
-Every module is private. The supported interface is the two commands, their files and the protos.
+Every module is private. docs/development.md says what is supported.
 """

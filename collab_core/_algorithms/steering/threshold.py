@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import logit
 
 from collab_core._data import Floats, Ints
 from collab_core._stats.forecast import evidence_per_row
@@ -10,6 +11,7 @@ from collab_core._targets import Rate, Target
 
 _BORROWED_ROWS = 60  # how far a site's rates are pulled toward all the sites'
 _CLEAR_GAIN = 1.5  # less than this from a threshold of its own may be noise
+_SLACK = 0.5  # in log odds, past the limits
 _LOW_ENOUGH, _NEAR_LIMIT = 0.35, 0.85  # of a limit
 
 
@@ -24,14 +26,17 @@ def best_shifts(tables: Ints, targets: Sequence[Target]) -> tuple[int, list[int]
         Rate.MISS: (misses, positives),
         Rate.FALSE_ALARM: (alarms, rows - positives),
     }
-    costs = []
+    costs, overshoot = [], np.zeros(tables.shape[1])
     for target in targets:
         wrong, counted = tallies[target.kind]
         pooled = (wrong.sum(axis=0) + target.limit * _LOW_ENOUGH) / (counted.sum(axis=0) + 1)
         rates = (wrong + _BORROWED_ROWS * pooled) / (counted + _BORROWED_ROWS)
         shares = (counted + 1) / (rows + 2)
         costs.append(_test_length(rates / target.limit, target.limit) / shares)
+        overshoot += (logit(pooled) - logit(target.limit)).clip(0)
     by_site, all_mistakes = np.max(costs, axis=0), mistakes.sum(axis=0)
+    # No target is given up altogether to make the test of another one shorter.
+    by_site[:, overshoot > overshoot.min() + _SLACK] = by_site.max() * len(by_site) * 2
     shared = _cheapest(by_site.sum(axis=0), all_mistakes)
     own = [_cheapest(cost, all_mistakes) for cost in by_site]
     gains = [cost[shared] / cost[i] for cost, i in zip(by_site, own, strict=True)]
