@@ -37,7 +37,7 @@ _TO_FORMAT_2 = [
     "ALTER TABLE requests ADD placed BLOB",  # row numbers, where they are not start to stop
     "UPDATE requests SET stream_id = (SELECT stream_id FROM node)",
     "CREATE TABLE known (columns TEXT, keys BLOB, prints BLOB, ids BLOB, places BLOB)",
-    "CREATE TABLE tables (time TEXT, stream_id TEXT, rows INTEGER, new_rows INTEGER, doubtful INTEGER)",
+    "CREATE TABLE tables (time TEXT, stream_id TEXT, rows INT, new_rows INT, doubtful INT)",
     "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
 ]
 

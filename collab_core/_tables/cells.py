@@ -146,6 +146,11 @@ class Cells:
         if as_comma.count() != as_point.count():
             # In a file of decimal points, 1,2 is more likely a list of codes.
             wins = as_comma.count() > as_point.count() and mark is not point
+            if wins and not stated and self._separator in (",", None):
+                self._warn(
+                    f"{self.first(name, as_point.ne_missing(as_comma))}, which is read as a number "
+                    f"with a decimal comma. If it is a list of codes, add --categorical {name!r}."
+                )
             return as_comma if wins else as_point
         differs = (as_point != as_comma).fill_null(False)
         if mark is None and differs.any():

@@ -31,7 +31,8 @@ class Study:
             here(f"collab-pac ca sign ca {name}/request.pem --{role} {name} --out {name}", folder)
             frame(20_000, len(name) + ord(name[0])).write_csv(folder / f"{name}.csv")
         self.links = {"north": f"rows --listen {north}", "south": f"summaries --connect {hub}"}
-        self.run = f"--node {north} --listen {hub} --expect south --credentials hub --epsilon 0.06 --seed 1"
+        self.run = f"--node {north} --listen {hub} --expect south --credentials hub"
+        self.run += " --epsilon 0.06 --seed 1"
         self.nodes = {name: self.node(name) for name in self.links}
 
     def start(self, line):

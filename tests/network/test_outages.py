@@ -103,9 +103,11 @@ def test_a_kill_at_any_write_can_be_resumed(serve, tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", fsync)
     here(f"{line} --out calm", tmp_path)
-    assert (count := -1 - writes["left"]) > 10
-    for writes["left"] in range(1, count + 1):
-        crash(f"{line} --out {(out := 'run-{left}'.format(**writes))}", tmp_path)
+    count = -1 - writes["left"]
+    assert count > 10
+    for write in range(1, count + 1):
+        writes["left"], out = write, f"run-{write}"
+        crash(f"{line} --out {out}", tmp_path)
         if "simply be started again" in here(f"collab-pac run --resume {out}", tmp_path).stderr:
             here(f"{line} --out {out}", tmp_path)
         assert outcome(tmp_path / out) == outcome(tmp_path / "calm")

@@ -126,6 +126,7 @@ def test_na_among_categories_is_a_gap_unless_it_looks_like_a_name(read, content,
             "line 4: column 'a' holds 'ten', so the column is read as c",
         ),
         ("a,label\n15%,x\n25%,y\n", "write them like 1234.5"),
+        ('a,label\n"1,2",x\n', "read as a number with a decimal comma"),
         ("a;label\n1.234;x\n", "It is read as 1.234. Set --decimal"),
         ("a,label\n1,x\n2,\n3,NA\n", "2 row(s) have no label"),
         ("a,label\n1,x\n1,x\n2,y\n", "1 of 3 rows repeat another"),
@@ -234,7 +235,7 @@ def test_the_owner_renames_and_chooses_columns(read):
 
     assert list(kinds(rename={"AGE": "years"}, drop=("dose,spare",))) == ["ward", "years"]
     assert kinds(columns=("age",), categorical=("age",)) == {"age": Kind.CATEGORICAL}
-    with pytest.raises(InputError, match="no column 'does'. Set --drop"):
+    with pytest.raises(InputError, match=r"no column 'does'\. Set --drop"):
         kinds(drop=("does",))
 
 
