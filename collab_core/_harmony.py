@@ -5,7 +5,7 @@ models, and the finished ones are given their users' spelling back, which change
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -18,6 +18,8 @@ from collab_core._spelling import fold, name_digest
 from collab_core._sums.moments import Moments
 from collab_core._targets import Tally
 
+_FEW_CATEGORIES = 5
+
 
 class Harmony:
     def __init__(self, sites: Sequence[Description], *, exact: bool = False) -> None:
@@ -27,6 +29,9 @@ class Harmony:
         self._columns: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._levels: dict[tuple[str, str], str] = {}
+        self._seen: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(
+            lambda: defaultdict(set)
+        )
         for site in sites:
             for column in site.columns:
                 self._columns[self.key(column)][column] += 1
@@ -78,7 +83,7 @@ class Harmony:
         classes = self.classes({label: Tally(0, n) for label, n in moments.classes.items()})
         categories = {
             self.key(name): {
-                self._level(name, level): count
+                self._level(site, name, level): count
                 for level, count in counts.items()
                 if not self._is_gap(site, name, level)
             }
@@ -105,6 +110,20 @@ class Harmony:
         distinct = {model: respelled(model) for model in set(models.values())}
         return {site: distinct[model] for site, model in models.items()}
 
+    def spelled_apart(self) -> Iterator[tuple[str, str, list[str]]]:
+        """Columns in which a site has a few categories and no other site has any of them."""
+        for column, by_site in sorted(self._seen.items()):
+            sites = Counter(level for levels in by_site.values() for level in levels)
+            for site, levels in sorted(by_site.items()):
+                alone = len(by_site) > 1 and all(sites[level] == 1 for level in levels)
+                if alone and 1 < len(levels) <= _FEW_CATEGORIES:
+                    yield (
+                        self.column(column),
+                        site,
+                        [self._levels[column, v] for v in sorted(levels)],
+                    )
+                    break
+
     def _sendable(self, model: Model) -> Model:
         return replace(model, caseless=True) if self.caseless and not model.caseless else model
 
@@ -121,9 +140,12 @@ class Harmony:
     def _coded(self, site: str, name: str, column: Coded) -> Coded:
         gaps = [self._is_gap(site, name, level) for level in column.levels]
         codes = np.where(np.array([*gaps, True])[column.codes], MISSING_CODE, column.codes)
-        return Coded(tuple(self._level(name, level) for level in column.levels), codes).compact()
+        return Coded(
+            tuple(self._level(site, name, level) for level in column.levels), codes
+        ).compact()
 
-    def _level(self, column: str, level: str) -> str:
+    def _level(self, site: str, column: str, level: str) -> str:
+        self._seen[self.key(column)][site].add(self.key(level))
         self._levels.setdefault((self.key(column), self.key(level)), level)
         return self.key(level)
 

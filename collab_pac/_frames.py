@@ -38,8 +38,8 @@ def as_polars(table: Any) -> pl.DataFrame:
     matrix = np.asarray(table, dtype=None if hasattr(table, "dtype") else object)
     if matrix.ndim != 2:
         raise InputError(
-            f"A {type(table).__name__} of {matrix.ndim} dimension(s) is not a table. Give a pandas "
-            "or polars frame, or an array with a row for each case."
+            f"That {type(table).__name__} is not a table. Give a pandas or polars frame, or a "
+            "two-dimensional array with a row for each case."
         )
     return pl.DataFrame([as_series(f"c{i}", column) for i, column in enumerate(matrix.T, 1)])
 

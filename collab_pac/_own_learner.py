@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import RegressorMixin, clone
 
 from collab_core._data import Features, Floats, Kind, Rows
 from collab_core._errors import InputError
@@ -30,10 +30,11 @@ class OwnLearner:
     labels: Mapping[str, Any]  # the user's own value for each class
 
     def __post_init__(self) -> None:
-        if not all(hasattr(self.estimator, name) for name in ("fit", "get_params")):
+        fits = all(hasattr(self.estimator, name) for name in ("fit", "get_params"))
+        if not fits or isinstance(self.estimator, type | RegressorMixin):
             raise InputError(
-                f"A {type(self.estimator).__name__} cannot be the learner. Give the name of a "
-                "built-in one, or a scikit-learn classifier or pipeline."
+                f"{self.estimator!r} cannot be the learner. Give the name of a built-in one, or "
+                "an instance of a scikit-learn classifier or pipeline."
             )
         parts = [self.estimator, *self.estimator.get_params().values()]
         if any(

@@ -98,10 +98,13 @@ class Journal:
             return list(sites)
         now, then = ({s.name: (s.stream_id, s.block) for s in group} for group in (sites, first))
         if changed := sorted(name for name in now | then if now.get(name) != then.get(name)):
-            raise PeerError(
-                f"This run began with another site, table, --state or --min-batch at "
-                f"{listing(changed)}. Put back what it had, or start a new run."
-            )
+            site = changed[0]
+            if site not in now or site not in then:
+                problem = f"{'with' if site in then else 'without'} the site {site}"
+            else:
+                what = "table or --state" if now[site][0] != then[site][0] else "--min-batch"
+                problem = f"with another {what} at {listing(changed)}"
+            raise PeerError(f"This run began {problem}. Put back what it had, or start a new run.")
         return first
 
     def earlier_spends(self) -> list[Spend]:

@@ -100,7 +100,8 @@ class Predictor:
             content = path.read_bytes()
         except OSError as error:
             raise InputError(
-                f"Cannot read {path}: {error.strerror}. Give the folder of a finished run."
+                f"Cannot read {path}: {error.strerror}. Give the folder of a finished run, or "
+                "finish this one with `collab-pac run --resume`."
             ) from None
         try:
             return cls._from_json(content)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from collab_core._algorithms.contract import Outcome, Task
-from collab_core._errors import CollabError, UnreachableError
+from collab_core._errors import CollabError, UnreachableError, listing
 from collab_core._queries import RunUsage
 from collab_core._study import Study
 from coordinator._predictor import Predictor
@@ -65,6 +65,11 @@ def result_of(
 
 
 def _cautions(study: Study, settings: Settings) -> Iterator[str]:
+    for column, site, levels in study.harmony.spelled_apart():
+        yield (
+            f"In {column!r}, {site} has {listing(map(repr, levels))}, and no other site has any of "
+            "those. If they mean the same things, spell them alike."
+        )
     seen: Counter[str] = sum(study.classes_seen.values(), Counter())
     if settings.epsilon and seen and settings.max_miss_rate is None:
         ((label, count),) = seen.most_common(1)

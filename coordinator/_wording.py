@@ -46,6 +46,11 @@ def notes(result: Result) -> Iterator[str]:
         yield f"Too few {what} for these targets, even with a good model: {needs}."
     if advice.more_budget:
         yield f"The budget of {result.settings.budget:,} samples cut the run short. Raise --budget."
+    if advice.capped:
+        yield (
+            f"The run reached the owner's --max-released or --max-queries at "
+            f"{listing(advice.capped)}. Only they can raise it."
+        )
     if advice.personalize:
         yield "The sites seem to need different models. Try --mode personalized."
     if advice.epsilon:
@@ -98,5 +103,7 @@ def _shortage(result: Result, site: SiteResult) -> str:
     needed = result.advice.rows_needed[site.name]
     if positives := result.advice.positives_needed.get(site.name):
         has, needs = positives
-        return f"{site.name} has about {has:,} positives of about {needs:,} ({needed:,} rows)"
-    return f"{site.name} has {site.rows:,} of about {needed:,}"
+        return (
+            f"{site.name} has about {has:,} positives and needs about {needs:,} ({needed:,} rows)"
+        )
+    return f"{site.name} has {site.rows:,} and needs about {needed:,}"

@@ -19,7 +19,7 @@ _FEW_COINCIDENCES = 0.02  # of the untouched rows
 
 @dataclass(frozen=True)
 class KnownRows:
-    """In the ledger's numbering: the stream, then touched rows that are no longer in it."""
+    """In the ledger's numbering: the stream, then rows that are no longer in it."""
 
     keys: Prints
     prints: Prints
@@ -54,9 +54,8 @@ def recognise(table: Loaded, known: KnownRows, touched: Bools) -> Recognised:
     _pair(was, table.prints ^ table.ids, known.prints ^ known.ids, known.places)
     by_id = (was != _NOBODY) & (table.ids != 0)
     # The values alone must do where one side has no ids, or where the ids have been made anew.
-    any_id = not table.ids.any() or _rows_recur(
-        table.prints[~by_id], np.delete(known.prints, was[by_id])
-    )
+    unmatched = np.setdiff1d(np.flatnonzero(known.places != _LAST), was[by_id])
+    any_id = not table.ids.any() or _rows_recur(table.prints[~by_id], known.prints[unmatched])
     _pair(was, table.prints, known.prints, known.places, among=(known.ids == 0) | any_id)
     if doubtful := _may_be_other_people(table, known, touched, was, by_id):
         was[_repeats(table.prints) & ~by_id] = _NOBODY
@@ -67,7 +66,12 @@ def recognise(table: Loaded, known: KnownRows, touched: Bools) -> Recognised:
 
     renumbered = np.full(len(known.keys), _NOBODY)
     renumbered[was[order][found[order]]] = np.flatnonzero(found[order])
-    gone = np.flatnonzero(touched & (renumbered == _NOBODY))
+    # Recent untouched rows are kept too, so that a wrong export can be put right again.
+    absent = renumbered == _NOBODY
+    recent = np.cumsum(absent & ~touched) <= max(
+        len(order), np.count_nonzero(known.places != _LAST)
+    )
+    gone = np.flatnonzero(absent & (touched | recent))
     renumbered[gone] = len(order) + np.arange(len(gone))
     former_ids = known.ids.copy()
     former_ids[was[found]] = ids[found]

@@ -45,9 +45,15 @@ def serve(
         adopted = state.adopt(load_table(table, label, options, state.recognition))
         if adopted.news:
             warn(adopted.news)
+        policy = state.keep_caps(policy)
         player = Player(name, adopted.stream, policy, adopted.ledger)
         site, past = player.description, adopted.ledger.lifetime
         cap = "" if policy.max_released is None else f" of at most {policy.max_released:,}"
+        queries = (
+            ""
+            if policy.max_queries is None
+            else f"; {adopted.ledger.queries:,} queries of at most {policy.max_queries:,}"
+        )
         callers = (
             f"a coordinator certified by the authority {' or '.join(link.credentials.authorities)}"
             if link.credentials
@@ -56,7 +62,7 @@ def serve(
         say(
             f"{site.rows:,} rows, {len(site.columns)} feature columns, {len(site.classes)} "
             f"classes. Ledger in {folder}: {past.total:,} rows touched so far, and "
-            f"{past.released:,} released{cap}.\nIt answers {callers}.\n"
+            f"{past.released:,} released{cap}{queries}.\nIt answers {callers}.\n"
             f"With --share {policy.share}, {WHAT_LEAVES[policy.share]}"
         )
         asyncio.run(

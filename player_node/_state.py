@@ -6,7 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from collab_core._bits import bits_of, mask_of
 from collab_core._errors import InputError, RefusalError
 from collab_core._files import PRIVATE, locked
 from collab_core._ledger import Action, Entry, Ledger
+from collab_core._policy import Policy
 from collab_core._streams import TableStream
 from player_node._known_rows import KnownRows, Recognised, as_first_shuffled, recognise
 from player_node._loader import Loaded, Recognition
@@ -24,6 +25,11 @@ from player_node._loader import Loaded, Recognition
 FORMAT = 2
 _FILE = "ledger.sqlite"
 _REFUSALS_KEPT = 1_000
+_CANNOT_TELL = (
+    "The table has changed, and so many of its rows are identical that the ledger cannot tell "
+    "which were touched. All count as touched, so --fresh and `certify` find none. If these are "
+    "all new people, give them a --state of their own. An --id-column from the start avoids this."
+)
 _FORMAT_1 = [
     "CREATE TABLE node (seed TEXT NOT NULL, stream_id TEXT NOT NULL)",
     "CREATE TABLE requests (time TEXT NOT NULL, run_id TEXT NOT NULL, action TEXT NOT NULL, "
@@ -38,6 +44,7 @@ _TO_FORMAT_2 = [
     "UPDATE requests SET stream_id = (SELECT stream_id FROM node)",
     "CREATE TABLE known (columns TEXT, keys BLOB, prints BLOB, ids BLOB, places BLOB)",
     "CREATE TABLE tables (time TEXT, stream_id TEXT, rows INT, new_rows INT, doubtful INT)",
+    "CREATE TABLE caps (time TEXT, max_released INT, max_queries INT)",
     "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
 ]
 
@@ -75,7 +82,7 @@ class State:
         return history
 
     def log(self, table: str) -> list[dict[str, Any]]:
-        """The `refusals`, or the `tables` that were served."""
+        """The `refusals`, the `tables` that were served, or the `caps` that were set."""
         if self._format == 1:
             return []
         rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
@@ -111,23 +118,26 @@ class State:
                 self._insert("tables", stream.stream_id, len(rows.order), new_rows, rows.doubtful)
         self._format, self._stream_id = FORMAT, stream.stream_id
         entries = [entry for _, entry in self.history()]
-        kin = rows.known.kin(mask_of(Ledger(entries).touched, len(rows.known.keys)))
-        news = None
-        if changed and entries:
-            news = (
-                f"The table has changed: {rows.new_rows:,} of its {len(rows.order):,} rows are new "
-                f"to the ledger, and {len(rows.known.keys) - len(rows.order):,} rows that runs "
-                "touched are gone. All that has left still counts toward the caps."
-            )
+        touched = Ledger(entries).touched
+        kin, news = rows.known.kin(mask_of(touched, len(rows.known.keys))), None
+        kin = kin[kin < len(rows.order)]
         if any(served["doubtful"] for served in self.log("tables")):
-            kin = np.arange(len(rows.order))
-            news = (
-                "The table has changed, and so many of its rows are identical that the ledger "
-                "cannot tell which were touched. All count as touched, so --fresh and `certify` "
-                "find none. If these are all new people, give them a --state of their own. "
-                "Serving with --id-column from the start avoids this."
-            )
+            kin, news = np.arange(len(rows.order)), _CANNOT_TELL
+        elif changed and entries:
+            news = _changes(rows, gone=(touched >> len(rows.order)).bit_count())
         return Adopted(stream, Ledger(entries, self._append, bits_of(kin)), news)
+
+    def keep_caps(self, policy: Policy) -> Policy:
+        """A cap that is not given again stays, so that a restart cannot lift it by accident."""
+        *_, before = {}, *self.log("caps")
+        caps = {
+            name: before.get(name) if (given := getattr(policy, name)) is None else given
+            for name in ("max_released", "max_queries")
+        }
+        if any(cap != before.get(name) for name, cap in caps.items()):
+            with _explained(self._folder), self._database:
+                self._insert("caps", *caps.values())
+        return replace(policy, max_released=caps["max_released"], max_queries=caps["max_queries"])
 
     def note_refusal(self, who: str, method: str, refusal: RefusalError) -> None:
         with self._lock, self._database:
@@ -176,6 +186,16 @@ class State:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         statement = f"INSERT INTO {table} VALUES (?{', ?' * len(values)})"
         return self._database.execute(statement, [now, *values]).lastrowid or 0
+
+
+def _changes(rows: Recognised, gone: int) -> str:
+    if not rows.new_rows and not gone:
+        return "The table has changed, in its columns, its spelling or rows that no run touched."
+    return (
+        f"The table has changed: {rows.new_rows:,} of its {len(rows.order):,} rows are new to the "
+        f"ledger, and {gone:,} rows that runs touched are gone. All that has left still counts "
+        "toward the caps."
+    )
 
 
 @contextmanager

@@ -15,8 +15,10 @@ from collab_core._algorithms.steering.grouping import detach, regroup, split
 from collab_core._algorithms.steering.planner import Planner
 from collab_core._algorithms.steering.pool import Pool
 from collab_core._errors import InputError
+from collab_core._models.model import Model
 from collab_core._modes import Mode
 from collab_core._queries import Steps
+from collab_core._stats.prospects import Prospect
 
 
 def adaptive(task: Task) -> Steps[Outcome]:
@@ -44,10 +46,16 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
     partition = [tuple(study.sites)] if together else [(site,) for site in study.sites]
 
     draw = allowances.first_draw(partition)
+    models: dict[str, Model] = {}
+    prospects: dict[str, Prospect] = {}
     while True:
         study.round += 1
         study.report("drawing")
-        yield from pool.grow(draw)
+        if not (yield from pool.grow(draw)) and models:
+            # With nothing new to learn from, the models that just failed would be tried again.
+            seen = certifier.last_attempt
+            prospects |= {site: prospects[site].after(seen[site]) for site in seen}
+            break
         if regrouping and study.may_refit:
             partition = yield from regroup(pool, partition, certifier.epsilon)
         outlooks = yield from assess(task, pool, allowances, partition)

@@ -1,6 +1,6 @@
 """What every algorithm is given, and what it hands back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -34,6 +34,7 @@ class Advice:
     epsilon: float | None = None
     more_budget: bool = False
     personalize: bool = False
+    capped: Sequence[str] = ()  # sites at which the run met a cap of the owner's
 
 
 @dataclass(frozen=True)

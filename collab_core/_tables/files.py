@@ -161,10 +161,24 @@ def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:
     line = 1
     try:
         for cells in reader:
+            if reader.line_num > line and _swallows_rows(cells, separator):
+                raise csv.Error(f"a quoted cell runs on through the rows to line {reader.line_num}")
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check its quotes.") from None
+
+
+def _swallows_rows(cells: list[str], separator: str) -> bool:
+    """Two stray quotes make one cell of all between them, kept-back columns included."""
+    for i, cell in enumerate(cells):
+        counts = [part.count(separator) for part in cell.split("\n")]
+        whole = len(cells) - 1
+        as_rows = len(counts) > 1 and counts == [whole - i, *[whole] * (len(counts) - 2), i]
+        # In a narrow table, real text could have that shape by chance.
+        if as_rows and whole and (whole > 2 or len(counts) > 9 or cell[0] in (separator, "\n")):
+            return True
+    return False
 
 
 def _unreadable(path: Path, error: BaseException) -> InputError:

@@ -229,6 +229,16 @@ class Table:
                 f"{self._source}: {name!r} holds {len(labels.levels)} different numbers, and each "
                 "is a class. If it is a measurement, cut it into a few classes first."
             )
+        last = int(labels.codes[-1])
+        if (
+            last != MISSING_CODE
+            and labels.counts()[last] == 1
+            and len(self) > 25 * len(labels.levels)
+        ):
+            self._warn(
+                f"{self._source}: only the last row has the class {labels.levels[last]!r}. If it "
+                "is a total, or was cut short, remove it."
+            )
         return labels
 
     def _one_row_each(self, ids: Prints, order: Prints) -> Ints:

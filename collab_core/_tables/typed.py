@@ -41,6 +41,8 @@ class TypedColumns:
             self.used[name] = numeric.values.to_numpy()
             if numeric.is_date:
                 self.dates.add(name)
+            else:
+                self._announce_codes(name)
         else:
             # An empty column is here too. Other sites decide its kind, so its NAs must stay as
             # `predict` would read them.
@@ -67,6 +69,17 @@ class TypedColumns:
                 f"limit is {MAX_CATEGORIES:,}. Leave it out with --drop."
             )
         return column
+
+    def _announce_codes(self, name: str) -> None:
+        column = self._cells.columns[name]
+        if (
+            not column.dtype.is_numeric()
+            and (padded := column.cast(str).str.contains(r"^\s*0\d")).any()
+        ):
+            self._warn(
+                f"{self._cells.first(name, padded)}, which is read as a number. If it is a code, "
+                f"add --categorical {name!r}."
+            )
 
     def _announce_strays(self, name: str, parsed: Parsed) -> None:
         text = self._cells.text(name)

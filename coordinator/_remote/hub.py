@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from collab_core._errors import AwayError, InputError, Reason, RefusalError
+from collab_core._errors import AwayError, InputError, PeerError, Reason, RefusalError
 from collab_core._trust.roles import Admission, Role
 from collab_core._wire import codec
 from collab_core._wire.channels import Address, server_options
@@ -51,7 +51,7 @@ class AttendedLink(Link):
         try:
             await asyncio.wait_for(job.done, timeout)
         except TimeoutError:
-            raise AwayError(self.last_refusal) from None
+            raise PeerError(self.last_refusal) if self.last_refusal else AwayError from None
 
     async def close(self) -> None:
         if self._attendant:
@@ -117,7 +117,7 @@ class Hub:
             link = self._admit(name, context)
         except RefusalError as refusal:
             if name in self.links:
-                self.links[name].last_refusal = f"A node of that name was turned away. {refusal}"
+                self.links[name].last_refusal = f"was turned away. {refusal}"
             if str(refusal) not in self._warned:
                 self._warned.add(str(refusal))
                 self._warn(f"A node that dialled in was turned away. {refusal}")

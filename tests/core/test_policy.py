@@ -105,3 +105,12 @@ def test_later_runs_reuse_released_rows_once_the_cap_is_reached():
         result = conduct(settings, network, f"run-{seed}")
         assert 60 <= result.bill.released <= ledger.lifetime.released <= 150
         assert (result.sites[0].usage.earlier_runs == 0) == (seed != 1)
+
+
+def test_a_run_that_a_cap_cuts_short_says_so_and_stops_attempting():
+    result = learn([table_player("a", frame(9_000, noise=0), max_released=20)], 0.03)
+    assert (result.certified, result.advice.capped) == (False, ("a",))
+    assert sum(spend.claim == "together" for spend in result.spends) <= 1
+    spent = table_player("spent", frame(2_000), max_queries=0)
+    advice = learn([spent, table_player("free", frame(2_000, 1))]).advice
+    assert (advice.capped, advice.epsilon) == (("spent",), None)

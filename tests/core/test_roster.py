@@ -4,7 +4,7 @@ import pytest
 from collab_core._errors import InputError
 from collab_core._harmony import Harmony
 from collab_core._roster import check_roster
-from tests.support import frame, table_player
+from tests.support import frame, learn, table_player
 
 TABLE = frame(60)
 
@@ -63,3 +63,9 @@ def test_a_column_that_one_site_keeps_back_is_used_at_none():
     named = TABLE.with_columns(room=pl.format("room {}", pl.int_range(60)))
     (warning,) = check(a=named, b=TABLE.with_columns(room=pl.lit("one")))
     assert "'room' is kept back at a" in warning
+
+
+def test_categories_that_sites_spell_differently_get_a_warning():
+    initials = frame(2_000, 1).with_columns(pl.col("ward").str.head(1))
+    (caution,) = learn([table_player("a", initials), table_player("b", frame(2_000))], 0.3).cautions
+    assert "In 'ward', a has 'e', 'n', 'w'" in caution

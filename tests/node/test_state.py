@@ -229,3 +229,23 @@ def test_new_people_with_identical_rows_are_neither_fresh_nor_free_to_release(no
             assert ("cannot tell" in player.news, player.description.fresh.rows) == (True, 0)
             with pytest.raises(RefusalError, match="max-released"):
                 marks(player, "b", range(10), fresh=True)
+
+
+def test_a_wrong_export_can_be_put_right(node):
+    with node() as player:
+        stream = player.description.stream_id
+        marks(player, "a", range(50))
+    with node(TABLE[:120]) as player:
+        assert player.description.stream_id != stream
+    with node() as player:
+        assert (player.description.stream_id, player.description.fresh.rows) == (stream, 150)
+
+
+def test_a_cap_stays_until_another_is_given(tmp_path):
+    def in_force(**caps):
+        with state_to_serve(tmp_path) as state:
+            policy = state.keep_caps(Policy(Share.ROWS, **caps))
+        return policy.max_released, policy.max_queries
+
+    assert [in_force(), in_force(max_released=0), in_force()] == [(None, None), *[(0, None)] * 2]
+    assert [in_force(max_queries=5), in_force(max_released=9)] == [(0, 5), (9, 5)]

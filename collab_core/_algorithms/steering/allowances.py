@@ -62,6 +62,15 @@ class Allowances:
         room = self.training_stop(site) - self._study.frontier(site)
         return max(0, room) if self.lends(site) else 0
 
+    def is_capped(self, site: str) -> bool:
+        """Whether its owner's cap on rows or queries has stopped the run from asking for more."""
+        study = self._study
+        stop, trained = study.lendable(site), study.books.footprints[site].trained.end
+        lent_all = self.reserve_share < 1 and stop <= trained and stop < self.before_reserve(site)
+        return study.queries_left(site) < 1 or (
+            lent_all and study.sites[site].share in self._usable
+        )
+
     def to_attempt(self, site: str) -> int:
         """Fresh rows that an attempt may take, leaving some for the closing test."""
         if self._study.queries_left(site) < 2:

@@ -67,8 +67,10 @@ def close(
                 rows_needed[site] = int(_round_up(counted / guess.share))
                 if guess.target.kind is Rate.MISS:
                     positives_needed[site] = (round(size * guess.share), int(_round_up(counted)))
-    epsilon = _likely_epsilon(task, allowances, informed, evidence)
-    return Advice(rows_needed, positives_needed, epsilon)
+    testable = all(study.queries_left(site) > 1 for site in study.sites)
+    epsilon = _likely_epsilon(task, allowances, informed, evidence) if testable else None
+    capped = tuple(filter(allowances.is_capped, study.sites))
+    return Advice(rows_needed, positives_needed, epsilon, capped=capped)
 
 
 def _rows_needed(guess: Guess, size: int, evidence: float) -> float:
