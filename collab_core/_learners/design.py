@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from collab_core._data import Floats
+from collab_core._data import NOT_AVAILABLE, Floats
 from collab_core._learners.encoding import MAX_LEVELS, MIN_LEVEL_ROWS
 from collab_core._models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
 from collab_core._models.model import Model
@@ -102,4 +102,6 @@ def _useful_levels(
         ):
             kept[column].append(level)
             room -= 1
-    return tuple(CategoryInput(name, tuple(sorted(kept[name]))) for name in sorted(kept))
+    # A column that holds only NA is empty, and may be numeric at another site.
+    named = {column for column, level in counts if level.upper() != NOT_AVAILABLE}
+    return tuple(CategoryInput(name, tuple(sorted(kept[name]))) for name in sorted(named & {*kept}))

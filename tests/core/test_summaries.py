@@ -159,6 +159,15 @@ def test_summaries_find_sites_that_disagree_and_cost_about_what_rows_do():
     assert median_cost(Share.SUMMARIES) < 1.5 * median_cost(Share.ROWS)
 
 
+@pytest.mark.parametrize("blank", [None, "NA"])
+def test_a_column_may_be_empty_at_a_site(blank):
+    empty = frame(4_000, 1).with_columns(
+        spare=pl.lit(blank, pl.String), ward=pl.lit(blank, pl.String)
+    )
+    players = [table_player(n, t, Share.SUMMARIES) for n, t in [("a", frame(4_000)), ("b", empty)]]
+    assert learn(players, 0.25, learner="spline").certified
+
+
 def test_a_draw_of_one_class_is_no_obstacle():
     rare = frame(4_000, noise=0).with_columns(label=pl.col("dose") > 2.7)
     assert learn([table_player("a", rare, Share.SUMMARIES)], 0.1).certified

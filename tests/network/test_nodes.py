@@ -12,6 +12,7 @@ import sys
 import numpy as np
 import pytest
 
+from collab_core._errors import PeerError
 from collab_core._models.encoder import Encoder, NumberInput
 from collab_core._models.model import Model
 from collab_core._models.rules import Trees
@@ -20,9 +21,11 @@ from collab_core._queries import Sample, Score, Usage
 from collab_core._wire.model_codec import encode_model
 from coordinator._listener import Listener
 from coordinator._remote.client import NodeClient
+from coordinator._remote.connection import Connection
+from coordinator._remote.network import GrpcNetwork
 from coordinator._run import conduct
 from coordinator._settings import LearnerName, Settings
-from tests.support import by_name, command, connect, frame, here, saved
+from tests.support import by_name, command, connect, frame, free_address, here, saved
 
 SETTINGS = Settings(0.15, seed=1, learner=LearnerName.LINEAR)
 # A node's shuffle is secret and random, so these tables leave no doubt about the outcome.
@@ -117,17 +120,23 @@ def test_an_address_where_nothing_answers_exits_4(tmp_path):
     assert f"No answer within 1 s from {address}" in done.stderr
 
 
-def test_a_sample_and_a_model_each_over_the_message_limit(serve):
+@pytest.mark.parametrize("dials", [False, True])
+def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
     size, leaves = 200_000, 400_000
     none = np.zeros(leaves, dtype=np.int32)
     rule = Trees(np.zeros(1), none[:1], none, none - 1, np.ones(leaves), none, none, none > 0)
     model = Model(("ill",), Encoder((NumberInput("age"),)), rule)
-    with connect([serve("a", frame(size))]) as network:
+    hub = free_address()
+    caps = f"--max-message-bytes 500000 --max-released {size}"
+    node = serve("a", frame(size + 10), options=caps + f" --connect {hub}" * dials)
+    given = {"listen": hub, "expect": ["a"]} if dials else {"node": [node.address]}
+    with GrpcNetwork(Connection.from_options(given)) as network:
         (site,) = network.describe()
         request = ("run", site.stream_id, range(size))
-        rows, counts = network.exchange(
-            [("a", Sample(*request)), ("a", Score(*request, model, certifying=False))]
-        )
+        (rows,) = network.exchange([("a", Sample(*request))])
+        with pytest.raises(PeerError, match="has 0 left"):
+            network.exchange([("a", Sample("run", site.stream_id, range(size + 10)))])
+        (counts,) = network.exchange([("a", Score(*request, model, certifying=False))])
     assert min(rows.payload_bytes, encode_model(model).ByteSize()) > MAX_MESSAGE_BYTES
     assert counts.overall.mistakes == rows.labels.texts().count("well")
 

@@ -112,3 +112,23 @@ async def test_a_second_node_cannot_share_the_port(player, address):
     with pytest.raises(InputError, match="port is in use"):
         async with serving(NodeService(player), address):
             pass
+
+
+async def test_the_owners_caps_on_calls_and_messages_are_typed_refusals():
+    player = table_player("a", frame(100), max_concurrent=1, max_message_bytes=2**16)
+    async with (
+        serving(NodeService(player), Address("127.0.0.1", 0)) as address,
+        grpc.aio.insecure_channel(str(address), [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        stub = NodeStub(channel)
+        code, _ = await refusal(stub.Usage(pb.UsageRequest(run_id="x" * 2**17)))
+        assert code is Code.RESOURCE_EXHAUSTED
+        slow = stub.LoadModel(timeout=30)
+        await slow.write(pb.ModelChunk(data=MODEL))
+        with pytest.raises(grpc.aio.AioRpcError) as busy:  # noqa: PT012 - once the first has begun
+            for _ in range(1_000):
+                await stub.Describe(pb.DescribeRequest())
+        assert busy.value.trailing_metadata()["collab-refusal"] == "BUSY"
+        await slow.done_writing()
+        await slow
+        assert (await stub.Describe(pb.DescribeRequest())).limits.max_message_bytes == 2**16

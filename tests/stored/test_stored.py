@@ -15,9 +15,10 @@ from coordinator._predictor import Predictor
 from player_node._audit import audit
 from player_node._loader import load_table
 from player_node._state import state_to_serve
-from tests.support import command
+from tests.support import command, here, saved
 
 FIRST = Path(__file__).parent / "format-1"
+SECOND = Path(__file__).parent / "format-2"
 
 
 def test_a_stored_model_predicts_as_it_did():
@@ -67,3 +68,24 @@ def test_a_stored_sweep_keeps_its_trials(tmp_path):
         "2 trials, of which 2 are already" in command(f"collab-pac compare {line}", tmp_path).stderr
     )
     assert len(pl.read_csv(tmp_path / "trials.csv")) == 2
+
+
+def test_a_stored_caseless_spline_predicts_as_it_did():
+    expected = pl.read_csv(SECOND / "predictions.csv")["prediction"]
+    assert expected.n_unique() == 2
+    assert predict_file(Predictor.load(SECOND), SECOND / "table.csv", None, None) == [*expected]
+
+
+def test_a_stored_ledger_recognises_its_rows_and_a_stored_run_resumes_on_it(serve, tmp_path):
+    (tmp_path / "a-state").mkdir()
+    with closing(sqlite3.connect(tmp_path / "a-state/ledger.sqlite")) as database:
+        database.executescript((SECOND / "ledger.sql").read_text())
+    node = serve("a", pl.read_csv(SECOND / "table.csv").reverse(), options="--id-column person")
+    (tmp_path / "run").mkdir()
+    shutil.copy(SECOND / "journal.jsonl", tmp_path / "run")
+    done = here(f"collab-pac run --resume run --node {node.address}", tmp_path)
+    assert done.returncode in (0, 3), done.stderr
+    assert saved(tmp_path / "run")["claims"][0]["alpha"] == pytest.approx(0.04)
+    node.terminate()
+    assert "released of at most 70" in node.communicate()[1]
+    assert len(audit(tmp_path / "a-state", None)["tables"]) == 1
