@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint stubs figures
+.PHONY: demo test test-slow lint stubs figures
 
 demo: $(VENV)/.base
 	$(BIN)/collab-pac demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not namespaces"
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow -rs
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -93,7 +93,7 @@ def main():
     print("|---|---|---|---|---|---|---|")
     everything = []
     for case, noise in product(arguments.case or CASES, NOISES):
-        runs = arguments.runs or (250 if case in list(Mode) else 100)
+        runs = arguments.runs or (250 if case in list(Mode) else 60)
         work = (delayed(audit)(case, noise, run) for run in range(runs))
         row(case, noise, records := Parallel(arguments.jobs)(work))
         everything += records

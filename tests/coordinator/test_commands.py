@@ -137,7 +137,10 @@ def test_bad_input_exits_2_with_its_cause(run, folder, line, complaint):
     assert not list(folder.glob("runs/*"))
 
 
-@pytest.mark.parametrize(("name", "mode"), [("", "centralized"), ("branches", "personalized")])
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("", "centralized"), pytest.param("branches", "personalized", marks=pytest.mark.slow)],
+)
 def test_the_demo_shows_true_errors_and_the_cost_alone(tmp_path, name, mode):
     done = here(f"collab-pac demo {name} --seed 1", tmp_path)
     (folder,) = tmp_path.glob("runs/*")

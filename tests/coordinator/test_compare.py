@@ -9,7 +9,7 @@ from collab_core._stats.certifier import Finding
 from collab_core._targets import Confusion, Rate
 from coordinator._compare import tables, trials
 from coordinator._result import Result, SiteResult, Status
-from tests.support import command, frame, on_synthetic, settings_for
+from tests.support import command, frame, here, on_synthetic, settings_for
 
 SWEEP = (
     "collab-pac compare --synthetic shifted --players 2,3 --dimension 3 --epsilon 0.1,0.2 --seeds 2"
@@ -54,6 +54,7 @@ def test_a_trial_is_the_run_that_simulate_makes(reference):
     assert (row["total"], row["model_sha256"]) == (result.bill.total, result.predictor.sha256)
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_keeps_its_trials_and_goes_on(reference, spawn, tmp_path):
     sweep = spawn(
         f"{SWEEP} --jobs 2 --out sweep",
@@ -75,6 +76,7 @@ def test_an_interrupted_sweep_keeps_its_trials_and_goes_on(reference, spawn, tmp
     assert outputs(tmp_path / "sweep") == outputs(reference[0])
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_identical_results(reference, spawn, tmp_path):
     quiet = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
     spawn(f"dask scheduler {quiet} --port 0 --scheduler-file scheduler.json")
@@ -94,8 +96,8 @@ def test_tables_are_checked_against_their_holdout(tmp_path):
     frame(4_000).with_columns(site=site).write_csv(tmp_path / "t.csv")  # site 1 is tiny
     line = "collab-pac compare t.csv --site-column site --label label --epsilon 0.2 --seeds 1"
     line += " --algorithm adaptive,paper --mode centralized,personalized --learner linear --jobs 1"
-    assert "--holdout" in command(f"{line} --out blind", tmp_path).stdout
-    command(f"{line} --holdout 0.3 --out checked", tmp_path)
+    assert "--holdout" in here(f"{line} --out blind", tmp_path).stdout
+    here(f"{line} --holdout 0.3 --out checked", tmp_path)
     blind, checked = (pl.read_csv(tmp_path / name / "trials.csv") for name in ("blind", "checked"))
     assert blind["false_certificate"].null_count() == len(blind) == 5
     assert checked["false_certificate"].to_list() == [False] * 5
@@ -129,12 +131,12 @@ def test_a_false_claim_is_counted(monkeypatch, status, bound, expected):
         ("--algorithm fastest", "--algorithm"),
         ("--epsilon 2", "between 0 and 1"),
         ("--constants proof", "needs --algorithm paper"),
-        ("--algorithm paper --constants proof --learner linear", "VC dimension"),
+        ("--algorithm paper --constants proof --learner linear --jobs 1", "VC dimension"),
         ("--learner halfspace --noise 0.3 --jobs 1", "not realizable"),
         ("--scheduler nonsense://x:1", "tcp://HOST:PORT"),
     ],
 )
 def test_bad_input_exits_2_and_leaves_nothing(tmp_path, options, complaint):
-    done = command(f"{SWEEP} {options}", tmp_path)
+    done = here(f"{SWEEP} {options}", tmp_path)
     assert (done.returncode, complaint in done.stderr) == (2, True)
     assert not list(tmp_path.iterdir())

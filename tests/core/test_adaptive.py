@@ -64,6 +64,7 @@ def test_it_leans_on_the_hard_sites():
     assert steered.bill.total < 0.8 * even.bill.total
 
 
+@pytest.mark.slow
 def test_a_hard_site_is_not_given_up_before_its_own_rows_are_in():
     assert on_synthetic("outliers", 64, 64, seed=5, algorithm=AlgorithmName.UNIFORM).certified
 

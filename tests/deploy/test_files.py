@@ -13,6 +13,8 @@ import yaml
 
 from tests.support import BIN, ROOT, free_address, saved
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = ROOT / "deploy"
 ENV = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 

@@ -75,6 +75,7 @@ class Machines:
         return run.communicate(timeout=120)[1], run.returncode
 
 
+@pytest.mark.slow
 @pytest.mark.namespaces
 def test_a_partition_in_mid_run_changes_neither_model_nor_bill(tmp_path):
     with ExitStack() as stack:

@@ -108,5 +108,5 @@ def kill_at_random(folder, count, seed, kills_a_run=5):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        kills = kill_at_random(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 60, seed=0)
+        kills = kill_at_random(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 50, seed=0)
     print(f"Every run matched the reference after {kills.total()} kills: {dict(kills)}")

@@ -47,6 +47,7 @@ def crash_before_wave(monkeypatch, is_the_one):
     monkeypatch.setattr(Journal, "before_sending", before_sending)
 
 
+@pytest.mark.slow
 def test_random_kills_change_neither_model_nor_bill(tmp_path):
     assert kill_at_random(tmp_path, count=4, seed=1).total() == 4
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from collab_core._algorithms.paper.practical import Practical
 from collab_core._modes import Mode
 from collab_core._policy import Share
-from tests.support import command, frame, learn, on_synthetic, table_player
+from tests.support import frame, here, learn, on_synthetic, table_player
 
 VARIANTS = [("paper", mode) for mode in Mode] + [
     (a, Mode.CENTRALIZED) for a in ("boosting", "naive")
@@ -72,17 +72,17 @@ def test_any_run_ends_and_keeps_its_books(variant, sizes, shares, noise, epsilon
 
 def test_a_saved_vote_predicts(tmp_path):
     line = "collab-pac simulate --synthetic boxes --players 2 --dimension 1 --epsilon 0.3"
-    done = command(f"{line} --algorithm paper --constants proof --seed 1 --out run", tmp_path)
+    done = here(f"{line} --algorithm paper --constants proof --seed 1 --out run", tmp_path)
     assert done.returncode == 0
     assert "at most" in done.stderr.splitlines()[0]
     assert "By theorem" in done.stdout
     (tmp_path / "new.csv").write_text("x1\n-0.2\n0.5\n1.2\n")
-    assert command("collab-pac predict run new.csv", tmp_path).stdout.split()[1:] == ["0", "1", "0"]
+    assert here("collab-pac predict run new.csv", tmp_path).stdout.split()[1:] == ["0", "1", "0"]
 
 
 def test_plan_needs_no_data(tmp_path):
     line = "collab-pac plan --players 64 --epsilon 0.05"
-    plan = command(f"{line} --dimension 65 --expected-error 0.02", tmp_path).stdout
+    plan = here(f"{line} --dimension 65 --expected-error 0.02", tmp_path).stdout
     rows = {line[:35].strip(): line[35:].split() for line in plan.splitlines()}
     measured = on_synthetic(
         "shifted",
@@ -99,5 +99,5 @@ def test_plan_needs_no_data(tmp_path):
     assert {"naive", "boosting", "paper, centralized (Algorithm 2)"} < rows.keys()
     assert "(Theorem 4.1): 1,353" in plan  # 3 * 64 * ln(9 * 64 / 0.5) / (20 * 0.05)
     assert "at least 63 a site" in plan  # 0.95^63 < 0.8 * 0.05 < 0.95^62
-    hopeless = command(f"{line} --expected-error 0.06", tmp_path)
+    hopeless = here(f"{line} --expected-error 0.06", tmp_path)
     assert (hopeless.returncode, "Raise --epsilon" in hopeless.stderr) == (2, True)
