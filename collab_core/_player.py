@@ -18,6 +18,7 @@ from collab_core._data import Ints, Rows
 from collab_core._description import Description, FreshStream, Limits
 from collab_core._errors import InputError, Reason, RefusalError
 from collab_core._ledger import Action, Entry, Ledger
+from collab_core._models.model import Model
 from collab_core._policy import Policy, Share
 from collab_core._queries import (
     Counts,
@@ -54,6 +55,7 @@ class Player:
         self._stream = stream
         self._ledger = ledger or Ledger()
         self._ledger_lock = threading.Lock()
+        self._last_checked = ""  # a test asks about one model many times
         self._fresh_id = None if stream.size is None else f"{stream.stream_id}-fresh"
         self._site = Description(
             name=name,
@@ -106,7 +108,7 @@ class Player:
     def score(self, query: Score, who: str = "") -> Counts:
         self._check_range(query)
         model, classes = query.model, self._site.classes
-        model.check_columns(self._site.columns)
+        self._check_model(model)
         action = Action.CERTIFY if query.certifying else Action.SCORE
         places = self._admit(query, action, who, model.sha256, _digest(query.positive))
         seen, wrong = np.zeros((2, len(classes)), dtype=np.int64)
@@ -131,7 +133,7 @@ class Player:
             places = self._admit(query, Action.SUM, who, detail=f"moments {query.caseless}")
             return moments_of(self._stream.read(places), self._site.block, caseless=query.caseless)
         point = query.point
-        point.model.check_columns(self._site.columns)
+        self._check_model(point.model)
         if isinstance(query, SumDerivatives):
             places = self._admit(query, Action.SUM, who, point.sha256, "derivatives")
             return derivatives_at(point, self._stream.read(places), self._site.block)
@@ -183,6 +185,11 @@ class Player:
                     f"This site may release {policy.max_released:,} rows in all, and has {room:,} "
                     "left. Only its owner can raise --max-released.",
                 )
+
+    def _check_model(self, model: Model) -> None:
+        if model.sha256 != self._last_checked:
+            model.check_columns(self._site.columns)
+            self._last_checked = model.sha256
 
     def _check_range(self, query: RangeQuery) -> None:
         site, start, stop = self._site, query.span.start, query.span.stop

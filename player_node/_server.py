@@ -88,8 +88,7 @@ class _Door:
 
         async def one(request: bytes | AsyncIterable[bytes], context: Context) -> bytes:
             try:
-                answer = self._service.answer(name, request, self._admit(name, context))
-                return b"".join([reply async for reply in answer])
+                return await self._service.answer_once(name, request, self._admit(name, context))
             except RefusalError as refusal:
                 await abort(context, refusal)
 

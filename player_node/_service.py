@@ -1,12 +1,12 @@
 """A player's calls as bytes: decode, answer off the event loop, encode.
 
-A node that listens and one that dials out both answer through `NodeService.answer`.
+A node that listens and one that dials out both answer through a `NodeService`.
 """
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from collab_core._errors import InputError, Reason, RefusalError
 from collab_core._player import Player
@@ -52,19 +52,16 @@ class NodeService:
         self, method: str, request: bytes | AsyncIterable[bytes], who: str
     ) -> AsyncGenerator[bytes]:
         """The reply's messages. It raises only RefusalError, whose text may leave the site."""
-        self._calls += 1
-        try:
-            if self._calls > self.player.policy.max_concurrent:
-                raise RefusalError(Reason.BUSY, "This node has too many calls at once. Ask again.")
-            if method not in self._methods:
-                raise codec.malformed("it calls a method that this node lacks")
-            data = request if isinstance(request, bytes) else await _joined(request)
-            for reply in await self._methods[method](data, who):
+        with self._call(method, who):
+            for reply in await self._replies(method, request, who):
                 yield reply  # each is quick to make, and sending it lets other calls in
-        except Exception as error:
-            raise self.refusal(error, method, who) from None
-        finally:
-            self._calls -= 1
+
+    async def answer_once(
+        self, method: str, request: bytes | AsyncIterable[bytes], who: str
+    ) -> bytes:
+        """The same for a reply of one message, without the cost of an asynchronous generator."""
+        with self._call(method, who):
+            return b"".join(await self._replies(method, request, who))
 
     def refusal(self, error: Exception, method: str, who: str) -> RefusalError:
         if isinstance(error, RefusalError):
@@ -79,6 +76,26 @@ class NodeService:
             with suppress(Exception):  # a full disk must not turn a refusal into a leak
                 self._note_refusal(who, method[:40], refusal)
         return refusal
+
+    @contextmanager
+    def _call(self, method: str, who: str) -> Iterator[None]:
+        self._calls += 1
+        try:
+            if self._calls > self.player.policy.max_concurrent:
+                raise RefusalError(Reason.BUSY, "This node has too many calls at once. Ask again.")
+            yield
+        except Exception as error:
+            raise self.refusal(error, method, who) from None
+        finally:
+            self._calls -= 1
+
+    async def _replies(
+        self, method: str, request: bytes | AsyncIterable[bytes], who: str
+    ) -> Iterable[bytes]:
+        if method not in self._methods:
+            raise codec.malformed("it calls a method that this node lacks")
+        data = request if isinstance(request, bytes) else await _joined(request)
+        return await self._methods[method](data, who)
 
     async def _describe(self, *_: object) -> list[bytes]:
         return [codec.encode_description(self.player.description).SerializeToString()]

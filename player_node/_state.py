@@ -24,6 +24,8 @@ from player_node._loader import Loaded, Recognition
 
 FORMAT = 2
 _FILE = "ledger.sqlite"
+# A short log is soon overwritten in place, which is quicker to sync than one that grows.
+_DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 32;"
 _REFUSALS_KEPT = 1_000
 _CANNOT_TELL = (
     "The table has changed, and so many of its rows are identical that the ledger cannot tell "
@@ -209,7 +211,7 @@ def state_to_serve(folder: Path) -> Iterator[State]:
             (folder / _FILE).touch(mode=PRIVATE)
             database = sqlite3.connect(folder / _FILE, check_same_thread=False)
             stack.callback(database.close)
-            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+            database.executescript(_DURABLE)
             if database.execute("PRAGMA user_version").fetchone() == (0,):
                 for statement in ["BEGIN", *_FORMAT_1, *_TO_FORMAT_2]:
                     database.execute(statement)

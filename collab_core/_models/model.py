@@ -190,6 +190,8 @@ class Model:
         """A column for each class."""
         exact, features = self.exact, features.folded() if self.caseless else features
         step = max(1, _CELLS_AT_ONCE // (self.encoder.width + self.rule.cells_per_row))
+        if 0 < len(features) <= step:
+            return exact._scores(features)
         scores = np.empty((len(features), len(self.classes)))
         for start in range(0, len(features), step):
             scores[start : start + step] = exact._scores(features[start : start + step])
@@ -197,6 +199,8 @@ class Model:
 
     def predict(self, features: Features) -> Coded:
         step = max(1, _CELLS_AT_ONCE // len(self.classes))
+        if len(features) <= step:
+            return Coded(self.classes, self.scores(features).argmax(axis=1).astype(np.int32))
         codes = np.zeros(len(features), dtype=np.int32)
         for start in range(0, len(features), step):
             codes[start : start + step] = self.scores(features[start : start + step]).argmax(axis=1)
