@@ -17,9 +17,8 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import check_is_fitted
 
-from collab_core._data import Floats, Ints
 from collab_core._errors import InputError
-from collab_core._learners import boosted
+from collab_core._learners import bagged, boosted
 from collab_core._models.model import Model
 from collab_core._models.rules import LEAF, Linear, Trees
 from collab_core._tables.reader import Table
@@ -90,34 +89,7 @@ def _trees(estimator: Any) -> Trees:
         if estimator.is_categorical_ is not None:
             raise InputError("Native categories cannot be converted. Use a OneHotEncoder instead.")
         return boosted.export(estimator)
-    # A leaf of ours scores one class, so a tree is repeated for each class but the first.
-    members, classes = getattr(estimator, "estimators_", [estimator]), len(estimator.classes_)
-    copies = [(member.tree_, c) for member in members for c in range(1, classes)]
-    sizes = [tree.node_count for tree, _ in copies]
-    roots = np.cumsum([0, *sizes[:-1]])
-
-    def joined(field: str) -> Ints:
-        return np.concatenate([getattr(tree, field) for tree, _ in copies])
-
-    leaf, root_of_node = joined("children_left") < 0, np.repeat(roots, sizes)
-    leads = np.concatenate([tree.value[:, 0, c] - tree.value[:, 0, 0] for tree, c in copies])
-    return Trees(
-        bias=np.zeros(classes),
-        roots=roots,
-        target=np.repeat([c for _, c in copies], sizes),
-        feature=np.where(leaf, LEAF, joined("feature")),
-        value=np.where(leaf, leads, _in_single_precision(joined("threshold"))),
-        left=np.where(leaf, 0, joined("children_left") + root_of_node),
-        right=np.where(leaf, 0, joined("children_right") + root_of_node),
-        missing_goes_left=joined("missing_go_to_left").astype(bool),
-    )
-
-
-def _in_single_precision(thresholds: Any) -> Floats:
-    """These trees round each input before comparing it, which in effect moves the threshold."""
-    nearest = thresholds.clip(-1e38, 1e38).astype(np.float32)
-    below = np.where(nearest <= thresholds, nearest, np.nextafter(nearest, np.float32(-np.inf)))
-    return np.asarray((below.astype(float) + np.nextafter(below, np.float32(np.inf))) / 2)
+    return bagged.export(estimator)
 
 
 def _rescaled(trees: Trees, inputs: Inputs) -> Trees:

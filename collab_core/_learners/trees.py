@@ -1,11 +1,16 @@
-"""The `trees` learner: gradient boosting, or a forest where that suits the rows better."""
+"""The `trees` learner: gradient boosting, a forest, or both, as suits the rows."""
 
 import warnings
 
-from collab_core._data import Rows
-from collab_core._learners import boosted, forest
+import numpy as np
+
+from collab_core._data import Floats, Ints, Rows
+from collab_core._learners import bagged, boosted, forest
 from collab_core._learners.encoding import commonest_class, fit_encoder, ordered_by_content
 from collab_core._models.model import Model
+from collab_core._models.rules import LEAF, Trees
+
+_UNANIMOUS = 6  # the log-odds that a forest's full agreement stands for
 
 
 def fit_trees(rows: Rows) -> Model:
@@ -21,5 +26,33 @@ def fit_trees(rows: Rows) -> Model:
         if as_forest:
             rule = forest.export(forest.fit_estimator(inputs, labels.codes))
         else:
-            rule = boosted.export(boosted.fit_estimator(inputs, labels.codes))
+            rule = _boost(inputs, labels.codes, len(labels.levels))
     return Model(labels.levels, encoder, rule)
+
+
+def _boost(inputs: Floats, codes: Ints, classes: int) -> Trees:
+    rule = boosted.export(boosted.fit_estimator(inputs, codes))
+    if not bagged.suits(len(inputs), classes):
+        return rule
+    votes = bagged.export(bagged.fit_estimator(inputs, codes))
+    return _weighted_sum([(1 / 2, rule), (_UNANIMOUS / bagged.TREES / 2, votes)])
+
+
+def _weighted_sum(terms: list[tuple[float, Trees]]) -> Trees:
+    parts, start = [], 0
+    for weight, trees in terms:
+        leaf = trees.feature == LEAF
+        parts.append(
+            {
+                "roots": trees.roots + start,
+                "target": trees.target,
+                "feature": trees.feature,
+                "value": trees.value * np.where(leaf, weight, 1),
+                "left": np.where(leaf, 0, trees.left + start),
+                "right": np.where(leaf, 0, trees.right + start),
+                "missing_goes_left": trees.missing_goes_left,
+            }
+        )
+        start += len(leaf)
+    bias = np.sum([weight * trees.bias for weight, trees in terms], axis=0)
+    return Trees(bias, **{name: np.concatenate([p[name] for p in parts]) for name in parts[0]})

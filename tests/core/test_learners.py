@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from collab_core._learners import boosted, forest, linear, trees
+from collab_core._learners import bagged, boosted, forest, linear, trees
 from collab_core._models.model import Model
 from collab_core._populations import population
 from collab_core._populations.site import Shape
@@ -67,12 +67,13 @@ def test_column_order_does_not_matter_to_a_model(fit):
 
 
 @pytest.mark.parametrize(
-    ("module", "classes"), [(linear, 2), (linear, 4), (boosted, 2), (boosted, 4), (forest, 7)]
+    ("module", "classes", "size"),
+    [(linear, 2, 600), (linear, 4, 600), (boosted, 2, 3_000), (boosted, 4, 600), (forest, 7, 600)],
 )
-def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, monkeypatch):
+def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, size, monkeypatch):
     def table(seed):
         gap = pl.col("spare").is_null().cast(int)
-        rows = frame(600, seed)
+        rows = frame(size, seed)
         return rows.with_columns(label=(pl.col("age") // 8 + gap) % classes)
 
     fitted = {}
@@ -101,6 +102,16 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, mo
     predicted = model.predict(features).codes
     assert len(set(predicted)) > 1
     assert np.array_equal(predicted, fitted["estimator"].predict(inputs))
+
+
+def test_two_classes_on_few_rows_get_the_mean_of_boosting_and_a_forest():
+    rows, new = as_rows(frame(600, noise=0.1)), as_rows(frame(600, seed=1)).features
+    model = trees.fit_trees(rows)
+    seen, unseen = model.inputs(rows.features), model.inputs(new)
+    assert np.isnan(unseen).any()
+    log_odds = boosted.fit_estimator(seen, rows.labels.codes).decision_function(unseen)
+    no, yes = bagged.fit_estimator(seen, rows.labels.codes).predict_proba(unseen).T
+    assert np.diff(model.scores(new)).ravel() == pytest.approx((log_odds + 6 * (yes - no)) / 2)
 
 
 def test_linear_loosens_its_penalty_on_separable_data():
