@@ -17,6 +17,7 @@ SCENARIO_WEIGHTS: Floats = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2)
 
 _FALLBACK_RATIOS = np.linspace(0.05, 0.95, 10)
 _FALLBACK_WEIGHT = 0.05
+_NEAR = 0.8  # of epsilon; a test of an error above this is seldom run to its end
 _MIXING_COST = 0.3  # the evidence that a test loses by not knowing the true error
 
 
@@ -40,13 +41,15 @@ class Belief:
         return Belief(self.mistakes + tally.mistakes, self.hits + tally.rows - tally.mistakes)
 
     def mixture(self, epsilon: float) -> Mixture:
-        """A test that is quickest where this belief expects the error to be."""
+        """A test that is quickest, on average, where this belief expects the error to be."""
         ratios = self.scenarios / epsilon
+        # Evidence that is lost by mixing costs more rows where each row brings less.
+        weights = SCENARIO_WEIGHTS / evidence_per_row(ratios.clip(max=_NEAR) * epsilon, epsilon)
         useful = ratios < _FALLBACK_RATIOS[-1]
         fallback = np.full(len(_FALLBACK_RATIOS), _FALLBACK_WEIGHT / len(_FALLBACK_RATIOS))
         return Mixture(
             np.append(ratios[useful], _FALLBACK_RATIOS),
-            np.append(SCENARIO_WEIGHTS[useful], fallback),
+            np.append(weights[useful] / weights.sum(), fallback),
         )
 
 

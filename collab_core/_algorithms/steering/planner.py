@@ -24,6 +24,7 @@ _GROWTH_PER_FAILURE = 0.25
 _FARTHEST_GROWTH = 32
 _GROWTH_AFTER_GIVING_UP = 2  # a run that has failed somewhere spends little more on the rest
 _SAFE_ENOUGH = 0.8
+_TOO_UNSURE = 0.6  # below this chance of passing, more rows are worth it for the estimates alone
 _RISK_AVERSION = 3  # a failed attempt costs more than its rows: it may use up a small table
 WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
 
@@ -213,8 +214,7 @@ class Planner:
             typical = np.median([prospect.strain for prospect in outlook.prospects.values()])
             return min(most, 2 if typical > 1.2 else 1.4)
 
-        # More rows also sharpen the estimates, which the forecast below leaves out.
-        if now.chances.prod() < _SAFE_ENOUGH and outlook.rows < 2 * now.rows.sum():
+        if now.chances.prod() < _TOO_UNSURE and outlook.rows < 2 * now.rows.sum():
             return min(most, 1.4)
 
         def rows_per_success(growth: float) -> float:
