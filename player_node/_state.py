@@ -20,7 +20,8 @@ from collab_core._ledger import Action, Entry, Ledger
 from collab_core._policy import Policy
 from collab_core._streams import TableStream
 from player_node._known_rows import KnownRows, Recognised, as_first_shuffled, recognise
-from player_node._loader import Loaded, Recognition
+from player_node._loader import Loaded
+from player_node._table_helper import Recognition
 
 FORMAT = 2
 _FILE = "ledger.sqlite"

@@ -163,22 +163,18 @@ def round_trips(*_):
 
 
 def peak_memory(pid):
-    return high_water_mark(Path(f"/proc/{pid}/status").read_text())
-
-
-def high_water_mark(status):
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
 
 def helper_peak(table):
     """Of the process that reads the table at start-up, and then ends."""
     code = (
-        "import sys, pathlib; from player_node._loader import _send, ReadOptions, Recognition; "
-        "_send(pathlib.Path(sys.argv[1]), 'label', ReadOptions(), Recognition(0)); "
-        "print(open('/proc/self/status').read(), file=sys.stderr)"
+        "import sys, resource; from player_node._loader import *; "
+        "load_table(Path(sys.argv[1]), 'label', ReadOptions(), Recognition(0)); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    run = subprocess.run([sys.executable, "-c", code, table], capture_output=True, check=True)
-    return high_water_mark(run.stderr.decode())
+    return int(subprocess.check_output([sys.executable, "-c", code, table])) * 1024
 
 
 def node_size(folder, _):

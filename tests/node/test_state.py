@@ -15,8 +15,9 @@ from collab_core._streams import TableStream
 from collab_core._tables.options import ReadOptions
 from collab_core._tables.reader import Table
 from player_node._audit import audit, audit_text
-from player_node._loader import Recognition, load_table
+from player_node._loader import load_table
 from player_node._state import state_to_serve
+from player_node._table_helper import Recognition
 from tests.support import frame
 
 TABLE = frame(200).with_columns(mark=pl.int_range(200) + 0.5)
