@@ -9,6 +9,7 @@ from joblib import Parallel, delayed, parallel_config
 
 from collab_core._description import Description
 from collab_core._errors import InputError, StoppedError, UnreachableError
+from collab_core._files import write_atomically
 from collab_core._harmony import Harmony
 from collab_core._recipes import Recipe
 from collab_core._roster import check_roster
@@ -110,7 +111,7 @@ def _report(records: Sequence[Record], folder: Path) -> None:
     summary = tables.summary_table(trials, sites)
     guarded = sites.with_columns(sites["site"].map_elements(as_text, pl.String))
     for name, table in [("trials", trials), ("sites", guarded), ("summary", summary)]:
-        table.write_csv(folder / f"{name}.csv")
+        write_atomically(folder / f"{name}.csv", table.write_csv())
     save_plots(summary, sites, folder)
     console = stdout_console()
     for printable in tables.printable(summary):

@@ -1,5 +1,6 @@
 """A sweep's plots: total cost, and cost per node."""
 
+import io
 from itertools import cycle
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from collab_core._files import write_atomically
 from coordinator._compare.tables import SERIES, TASK, task_name
 from coordinator._compare.trials import ONE_SITE
 
@@ -18,8 +20,14 @@ _STYLES = ["o-", "x--", "s-.", "^:", "D-", "+--"]  # series often coincide
 
 def save_plots(summary: pl.DataFrame, sites: pl.DataFrame, folder: Path) -> None:
     with matplotlib.rc_context({"text.parse_math": False}):  # a site's name is not a formula
-        _cost(summary).savefig(folder / "samples.png", dpi=110)
-        _nodes(sites.filter(pl.col("algorithm") != ONE_SITE)).savefig(folder / "nodes.png", dpi=110)
+        _save(_cost(summary), folder / "samples.png")
+        _save(_nodes(sites.filter(pl.col("algorithm") != ONE_SITE)), folder / "nodes.png")
+
+
+def _save(figure: Figure, path: Path) -> None:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=110)
+    write_atomically(path, picture.getvalue())
 
 
 def _panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
