@@ -4,6 +4,7 @@ import codecs
 import csv
 import gzip
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -29,6 +30,11 @@ from collab_core._tables.sheet import (
 MAX_BYTES = 4 * 2**30
 _SEPARATORS = "|,;\t"  # the later is likelier when both fit, since commas also mark decimals
 _SNIFFED_CHARACTERS = 2**21
+_BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
+# A formula whose value is empty text has the type "str".
+_UNSAVED_FORMULA = re.compile(
+    rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
 
 
 def read_sheet(path: Path, options: ReadOptions, wanted: Collection[str]) -> Sheet:
@@ -86,6 +92,7 @@ def _read_workbook(
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+            notes = _unsaved_formulas(path, archive)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         chosen = [name for name in book.sheet_names if options.sheet in (None, name)]
         grids = {}
@@ -96,7 +103,7 @@ def _read_workbook(
             grids[name] = [[_cell_text(cell) for cell in row] for row in rows]
     except InputError:
         raise
-    except (CalamineError, zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+    except (CalamineError, *_BAD_ARCHIVE) as error:
         raise _unreadable(path, error) from None
     used = [name for name, grid in grids.items() if any(map(filled, grid))]
     likely = [n for n in used if any(names_found(r, wanted) for r in grids[n][:HEAD_LINES])] or used
@@ -106,7 +113,20 @@ def _read_workbook(
             "Choose one with --sheet."
         )
     lines = enumerate(grids[likely[0]] if likely else [], 1)
-    return assemble(str(path), lines, wanted, options.header_line)
+    sheet = assemble(str(path), lines, wanted, options.header_line)
+    sheet.notes += notes
+    return sheet
+
+
+def _unsaved_formulas(path: Path, archive: zipfile.ZipFile) -> list[str]:
+    """A script can write a formula without its value, and the cell then reads as empty."""
+    pages = (archive.read(n) for n in archive.namelist() if n.startswith("xl/worksheets/"))
+    if not (found := next(filter(None, map(_UNSAVED_FORMULA.search, pages)), None)):
+        return []
+    return [
+        f"{path} has formulas with no saved value, as in cell {found[1].decode()}, which are read "
+        "as empty. To compute them, open the file in a spreadsheet and save it."
+    ]
 
 
 def _cell_text(cell: object) -> str:
@@ -125,8 +145,7 @@ def _read_delimited(
 
 
 def _decode(path: Path, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
-    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for name in [encoding] if encoding else ["utf-16"] if marked else ["utf-8", "windows-1252"]:
+    for name in [encoding] if encoding else _likely_encodings(content):
         try:
             text = io.TextIOWrapper(io.BytesIO(content), encoding=name).read()
         except LookupError:
@@ -140,6 +159,17 @@ def _decode(path: Path, content: bytes, encoding: str | None) -> tuple[str, list
         f"{path} is not Parquet, xlsx, or text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
         "Save it as CSV in UTF-8, or set --encoding."
     )
+
+
+def _likely_encodings(content: bytes) -> list[str]:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return ["utf-16"]
+    # In UTF-16, every other byte of digits, separators and Latin letters is zero.
+    start = content[:_SNIFFED_CHARACTERS]
+    for name, high_bytes in [("utf-16-le", start[1::2]), ("utf-16-be", start[::2])]:
+        if 2 * high_bytes.count(0) > len(high_bytes):
+            return [name]
+    return ["utf-8", "windows-1252"]
 
 
 def _fitness(path: Path, text: str, separator: str, wanted: Collection[str]) -> tuple[int, ...]:

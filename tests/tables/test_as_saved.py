@@ -60,6 +60,8 @@ FORMS = {
     "thousands and decimal commas": lambda t: text(t, ";", of(float, german)),
     "byte-order mark": lambda t: "\ufeff" + text(t),
     "utf-16": lambda t: text(t, "\t").encode("utf-16"),
+    "utf-16, unmarked": lambda t: text(t).encode("utf-16-le"),
+    "utf-16, unmarked and big-endian": lambda t: text(t).encode("utf-16-be"),
     "windows-1252": lambda t: text(t).encode("cp1252"),
     "crlf": lambda t: text(t).replace("\n", "\r\n"),
     "cr": lambda t: text(t).replace("\n", "\r"),

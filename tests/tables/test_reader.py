@@ -214,6 +214,18 @@ def test_a_workbooks_sheet_is_found_by_its_header_or_must_be_chosen(read):
     assert column(read(content.getvalue(), label="in 2024")) == [0.1 + 0.7]
 
 
+@pytest.mark.parametrize(("saved", "cell", "warned"), [(2, 2, False), ("", np.nan, True)])
+def test_a_formula_that_was_never_computed_gets_a_warning(read, warnings, saved, cell, warned):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content) as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["label", "x", "y"])
+        sheet.write_column(0, 1, ["a", 1])
+        sheet.write_formula(2, 1, "=B2*2", value=saved)
+    assert column(read(content.getvalue())) == pytest.approx([1, cell], nan_ok=True)
+    assert any("no saved value, as in cell B3" in warning for warning in warnings) == warned
+
+
 NAMING = {
     "": pl.int_range(300),
     "row": pl.int_range(300) + 5_000,
