@@ -5,7 +5,7 @@ the record of touched rows cannot fall behind the nodes'.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,7 @@ from collab_core._queries import (
     SumMoments,
     Usage,
 )
+from collab_core._spelling import fold
 from collab_core._sums.logistic import Derivatives, HeldOut, Point
 from collab_core._sums.moments import Moments
 from collab_core._targets import Confusion, Tally
@@ -101,6 +102,13 @@ class Study:
     def fresh_rows(self, site: str) -> int:
         return self.sites[site].capacity - self.frontier(site)
 
+    def has_any(self, site: str, classes: Iterable[str]) -> bool:
+        """Whether the site declares one of these classes, in any letter case."""
+        return not set(map(fold, classes)).isdisjoint(map(fold, self.sites[site].classes))
+
+    def lacks_positives(self, site: str) -> bool:
+        return self.positive is not None and not self.has_any(site, [self.positive])
+
     def whole_blocks(self, site: str, rows: float) -> int:
         """Round down to the site's grid."""
         block = self.sites[site].block
@@ -161,7 +169,7 @@ class Study:
             {s: Score(*self._range(s, spans), sent[s], certifying, self.positive) for s in spans}
         )
         self.report(self._activity)
-        return {site: self._confusion(site, counts) for site, counts in replies.items()}
+        return {s: self._confusion(s, counts, sent[s].caseless) for s, counts in replies.items()}
 
     def sum_moments(self, spans: Mapping[str, range]) -> Steps[dict[str, Moments]]:
         caseless = self.harmony.caseless
@@ -218,12 +226,17 @@ class Study:
             self.books.enter_bytes(self.round, site, purpose, reply.payload_bytes)
         return replies
 
-    def _confusion(self, site: str, counts: Counts) -> Confusion:
+    def _confusion(self, site: str, counts: Counts, caseless: bool) -> Confusion:
         by_class, overall = self.harmony.classes(counts.by_class), counts.overall
         self.classes_seen[site].update({label: tally.rows for label, tally in by_class.items()})
         if self.positive is None:
             return Confusion(overall.rows, overall.mistakes)
-        positives = by_class.get(self.positive, Tally())
+        # By the model's own rule for letter case, as the node counted its mistakes and alarms.
+        spell = fold if caseless else str
+        positives = sum(
+            (tally for label, tally in by_class.items() if spell(label) == spell(self.positive)),
+            Tally(),
+        )
         # An older node does not count false alarms. They are among the other classes' mistakes.
         most = overall.mistakes - positives.mistakes
         alarms = most if counts.false_alarms is None else counts.false_alarms

@@ -93,9 +93,12 @@ def _check_under_test(
             problems.append(f"{site.name}: {error}")
         spell = fold if model.caseless else str
         if strange := [c for c in site.classes if spell(c) not in map(spell, model.classes)]:
+            untested = set(map(fold, site.classes)).isdisjoint(map(fold, model.classes))
             warn(
                 f"The model never predicts {listing(map(repr, strange))}, so all such rows at "
                 f"{site.name} are mistakes. It knows {listing(map(repr, model.classes))}."
+                + " No row is tested there: give the site's labels those names."
+                * untested
             )
     if problems:
         raise InputError("\n".join(problems))

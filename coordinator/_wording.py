@@ -103,6 +103,8 @@ def _shortage(result: Result, site: SiteResult) -> str:
     needed = result.advice.rows_needed[site.name]
     if positives := result.advice.positives_needed.get(site.name):
         has, needs = positives
+        if not has:
+            return f"{site.name} has no positives and needs about {needs:,}"
         return (
             f"{site.name} has about {has:,} positives and needs about {needs:,} ({needed:,} rows)"
         )

@@ -1,6 +1,7 @@
 """Testing finished models, and learning nothing."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from collab_core._algorithms.contract import Advice, Outcome, Task
 from collab_core._algorithms.steering.allowances import Allowances
@@ -19,17 +20,20 @@ _LEAST_CHANCE = 0.02  # there is no better model to try next, so a test holds on
 
 
 def certify_models(models: Mapping[str, Model], task: Task) -> Steps[Outcome]:
-    task.study.round += 1
-    task.study.report("certifying")
+    study = task.study
+    study.round += 1
+    study.report("certifying")
     if not task.certifier.targets:
-        yield from _tightest_bounds(models, task)
-        empty = [
-            site for site in models if not task.study.fresh_rows(site) + task.study.frontier(site)
-        ]
-        return Outcome(models, Advice({site: task.study.sites[site].block for site in empty}))
+        return Outcome(models, (yield from _tightest_bounds(models, task)))
     allowances = Allowances(task, trains=False)
     yield from attempt(models, task, allowances, ALPHA_SHARE * task.certifier.alpha_left)
-    return (yield from finish(models, task, allowances))
+    cut_short = allowances.for_attempt < max(site.block for site in study.sites.values())
+    for site in _always_wrong(models, task):
+        allowances.spare(site)
+    outcome = yield from finish(models, task, allowances)
+    if cut_short and not all(task.certifier.is_certified(*pair) for pair in models.items()):
+        return Outcome(models, replace(outcome.advice, more_budget=True, epsilon=None))
+    return outcome
 
 
 def attempt(
@@ -42,11 +46,17 @@ def attempt(
     if any(target.kind is not Rate.ERROR for target in certifier.targets):
         longest = max(allowances.sizes.values())  # the class may be of any rarity
     rooms = {site: min(longest, allowances.to_attempt(site)) for site in models}
+    rooms = {site: room for site, room in rooms.items() if room >= fewest}
+    # A site that cannot pass fails the claim at no cost. It must stay in the claim, because its
+    # classes were read off its test rows too.
+    doomed = _always_wrong(models, task)
+    if any(target.kind is Rate.MISS for target in certifier.targets):
+        doomed += filter(task.study.lacks_positives, models)
+    rooms |= {site: 0 for site in doomed if site in rooms}
     plans = {
         site: SequentialPlan(models[site], prospect, room, room, least_chance=_LEAST_CHANCE)
         # The smallest first, since they are the likeliest to fail.
         for site, room in sorted(rooms.items(), key=lambda item: item[1])
-        if room >= fewest
     }
     if plans:
         yield from certifier.certify_together(plans, alpha, allowances.for_attempt)
@@ -73,11 +83,20 @@ def _unknown(task: Task) -> Prospect:
     return Prospect(tuple(map(guess, task.certifier.targets)))
 
 
-def _tightest_bounds(models: Mapping[str, Model], task: Task) -> Steps[None]:
+def _always_wrong(models: Mapping[str, Model], task: Task) -> list[str]:
+    """Sites that have none of their model's classes. A test there would only use up rows."""
+    return [site for site, model in models.items() if not task.study.has_any(site, model.classes)]
+
+
+def _tightest_bounds(models: Mapping[str, Model], task: Task) -> Steps[Advice]:
     """The budget is shared evenly, and what small sites cannot use goes to the others."""
     study, left, plans = task.study, task.study.budget_left, {}
-    for i, site in enumerate(sorted(models, key=study.fresh_rows)):
-        rows = study.whole_blocks(site, min(study.fresh_rows(site), left // (len(models) - i)))
+    rooms = {site: study.fresh_rows(site) for site in models}
+    rooms |= dict.fromkeys(_always_wrong(models, task), 0)
+    for i, site in enumerate(sorted(models, key=rooms.__getitem__)):
+        rows = study.whole_blocks(site, min(rooms[site], left // (len(models) - i)))
         plans[site], left = FixedPlan(models[site], rows), left - rows
     kinds = [Rate.ERROR] if study.positive is None else list(Rate)
     yield from task.certifier.bound_each(plans, task.certifier.alpha_left, kinds)
+    empty = {name: site.block for name, site in study.sites.items() if not site.capacity}
+    return Advice(empty, more_budget=any(rooms[s] and not plans[s].rows for s in models))

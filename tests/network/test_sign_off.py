@@ -2,12 +2,21 @@
 
 import json
 import struct
+from dataclasses import replace
 
 import polars as pl
 import pytest
 
+from collab_core._learners.linear import fit_linear
+from collab_core._modes import Mode
+from collab_core._targets import Rate
+from coordinator._network import MemoryNetwork
+from coordinator._predictor import Predictor
+from coordinator._preparation import Method
+from coordinator._run import conduct
+from coordinator._wording import notes
 from tests.network.relays import relay
-from tests.support import frame, free_address, here, saved
+from tests.support import as_rows, frame, free_address, here, saved, table_player
 
 TABLE = frame(6_000, noise=0)
 RUN = "collab-pac run --epsilon 0.15 --learner linear --seed 1"
@@ -32,6 +41,46 @@ def test_fresh_rows_are_fresh_after_a_restart_with_a_new_export(serve, tmp_path)
     assert (site["earlier_runs"], site["rows"]) == (0, 6_000 - before["total"])
     assert audit(tmp_path, "a")["samples"]["total"] >= before["total"] + site["samples"]["test"]
     assert "earlier run(s)" in here(f"{RUN} --node {node.address}", tmp_path).stdout
+
+
+def certified_as_it_is(players, **options):
+    model = replace(fit_linear(as_rows(TABLE)), caseless=True)
+    method = Method(under_test=Predictor(Mode.CENTRALIZED, {"any": model.favouring("ill", 30)}))
+    return conduct(method.settings_to_certify(options), MemoryNetwork(players), "r", method=method)
+
+
+def test_positives_are_found_in_any_letter_case_where_two_columns_differ_only_in_case():
+    """If they were not, false alarms would be divided by all the rows."""
+    table = frame(6_000, 1).with_columns(pl.col("label").str.to_titlecase())
+    twins = table.with_columns(T=pl.col("age"), t=pl.col("dose"))
+    plain, odd = (
+        certified_as_it_is([table_player("a", t)], positive="ill").sites[0] for t in (table, twins)
+    )
+    assert plain.tally(Rate.FALSE_ALARM).mistakes > 0
+    assert odd.finding == plain.finding
+
+
+@pytest.mark.parametrize("options", [{"epsilon": 0.3}, {"budget": 500}])
+def test_certify_spends_no_row_where_the_model_knows_none_of_the_classes(options):
+    coded = table_player("coded", frame(2_000, 1).with_columns(label=pl.col("label") == "ill"))
+    result = certified_as_it_is([coded, table_player("usual", frame(2_000, 2))], **options)
+    assert [site.status for site in result.sites] == ["not_certified", "certified"]
+    assert (result.sites[0].bill.total, result.advice.epsilon) == (0, None)
+
+
+def test_certify_names_a_site_without_positives_and_leaves_it_most_of_its_rows():
+    healthy = table_player("healthy", frame(6_000, 1).filter(pl.col("label") == "well"))
+    result = certified_as_it_is([healthy], positive="ill", max_miss_rate=0.2)
+    assert result.sites[0].status == "too_few_rows"
+    assert "healthy has no positives and needs about" in next(notes(result))
+    assert result.bill.total < result.sites[0].rows / 2
+
+
+@pytest.mark.parametrize("options", [{"epsilon": 0.2, "budget": 20}, {"budget": 5}])
+def test_certify_says_when_the_budget_was_what_stopped_it(options):
+    result = certified_as_it_is([table_player("a", TABLE)], **options)
+    assert not result.certified
+    assert "Raise --budget" in next(notes(result))
 
 
 def test_certify_tests_a_saved_model_on_untouched_rows(serve, tmp_path):

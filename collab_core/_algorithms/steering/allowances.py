@@ -46,6 +46,10 @@ class Allowances:
     def start(self, site: str) -> int:
         return self._starts[site]
 
+    def spare(self, site: str) -> None:
+        """Take no more of its rows."""
+        self.sizes[site] = 0
+
     def lends(self, site: str) -> bool:
         return self._study.sites[site].share in self._usable and self.training_stop(site) > 0
 

@@ -66,7 +66,8 @@ def close(
             if counted / guess.share > max(size, rows_needed.get(site, 0)):
                 rows_needed[site] = int(_round_up(counted / guess.share))
                 if guess.target.kind is Rate.MISS:
-                    positives_needed[site] = (round(size * guess.share), int(_round_up(counted)))
+                    has = 0 if study.lacks_positives(site) else max(1, round(size * guess.share))
+                    positives_needed[site] = (has, int(_round_up(counted)))
     testable = all(study.queries_left(site) > 1 for site in study.sites)
     epsilon = _likely_epsilon(task, allowances, informed, evidence) if testable else None
     capped = tuple(filter(allowances.is_capped, study.sites))
