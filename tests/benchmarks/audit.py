@@ -1,16 +1,21 @@
-"""Whole runs in which one site's best error is near the limit: `python tests/benchmarks/audit.py`.
+"""Whole runs in which one site's best rate is near its limit: `python tests/benchmarks/audit.py`.
 
 The other sites are easy, which tempts a run into attempting. Prints the table in docs/cost.md.
-True rates are exact, and intervals are 95% Clopper-Pearson.
+True rates are exact, but for the memorising tree's. Intervals are 95% Clopper-Pearson.
 """
 
 import argparse
+from dataclasses import dataclass, field
 from itertools import product
+from statistics import NormalDist
 
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.stats import binomtest
+from sklearn.tree import DecisionTreeClassifier
 
+from collab_core._data import Rows
+from collab_core._learners import bagged
 from collab_core._models.encoder import Encoder, NumberInput
 from collab_core._models.model import Model
 from collab_core._models.rules import Linear
@@ -31,59 +36,95 @@ from coordinator._run import conduct
 from coordinator._settings import Settings
 from coordinator._simulation import checked
 
-LIMIT, ROWS = 0.2, 12_000
-EASY_NOISES, NOISES = (0.1, 0.1), (0.175, 0.201)
+LIMIT, EASY_RATE, RATES = 0.2, 0.1, (0.175, 0.201)
+ROWS, TOUCHED_BEFORE = 12_000, 1_000
+ENCODER = Encoder((NumberInput("x", 0.0),))
 ERROR = {"epsilon": LIMIT}
-PER_CLASS = {"positive": "1", "max_miss_rate": LIMIT, "max_false_alarm_rate": LIMIT}
+BOTH = {"positive": "1", "max_miss_rate": LIMIT, "max_false_alarm_rate": LIMIT}
+
+
+@dataclass(frozen=True)
+class Case:
+    options: dict = field(default_factory=lambda: ERROR)
+    share: Share = Share.ROWS
+    positives: float = 0.5  # before label noise
+    under_test: object = None  # makes a model for `certify`, from the case and some touched rows
+
+    @property
+    def cut(self):
+        return NormalDist().inv_cdf(1 - self.positives)
+
+    def noise(self, rate):
+        """At which the best model has this rate for the rarer class, and so for both if equal."""
+        rarer = min(self.positives, 1 - self.positives)
+        odds = rate / (1 - rate) * rarer / (1 - rarer)
+        return odds / (1 + odds)
+
+
+def best(case, _):
+    """It is the likeliest to pass when it should not."""
+    return Model(CLASSES, ENCODER, Linear(np.array([[0.0], [1.0]]), np.array([0, -case.cut])))
+
+
+def memoriser(_, rows):
+    """Far over the limit, and nearly perfect on any row that a test should not have reused."""
+    tree = DecisionTreeClassifier(max_depth=60).fit(rows.features.numbers, rows.labels.codes)
+    return Model(CLASSES, ENCODER, bagged.export(tree))
+
+
+# Unequal classes keep the three rates apart, so that one cannot pass for another. With 40%
+# positives and a miss rate of 0.2, the best model's false-alarm rate is 0.1.
 CASES = {
-    "centralized": (Share.ROWS, ERROR),
-    "personalized": (Share.ROWS, ERROR | {"mode": Mode.PERSONALIZED}),
-    "summaries": (Share.SUMMARIES, ERROR),
-    "per-class": (Share.SUMMARIES, PER_CLASS),
-    "certify": (Share.ROWS, ERROR),
-    "certify, per-class": (Share.ROWS, PER_CLASS),
+    "centralized": Case(),
+    "personalized": Case(ERROR | {"mode": Mode.PERSONALIZED}),
+    "summaries": Case(share=Share.SUMMARIES),
+    "per-class": Case(BOTH | {"max_false_alarm_rate": 0.1}, positives=0.4),
+    "per-class, summaries": Case(BOTH | {"max_false_alarm_rate": 0.1}, Share.SUMMARIES, 0.4),
+    "certify": Case(under_test=best),
+    "certify, misses": Case(BOTH, positives=0.4, under_test=best),
+    "certify, false alarms": Case(BOTH, positives=0.6, under_test=best),
+    "certify, memorised": Case(under_test=memoriser),
 }
-BEST = Model(
-    CLASSES, Encoder((NumberInput("x", 0.0),)), Linear(np.array([[0.0], [1.0]]), np.zeros(2))
-)
 
 
-def site(name, noise, share, seed):
-    population = NoisySite(GaussianSite(name, ("x",), np.zeros(1), np.ones(1), np.ones(1)), noise)
-    stream = TableStream(population.draw(generator(seed, name), ROWS), "label", seed)
-    return SimulatedSite(Player(name, stream, Policy(share)), population=population)
+def site(name, case, rate, seed):
+    clean = GaussianSite(name, ("x",), np.zeros(1), np.ones(1), np.ones(1), cut=case.cut)
+    population = NoisySite(clean, case.noise(rate))
+    size = ROWS if case.positives == 0.5 else 2 * ROWS
+    stream = TableStream(population.draw(generator(seed, name), size), "label", seed)
+    return SimulatedSite(Player(name, stream, Policy(case.share)), population=population)
 
 
-def audit(case, noise, run):
-    (share, options), seed = CASES[case], derive_seed(run, case, str(noise))
-    sites = {f"s{i}": site(f"s{i}", n, share, seed) for i, n in enumerate((*EASY_NOISES, noise))}
+def audit(name, rate, run):
+    case, seed = CASES[name], derive_seed(run, name, str(rate))
+    rates = (EASY_RATE, EASY_RATE, rate)
+    sites = {f"s{i}": site(f"s{i}", case, rate, seed) for i, rate in enumerate(rates)}
     network = MemoryNetwork(site.player for site in sites.values())
-    method, settings = Method(), Settings.from_options(options, seed=seed, learner="linear")
-    if case.startswith("certify"):
-        # The best model is the likeliest to pass when it should not.
-        method = Method(under_test=Predictor(Mode.CENTRALIZED, {"any": BEST}))
-        settings = method.settings_to_certify(options)
-        network.exchange(
-            [(s.name, Sample("before", s.stream_id, range(500))) for s in network.describe()]
-        )
+    method, settings = Method(), Settings.from_options(case.options, seed=seed, learner="linear")
+    if case.under_test:
+        span = range(TOUCHED_BEFORE)
+        wave = [(s.name, Sample("before", s.stream_id, span)) for s in network.describe()]
+        model = case.under_test(case, Rows.concat(network.exchange(wave)))
+        method = Method(under_test=Predictor(Mode.CENTRALIZED, {"any": model}))
+        settings = method.settings_to_certify(case.options)
     return record_of(KEY, checked(conduct(settings, network, "run", method=method), sites, seed))
 
 
-def rate(records, field):
+def share_of(records, field):
     count = sum(record[field] for record in records)
     interval = binomtest(count, len(records)).proportion_ci()
     return f"{count} ({interval.low:.1%} to {interval.high:.1%})"
 
 
-def row(case, noise, records):
+def row(name, rate, records):
     counts = [sum(bool(record[field]) for record in records) for field in ("attempts", "certified")]
-    rates = [rate(records, field) for field in ("false_certificate", "false_bound")]
-    print("|", " | ".join(map(str, [case, noise, len(records), *counts, *rates])), "|", flush=True)
+    shares = [share_of(records, field) for field in ("false_certificate", "false_bound")]
+    print("|", " | ".join(map(str, [name, rate, len(records), *counts, *shares])), "|", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, help="for each row of the table")
+    parser.add_argument("--runs", type=int, default=250, help="for each row of the table")
     parser.add_argument("--case", action="append", choices=CASES)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
@@ -91,13 +132,11 @@ def main():
         "| run | best rate | runs | attempted | certified | false certificate | any false bound |"
     )
     print("|---|---|---|---|---|---|---|")
-    everything = []
-    for case, noise in product(arguments.case or CASES, NOISES):
-        runs = arguments.runs or (250 if case in list(Mode) else 60)
-        work = (delayed(audit)(case, noise, run) for run in range(runs))
-        row(case, noise, records := Parallel(arguments.jobs)(work))
-        everything += records
-    row("all", "", everything)
+    for name, rate in product(arguments.case or CASES, RATES):
+        # A fixed model that meets its limits cannot be falsely certified.
+        if rate > LIMIT or not CASES[name].under_test:
+            work = (delayed(audit)(name, rate, run) for run in range(arguments.runs))
+            row(name, rate, Parallel(arguments.jobs)(work))
 
 
 if __name__ == "__main__":
