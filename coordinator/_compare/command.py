@@ -1,5 +1,6 @@
 """Running a sweep, on this machine's cores or on a Dask cluster."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -50,6 +51,7 @@ def compare(
                 journal.add(record)
                 say(f"{done}/{len(trials)} {_line(record)}")
     except KeyboardInterrupt:
+        warnings.filterwarnings("ignore", module="joblib")  # it would complain of unused tasks
         raise StoppedError(
             f"The sweep was interrupted. To go on, repeat the command with --out {folder}."
         ) from None

@@ -14,6 +14,7 @@ from collab_core._modes import Mode
 from collab_core._policy import Share
 from collab_core._recipes import Recipe, Synthetic, Tables
 from collab_core._spelling import fold
+from collab_core._targets import Rate
 from coordinator._result import Result, SiteResult, Status
 from coordinator._settings import (
     FROM_THE_PAPER,
@@ -113,9 +114,22 @@ def record_of(key: Sequence[object], result: Result) -> Record:
                 "checked_error": _checked_error(site),
                 "total": site.bill.total,
                 **asdict(site.bill),
+                **(_per_class(site) if result.settings.per_class else {}),
             }
             for site in result.sites
         ],
+    }
+
+
+def _per_class(site: SiteResult) -> Record:
+    checked = site.true_rates or site.holdout_rates
+    return {
+        column: value
+        for kind in (Rate.MISS, Rate.FALSE_ALARM)
+        for column, value in [
+            (f"{kind}_bound", site.bound(kind)),
+            (f"checked_{kind}", checked.get(kind)),
+        ]
     }
 
 

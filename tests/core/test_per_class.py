@@ -124,10 +124,11 @@ def test_the_commands_show_sensitivity_and_specificity(tmp_path):
     for text in (done.stdout, (tmp_path / "run/report.html").read_text()):
         for word in ("sensitivity", "specificity", f"{site['specificity']:.3f}", "0.700"):
             assert word in text
-    sweep = here(
-        f"collab-pac compare {sites} {targets} --seeds 1 --jobs 1 --algorithm adaptive", tmp_path
-    )
+    one_trial = "--seeds 1 --jobs 1 --algorithm adaptive --out sweep"
+    sweep = here(f"collab-pac compare {sites} {targets} {one_trial}", tmp_path)
     assert "per-class targets" in sweep.stdout
+    row = pl.read_csv(tmp_path / "sweep/sites.csv").row(0, named=True)
+    assert row["checked_miss_rate"] < row["miss_rate_bound"] == 0.3
     plan = here(f"collab-pac plan --players 3 {targets} --prevalence 0.03", tmp_path).stdout
     assert "at least 10 positive rows a site" in plan
     assert "A perfect model: at least 301 a site" in plan
