@@ -13,7 +13,7 @@ from collab_core._tables.cells import coded
 from collab_pac._frames import READING, as_series, as_table, read_options, warn
 from coordinator import _folder
 from coordinator._predict import predict
-from coordinator._predictor import Predictor
+from coordinator._predictor import ANY_SITE, Predictor
 
 
 class Model:
@@ -86,7 +86,7 @@ def convert(estimator: Any, example: Any) -> Model:
     """
     from collab_pac._conversion import converted
 
-    return Model(Predictor(Mode.CENTRALIZED, {"any site": converted(estimator, example)}))
+    return Model(Predictor(Mode.CENTRALIZED, {ANY_SITE: converted(estimator, example)}))
 
 
 def check_keywords(given: dict[str, Any], known: frozenset[str]) -> None:

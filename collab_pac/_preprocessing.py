@@ -82,7 +82,7 @@ def as_class(value: object) -> str:
 
 def unsupported(step: object) -> InputError:
     return InputError(
-        f"A {type(step).__name__} like this one cannot be converted. Use a linear classifier, a "
+        f"This {type(step).__name__} cannot be converted. Use a linear classifier, a "
         "decision tree, a random forest, extra trees or histogram gradient boosting, after any of "
         "the scalers, SimpleImputer, OneHotEncoder and ColumnTransformer."
     )

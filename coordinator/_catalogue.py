@@ -60,10 +60,10 @@ def suitable_learner(
         return name or LearnerName.TREES
     name = name or LearnerName.LINEAR
     if name not in (LearnerName.LINEAR, LearnerName.SPLINE):
-        problem = f"--learner {name} needs rows, and {listing(summing)} share(s) only summaries"
+        problem = f"--learner {name} needs rows, and there are only summaries at {listing(summing)}"
         if not any(site.share is Share.ROWS for site in sites):
             raise InputError(f"{problem}. Choose --learner linear or spline.")
-        warn(f"{problem}, so no model is trained there. --learner linear or spline would be.")
+        warn(f"{problem}, so no model is trained there. To train there too, use linear or spline.")
     elif (weights := Logistic(name == LearnerName.SPLINE).most_weights(sites)) > MAX_WEIGHTS:
         raise InputError(
             f"--learner {name} could need {weights:,} weights here, and a fit from summaries may "

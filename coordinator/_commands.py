@@ -19,7 +19,7 @@ from coordinator._remote import runs
 from coordinator._remote.connection import Connection
 from coordinator._result import Result
 from coordinator._run import new_run_id
-from coordinator._settings import DEFAULT_TIMEOUT, AlgorithmName, Settings, Transport
+from coordinator._settings import CERTIFY, DEFAULT_TIMEOUT, AlgorithmName, Settings, Transport
 from coordinator._summary import print_summary
 
 
@@ -84,7 +84,8 @@ def _finished_status(folder: Path) -> int | None:
 
 def _finish(result: Result, folder: Path, alone: Result | None = None) -> int:
     print_summary(result, alone)
-    show(f"Saved in {folder} (seed {result.settings.seed}). Open report.html there for more.")
+    seed = "" if result.settings.algorithm == CERTIFY else f" (seed {result.settings.seed})"
+    show(f"Saved in {folder}{seed}. Open report.html there for more.")
     if result.failure:
         say(f"Error: {result.failure}")
     if result.resumable:

@@ -11,7 +11,7 @@ from collab_core._spelling import fold
 from collab_core._tables.options import DEFAULTS, ReadOptions
 from collab_core._tables.reader import Table
 from collab_core._terminal import warn
-from coordinator._predictor import Predictor
+from coordinator._predictor import ANY_SITE, Predictor
 
 _MANY_UNSEEN = 0.25
 
@@ -51,7 +51,8 @@ def predict(
     models = {name: predictor.model_for(name) for name in where}
     named, certified = predictor.by_site if None in where else where, predictor.certified_at
     if uncertified := [repr(n) for n in named if n and fold(n) not in map(fold, certified)]:
-        warn(f"The model is not certified at {listing(uncertified)}.")
+        where_not = ANY_SITE if uncertified == [repr(ANY_SITE)] else listing(uncertified)
+        warn(f"The model is not certified at {where_not}.")
     distinct = set(models.values())
     features = table.features({name: kind for m in distinct for name, kind in m.columns.items()})
     for column, cells in features.categorical.items():

@@ -19,6 +19,7 @@ from collab_core._wire.v1 import model_pb2
 FORMAT = 2  # which adds caseless models and hinges
 FILE = "model.json"
 _MAX_FILE_BYTES = 2**30
+ANY_SITE = "any site"  # the one entry of a model that was fitted elsewhere
 
 
 @dataclass(frozen=True)

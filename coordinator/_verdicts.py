@@ -1,5 +1,6 @@
 """From a finished or stopped task to its result."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -10,6 +11,8 @@ from collab_core._study import Study
 from coordinator._predictor import Predictor
 from coordinator._result import Result, SiteResult, Status
 from coordinator._settings import Settings
+
+_FEW_ROWS = 200  # a class can look rare in fewer than this by chance
 
 
 def result_of(
@@ -73,7 +76,9 @@ def _cautions(study: Study, settings: Settings) -> Iterator[str]:
     seen: Counter[str] = sum(study.classes_seen.values(), Counter())
     if settings.epsilon and seen and settings.max_miss_rate is None:
         ((label, count),) = seen.most_common(1)
-        if (error := 1 - count / seen.total()) <= settings.epsilon:
+        error = 1 - count / seen.total()
+        margin = math.sqrt(error / seen.total()) if seen.total() < _FEW_ROWS else 0
+        if error + 2 * margin <= settings.epsilon:
             yield (
                 f"Always guessing {study.harmony.label(label)!r} has an error of about {error:.1%} "
                 "on the rows seen, which would meet this epsilon too. Lower it, or set --positive "

@@ -87,4 +87,5 @@ def _request(time: str, entry: Entry) -> dict[str, Any]:
 
 def _bill(totals: dict[str, Any]) -> str:
     form = "{total:,} touched ({train:,} train, {test:,} test), {released:,} released"
-    return f"{form.format(**totals['samples'])}, in {totals['queries']:,} queries"
+    queries = "1 query" if totals["queries"] == 1 else f"{totals['queries']:,} queries"
+    return f"{form.format(**totals['samples'])}, in {queries}"
