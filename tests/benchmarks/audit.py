@@ -124,7 +124,7 @@ def row(name, rate, records):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=250, help="for each row of the table")
+    parser.add_argument("--runs", type=int, help="for each row of the table")
     parser.add_argument("--case", action="append", choices=CASES)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
@@ -135,7 +135,8 @@ def main():
     for name, rate in product(arguments.case or CASES, RATES):
         # A fixed model that meets its limits cannot be falsely certified.
         if rate > LIMIT or not CASES[name].under_test:
-            work = (delayed(audit)(name, rate, run) for run in range(arguments.runs))
+            runs = arguments.runs or (2_000 if CASES[name].under_test is best else 250)
+            work = (delayed(audit)(name, rate, run) for run in range(runs))
             row(name, rate, Parallel(arguments.jobs)(work))
 
 
