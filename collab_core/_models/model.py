@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -127,13 +127,13 @@ class Model:
         if isinstance(self.rule, Vote):
             header: list[object] = [self.classes, "Vote", [m.sha256 for m in self._members]]
             return hashlib.sha256(json.dumps(header).encode()).hexdigest()
-        arrays = [getattr(self.rule, field.name) for field in fields(self.rule)]
+        arrays = [getattr(self.rule, name) for name in self.rule.ARRAYS]
         header = [
             self.classes,
             [[n.column, None if n.fill is None else n.fill.hex()] for n in self.encoder.numbers],
             self.encoder.missing_flags,
             [[category.column, category.levels] for category in self.encoder.categories],
-            type(self.rule).__name__,
+            self.rule.NAME,
             [array.size for array in arrays],
         ]
         header += [[hinge.column, hinge.knot.hex()] for hinge in self.encoder.hinges]

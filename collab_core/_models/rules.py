@@ -15,6 +15,10 @@ _MAX_DEPTH = 64
 
 @dataclass(frozen=True, eq=False)
 class Linear:
+    """A weighted sum of the inputs for each class."""
+
+    NAME, ARRAYS = "Linear", ("weights", "bias")  # in every model's hash: never change
+
     weights: Floats  # a row for each class
     bias: Floats
 
@@ -36,6 +40,11 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Trees:
+    """A sum of decision trees, as arrays with an entry for each node."""
+
+    NAME = "Trees"  # these two are in every model's hash: never change
+    ARRAYS = ("bias", "roots", "target", "feature", "value", "left", "right", "missing_goes_left")
+
     bias: Floats
     roots: Ints
     target: Ints
