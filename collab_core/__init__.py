@@ -1,4 +1,1 @@
-"""What the coordinator and the nodes share.
-
-Every module is private. docs/development.md says what is supported.
-"""
+"""What the coordinator and the nodes share. docs/architecture.md has the map."""

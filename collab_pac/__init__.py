@@ -3,12 +3,12 @@
 These names are the supported Python interface. docs/python.md has examples.
 """
 
-from collab_core._errors import CollabError
-from collab_pac._calls import certify, resume, run, simulate
-from collab_pac._estimator import CollabClassifier
-from collab_pac._model import Model, convert, load
-from collab_pac._result import Result
-from collab_pac._session import Session
+from collab_core.base.errors import CollabError
+from collab_pac.calls import certify, resume, run, simulate
+from collab_pac.estimator import CollabClassifier
+from collab_pac.model import Model, convert, load
+from collab_pac.result import Result
+from collab_pac.session import Session
 
 __all__ = [
     "CollabClassifier",

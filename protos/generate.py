@@ -7,7 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SOURCES = HERE / "collab_pac" / "v1"
-PACKAGE = "collab_core/_wire/v1"
+PACKAGE = "collab_core/protocol/v1"
 
 
 def generate(root: Path) -> None:

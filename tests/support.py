@@ -15,31 +15,31 @@ import numpy as np
 import polars as pl
 import pytest
 
-import coordinator._cli
-import player_node._cli
-from collab_core._data import Coded, Features, Rows
-from collab_core._models.encoder import Encoder, NumberInput
-from collab_core._models.model import Model
-from collab_core._models.rules import Linear
-from collab_core._modes import Mode
-from collab_core._player import Player
-from collab_core._policy import Policy, Share
-from collab_core._recipes import Recipe, Synthetic
-from collab_core._stats.certifier import Certifier
-from collab_core._stats.prospects import Guess, Prospect
-from collab_core._streams import SyntheticStream, TableStream
-from collab_core._study import Study
-from collab_core._tables.options import ReadOptions
-from collab_core._tables.reader import Table
-from collab_core._targets import Rate, Target
-from collab_core._wire.channels import Address
-from coordinator._listener import SILENT
-from coordinator._network import MemoryNetwork
-from coordinator._remote.connection import Connection, Endpoint
-from coordinator._remote.network import GrpcNetwork
-from coordinator._run import conduct
-from coordinator._settings import Settings, Transport
-from coordinator._simulation import simulate
+import coordinator.cli.main
+import player_node.cli.main
+from collab_core.algorithms.modes import Mode
+from collab_core.certify.certifier import Certifier
+from collab_core.data.rows import Coded, Features, Rows
+from collab_core.models.encoder import Encoder, NumberInput
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear
+from collab_core.protocol.metrics import Rate, Target
+from collab_core.protocol.policy import Policy, Share
+from collab_core.run.listener import SILENT
+from collab_core.run.state import RunState
+from collab_core.simulation.spec import SimulationSpec, Synthetic
+from collab_core.site.player import Player
+from collab_core.site.streams import SyntheticStream, TableStream
+from collab_core.stats.estimates import RateEstimate, SiteEstimate
+from collab_core.tables.options import ReadOptions
+from collab_core.tables.reader import Table
+from collab_core.transport.channels import Address
+from coordinator.network.driver import MemoryNetwork
+from coordinator.network.over_grpc import GrpcNetwork
+from coordinator.options.connection import Connection, Endpoint
+from coordinator.options.settings import Settings, Transport
+from coordinator.run.conduct import conduct
+from coordinator.simulation.simulate import simulate
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -82,8 +82,8 @@ def on_synthetic(name, players, dimension, epsilon=0.05, *, seed=0, noise=0, **o
         options.pop("listener", SILENT),
     )
     source = Synthetic(name, players, dimension, noise, epsilon or 0.05)
-    recipe = Recipe(source, seed, options.pop("share", Share.ROWS))
-    return simulate(recipe, settings_for(epsilon, seed, **options), transport, "run", listener)
+    spec = SimulationSpec(source, seed, options.pop("share", Share.ROWS))
+    return simulate(spec, settings_for(epsilon, seed, **options), transport, "run", listener)
 
 
 def by_name(result):
@@ -107,14 +107,14 @@ def noisy_player(name, noise, seed, share=Share.ROWS):
     return Player(name, SyntheticStream(draw, "label", seed), Policy(share))
 
 
-def open_study(players, epsilon, delta, budget=None):
+def open_run(players, epsilon, delta, budget=None):
     network = MemoryNetwork(players)
-    study = Study(network.describe(), "run", budget)
+    study = RunState(network.describe(), "run", budget)
     return network, study, Certifier(study, [Target(Rate.ERROR, epsilon)], delta)
 
 
 def expecting(belief, epsilon):
-    return Prospect((Guess(Target(Rate.ERROR, epsilon), belief),))
+    return SiteEstimate((RateEstimate(Target(Rate.ERROR, epsilon), belief),))
 
 
 def words(line):
@@ -134,7 +134,9 @@ def command(line, cwd, **options):
 def here(line, cwd):
     """As `command`, but in this process, which saves loading the libraries again."""
     program, *arguments = words(line)
-    main = {"collab-pac": coordinator._cli.main, "collab-node": player_node._cli.main}[program]
+    main = {"collab-pac": coordinator.cli.main.main, "collab-node": player_node.cli.main.main}[
+        program
+    ]
     out, err, on_term = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
     with (
         contextlib.chdir(cwd),

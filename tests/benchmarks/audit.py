@@ -14,27 +14,27 @@ from joblib import Parallel, delayed
 from scipy.stats import binomtest
 from sklearn.tree import DecisionTreeClassifier
 
-from collab_core._data import Rows
-from collab_core._learners import bagged
-from collab_core._models.encoder import Encoder, NumberInput
-from collab_core._models.model import Model
-from collab_core._models.rules import Linear
-from collab_core._modes import Mode
-from collab_core._player import Player
-from collab_core._policy import Policy, Share
-from collab_core._populations.gaussian import CLASSES, GaussianSite
-from collab_core._populations.site import NoisySite
-from collab_core._queries import Sample
-from collab_core._recipes import SimulatedSite
-from collab_core._seeds import derive_seed, generator
-from collab_core._streams import TableStream
-from coordinator._compare.trials import KEY, record_of
-from coordinator._network import MemoryNetwork
-from coordinator._predictor import Predictor
-from coordinator._preparation import Method
-from coordinator._run import conduct
-from coordinator._settings import Settings
-from coordinator._simulation import checked
+from collab_core.algorithms.modes import Mode
+from collab_core.data.rows import Rows
+from collab_core.data.seeds import derive_seed, generator
+from collab_core.learners.trees import random_forest
+from collab_core.models.encoder import Encoder, NumberInput
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear
+from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.queries import Sample
+from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
+from collab_core.simulation.populations.site import NoisySite
+from collab_core.simulation.spec import SimulatedSite
+from collab_core.site.player import Player
+from collab_core.site.streams import TableStream
+from coordinator.compare.trials import KEY, record_of
+from coordinator.network.driver import MemoryNetwork
+from coordinator.options.settings import Settings
+from coordinator.results.predictor import Predictor
+from coordinator.run.conduct import conduct
+from coordinator.run.preparation import Overrides
+from coordinator.simulation.simulate import checked
 
 LIMIT, EASY_RATE, RATES = 0.2, 0.1, (0.175, 0.201)
 ROWS, TOUCHED_BEFORE = 12_000, 1_000
@@ -69,7 +69,7 @@ def best(case, _):
 def memoriser(_, rows):
     """Far over the limit, and nearly perfect on any row that a test should not have reused."""
     tree = DecisionTreeClassifier(max_depth=60).fit(rows.features.numbers, rows.labels.codes)
-    return Model(CLASSES, ENCODER, bagged.export(tree))
+    return Model(CLASSES, ENCODER, random_forest.export(tree))
 
 
 # Unequal classes keep the three rates apart, so that one cannot pass for another. With 40%
@@ -100,14 +100,19 @@ def audit(name, rate, run):
     rates = (EASY_RATE, EASY_RATE, rate)
     sites = {f"s{i}": site(f"s{i}", case, rate, seed) for i, rate in enumerate(rates)}
     network = MemoryNetwork(site.player for site in sites.values())
-    method, settings = Method(), Settings.from_options(case.options, seed=seed, learner="linear")
+    overrides, settings = (
+        Overrides(),
+        Settings.from_options(case.options, seed=seed, learner="linear"),
+    )
     if case.under_test:
         span = range(TOUCHED_BEFORE)
         wave = [(s.name, Sample("before", s.stream_id, span)) for s in network.describe()]
         model = case.under_test(case, Rows.concat(network.exchange(wave)))
-        method = Method(under_test=Predictor(Mode.CENTRALIZED, {"any": model}))
-        settings = method.settings_to_certify(case.options)
-    return record_of(KEY, checked(conduct(settings, network, "run", method=method), sites, seed))
+        overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": model}))
+        settings = overrides.settings_to_certify(case.options)
+    return record_of(
+        KEY, checked(conduct(settings, network, "run", overrides=overrides), sites, seed)
+    )
 
 
 def share_of(records, field):

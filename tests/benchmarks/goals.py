@@ -11,12 +11,12 @@ import joblib
 import numpy as np
 from joblib import Parallel, delayed
 
-from collab_core._learners.trees import fit_trees
-from collab_core._modes import Mode
-from collab_core._recipes import Recipe, Synthetic, Tables
-from coordinator import _catalogue
-from coordinator._compare.trials import Trial, run_trial
-from coordinator._settings import AlgorithmName, LearnerName, Settings, Transport
+from collab_core.algorithms.modes import Mode
+from collab_core.learners.trees.learner import fit_trees
+from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
+from coordinator.compare.trials import Trial, run_trial
+from coordinator.options.settings import AlgorithmName, LearnerName, Settings, Transport
+from coordinator.run import catalogue
 
 TASKS = {
     "shifted-64": (Synthetic("shifted", 64, 64), 0.05),
@@ -50,15 +50,15 @@ def remembering(fit):
 
 
 def one_seed(task, seed, data, alone_seeds):
-    _catalogue.fit_trees = remembering(fit_trees)
+    catalogue.fit_trees = remembering(fit_trees)
     source, epsilon = TASKS[task]
     learner = LearnerName.LINEAR if source else LearnerName.TREES
-    recipe = Recipe(source or Tables([str(data / f"{task}.csv.gz")], "label", "site"), seed)
+    spec = SimulationSpec(source or Tables([str(data / f"{task}.csv.gz")], "label", "site"), seed)
     records = {}
     for series, (algorithm, mode) in SERIES.items():
         if series != "alone" or (seed <= alone_seeds and task not in TOO_SLOW_ALONE):
             settings = Settings(epsilon, seed, mode=mode, algorithm=algorithm, learner=learner)
-            records[series] = run_trial(Trial(0, algorithm, recipe, settings), Transport.MEMORY)
+            records[series] = run_trial(Trial(0, algorithm, spec, settings), Transport.MEMORY)
     return records
 
 

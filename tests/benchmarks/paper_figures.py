@@ -13,25 +13,31 @@ import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
 
-from collab_core._algorithms.paper.boosting import boosting
-from collab_core._algorithms.paper.centralized import algorithm_2
-from collab_core._algorithms.paper.naive import naive
-from collab_core._algorithms.paper.needs import needs
-from collab_core._algorithms.paper.personalized import algorithm_1
-from collab_core._algorithms.paper.proof import MAX_CELLS_A_FIT
-from collab_core._data import Rows
-from collab_core._learners.oracles.finite import WorstCaseFiniteClass
-from collab_core._learners.oracles.oracle import Oracle
-from collab_core._modes import Mode
-from collab_core._policy import BLOCK
-from collab_core._populations import hard
-from collab_core._populations.site import Shape
-from collab_core._populations.truth import true_rates
-from collab_core._recipes import Recipe, Synthetic
-from collab_core._stats.sample_sizes import Capacity, lower_bound, uniform_convergence_bound
-from collab_core._targets import Rate
-from coordinator._settings import AlgorithmName, ConstantsName, LearnerName, Settings, Transport
-from coordinator._simulation import simulate
+from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.paper.boosting import boosting
+from collab_core.algorithms.paper.centralized import algorithm_2
+from collab_core.algorithms.paper.naive import naive
+from collab_core.algorithms.paper.needs import needs
+from collab_core.algorithms.paper.personalized import algorithm_1
+from collab_core.algorithms.paper.proof import MAX_CELLS_A_FIT
+from collab_core.data.rows import Rows
+from collab_core.learners.oracles.finite import WorstCaseFiniteClass
+from collab_core.learners.oracles.oracle import Oracle
+from collab_core.protocol.metrics import Rate
+from collab_core.protocol.policy import BLOCK
+from collab_core.simulation.populations import hard
+from collab_core.simulation.populations.site import Shape
+from collab_core.simulation.spec import SimulationSpec, Synthetic
+from collab_core.simulation.truth import true_rates
+from collab_core.stats.sample_sizes import Capacity, lower_bound, uniform_convergence_bound
+from coordinator.options.settings import (
+    AlgorithmName,
+    ConstantsName,
+    LearnerName,
+    Settings,
+    Transport,
+)
+from coordinator.simulation.simulate import simulate
 
 EPSILON = DELTA = 0.05
 PLAYERS = [2, 4, 8, 16, 32, 64, 128, 256]
@@ -52,7 +58,7 @@ def measure(series, population, k, d, learner, seeds):
         options = {"algorithm": algorithm, "mode": mode, "constants": ConstantsName.PROOF}
     results = [
         simulate(
-            Recipe(Synthetic(population, k, d, epsilon=EPSILON), seed),
+            SimulationSpec(Synthetic(population, k, d, epsilon=EPSILON), seed),
             Settings(EPSILON, seed, DELTA, learner=LearnerName(learner), **options),
             Transport.MEMORY,
             "figure",

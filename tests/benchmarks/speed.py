@@ -22,15 +22,15 @@ import numpy as np
 import polars as pl
 import psutil
 
-from collab_core._learners.linear import fit_linear
-from collab_core._queries import Sample, Score
-from collab_core._recipes import Recipe, Synthetic
-from collab_core._wire.channels import CHUNK_BYTES, Address, client_options
-from coordinator._network import MemoryNetwork
-from coordinator._remote.connection import Connection, Endpoint
-from coordinator._remote.network import GrpcNetwork
-from coordinator._run import conduct
-from coordinator._settings import LearnerName, Settings
+from collab_core.learners.logistic.linear import fit_linear
+from collab_core.protocol.queries import Sample, Score
+from collab_core.simulation.spec import SimulationSpec, Synthetic
+from collab_core.transport.channels import CHUNK_BYTES, Address, client_options
+from coordinator.network.driver import MemoryNetwork
+from coordinator.network.over_grpc import GrpcNetwork
+from coordinator.options.connection import Connection, Endpoint
+from coordinator.options.settings import LearnerName, Settings
+from coordinator.run.conduct import conduct
 
 BIN, HERE = Path(sys.executable).parent, Path(__file__).parent
 NODES, MB = 16, 10**6
@@ -155,7 +155,7 @@ def round_trips(*_):
     for k in (4, 16, 64, 256, 1_024):
         counts = []
         for seed in range(5):
-            sites = Recipe(Synthetic("shifted", k, 16), seed).build()
+            sites = SimulationSpec(Synthetic("shifted", k, 16), seed).build()
             network = Counting(site.player for site in sites.values())
             assert conduct(Settings(0.05, seed, learner=LearnerName.LINEAR), network, "r").certified
             counts.append(network.waves)
@@ -170,7 +170,7 @@ def peak_memory(pid):
 def helper_peak(table):
     """Of the process that reads the table at start-up, and then ends."""
     code = (
-        "import sys, resource; from player_node._loader import *; "
+        "import sys, resource; from player_node.state.loader import *; "
         "load_table(Path(sys.argv[1]), 'label', ReadOptions(), Recognition(0)); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )

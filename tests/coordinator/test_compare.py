@@ -5,10 +5,10 @@ import time
 import polars as pl
 import pytest
 
-from collab_core._stats.certifier import Finding
-from collab_core._targets import Confusion, Rate
-from coordinator._compare import tables, trials
-from coordinator._result import Result, SiteResult, Status
+from collab_core.certify.certifier import Finding
+from collab_core.protocol.metrics import Confusion, Rate
+from coordinator.compare import tables, trials
+from coordinator.results.result import Result, SiteResult, Status
 from tests.support import command, frame, here, on_synthetic, settings_for
 
 SWEEP = (

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collab_core._errors import InputError
-from collab_core._learners.linear import fit_linear
-from collab_core._learners.logistic import Logistic
-from collab_core._learners.trees import fit_trees
-from coordinator._predictor import Predictor
+from collab_core.base.errors import InputError
+from collab_core.learners.logistic.learner import Logistic
+from collab_core.learners.logistic.linear import fit_linear
+from collab_core.learners.trees.learner import fit_trees
+from coordinator.results.predictor import Predictor
 from tests.support import PERSONALIZED, as_rows, frame
 
 ROWS = as_rows(frame(150))

@@ -7,8 +7,8 @@ from html.parser import HTMLParser
 import polars as pl
 import pytest
 
-from coordinator._csv import as_text
-from coordinator._report.page import render
+from coordinator.results.report.page import render
+from coordinator.results.safe_csv import as_text
 from tests.support import frame, here, on_synthetic, saved
 
 

@@ -4,15 +4,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from collab_core._learners import bagged, boosted, forest, linear, trees
-from collab_core._models.model import Model
-from collab_core._populations import population
-from collab_core._populations.site import Shape
-from collab_core._populations.truth import true_rates
-from collab_core._targets import Rate
+from collab_core.learners.logistic import linear
+from collab_core.learners.trees import boosted, extra_trees, learner, random_forest
+from collab_core.models.model import Model
+from collab_core.protocol.metrics import Rate
+from collab_core.simulation.populations import population
+from collab_core.simulation.populations.site import Shape
+from collab_core.simulation.truth import true_rates
 from tests.support import as_rows, frame
 
-LEARNERS = [linear.fit_linear, trees.fit_trees]
+LEARNERS = [linear.fit_linear, learner.fit_trees]
 
 
 @pytest.fixture(params=LEARNERS, ids=["linear", "trees"])
@@ -68,7 +69,13 @@ def test_column_order_does_not_matter_to_a_model(fit):
 
 @pytest.mark.parametrize(
     ("module", "classes", "size"),
-    [(linear, 2, 600), (linear, 4, 600), (boosted, 2, 3_000), (boosted, 4, 600), (forest, 7, 600)],
+    [
+        (linear, 2, 600),
+        (linear, 4, 600),
+        (boosted, 2, 3_000),
+        (boosted, 4, 600),
+        (extra_trees, 7, 600),
+    ],
 )
 def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, size, monkeypatch):
     def table(seed):
@@ -85,7 +92,7 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, si
 
     monkeypatch.setattr(module, "fit_estimator", spy)
     training = as_rows(table(0))
-    model = (linear.fit_linear if module is linear else trees.fit_trees)(training)
+    model = (linear.fit_linear if module is linear else learner.fit_trees)(training)
 
     new = table(1)
     row = pl.int_range(len(new))
@@ -106,11 +113,11 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, si
 
 def test_two_classes_on_few_rows_get_the_mean_of_boosting_and_a_forest():
     rows, new = as_rows(frame(600, noise=0.1)), as_rows(frame(600, seed=1)).features
-    model = trees.fit_trees(rows)
+    model = learner.fit_trees(rows)
     seen, unseen = model.inputs(rows.features), model.inputs(new)
     assert np.isnan(unseen).any()
     log_odds = boosted.fit_estimator(seen, rows.labels.codes).decision_function(unseen)
-    no, yes = bagged.fit_estimator(seen, rows.labels.codes).predict_proba(unseen).T
+    no, yes = random_forest.fit_estimator(seen, rows.labels.codes).predict_proba(unseen).T
     assert np.diff(model.scores(new)).ravel() == pytest.approx((log_odds + 6 * (yes - no)) / 2)
 
 

@@ -4,16 +4,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from collab_core._errors import InputError
-from collab_core._learners import linear
-from collab_core._models.model import Model
-from collab_core._policy import Share
-from collab_core._populations import population
-from collab_core._populations.site import Shape
-from collab_core._populations.truth import measured_rates, true_rates
-from collab_core._queries import Score
-from collab_core._sums.thresholds import SHIFTS, confusions
-from collab_core._targets import Rate
+from collab_core.base.errors import InputError
+from collab_core.learners.logistic import linear
+from collab_core.models.model import Model
+from collab_core.protocol.metrics import Rate
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import Score
+from collab_core.protocol.sums.thresholds import SHIFTS, confusions
+from collab_core.simulation.populations import population
+from collab_core.simulation.populations.site import Shape
+from collab_core.simulation.truth import measured_rates, true_rates
 from tests.support import as_rows, by_name, frame, here, learn, on_synthetic, saved, table_player
 
 BOTH = {"positive": "1", "max_miss_rate": 0.2, "max_false_alarm_rate": 0.1}

@@ -2,12 +2,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from collab_core._errors import InputError, Reason, RefusalError
-from collab_core._models.model import Model
-from collab_core._policy import Share
-from collab_core._queries import Bill, Sample, Score, Usage
-from collab_core._seeds import shuffled_order
-from collab_core._targets import Tally
+from collab_core.base.errors import InputError, Reason, RefusalError
+from collab_core.data.seeds import shuffled_order
+from collab_core.models.model import Model
+from collab_core.protocol.metrics import Tally
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import Bill, Sample, Score, Usage
 from tests.support import frame, noisy_player, table_player, threshold_model
 
 ILL, WELL = Model.constant("ill"), Model.constant("well")

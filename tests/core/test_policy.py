@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from collab_core._errors import InputError, Reason, RefusalError
-from collab_core._ledger import Ledger
-from collab_core._models.model import Model
-from collab_core._policy import Share
-from collab_core._queries import Sample, Score, SumMoments
-from coordinator._network import MemoryNetwork
-from coordinator._run import conduct
+from collab_core.base.errors import InputError, Reason, RefusalError
+from collab_core.models.model import Model
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import Sample, Score, SumMoments
+from collab_core.site.ledger import Ledger
+from coordinator.network.driver import MemoryNetwork
+from coordinator.run.conduct import conduct
 from tests.support import by_name, frame, learn, settings_for, table_player
 
 

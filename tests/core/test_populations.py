@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from collab_core._data import Kind
-from collab_core._learners.linear import fit_linear
-from collab_core._populations import population
-from collab_core._populations.site import Shape
-from collab_core._populations.truth import true_rates
-from collab_core._targets import Rate
+from collab_core.data.rows import Kind
+from collab_core.learners.logistic.linear import fit_linear
+from collab_core.protocol.metrics import Rate
+from collab_core.simulation.populations import population
+from collab_core.simulation.populations.site import Shape
+from collab_core.simulation.truth import true_rates
 
 
 @pytest.mark.parametrize("name", ["shifted", "outliers", "conflicting"])

@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
-from collab_core._errors import InputError
-from collab_core._harmony import Harmony
-from collab_core._roster import check_roster
+from collab_core.base.errors import InputError
+from collab_core.run.alignment import SchemaAlignment
+from collab_core.run.compatibility import check_compatible
 from tests.support import frame, learn, table_player
 
 TABLE = frame(60)
@@ -11,7 +11,7 @@ TABLE = frame(60)
 
 def check(exact=False, **tables):
     sites = [table_player(name, table).description for name, table in tables.items()]
-    return check_roster(sites, Harmony(sites, exact=exact))
+    return check_compatible(sites, SchemaAlignment(sites, exact=exact))
 
 
 def test_columns_may_come_in_any_order_or_be_empty():
@@ -27,7 +27,7 @@ def test_all_column_disagreements_are_listed_by_site():
 
 def test_two_nodes_cannot_share_a_name():
     with pytest.raises(InputError, match="More than one node is named 'a'"):
-        check_roster([table_player("a", TABLE).description] * 2, Harmony([]))
+        check_compatible([table_player("a", TABLE).description] * 2, SchemaAlignment([]))
 
 
 def test_sites_must_share_a_label_value():

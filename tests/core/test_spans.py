@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collab_core._spans import Spans
+from collab_core.data.spans import Spans
 
 ranges = st.builds(lambda a, n: range(a, a + n), st.integers(0, 60), st.integers(0, 15))
 

@@ -9,19 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from collab_core._algorithms.steering.pool import Pool
-from collab_core._data import Rows
-from collab_core._errors import InputError
-from collab_core._learners.logistic import Logistic
-from collab_core._policy import Share
-from collab_core._queries import SumDerivatives, SumHeldOut, SumMoments
-from collab_core._sums.logistic import _summed_batches
-from collab_core._sums.moments import moments_of
-from collab_core._wire import codec, sums_codec
-from collab_core._wire.v1 import node_pb2 as pb
-from coordinator._listener import SILENT
-from coordinator._network import MemoryNetwork, drive
-from coordinator._preparation import Method, prepare
+from collab_core.algorithms.steering.pool import Pool
+from collab_core.base.errors import InputError
+from collab_core.data.rows import Rows
+from collab_core.learners.logistic.learner import Logistic
+from collab_core.protocol import codec, sums_codec
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import SumDerivatives, SumHeldOut, SumMoments
+from collab_core.protocol.sums.logistic import _summed_batches
+from collab_core.protocol.sums.moments import moments_of
+from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.run.listener import SILENT
+from coordinator.network.driver import MemoryNetwork, drive
+from coordinator.run.preparation import Overrides, prepare
 from tests.support import as_rows, by_name, frame, learn, on_synthetic, settings_for, table_player
 
 SIZE = 300
@@ -40,10 +40,10 @@ def summed(learner, classes, size=SIZE):
     network = MemoryNetwork(
         table_player(f"s{i}", t, shares[i], min_batch=1) for i, t in enumerate(tables)
     )
-    task, _ = prepare(settings_for(0.2, 0, learner), network.describe(), "run", SILENT, Method())
+    task, _ = prepare(settings_for(0.2, 0, learner), network.describe(), "run", SILENT, Overrides())
     pool = Pool(task)
-    drive(pool.grow(dict.fromkeys(task.study.sites, size)), network)
-    return drive(pool.group(list(task.study.sites)), network), Rows.concat([*map(as_rows, tables)])
+    drive(pool.grow(dict.fromkeys(task.run.sites, size)), network)
+    return drive(pool.group(list(task.run.sites)), network), Rows.concat([*map(as_rows, tables)])
 
 
 def chances(model, rows):

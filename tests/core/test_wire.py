@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collab_core._errors import InputError
-from collab_core._learners.linear import fit_linear
-from collab_core._learners.trees import fit_trees
-from collab_core._models.model import Model
-from collab_core._policy import MAX_MESSAGE_BYTES
-from collab_core._wire import codec
-from collab_core._wire.channels import Address
-from collab_core._wire.model_codec import decode_model, encode_model
-from collab_core._wire.v1 import model_pb2, node_pb2, node_pb2_grpc
+from collab_core.base.errors import InputError
+from collab_core.learners.logistic.linear import fit_linear
+from collab_core.learners.trees.learner import fit_trees
+from collab_core.models.model import Model
+from collab_core.protocol import codec
+from collab_core.protocol.model_codec import decode_model, encode_model
+from collab_core.protocol.policy import MAX_MESSAGE_BYTES
+from collab_core.protocol.v1 import model_pb2, node_pb2, node_pb2_grpc
+from collab_core.transport.channels import Address
 from tests.support import ROOT, as_rows, frame, table_player
 
 ROWS = as_rows(frame(150))
@@ -28,7 +28,7 @@ MODELS["vote"] = Model.vote([*MODELS.values(), Model.constant("ill")])
 
 def test_the_committed_stubs_match_the_protos(tmp_path):
     subprocess.run([sys.executable, ROOT / "protos/generate.py", tmp_path], check=True)
-    fresh, committed = tmp_path / "collab_core/_wire/v1", ROOT / "collab_core/_wire/v1"
+    fresh, committed = tmp_path / "collab_core/protocol/v1", ROOT / "collab_core/protocol/v1"
     names = sorted(path.name for path in committed.glob("*_pb2*"))
     assert sorted(path.name for path in fresh.iterdir()) == names
     assert filecmp.cmpfiles(fresh, committed, names, shallow=False)[0] == names, "run `make stubs`"
@@ -36,7 +36,7 @@ def test_the_committed_stubs_match_the_protos(tmp_path):
 
 def test_the_declared_minimum_versions_are_those_of_the_stubs():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    stub = (ROOT / "collab_core/_wire/v1/node_pb2.py").read_text()
+    stub = (ROOT / "collab_core/protocol/v1/node_pb2.py").read_text()
     assert f"protobuf>={stub.split('Protobuf Python Version: ')[1].split()[0]}" in required
     assert f"grpcio>={node_pb2_grpc.GRPC_GENERATED_VERSION}" in required
 

@@ -13,11 +13,11 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from player_node._audit import audit
+from player_node.state.audit import audit
 from tests.support import BIN, frame, free_address, here, saved
 
 
-class Study:
+class RunState:
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
         hub, north = free_address(), free_address()
@@ -84,7 +84,7 @@ class Study:
 def kill_at_random(folder, count, seed, kills_a_run=5):
     rng, killed = random.Random(seed), Counter()
     with ExitStack() as stack:
-        study = Study(folder, stack)
+        study = RunState(folder, stack)
         waves = study.wait_for_wave(reference := study.coordinator("reference"), "reference", 10**9)
         while killed.total() < count:
             process = study.coordinator(out := f"run-{killed.total()}-{rng.random()}")

@@ -12,19 +12,19 @@ import sys
 import numpy as np
 import pytest
 
-from collab_core._errors import PeerError
-from collab_core._models.encoder import Encoder, NumberInput
-from collab_core._models.model import Model
-from collab_core._models.rules import Trees
-from collab_core._policy import MAX_MESSAGE_BYTES
-from collab_core._queries import Sample, Score, Usage
-from collab_core._wire.model_codec import encode_model
-from coordinator._listener import Listener
-from coordinator._remote.client import NodeClient
-from coordinator._remote.connection import Connection
-from coordinator._remote.network import GrpcNetwork
-from coordinator._run import conduct
-from coordinator._settings import LearnerName, Settings
+from collab_core.base.errors import PeerError
+from collab_core.models.encoder import Encoder, NumberInput
+from collab_core.models.model import Model
+from collab_core.models.rules import Trees
+from collab_core.protocol.model_codec import encode_model
+from collab_core.protocol.policy import MAX_MESSAGE_BYTES
+from collab_core.protocol.queries import Sample, Score, Usage
+from collab_core.run.listener import Listener
+from coordinator.network.client import NodeClient
+from coordinator.network.over_grpc import GrpcNetwork
+from coordinator.options.connection import Connection
+from coordinator.options.settings import LearnerName, Settings
+from coordinator.run.conduct import conduct
 from tests.support import by_name, command, connect, frame, free_address, here, saved
 
 SETTINGS = Settings(0.15, seed=1, learner=LearnerName.LINEAR)
@@ -152,7 +152,7 @@ def test_a_port_in_use_is_explained_and_the_first_node_keeps_serving(serve, tmp_
 
 
 def test_a_node_loads_no_learning_or_table_library():
-    modules = "player_node._cli, player_node._serve, player_node._host"
+    modules = "player_node.cli.main, player_node.cli.serve, player_node.serving.host"
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "grpc" in loaded

@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from collab_core._learners import linear
-from coordinator._journal import Journal
+from collab_core.learners.logistic import linear
+from coordinator.run.journal import Journal
 from tests.network.kills import kill_at_random
 from tests.network.relays import relay
 from tests.support import frame, free_address, here, saved

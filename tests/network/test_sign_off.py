@@ -7,14 +7,14 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from collab_core._learners.linear import fit_linear
-from collab_core._modes import Mode
-from collab_core._targets import Rate
-from coordinator._network import MemoryNetwork
-from coordinator._predictor import Predictor
-from coordinator._preparation import Method
-from coordinator._run import conduct
-from coordinator._wording import notes
+from collab_core.algorithms.modes import Mode
+from collab_core.learners.logistic.linear import fit_linear
+from collab_core.protocol.metrics import Rate
+from coordinator.network.driver import MemoryNetwork
+from coordinator.results.predictor import Predictor
+from coordinator.results.wording import notes
+from coordinator.run.conduct import conduct
+from coordinator.run.preparation import Overrides
 from tests.network.relays import relay
 from tests.support import as_rows, frame, free_address, here, saved, table_player
 
@@ -45,8 +45,12 @@ def test_fresh_rows_are_fresh_after_a_restart_with_a_new_export(serve, tmp_path)
 
 def certified_as_it_is(players, **options):
     model = replace(fit_linear(as_rows(TABLE)), caseless=True)
-    method = Method(under_test=Predictor(Mode.CENTRALIZED, {"any": model.favouring("ill", 30)}))
-    return conduct(method.settings_to_certify(options), MemoryNetwork(players), "r", method=method)
+    overrides = Overrides(
+        under_test=Predictor(Mode.CENTRALIZED, {"any": model.favouring("ill", 30)})
+    )
+    return conduct(
+        overrides.settings_to_certify(options), MemoryNetwork(players), "r", overrides=overrides
+    )
 
 
 def test_positives_are_found_in_any_letter_case_where_two_columns_differ_only_in_case():

@@ -13,11 +13,11 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from collab_core._trust.requests import load_key
-from collab_core._wire.v1 import node_pb2 as pb
-from collab_core._wire.v1.node_pb2_grpc import HubStub, NodeStub
-from coordinator._remote.connection import Connection
-from coordinator._remote.network import GrpcNetwork
+from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.protocol.v1.node_pb2_grpc import HubStub, NodeStub
+from collab_core.transport.tls.requests import load_key
+from coordinator.network.over_grpc import GrpcNetwork
+from coordinator.options.connection import Connection
 from tests.network.relays import relay
 from tests.support import frame, free_address, here, saved
 

@@ -4,15 +4,15 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from collab_core._errors import InputError
-from collab_core._models.model import Model
-from collab_core._policy import MAX_MODEL_BYTES
-from collab_core._wire.channels import CHUNK_BYTES, Address
-from collab_core._wire.model_codec import encode_model
-from collab_core._wire.v1 import node_pb2 as pb
-from collab_core._wire.v1.node_pb2_grpc import NodeStub
-from player_node._server import serving
-from player_node._service import NodeService
+from collab_core.base.errors import InputError
+from collab_core.models.model import Model
+from collab_core.protocol.model_codec import encode_model
+from collab_core.protocol.policy import MAX_MODEL_BYTES
+from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.protocol.v1.node_pb2_grpc import NodeStub
+from collab_core.transport.channels import CHUNK_BYTES, Address
+from player_node.serving.server import serving
+from player_node.serving.service import NodeService
 from tests.support import frame, table_player
 
 Code = grpc.StatusCode

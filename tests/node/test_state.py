@@ -6,18 +6,18 @@ from contextlib import closing, contextmanager
 import polars as pl
 import pytest
 
-from collab_core._errors import InputError, Reason, RefusalError
-from collab_core._models.model import Model
-from collab_core._player import Player
-from collab_core._policy import Policy, Share
-from collab_core._queries import Sample, Score, Usage
-from collab_core._streams import TableStream
-from collab_core._tables.options import ReadOptions
-from collab_core._tables.reader import Table
-from player_node._audit import audit, audit_text
-from player_node._loader import load_table
-from player_node._state import state_to_serve
-from player_node._table_helper import Recognition
+from collab_core.base.errors import InputError, Reason, RefusalError
+from collab_core.models.model import Model
+from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.queries import Sample, Score, Usage
+from collab_core.site.player import Player
+from collab_core.site.streams import TableStream
+from collab_core.tables.options import ReadOptions
+from collab_core.tables.reader import Table
+from player_node.state.audit import audit, audit_text
+from player_node.state.loader import load_table
+from player_node.state.store import state_to_serve
+from player_node.state.table_helper import Recognition
 from tests.support import frame
 
 TABLE = frame(200).with_columns(mark=pl.int_range(200) + 0.5)

@@ -7,24 +7,24 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from collab_core._algorithms.contract import Task
-from collab_core._algorithms.paper.boosting import boosting
-from collab_core._algorithms.paper.centralized import algorithm_2
-from collab_core._algorithms.paper.constants import Constants, split
-from collab_core._algorithms.paper.naive import naive
-from collab_core._algorithms.paper.personalized import algorithm_1
-from collab_core._algorithms.paper.proof import Proof
-from collab_core._learners.oracles.finite import FiniteClass
-from collab_core._models.model import Model
-from collab_core._player import Player
-from collab_core._policy import Policy, Share
-from collab_core._populations.hard import Domain, PointSite
-from collab_core._populations.truth import true_rates
-from collab_core._stats.sample_sizes import Capacity, most_mistakes_to_pass, rows_for_test
-from collab_core._streams import SyntheticStream
-from collab_core._targets import Rate
-from coordinator._network import drive
-from tests.support import open_study
+from collab_core.algorithms.paper.boosting import boosting
+from collab_core.algorithms.paper.centralized import algorithm_2
+from collab_core.algorithms.paper.constants import Constants, split
+from collab_core.algorithms.paper.naive import naive
+from collab_core.algorithms.paper.personalized import algorithm_1
+from collab_core.algorithms.paper.proof import Proof
+from collab_core.algorithms.task import Task
+from collab_core.learners.oracles.finite import FiniteClass
+from collab_core.models.model import Model
+from collab_core.protocol.metrics import Rate
+from collab_core.protocol.policy import Policy, Share
+from collab_core.simulation.populations.hard import Domain, PointSite
+from collab_core.simulation.truth import true_rates
+from collab_core.site.player import Player
+from collab_core.site.streams import SyntheticStream
+from collab_core.stats.sample_sizes import Capacity, most_mistakes_to_pass, rows_for_test
+from coordinator.network.driver import drive
+from tests.support import open_run
 
 EPSILON, DELTA = 0.9, 0.1
 
@@ -64,8 +64,8 @@ def run(construction, k, test_epsilon):
         Player(name, SyntheticStream(site.draw, "label", int(name)), Policy(Share.ROWS))
         for name, site in sites.items()
     ]
-    network, study, certifier = open_study(players, EPSILON, DELTA)
-    oracle = BarelyGoodEnough(Task(study, certifier, None, None, None), sites)
+    network, run, certifier = open_run(players, EPSILON, DELTA)
+    oracle = BarelyGoodEnough(Task(run, certifier, None, None, None), sites)
     learned = drive(construction(oracle, list(sites), EPSILON, DELTA), network)
     assert learned.proven == set(sites)
     assert all(true_rates(sites[i], learned.models[i], 0)[Rate.ERROR] <= EPSILON for i in sites)
@@ -170,7 +170,7 @@ def test_test_divides_its_delta_among_the_players():
     players = [
         Player(s.name, SyntheticStream(s.draw, "label", 0), Policy(Share.ROWS)) for s in sites
     ]
-    network, study, certifier = open_study(players, EPSILON, DELTA)
-    proof = Proof(Task(study, certifier, None, None, None), oracle=None)
+    network, run, certifier = open_run(players, EPSILON, DELTA)
+    proof = Proof(Task(run, certifier, None, None, None), oracle=None)
     drive(proof.test(Model.constant("0"), "abcd", 0.1, 0.04), network)
-    assert study.spent == 4 * rows_for_test(0.1, 0.01, 10) > 4 * rows_for_test(0.1, 0.04, 10)
+    assert run.spent == 4 * rows_for_test(0.1, 0.01, 10) > 4 * rows_for_test(0.1, 0.04, 10)

@@ -5,19 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collab_core._data import Coded, Features, Rows
-from collab_core._errors import NotRealizableError
-from collab_core._learners.oracles.boxes import Boxes
-from collab_core._learners.oracles.finite import FiniteClass, WorstCaseFiniteClass
-from collab_core._learners.oracles.halfspaces import Halfspaces
-from collab_core._learners.oracles.oracle import Oracle
-from collab_core._player import Player
-from collab_core._policy import Policy, Share
-from collab_core._populations import hard, population
-from collab_core._populations.site import Shape
-from collab_core._populations.truth import true_rates
-from collab_core._streams import TableStream
-from collab_core._targets import Rate
+from collab_core.base.errors import NotRealizableError
+from collab_core.data.rows import Coded, Features, Rows
+from collab_core.learners.oracles.boxes import Boxes
+from collab_core.learners.oracles.finite import FiniteClass, WorstCaseFiniteClass
+from collab_core.learners.oracles.halfspaces import Halfspaces
+from collab_core.learners.oracles.oracle import Oracle
+from collab_core.protocol.metrics import Rate
+from collab_core.protocol.policy import Policy, Share
+from collab_core.simulation.populations import hard, population
+from collab_core.simulation.populations.site import Shape
+from collab_core.simulation.truth import true_rates
+from collab_core.site.player import Player
+from collab_core.site.streams import TableStream
 
 
 def rows_of(x, labels):

@@ -5,13 +5,13 @@ import math
 import pytest
 from scipy.stats import binomtest
 
-from collab_core._errors import InputError
-from collab_core._learners.oracles.oracle import Oracle
-from collab_core._models.model import Model
-from collab_core._policy import Share
-from collab_core._queries import Usage
-from coordinator._listener import Listener
-from coordinator._settings import Transport
+from collab_core.base.errors import InputError
+from collab_core.learners.oracles.oracle import Oracle
+from collab_core.models.model import Model
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import Usage
+from collab_core.run.listener import Listener
+from coordinator.options.settings import Transport
 from tests.support import PERSONALIZED, frame, learn, on_synthetic, table_player
 
 ALGORITHMS = {
@@ -44,7 +44,7 @@ def test_true_errors_are_within_epsilon_as_often_as_promised(
 
 
 def test_that_check_fails_with_too_small_a_sample(monkeypatch):
-    monkeypatch.setattr("collab_core._stats.sample_sizes.Capacity.rows_to_learn", lambda *_: 10)
+    monkeypatch.setattr("collab_core.stats.sample_sizes.Capacity.rows_to_learn", lambda *_: 10)
     results = [
         prove("uniform-convergence", 2, 20, 0.4, "worst-case", seed=seed, algorithm="naive")
         for seed in range(20)
@@ -134,7 +134,7 @@ def test_without_noise_an_error_minimiser_rests_on_the_theorem():
 
 def test_players_that_keep_failing_are_not_certified(monkeypatch):
     monkeypatch.setattr(Oracle, "fit_to_groups", lambda *_: Model.constant("0"))
-    monkeypatch.setattr("collab_core._algorithms.paper.proof._is_consistent", lambda *_: True)
+    monkeypatch.setattr("collab_core.algorithms.paper.proof._is_consistent", lambda *_: True)
     for name in ("algorithm 1", "algorithm 2", "boosting"):
         result = prove("boxes", 2, 1, 0.2, "box", **ALGORITHMS[name])
         assert [site.status for site in result.sites] == ["not_certified"] * 2

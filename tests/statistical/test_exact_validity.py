@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from collab_core._stats.bounds import fixed_size_upper_bound
-from collab_core._stats.forecast import Belief
-from collab_core._targets import Tally
+from collab_core.protocol.metrics import Tally
+from collab_core.stats.bounds import fixed_size_upper_bound
+from collab_core.stats.forecast import Belief
 
 ALPHA = 0.05
 
@@ -31,18 +31,20 @@ def chance_of_ever(event, error, rows):
 @pytest.mark.parametrize("belief", [Belief(1, 100), Belief(30, 400), Belief(50, 50)])
 @pytest.mark.parametrize("epsilon", [0.05, 0.2])
 def test_a_model_at_epsilon_passes_with_at_most_alpha_however_often_we_look(belief, epsilon):
-    mixture = belief.mixture(epsilon)
+    alternatives = belief.alternatives(epsilon)
 
     def passes(tally):
-        return mixture.log_evidence(tally, epsilon) >= -math.log(ALPHA)
+        return alternatives.log_evidence(tally, epsilon) >= -math.log(ALPHA)
 
     assert ALPHA / 3 < chance_of_ever(passes, epsilon, 3_000) <= ALPHA
 
 
 @pytest.mark.parametrize("error", [0.02, 0.1, 0.11, 0.4, 0.9])
 def test_the_sequential_bound_covers_errors_below_and_above_epsilon(error):
-    mixture = Belief(5, 95).mixture(epsilon=0.1)
-    missed = chance_of_ever(lambda tally: mixture.upper_bound(tally, ALPHA) < error, error, 400)
+    alternatives = Belief(5, 95).alternatives(epsilon=0.1)
+    missed = chance_of_ever(
+        lambda tally: alternatives.upper_bound(tally, ALPHA) < error, error, 400
+    )
     assert 0 < missed <= ALPHA
 
 

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from collab_core._modes import Mode
-from collab_core._stats.account import DeltaAccount, Spend
-from collab_core._stats.forecast import Belief
-from collab_core._stats.trials import FixedPlan, SequentialPlan
-from collab_core._targets import Rate
-from coordinator._network import MemoryNetwork, drive
-from coordinator._predictor import Predictor
-from coordinator._preparation import Method
-from coordinator._run import conduct
-from tests.support import expecting, learn, noisy_player, open_study, threshold_model
+from collab_core.algorithms.modes import Mode
+from collab_core.certify.account import DeltaAccount, Spend
+from collab_core.certify.site_tests import FixedPlan, SequentialPlan
+from collab_core.protocol.metrics import Rate
+from collab_core.stats.forecast import Belief
+from coordinator.network.driver import MemoryNetwork, drive
+from coordinator.results.predictor import Predictor
+from coordinator.run.conduct import conduct
+from coordinator.run.preparation import Overrides
+from tests.support import expecting, learn, noisy_player, open_run, threshold_model
 
 EPSILON, DELTA = 0.2, 0.2
 JUST_ABOVE = 0.201
@@ -35,12 +35,12 @@ def players(noises, seed):
 
 def false_certificate(seed):
     """Offer twelve candidates, each just too poor at one site, until one is certified."""
-    network, study, certifier = open_study(players([JUST_ABOVE, 0, 0], seed), EPSILON, DELTA)
+    network, run, certifier = open_run(players([JUST_ABOVE, 0, 0], seed), EPSILON, DELTA)
     for candidate in range(12):
         plan = SequentialPlan(
             threshold_model(candidate * 1e-6), expecting(HOPEFUL, EPSILON), 300, 300
         )
-        plans = dict.fromkeys(study.sites, plan)
+        plans = dict.fromkeys(run.sites, plan)
         if drive(certifier.certify_together(plans, certifier.alpha_left / 2, 10**6), network):
             return True
     return False
@@ -49,15 +49,15 @@ def false_certificate(seed):
 def some_false_bound(seed):
     """Close a run with both kinds of bound, for errors on both sides of epsilon."""
     noises = [0.05, 0.15, JUST_ABOVE, JUST_ABOVE, 0.3, 0.3, 0.45, 0.45]
-    network, study, certifier = open_study(players(noises, seed), EPSILON, DELTA)
+    network, run, certifier = open_run(players(noises, seed), EPSILON, DELTA)
     model = threshold_model(0)
     kinds = [
         SequentialPlan(model, expecting(HOPEFUL, EPSILON), 300, 300, min_rows=100),
         FixedPlan(model, 200),
     ]
-    plans = {site: kinds[i % 2] for i, site in enumerate(study.sites)}
+    plans = {site: kinds[i % 2] for i, site in enumerate(run.sites)}
     drive(certifier.bound_each(plans, certifier.alpha_left), network)
-    bounds = [certifier.finding(site, model).bounds[Rate.ERROR] for site in study.sites]
+    bounds = [certifier.finding(site, model).bounds[Rate.ERROR] for site in run.sites]
     return bool(np.less(bounds, noises).any())
 
 
@@ -71,7 +71,7 @@ def test_false_certificates_are_no_more_common_than_delta():
 
 
 def test_that_check_fails_when_the_delta_account_is_bypassed(monkeypatch):
-    monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
+    monkeypatch.setattr("collab_core.certify.certifier.DeltaAccount", BottomlessAccount)
     assert rate(false_certificate, 100).low > DELTA
 
 
@@ -81,7 +81,7 @@ def test_all_bounds_hold_together_as_often_as_promised():
 
 
 def test_that_check_fails_when_each_bound_takes_all_of_delta(monkeypatch):
-    monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
+    monkeypatch.setattr("collab_core.certify.certifier.DeltaAccount", BottomlessAccount)
     monkeypatch.setattr(BottomlessAccount, "left", 8 * DELTA)
     assert rate(some_false_bound, 100).low > DELTA
 
@@ -89,12 +89,12 @@ def test_that_check_fails_when_each_bound_takes_all_of_delta(monkeypatch):
 @pytest.fixture
 def reckless(monkeypatch):
     """Steering that believes in every model, so that the bad site is really attempted."""
-    steering = "collab_core._algorithms.steering"
+    steering = "collab_core.algorithms.steering"
     monkeypatch.setattr(
         f"{steering}.assessment.shrink", lambda sites: dict.fromkeys(sites, HOPEFUL)
     )
     monkeypatch.setattr(
-        "collab_core._learners.linear.fit_linear", lambda r: threshold_model(len(r) / 1e9)
+        "collab_core.learners.logistic.linear.fit_linear", lambda r: threshold_model(len(r) / 1e9)
     )
 
 
@@ -110,7 +110,7 @@ def test_everything_that_whole_runs_print_holds_together(reckless):
 
 
 def test_that_check_fails_when_whole_runs_bypass_the_account(reckless, monkeypatch):
-    monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
+    monkeypatch.setattr("collab_core.certify.certifier.DeltaAccount", BottomlessAccount)
     assert rate(whole_run_prints_something_false, 80).low > DELTA
 
 
@@ -120,10 +120,10 @@ PER_CLASS = {"positive": "1", "max_miss_rate": EPSILON, "max_false_alarm_rate": 
 def certify_prints_something_false(seed):
     """The best model, where both its miss rate and its false-alarm rate are the noise."""
     noises = [JUST_ABOVE, JUST_ABOVE, 0.3]
-    method = Method(under_test=Predictor(Mode.CENTRALIZED, {"any": threshold_model(0)}))
-    settings = method.settings_to_certify(PER_CLASS | {"delta": DELTA, "budget": 4_000})
+    overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": threshold_model(0)}))
+    settings = overrides.settings_to_certify(PER_CLASS | {"delta": DELTA, "budget": 4_000})
     network = MemoryNetwork(players(noises, seed))
-    result = conduct(replace(settings, fresh=False), network, "run", method=method)
+    result = conduct(replace(settings, fresh=False), network, "run", overrides=overrides)
     pairs = zip(result.sites, noises, strict=True)
     return any(site.bound(kind) < noise for site, noise in pairs for kind in result.limits)
 
@@ -134,7 +134,7 @@ def test_per_class_bounds_from_certify_hold_together():
 
 
 def test_that_check_fails_when_each_class_and_site_takes_all_of_delta(monkeypatch):
-    monkeypatch.setattr("collab_core._stats.certifier.DeltaAccount", BottomlessAccount)
+    monkeypatch.setattr("collab_core.certify.certifier.DeltaAccount", BottomlessAccount)
     monkeypatch.setattr(BottomlessAccount, "left", 6 * DELTA)
-    monkeypatch.setattr("collab_core._algorithms.as_it_is.ALPHA_SHARE", 0.01)
+    monkeypatch.setattr("collab_core.algorithms.certify_only.ALPHA_SHARE", 0.01)
     assert rate(certify_prints_something_false, 60).low > DELTA

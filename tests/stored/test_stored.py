@@ -8,13 +8,13 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from collab_core._errors import InputError
-from collab_core._tables.options import ReadOptions
-from coordinator._predict import predict_file
-from coordinator._predictor import Predictor
-from player_node._audit import audit
-from player_node._loader import load_table
-from player_node._state import state_to_serve
+from collab_core.base.errors import InputError
+from collab_core.tables.options import ReadOptions
+from coordinator.results.predict import predict_file
+from coordinator.results.predictor import Predictor
+from player_node.state.audit import audit
+from player_node.state.loader import load_table
+from player_node.state.store import state_to_serve
 from tests.support import command, here, saved
 
 FIRST = Path(__file__).parent / "format-1"

@@ -8,10 +8,10 @@ from datetime import date, timedelta
 import polars as pl
 import pytest
 
-from collab_core._recipes import Recipe, Tables
-from coordinator._predict import predict_file
-from coordinator._settings import Settings, Transport
-from coordinator._simulation import simulate
+from collab_core.simulation.spec import SimulationSpec, Tables
+from coordinator.options.settings import Settings, Transport
+from coordinator.results.predict import predict_file
+from coordinator.simulation.simulate import simulate
 from tests.support import frame
 
 
@@ -87,8 +87,8 @@ def learn(folder, forms, label="label", learner="linear"):
     for (name, table), form in zip(SITES.items(), forms, strict=True):
         content = form(table)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    recipe = Recipe(Tables([str(folder / name) for name in SITES], label), seed=1)
-    return simulate(recipe, Settings(0.3, 1, learner=learner), Transport.MEMORY, "run").predictor
+    spec = SimulationSpec(Tables([str(folder / name) for name in SITES], label), seed=1)
+    return simulate(spec, Settings(0.3, 1, learner=learner), Transport.MEMORY, "run").predictor
 
 
 def predictions(predictor, folder):

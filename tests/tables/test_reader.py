@@ -9,10 +9,10 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collab_core._data import Kind
-from collab_core._errors import InputError
-from collab_core._tables.options import DateOrder, DecimalMark, ReadOptions
-from collab_core._tables.reader import Table
+from collab_core.base.errors import InputError
+from collab_core.data.rows import Kind
+from collab_core.tables.options import DateOrder, DecimalMark, ReadOptions
+from collab_core.tables.reader import Table
 from tests.support import frame, here
 
 

@@ -1,1 +1,0 @@
-"""The certificate: sequential tests, and the delta account that pays for them."""

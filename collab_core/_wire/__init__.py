@@ -1,1 +1,0 @@
-"""Protobuf and gRPC: the generated stubs, the codecs and the channel options."""

@@ -1,0 +1,120 @@
+"""How each table, and the budget, is divided among training, attempts and the closing test."""
+
+import math
+import sys
+from collections.abc import Sequence
+
+from collab_core.algorithms.task import Task
+from collab_core.base.errors import InputError, listing
+from collab_core.learners.logistic.learner import Logistic
+from collab_core.protocol.policy import Share
+
+TRAINING_SHARE = 0.5  # of a table; the rest is its reserve to certify with
+CLOSING_ROWS = 200  # enough to bound an error to about 0.1
+
+_CLOSING_SHARE = 0.1  # of a table, and of the budget
+_TRAINING_SHARE_OF_BUDGET = 0.6
+_FIRST_DRAW = 60
+# An endless site is planned as a table with room for this many mistakes at rate epsilon,
+# so that a run which cannot succeed still ends.
+_ENDLESS_MISTAKES = 5_000
+_RAREST_CLASS = 0.05  # and with per-class targets, as if only this share of its rows counted
+
+
+class Allowances:
+    """It divides what is untouched when it is made: proof constants may already have used some."""
+
+    def __init__(self, task: Task, most_a_site: int = sys.maxsize, *, trains: bool = True) -> None:
+        self._run = run = task.run
+        self.reserve_share = 1 - TRAINING_SHARE * trains
+        self._usable = {Share.ROWS, *[Share.SUMMARIES] * isinstance(task.learner, Logistic)}
+        self._budget = 0 if run.budget is None else run.budget_left
+        self._starts = {name: run.frontier(name) for name in run.sites}
+        counted = 1 if run.positive is None else _RAREST_CLASS
+        endless = int(_ENDLESS_MISTAKES / task.certifier.epsilon / counted)
+        self.sizes = {
+            name: min(most_a_site, endless if site.rows is None else run.fresh_rows(name))
+            for name, site in run.sites.items()
+        }
+        self._one_block_each = sum(site.block for site in run.sites.values())
+        if run.budget_left < (least := (1 + trains) * self._one_block_each):
+            raise InputError(
+                f"A budget of {run.budget:,} cannot {'train and ' * trains}test at "
+                f"{len(run.sites)} site(s). Raise --budget to {least:,} at the very least."
+            )
+
+    def start(self, site: str) -> int:
+        return self._starts[site]
+
+    def spare(self, site: str) -> None:
+        """Take no more of its rows."""
+        self.sizes[site] = 0
+
+    def lends(self, site: str) -> bool:
+        return self._run.sites[site].share in self._usable and self.training_stop(site) > 0
+
+    def training_stop(self, site: str) -> int:
+        """The position at which training must stop taking fresh rows."""
+        return min(self.before_reserve(site), self._run.lendable(site))
+
+    def before_reserve(self, site: str) -> int:
+        """The position at which the site's reserve begins."""
+        return self.start(site) + self._run.whole_blocks(site, TRAINING_SHARE * self.sizes[site])
+
+    def to_train(self, site: str) -> int:
+        """Fresh rows that training may still take."""
+        room = self.training_stop(site) - self._run.frontier(site)
+        return max(0, room) if self.lends(site) else 0
+
+    def is_capped(self, site: str) -> bool:
+        """Whether its owner's cap on rows or queries has stopped the run from asking for more."""
+        run = self._run
+        stop, trained = run.lendable(site), run.billing.footprints[site].trained.end
+        lent_all = self.reserve_share < 1 and stop <= trained and stop < self.before_reserve(site)
+        return run.queries_left(site) < 1 or (lent_all and run.sites[site].share in self._usable)
+
+    def to_attempt(self, site: str) -> int:
+        """Fresh rows that an attempt may take, leaving some for the closing test."""
+        if self._run.queries_left(site) < 2:
+            return 0
+        kept = min(CLOSING_ROWS, _CLOSING_SHARE * self.sizes[site])
+        return self._run.whole_blocks(site, self.to_close(site) - kept)
+
+    def to_close(self, site: str) -> int:
+        return max(0, self.start(site) + self.sizes[site] - self._run.frontier(site))
+
+    @property
+    def for_training(self) -> int:
+        """What is left of the budget for training."""
+        run = self._run
+        reserve = (1 - _TRAINING_SHARE_OF_BUDGET) * self._budget
+        return max(0, min(int(run.budget_left - reserve), self.for_attempt))
+
+    @property
+    def for_attempt(self) -> int:
+        run = self._run
+        kept = min(_CLOSING_SHARE * self._budget, CLOSING_ROWS * len(run.sites))
+        return max(0, run.budget_left - max(int(kept), self._one_block_each))
+
+    @property
+    def budget_is_spent(self) -> bool:
+        return self.for_training < self._budget / 20
+
+    def first_draw(self, partition: Sequence[Sequence[str]]) -> dict[str, int]:
+        """A few rows from every site that lends any."""
+        run, draw = self._run, {}
+        spare = max(0, self.for_training - self._one_block_each) / len(run.sites)
+        for sites in partition:
+            training_sites = [site for site in sites if self.lends(site)]
+            if not training_sites:
+                raise InputError(
+                    f"There are no rows to train on at {listing(sites)}. A site lends rows only "
+                    "with --share rows or summaries, within its --max-released and --max-queries, "
+                    f"and if it has {2 * run.sites[sites[0]].block} or more after any holdout "
+                    "and, with --fresh, untouched."
+                )
+            for site in training_sites:
+                block = run.sites[site].block
+                wanted = math.ceil(_FIRST_DRAW / len(training_sites) / block) * block
+                draw[site] = run.whole_blocks(site, min(wanted, block + spare, self.to_train(site)))
+        return draw

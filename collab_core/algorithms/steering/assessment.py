@@ -1,0 +1,151 @@
+"""Each site's error now, and with more training, estimated from rows already paid for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaln, softmax
+
+from collab_core.algorithms.steering.allowances import Allowances
+from collab_core.algorithms.steering.groups import FOLDS, Group
+from collab_core.algorithms.steering.pool import Pool
+from collab_core.algorithms.task import Task
+from collab_core.data.rows import Floats
+from collab_core.protocol.metrics import Confusion, Rate, Target
+from collab_core.protocol.queries import Steps
+from collab_core.run.state import RunState
+from collab_core.stats.estimates import RateEstimate, SiteEstimate
+from collab_core.stats.forecast import Belief
+
+_SMALL, _LARGE = 1 / FOLDS, 1 - 1 / FOLDS  # the shares of the rows that the two kinds of fit see
+_USUAL_GAIN, _USUAL_GAIN_SPREAD = 0.3, 0.4
+# How much sites' errors may differ, as the standard deviation over the mean.
+_DISPERSIONS = np.geomspace(0.05, 3, 12)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Error against training size: a floor, plus a part that falls as a power of the size."""
+
+    gain: float  # ln(error of a small fit / error of a large one)
+    doubt: float  # the standard error of gain
+    slowest: float = 0.5
+
+    def factor(self, growth: float) -> float:
+        """The error after multiplying the training rows by `growth`, over the error now."""
+        gain = max(0.0, self.gain)
+        power = min(1.0, max(self.slowest, gain / math.log(_LARGE / _SMALL)))
+        small, large, ratio = _SMALL**-power, _LARGE**-power, math.exp(gain)
+        falling = min(1.0, (ratio - 1) / max(1e-9, (small - 1) - ratio * (large - 1)))
+        return float(1 - falling + falling * growth**-power)
+
+    def hopeful(self) -> "Curve":
+        """For planning: training a little too long costs less than testing too soon."""
+        return Curve(self.gain + self.doubt, self.doubt)
+
+    def optimistic(self) -> "Curve":
+        return Curve(self.gain + self.doubt, self.doubt, slowest=1 / 3)
+
+
+@dataclass(frozen=True)
+class GroupEstimate:
+    """For sites that share a model: its training rows, errors and learning curve."""
+
+    rows: int
+    estimates: Mapping[str, SiteEstimate]
+    curve: Curve
+
+
+def assess(
+    task: Task, pool: Pool, allowances: Allowances, partition: Sequence[Sequence[str]]
+) -> Steps[list[GroupEstimate]]:
+    groups = []
+    for sites in partition:
+        group = yield from pool.group(sites)
+        curve = _learning_curve(group)
+        others = [site for site in sites if site not in group.training_sites]
+        probes = yield from _probe(task.run, allowances, group, others)
+        seen = group.held_out | {site: probes.get(site, Confusion()) for site in others}
+        # The fit on all the rows is a little better than those of cross-validation.
+        handicaps = dict.fromkeys(group.training_sites, curve.factor(group.fitted_share))
+        groups.append(
+            GroupEstimate(
+                group.size, estimates_from(seen, task.certifier.targets, handicaps), curve
+            )
+        )
+    return groups
+
+
+def estimates_from(
+    seen: Mapping[str, Confusion], targets: Sequence[Target], handicaps: Mapping[str, float]
+) -> dict[str, SiteEstimate]:
+    """`handicaps` divide the mistakes at sites where they were counted for a worse model."""
+    rates = []
+    for target in targets:
+        tallies = {site: confusion.tally(target.kind) for site, confusion in seen.items()}
+        beliefs = shrink(
+            {s: (t.mistakes / handicaps.get(s, 1), t.rows) for s, t in tallies.items()}
+        )
+        shares = {}
+        if target.kind is not Rate.ERROR:
+            shares = shrink({site: (tallies[site].rows, seen[site].rows) for site in seen})
+        rates.append({site: RateEstimate(target, beliefs[site], shares.get(site)) for site in seen})
+    return {site: SiteEstimate(tuple(by_site[site] for by_site in rates)) for site in seen}
+
+
+def _probe(
+    run: RunState, allowances: Allowances, group: Group, sites: Sequence[str]
+) -> Steps[dict[str, Confusion]]:
+    """Score sites that lend no rows: on all that is paid for, and on half a lender's share."""
+    if not sites:
+        return {}
+    share = group.size / len(group.training_sites) / 2
+    affordable = allowances.for_training / len(sites)
+    spans = {}
+    for site in filter(run.may_steer, sites):
+        paid = run.frontier(site)
+        wanted = min(share, paid + affordable, allowances.before_reserve(site))
+        if rows := max(paid, run.whole_blocks(site, wanted)):
+            spans[site] = range(rows)
+    return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
+
+
+def _learning_curve(group: Group) -> Curve:
+    rows, mistakes = group.size, group.mistakes
+    measured = math.log((group.small_fit_error * rows + 1) / (mistakes + 1))
+    # Noise from counting mistakes, and from which rows a small fit happened to get.
+    variance = 1 / (mistakes + 1) + 5 / rows
+    trust = _USUAL_GAIN_SPREAD**2 / (_USUAL_GAIN_SPREAD**2 + variance)
+    return Curve(_USUAL_GAIN + trust * (measured - _USUAL_GAIN), math.sqrt(trust * variance))
+
+
+def shrink(counts: Mapping[str, tuple[float, int]]) -> dict[str, Belief]:
+    """Pull each site's (mistakes, rows) toward the others', as far as the sites look alike.
+
+    Steering on raw rates chases noise: with 30 rows a site, some site always looks bad.
+    """
+    mistakes, rows = np.array(list(counts.values()), dtype=float).T
+    hits = rows - mistakes
+    # Each candidate dispersion is a beta prior, worth `strength` rows, around the others' rate.
+    strengths, log_likelihoods = [], []
+    rate = (mistakes.sum() + 0.5) / (rows.sum() + 1)
+    for dispersion in _DISPERSIONS:
+        strength = max(1.0, (1 - rate) / (rate * dispersion**2) - 1)
+        mean = _site_mean(mistakes, rows, strength)
+        a, b = strength * mean, strength * (1 - mean)
+        strengths.append(strength)
+        log_likelihoods.append((betaln(a + mistakes, b + hits) - betaln(a, b)).sum())
+    strength = math.exp(softmax(log_likelihoods) @ np.log(strengths))
+    mean = _site_mean(mistakes, rows, strength)
+    borrowed = 1 / (1 / strength + 1 / (rows.sum() - rows + 1))
+    return {
+        site: Belief(mistakes[i] + borrowed[i] * mean, hits[i] + borrowed[i] * (1 - mean))
+        for i, site in enumerate(counts)
+    }
+
+
+def _site_mean(mistakes: Floats, rows: Floats, strength: float) -> float:
+    """The mean error over sites. Hard sites lend more rows, and must not count for more."""
+    weights = 1 / (1 + rows / strength)
+    return float((weights @ mistakes + 0.5 * weights.mean()) / (weights @ rows + weights.mean()))

@@ -1,0 +1,115 @@
+"""Personalized mode: which sites should share a model.
+
+All sites start in one group, since a model that serves everyone is the cheapest answer. They part
+only when held-out rows show that separate models do better.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from collab_core.algorithms.steering.groups import Mistakes
+from collab_core.algorithms.steering.pool import Pool
+from collab_core.protocol.queries import Steps
+
+Sites: TypeAlias = tuple[str, ...]
+
+_CLEAR_GAIN = 2.0  # in standard errors
+
+
+def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[list[Sites]]:
+    """Move each site to the group whose model suits it, then split groups that conflict."""
+    settled = []
+    pending = yield from _reassign(pool, partition)
+    while pending:
+        sites = pending.pop()
+        group = yield from pool.group(sites)
+        good_enough = group.mistakes / group.size < epsilon / 4
+        if not good_enough and (halves := (yield from split(pool, sites))):
+            pending += halves
+        else:
+            settled.append(sites)
+    return sorted(settled)
+
+
+def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
+    """Two groups that clearly beat this one, or nothing.
+
+    Sites that want different models pull a shared one in opposite directions (Sattler, Mueller
+    and Samek's clustered federated learning). Half the rows propose the split, and the other half
+    judge it, or noise alone would seem to justify one.
+    """
+    group = yield from pool.group(sites)
+    if len(group.training_sites) < 2:
+        return []
+    proposing, judging = yield from group.pulls()
+    direction = np.linalg.svd(proposing, full_matrices=False).Vh[0]
+    along = proposing @ direction
+    agreement = along @ (judging @ direction) / max(np.linalg.norm(along), 1e-12)
+    side = dict(zip(group.training_sites, along > 0, strict=True))
+    if agreement < _CLEAR_GAIN or len(set(side.values())) < 2:
+        return []
+    larger = sum(side.values()) * 2 > len(side)  # sites that lend no rows follow the majority
+    halves = [tuple(s for s in sites if side.get(s, larger) == which) for which in (False, True)]
+    apart = [(yield from pool.group(halves[0])), (yield from pool.group(halves[1]))]
+    pairs = [
+        (group.mistakes_at(s), apart[int(side[s])].mistakes_at(s)) for s in group.training_sites
+    ]
+    judged = [
+        (before, after)
+        if isinstance(before, int) or isinstance(after, int)
+        else (before[1::2], after[1::2])
+        for before, after in pairs
+    ]
+    return halves if _gain(*judged) > _CLEAR_GAIN else []
+
+
+def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> Steps[list[Sites]]:
+    """A last resort for sites about to be given up: a new partition, if some do better alone."""
+    groups = []
+    for sites in partition:
+        group, leaving = (yield from pool.group(sites)), []
+        for site in (site for site in group.training_sites if site in failing):
+            alone = yield from pool.group([site])
+            leaving += [site] * (_gain((group.mistakes_at(site), alone.mistakes_at(site))) > 1)
+        leaving = leaving[: len(group.training_sites) - 1]
+        groups += [tuple(s for s in sites if s not in leaving), *((site,) for site in leaving)]
+    return sorted(groups) if len(groups) > len(partition) else []
+
+
+def _reassign(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
+    if len(partition) == 1:
+        return list(partition)
+    groups = []
+    for sites in partition:
+        groups.append((yield from pool.group(sites)))
+    members: list[list[str]] = [[] for _ in partition]
+    for home, sites in enumerate(partition):
+        for site in groups[home].training_sites:
+            now, gains = groups[home].mistakes_at(site), []
+            for group in groups:
+                if group is groups[home]:
+                    gains.append(1.0)
+                else:
+                    gains.append(_gain((now, (yield from pool.mistakes(site, group.plain_model)))))
+            members[int(np.argmax(gains))].append(site)
+        members[home] += [site for site in sites if not pool.size(site)]
+    strays = [site for sites in members if not any(map(pool.size, sites)) for site in sites]
+    members = [sites for sites in members if any(map(pool.size, sites))]
+    max(members, key=len).extend(strays)
+    return [tuple(sorted(sites)) for sites in members]
+
+
+def _gain(*pairs: tuple[Mistakes, Mistakes]) -> float:
+    """How many fewer mistakes on the same rows, in standard errors (McNemar's statistic).
+
+    Where only counts are known, it assumes the worst: that no row is wrong both times.
+    """
+    fewer = differing = 0
+    for before, after in pairs:
+        counted = isinstance(before, int) or isinstance(after, int)
+        fewer += int(np.sum(before)) - int(np.sum(after))
+        differing += int(np.sum(before) + np.sum(after) if counted else np.sum(before != after))
+    return fewer / math.sqrt(max(1, differing))

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, options, atomic files and spelling."""

@@ -1,0 +1,166 @@
+"""The only source of certificates and bounds. An algorithm asks; it cannot issue one.
+
+Invariants:
+- every claim is paid from the delta account before any of its rows is scored;
+- a tested claim's models, alpha and tests are fixed before any of its rows is scored;
+- a tested claim is scored only on rows beyond everything that the run has touched;
+- a finding names the model that was tested, and says nothing of any other.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from collab_core.certify.account import DeltaAccount, Spend
+from collab_core.certify.site_tests import (
+    FixedPlan,
+    FixedSizeTest,
+    SequentialPlan,
+    SequentialTest,
+    SiteTest,
+)
+from collab_core.models.model import Model
+from collab_core.protocol.metrics import Confusion, Rate, Target
+from collab_core.protocol.queries import Steps
+from collab_core.run.state import RunState
+
+_WAVE_GROWTH = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A model's rates at a site are at most `bounds`. `seen` is the test that showed it."""
+
+    seen: Confusion
+    bounds: Mapping[Rate, float]
+    by_theorem: bool = False
+
+
+class Certifier:
+    """`spent` is what the same run had paid before it was resumed."""
+
+    def __init__(
+        self, run: RunState, targets: Sequence[Target], delta: float, spent: Iterable[Spend] = ()
+    ) -> None:
+        self.targets = tuple(targets)
+        self.last_attempt: dict[str, Confusion] = {}  # what it saw, to steer by
+        self._run = run
+        self._account = DeltaAccount(delta)
+        self._findings: dict[tuple[str, str], Finding] = {}
+        for spend in spent:
+            self._account.spend(spend.claim, spend.sites, spend.alpha)
+
+    @property
+    def epsilon(self) -> float:
+        """The strictest limit."""
+        return min(target.limit for target in self.targets)
+
+    @property
+    def alpha_left(self) -> float:
+        return self._account.left
+
+    @property
+    def spends(self) -> tuple[Spend, ...]:
+        return self._account.spends
+
+    def finding(self, site: str, model: Model) -> Finding | None:
+        return self._findings.get((site, model.sha256))
+
+    def is_certified(self, site: str, model: Model) -> bool:
+        finding = self.finding(site, model)
+        if finding is None or not (finding.seen.rows or finding.by_theorem):
+            return False
+        if not self.targets:  # the bounds are then all that is claimed, and 1 claims nothing
+            return min(finding.bounds.values()) < 1
+        return all(finding.bounds.get(t.kind, 1.0) <= t.limit for t in self.targets)
+
+    def certify_together(
+        self, plans: Mapping[str, SequentialPlan], alpha: float, max_rows: int
+    ) -> Steps[bool]:
+        """Try the one claim "these models meet every target at all these sites".
+
+        If it is false, one particular target is missed at one site, and that test passes with
+        probability at most alpha. So every test runs at the whole alpha, and unless all pass none
+        proves anything. Sites are tried in the order given, in widening waves, to fail cheaply.
+        """
+        self._account.spend("together", tuple(plans), alpha)
+        self.last_attempt = {}
+        models = {site: plan.model for site, plan in plans.items()}
+        tests = {site: SequentialTest(plan, self.targets, alpha) for site, plan in plans.items()}
+        spend_until = self._run.spent + max_rows
+        waiting, size = list(tests), 1
+        while waiting:
+            wave = {site: tests[site] for site in waiting[:size]}
+            waiting, size = waiting[size:], size * _WAVE_GROWTH
+            while wave := {site: test for site, test in wave.items() if not test.passed}:
+                spans = self._next_spans(wave, spend_until, queries_kept=1)
+                if len(spans) < len(wave):
+                    return False
+                yield from self._score(spans, wave, models)
+                self.last_attempt |= {site: test.seen for site, test in wave.items()}
+        limits = {target.kind: target.limit for target in self.targets}
+        for site, test in tests.items():
+            self._findings[site, models[site].sha256] = Finding(test.seen, limits)
+        return True
+
+    def bound_each(
+        self,
+        plans: Mapping[str, SequentialPlan | FixedPlan],
+        alpha: float,
+        kinds: Sequence[Rate] = (),
+    ) -> Steps[None]:
+        """Bound each rate at each site by itself. These are separate claims, so they split alpha.
+
+        A run without targets names the `kinds` of rate to bound.
+        """
+        kinds = [target.kind for target in self.targets] or kinds
+        each = alpha / len(plans) / len(kinds)
+        models = {site: plan.model for site, plan in plans.items()}
+        tests: dict[str, SiteTest] = {}
+        for site, plan in plans.items():
+            for _ in kinds:
+                self._account.spend("bound", (site,), each)
+            tests[site] = (
+                FixedSizeTest(plan, kinds, each)
+                if isinstance(plan, FixedPlan)
+                else SequentialTest(plan, self.targets, each)
+            )
+        spend_until = self._run.spent + self._run.budget_left
+        running = tests
+        while spans := self._next_spans(running, spend_until, queries_kept=0):
+            running = {site: tests[site] for site in spans}
+            yield from self._score(spans, running, models)
+        for site, test in tests.items():
+            self._findings[site, models[site].sha256] = Finding(test.seen, test.bounds())
+
+    def open_theorem(self, sites: tuple[str, ...], alpha: float) -> None:
+        """Pay for a run with proof constants, before it draws a row."""
+        if self._run.spent:
+            raise RuntimeError("a theorem's claim must be paid for before any row is touched")
+        self._account.spend("theorem", sites, alpha)
+
+    def close_theorem(self, site: str, model: Model, seen: Confusion) -> None:
+        """Record a site for which that run met every condition of its theorem."""
+        if not any(spend.claim == "theorem" and site in spend.sites for spend in self.spends):
+            raise RuntimeError("the theorem's claim was not paid for")
+        self._findings[site, model.sha256] = Finding(seen, {Rate.ERROR: self.epsilon}, True)
+
+    def _next_spans(
+        self, tests: Mapping[str, SiteTest], spend_until: int, queries_kept: int
+    ) -> dict[str, range]:
+        """Fresh rows for each trial that wants some and can have them."""
+        run, spans = self._run, {}
+        allowance = min(spend_until - run.spent, run.budget_left)
+        for site, test in tests.items():
+            block, looks = run.sites[site].block, run.queries_left(site) - queries_kept
+            wanted = math.ceil(test.rows_wanted(looks) / block) * block if looks > 0 else 0
+            if rows := run.whole_blocks(site, min(wanted, run.fresh_rows(site), allowance)):
+                spans[site] = range(run.frontier(site), run.frontier(site) + rows)
+                allowance -= rows
+        return spans
+
+    def _score(
+        self, spans: Mapping[str, range], tests: Mapping[str, SiteTest], models: Mapping[str, Model]
+    ) -> Steps[None]:
+        for site, seen in (yield from self._run.score(spans, models, certifying=True)).items():
+            tests[site].add(seen)

@@ -1,0 +1,125 @@
+"""One fixed model's test at one site: how many rows to score next, and what they prove.
+
+A per-class target is the same test on that class's rows alone.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from collab_core.models.model import Model
+from collab_core.protocol.metrics import Confusion, Rate, Target
+from collab_core.stats.bounds import fixed_size_upper_bound
+from collab_core.stats.estimates import SiteEstimate
+
+_CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
+_FEW_LOOKS = 16
+
+
+class SiteTest(Protocol):
+    seen: Confusion
+
+    def rows_wanted(self, looks: int) -> int:
+        """How many more rows to score, if the site allows so many more requests. 0 ends it."""
+
+    def add(self, seen: Confusion) -> None: ...
+
+    def bounds(self) -> dict[Rate, float]:
+        """An upper bound on each rate, each wrong with probability at most the trial's alpha."""
+
+
+@dataclass(frozen=True)
+class SequentialPlan:
+    """Test until the model passes or is unlikely to. These fields affect only the cost."""
+
+    model: Model
+    estimate: SiteEstimate
+    max_rows: int
+    patience: int  # give up when a pass within this many more rows is unlikely
+    min_rows: int = 0  # but not before this many, which make a failed test's bound useful
+    least_chance: float = 0.1  # and give up when it is less likely than this to pass at all
+
+
+@dataclass(frozen=True)
+class FixedPlan:
+    """Score this many rows once, for the tightest bound that they allow."""
+
+    model: Model
+    rows: int
+
+
+class SequentialTest(SiteTest):
+    def __init__(self, plan: SequentialPlan, targets: Sequence[Target], alpha: float) -> None:
+        self.seen = Confusion()
+        self._plan, self._alpha = plan, alpha
+        rates = zip(targets, plan.estimate.rates, strict=True)
+        self._alternatives = {
+            target: rate.belief.alternatives(target.limit) for target, rate in rates
+        }
+        # The evidence that each target still lacks. One that has passed stays passed.
+        self._shortfalls = {target: self._shortfall(target) for target in targets}
+
+    @property
+    def passed(self) -> bool:
+        return not self._shortfalls
+
+    def add(self, seen: Confusion) -> None:
+        self.seen += seen
+        shortfalls = {target: self._shortfall(target) for target in self._shortfalls}
+        self._shortfalls = {target: lack for target, lack in shortfalls.items() if lack > 0}
+
+    def bounds(self) -> dict[Rate, float]:
+        return {
+            target.kind: min(
+                alternatives.upper_bound(self.seen.tally(target.kind), self._alpha),
+                1.0 if target in self._shortfalls else target.limit,
+            )
+            for target, alternatives in self._alternatives.items()
+        }
+
+    def rows_wanted(self, looks: int) -> int:
+        plan, scored = self._plan, self.seen.rows
+        room = plan.max_rows - scored
+        if self.passed or room <= 0:
+            return 0
+        horizons = np.array([plan.patience, room], dtype=float)
+        chances, steps = np.ones(2), [1, scored // 12]
+        for target, rate in zip(self._alternatives, plan.estimate.rates, strict=True):
+            if shortfall := self._shortfalls.get(target):
+                now, limit = rate.after(self.seen), target.limit
+                chances *= now.chance(shortfall, horizons)
+                # About the fewest rows that could pass, so none is wasted.
+                per_hit = math.log1p(-min(now.belief.mean, limit / 2)) - math.log1p(-limit)
+                steps.append(int(shortfall / per_hit / now.most_share))
+        soon, ever = chances
+        if scored and (ever < plan.least_chance or (plan.patience < room and soon < _CHANCE_SOON)):
+            return max(0, min(room, plan.min_rows - scored))
+        if looks < _FEW_LOOKS:
+            steps.append(int(max(steps) * _FEW_LOOKS / max(1, looks) / 2))
+        return min(room, max(steps))
+
+    def _shortfall(self, target: Target) -> float:
+        evidence = self._alternatives[target].log_evidence(
+            self.seen.tally(target.kind), target.limit
+        )
+        return -math.log(self._alpha) - evidence
+
+
+class FixedSizeTest(SiteTest):
+    """How many rows of a class it gets is random, but says nothing of their mistakes."""
+
+    def __init__(self, plan: FixedPlan, kinds: Sequence[Rate], alpha: float) -> None:
+        self.seen = Confusion()
+        self._rows, self._kinds, self._alpha = plan.rows, kinds, alpha
+
+    def rows_wanted(self, looks: int) -> int:
+        return 0 if self.seen.rows else self._rows
+
+    def add(self, seen: Confusion) -> None:
+        self.seen += seen
+
+    def bounds(self) -> dict[Rate, float]:
+        return {k: fixed_size_upper_bound(self.seen.tally(k), self._alpha) for k in self._kinds}

@@ -1,0 +1,1 @@
+"""Rows in memory, sets of their positions, and seeds."""

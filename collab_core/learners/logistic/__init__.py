@@ -1,0 +1,1 @@
+"""The `linear` and `spline` learners, which train from rows or from sums."""

@@ -1,0 +1,107 @@
+"""A logistic model's inputs and their scaling, chosen from moments alone."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from collab_core.data.rows import NOT_AVAILABLE, Floats
+from collab_core.learners.encoding import MAX_LEVELS, MIN_LEVEL_ROWS
+from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear
+from collab_core.protocol.sums.logistic import MAX_WEIGHTS, Point, free_classes
+from collab_core.protocol.sums.moments import Moment, Moments
+
+# In standard deviations from the mean. Quantiles would be cells' values, which may not leave.
+KNOTS = (-1.0, -0.4, 0.2, 1.2)
+_INDICATOR_SCALE = 0.5  # stretching a rare indicator would let it escape the penalty
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Weights are a row for each free class: one for each scaled input, then a bias."""
+
+    class_counts: dict[str, int]
+    encoder: Encoder
+    centre: Floats
+    scale: Floats
+
+    @property
+    def is_constant(self) -> bool:
+        return len(self.class_counts) == 1 or not self.encoder.width
+
+    @property
+    def commonest(self) -> str:
+        return max(self.class_counts, key=self.class_counts.__getitem__)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return free_classes(len(self.class_counts)), self.encoder.width + 1
+
+    def point(self, weights: Floats) -> Point:
+        return Point(self._linear(weights[:, :-1], weights[:, -1]), self.centre, self.scale)
+
+    def model(self, weights: Floats) -> Model:
+        unscaled = weights[:, :-1] / self.scale
+        return self._linear(unscaled, weights[:, -1] - unscaled @ self.centre)
+
+    def _linear(self, weights: Floats, bias: Floats) -> Model:
+        if len(self.class_counts) == 2:
+            weights, bias = np.vstack([np.zeros_like(weights), weights]), np.append(0.0, bias)
+        return Model(tuple(self.class_counts), self.encoder, Linear(weights.copy(), bias.copy()))
+
+
+def design_from(parts: Sequence[Moments], *, bends: bool) -> Design:
+    """With `bends`, each numeric column gets a linear spline."""
+    classes = dict(sorted(sum((Counter(part.classes) for part in parts), Counter()).items()))
+    rows = sum(part.summed for part in parts)
+    hidden: Counter[str] = Counter()  # rows at sites where the column is suppressed
+    numeric: defaultdict[str, Moment] = defaultdict(Moment)
+    levels: Counter[tuple[str, str]] = Counter()
+    for part in parts:
+        for name, moment in part.numeric.items():
+            numeric[name] += moment
+        hidden.update(dict.fromkeys(part.suppressed, part.summed))
+        levels.update(
+            {(c, v): n for c, counts in part.categories.items() for v, n in counts.items()}
+        )
+
+    numbers, flags, hinges = {}, {}, {}  # each input's centre and scale
+    for name, moment in sorted(numeric.items()):
+        among = max(moment.count, rows - hidden[name])
+        spread, present = math.sqrt(moment.squares / among), moment.count / among
+        if spread > 1e-12 * abs(moment.mean):
+            numbers[NumberInput(name, moment.mean)] = (moment.mean, spread)
+            for knot in KNOTS if bends else ():
+                # Its mean if the column were normal. Any centre gives the same fit.
+                above = math.exp(-(knot**2) / 2) / math.sqrt(2 * math.pi) - knot * ndtr(-knot)
+                hinges[HingeInput(name, moment.mean + knot * spread)] = (above * spread, spread)
+        if 0 < present < 1:
+            flags[name] = (1 - present, _INDICATOR_SCALE)
+    room = MAX_WEIGHTS // free_classes(len(classes)) - 1 - len(numbers) - len(flags) - len(hinges)
+    kept = _useful_levels(levels, rows, max(0, room))
+    shares = [(levels[c.column, v] / rows, _INDICATOR_SCALE) for c in kept for v in c.levels]
+    scaling = np.array([*numbers.values(), *flags.values(), *shares, *hinges.values()])
+    encoder = Encoder(tuple(numbers), tuple(flags), kept, tuple(hinges))
+    return Design(classes, encoder, *scaling.reshape(-1, 2).T)
+
+
+def _useful_levels(
+    counts: Counter[tuple[str, str]], rows: int, room: int
+) -> tuple[CategoryInput, ...]:
+    kept: defaultdict[str, list[str]] = defaultdict(list)
+    for column, level in sorted(counts, key=lambda key: (-counts[key], key)):
+        if (
+            room
+            and MIN_LEVEL_ROWS <= counts[column, level] < rows
+            and len(kept[column]) < MAX_LEVELS
+        ):
+            kept[column].append(level)
+            room -= 1
+    # A column that holds only NA is empty, and may be numeric at another site.
+    named = {column for column, level in counts if level.upper() != NOT_AVAILABLE}
+    return tuple(CategoryInput(name, tuple(sorted(kept[name]))) for name in sorted(named & {*kept}))

@@ -1,0 +1,66 @@
+"""Logistic regression on rows, by scikit-learn."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import LinAlgWarning
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from collab_core.data.rows import Floats, Ints, Rows
+from collab_core.learners.encoding import commonest_class, fit_encoder
+from collab_core.learners.logistic.penalty import (
+    FIRST_PENALTY,
+    MAX_REFITS,
+    is_settled,
+    next_penalty,
+)
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear
+
+_MAX_NEWTON_WEIGHTS = 600
+
+
+def fit_linear(rows: Rows) -> Model:
+    labels = rows.labels.compact()
+    encoder = fit_encoder(rows.features, fill_missing=True)
+    if len(labels.levels) == 1 or encoder.width == 0:
+        return commonest_class(rows)
+    inputs = encoder.encode(rows.features)
+    centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
+    # Indicators keep their scale: stretching a rare one would let it escape the penalty.
+    scale[len(encoder.numbers) :] = 0.5
+    scale[scale == 0] = 1
+    estimator = fit_estimator((inputs - centre) / scale, labels.codes)
+    weights = estimator.coef_ / scale
+    bias = estimator.intercept_ - weights @ centre
+    if len(labels.levels) == 2:
+        weights, bias = np.vstack([np.zeros_like(weights), weights]), np.append(0.0, bias)
+    return Model(labels.levels, encoder, Linear(weights, bias))
+
+
+def fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
+    small = inputs.shape[1] * codes.max() <= _MAX_NEWTON_WEIGHTS
+    estimator = LogisticRegression(
+        solver="newton-cholesky" if small else "lbfgs", max_iter=300, tol=1e-5, warm_start=True
+    )
+    penalty = FIRST_PENALTY
+    with warnings.catch_warnings():
+        # A rough fit is only a worse candidate: it is tested like any other.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.simplefilter("ignore", LinAlgWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        for _ in range(MAX_REFITS):
+            estimator.set_params(C=1 / penalty).fit(inputs, codes)
+            previous = penalty
+            penalty = next_penalty(_hessians(estimator, inputs), estimator.coef_, penalty)
+            if is_settled(previous, penalty):
+                break
+    return estimator
+
+
+def _hessians(estimator: LogisticRegression, inputs: Floats) -> Iterator[Floats]:
+    for chance in estimator.predict_proba(inputs).T[-len(estimator.coef_) :]:
+        weighted = inputs * np.sqrt(chance * (1 - chance))[:, None]
+        yield weighted.T @ weighted if len(inputs) > inputs.shape[1] else weighted @ weighted.T

@@ -1,0 +1,1 @@
+"""The `trees` learner: scikit-learn's ensembles, exported as plain data."""

@@ -1,0 +1,50 @@
+"""Extremely randomised trees, which `trees` uses for many classes on few rows.
+
+Boosting grows a tree for every class in every round, and each sees only a few rows of its own
+class. A forest shares its trees among the classes: it is then more accurate, and far quicker.
+"""
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesClassifier
+
+from collab_core.data.rows import Floats, Ints
+from collab_core.models.rules import LEAF, Trees
+
+_MIN_CLASSES = 6
+# A forest grows with its rows, and scikit-learn keeps a count of every class at every node.
+_MAX_ROWS, _MAX_ROWS_TIMES_CLASSES = 10_000, 300_000
+
+
+def suits(rows: int, classes: int) -> bool:
+    small = rows <= _MAX_ROWS and rows * classes <= _MAX_ROWS_TIMES_CLASSES
+    return small and classes >= _MIN_CLASSES
+
+
+def fit_estimator(inputs: Floats, codes: Ints) -> ExtraTreesClassifier:
+    forest = ExtraTreesClassifier(n_estimators=80, max_features=0.4, max_depth=48, random_state=0)
+    return forest.fit(inputs.clip(-1e30, 1e30), codes)  # it works in single precision
+
+
+def export(estimator: ExtraTreesClassifier) -> Trees:
+    """A leaf votes for its commonest class, which is its only one unless rows coincide."""
+    trees = [member.tree_ for member in estimator.estimators_]
+    sizes = [tree.node_count for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    root_of_node = np.repeat(roots, sizes)
+
+    def joined(field: str) -> Ints:
+        return np.concatenate([getattr(tree, field) for tree in trees])
+
+    leaf = joined("children_left") < 0
+    shares = np.concatenate([tree.value[:, 0].max(axis=1) for tree in trees])
+    winners = np.concatenate([tree.value[:, 0].argmax(axis=1) for tree in trees])
+    return Trees(
+        bias=np.zeros(estimator.n_classes_),
+        roots=roots,
+        target=np.where(leaf, winners, 0),
+        feature=np.where(leaf, LEAF, joined("feature")),
+        value=np.where(leaf, shares, np.nan_to_num(joined("threshold"))),
+        left=np.where(leaf, 0, joined("children_left") + root_of_node),
+        right=np.where(leaf, 0, joined("children_right") + root_of_node),
+        missing_goes_left=joined("missing_go_to_left").astype(bool),
+    )

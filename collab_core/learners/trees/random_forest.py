@@ -1,0 +1,64 @@
+"""A pruned random forest, which `trees` averages with boosting for two classes on few rows.
+
+Boosting alone misses rules that rest on a handful of rows, and the forest alone is coarse where
+the boundary is smooth.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+
+from collab_core.data.rows import Floats, Ints
+from collab_core.models.rules import LEAF, Trees
+
+TREES = 50
+_MAX_ROWS = 2_500  # beyond this, boosting does as well by itself
+_LEAST_GAIN_BITS = 3  # over all the rows, for a split to be more than noise
+
+
+def suits(rows: int, classes: int) -> bool:
+    return classes == 2 and rows <= _MAX_ROWS
+
+
+def fit_estimator(inputs: Floats, codes: Ints) -> RandomForestClassifier:
+    return RandomForestClassifier(
+        n_estimators=TREES,
+        criterion="entropy",
+        max_features=0.5 if inputs.shape[1] > 5 else 1.0,
+        max_depth=32,
+        min_impurity_decrease=_LEAST_GAIN_BITS / len(inputs),
+        random_state=0,
+    ).fit(inputs.clip(-1e30, 1e30), codes)  # it works in single precision
+
+
+def export(estimator: Any) -> Trees:
+    """Any decision tree or forest. A class scores its lead over the first, summed over trees."""
+    # A leaf of ours scores one class, so a tree is repeated for each class but the first.
+    members, classes = getattr(estimator, "estimators_", [estimator]), len(estimator.classes_)
+    copies = [(member.tree_, c) for member in members for c in range(1, classes)]
+    sizes = [tree.node_count for tree, _ in copies]
+    roots = np.cumsum([0, *sizes[:-1]])
+
+    def joined(field: str) -> Ints:
+        return np.concatenate([getattr(tree, field) for tree, _ in copies])
+
+    leaf, root_of_node = joined("children_left") < 0, np.repeat(roots, sizes)
+    leads = np.concatenate([tree.value[:, 0, c] - tree.value[:, 0, 0] for tree, c in copies])
+    return Trees(
+        bias=np.zeros(classes),
+        roots=roots,
+        target=np.repeat([c for _, c in copies], sizes),
+        feature=np.where(leaf, LEAF, joined("feature")),
+        value=np.where(leaf, leads, _in_single_precision(joined("threshold"))),
+        left=np.where(leaf, 0, joined("children_left") + root_of_node),
+        right=np.where(leaf, 0, joined("children_right") + root_of_node),
+        missing_goes_left=joined("missing_go_to_left").astype(bool),
+    )
+
+
+def _in_single_precision(thresholds: Any) -> Floats:
+    """These trees round each input before comparing it, which in effect moves the threshold."""
+    nearest = thresholds.clip(-1e38, 1e38).astype(np.float32)
+    below = np.where(nearest <= thresholds, nearest, np.nextafter(nearest, np.float32(-np.inf)))
+    return np.asarray((below.astype(float) + np.nextafter(below, np.float32(np.inf))) / 2)

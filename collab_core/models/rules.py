@@ -1,0 +1,105 @@
+"""From a matrix of inputs to a score for each class. protos/ defines each field."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from collab_core.data.rows import Bools, Floats, Ints
+from collab_core.models.encoder import Encoder, require
+
+LEAF = -1
+_MAX_TREES = 100_000
+_MAX_DEPTH = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """A weighted sum of the inputs for each class."""
+
+    NAME, ARRAYS = "Linear", ("weights", "bias")  # in every model's hash: never change
+
+    weights: Floats  # a row for each class
+    bias: Floats
+
+    @property
+    def cells_per_row(self) -> int:
+        return len(self.bias)
+
+    def check(self, encoder: Encoder, classes: int) -> None:
+        require(
+            self.weights.shape == (classes, encoder.width) and self.bias.shape == (classes,),
+            "its weights do not match its inputs and classes",
+        )
+        require(np.isfinite([*self.bias, self.weights.sum()]).all(), "a weight is not finite")
+        require(all(n.fill is not None for n in encoder.numbers), "an input has no fill value")
+
+    def scores(self, inputs: Floats) -> Floats:
+        return inputs @ self.weights.T + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """A sum of decision trees, as arrays with an entry for each node."""
+
+    NAME = "Trees"  # these two are in every model's hash: never change
+    ARRAYS = ("bias", "roots", "target", "feature", "value", "left", "right", "missing_goes_left")
+
+    bias: Floats
+    roots: Ints
+    target: Ints
+    feature: Ints
+    value: Floats
+    left: Ints
+    right: Ints
+    missing_goes_left: Bools
+
+    @property
+    def cells_per_row(self) -> int:
+        return len(self.bias) + len(self.roots)
+
+    def check(self, encoder: Encoder, classes: int) -> None:
+        nodes = len(self.feature)
+        per_node = (self.target, self.value, self.left, self.right, self.missing_goes_left)
+        require(
+            len(self.bias) == classes and all(len(array) == nodes for array in per_node),
+            "its arrays differ in length",
+        )
+        require(len(self.roots) <= _MAX_TREES, f"it has more than {_MAX_TREES:,} trees")
+        require(np.isfinite(self.bias).all(), "a bias is not finite")
+        require(np.isfinite(self.value).all(), "a threshold or leaf is not finite")
+        require(_within(self.target, 0, classes), "a leaf scores an unknown class")
+        require(_within(self.feature, LEAF, encoder.width), "a split reads an unknown input")
+        require(_within(self.roots, 0, nodes), "a tree starts at an unknown node")
+        splits = np.flatnonzero(self.feature != LEAF)
+        for children in (self.left[splits], self.right[splits]):
+            require(_within(children, splits + 1, nodes), "a tree has a cycle or an unknown node")
+        level = self.roots
+        for _ in range(_MAX_DEPTH + 1):
+            level = level[self.feature[level] != LEAF]
+            reached = np.zeros(nodes, dtype=bool)
+            reached[self.left[level]] = reached[self.right[level]] = True
+            level = np.flatnonzero(reached)
+        require(not len(level), f"a tree is more than {_MAX_DEPTH} splits deep")
+
+    def scores(self, inputs: Floats) -> Floats:
+        trees = len(self.roots)
+        at = np.tile(self.roots, len(inputs))  # where each row is in each tree
+        moving = np.flatnonzero(self.feature[at] != LEAF)
+        while len(moving):
+            node = at[moving]
+            cell = inputs[moving // trees, self.feature[node]]
+            left = np.where(np.isnan(cell), self.missing_goes_left[node], cell <= self.value[node])
+            at[moving] = np.where(left, self.left[node], self.right[node])
+            moving = moving[self.feature[at[moving]] != LEAF]
+        rows, classes = len(inputs), len(self.bias)
+        cells = np.repeat(np.arange(rows) * classes, trees) + self.target[at]
+        sums = np.bincount(cells, self.value[at], minlength=rows * classes)
+        return np.asarray(sums.reshape(rows, classes) + self.bias)
+
+
+Rule: TypeAlias = Linear | Trees
+
+
+def _within(values: Ints, low: int | Ints, high: int) -> bool:
+    return bool(((low <= values) & (values < high)).all())

@@ -1,0 +1,74 @@
+"""Models to and from their protobuf message."""
+
+import numpy as np
+
+from collab_core.base.errors import InputError
+from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput, require
+from collab_core.models.model import Model, Opaque, Vote
+from collab_core.models.rules import Linear, Rule, Trees
+from collab_core.protocol.v1 import model_pb2 as pb
+
+_TREE_FIELDS = {
+    "bias": np.float64,
+    "roots": np.int32,
+    "target": np.int32,
+    "feature": np.int32,
+    "value": np.float64,
+    "left": np.int32,
+    "right": np.int32,
+    "missing_goes_left": np.bool_,
+}
+
+
+def encode_model(model: Model) -> pb.Model:
+    encoder, rule = model.encoder, model.rule
+    if isinstance(rule, Opaque):
+        raise InputError(
+            "This model is your own estimator, which is code, so it cannot be saved or sent to a "
+            "node. Fit it in memory, or use a built-in learner."
+        )
+    message = pb.Model(
+        classes=model.classes,
+        caseless=model.caseless,
+        encoder=pb.Encoder(
+            numbers=[pb.NumberInput(column=n.column, fill=n.fill) for n in encoder.numbers],
+            missing_flags=encoder.missing_flags,
+            categories=[
+                pb.CategoryInput(column=c.column, levels=c.levels) for c in encoder.categories
+            ],
+            hinges=[pb.HingeInput(column=h.column, knot=h.knot) for h in encoder.hinges],
+        ),
+    )
+    if isinstance(rule, Linear):
+        message.linear.CopyFrom(pb.Linear(weights=rule.weights.ravel(), bias=rule.bias))
+    elif isinstance(rule, Vote):
+        message.vote.members.extend(map(encode_model, rule.members))
+    else:
+        message.trees.CopyFrom(pb.Trees(**{f: getattr(rule, f).tolist() for f in _TREE_FIELDS}))
+    return message
+
+
+def decode_model(message: pb.Model) -> Model:
+    """Raises InputError unless the model is sound."""
+    encoder = Encoder(
+        tuple(
+            NumberInput(number.column, number.fill if number.HasField("fill") else None)
+            for number in message.encoder.numbers
+        ),
+        tuple(message.encoder.missing_flags),
+        tuple(CategoryInput(c.column, tuple(c.levels)) for c in message.encoder.categories),
+        tuple(HingeInput(hinge.column, hinge.knot) for hinge in message.encoder.hinges),
+    )
+    rule = _decode_rule(message, encoder.width)
+    return Model(tuple(message.classes), encoder, rule, message.caseless)
+
+
+def _decode_rule(message: pb.Model, width: int) -> Rule | Vote:
+    if message.HasField("vote"):
+        return Vote(tuple(map(decode_model, message.vote.members)))
+    if message.HasField("trees"):
+        return Trees(**{f: np.array(getattr(message.trees, f), t) for f, t in _TREE_FIELDS.items()})
+    require(message.HasField("linear"), "it has no rule that this version knows")
+    weights, bias = np.array(message.linear.weights), np.array(message.linear.bias)
+    require(weights.size == len(bias) * width, "its weights do not match its inputs and classes")
+    return Linear(weights.reshape(len(bias), width), bias)

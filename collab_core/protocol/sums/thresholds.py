@@ -1,0 +1,31 @@
+"""How a model would do if the positive class's score were raised or lowered."""
+
+import numpy as np
+
+from collab_core.data.rows import MISSING_CODE, Floats, Ints
+
+# Close together near 0, and far enough out for a forest's votes. node.proto fixes them.
+SHIFTS: Floats = 2 * np.sinh(np.arange(-60, 61) * 0.075)
+
+
+def shifts_for(positive: str | None) -> Floats:
+    return np.zeros(1) if positive is None else SHIFTS
+
+
+def confusions(scores: Floats, truth: Ints, positive: int, shifts: Floats) -> Ints:
+    """The fields of a Confusion, for each shift. `positive` is MISSING_CODE if it has no score."""
+    others = scores.copy()
+    own = np.full(len(scores), -np.inf)
+    if positive != MISSING_CODE:
+        own, others[:, positive] = scores[:, positive], -np.inf
+    # A row is called positive once the shift is above this.
+    needed = others.max(axis=1) - own
+    is_positive = (truth == positive) & (positive != MISSING_CODE)
+    otherwise_right = ~is_positive & (others.argmax(axis=1) == truth)
+    hits, alarms, spoiled = (
+        np.searchsorted(np.sort(needed[rows]), shifts)
+        for rows in (is_positive, ~is_positive, otherwise_right)
+    )
+    rows, positives = len(truth), int(is_positive.sum())
+    mistakes = rows - hits - (otherwise_right.sum() - spoiled)
+    return np.column_stack(np.broadcast_arrays(rows, mistakes, positives, positives - hits, alarms))

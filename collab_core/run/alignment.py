@@ -1,0 +1,167 @@
+"""Making sites that spell things differently, or keep different columns back, look alike.
+
+Algorithms see folded names and only the columns that every site lets leave. Nodes get caseless
+models, and the finished ones are given their users' spelling back, which changes no hash.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from collab_core.base.spelling import fold, name_digest
+from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded, Features, Rows
+from collab_core.models.model import Model
+from collab_core.protocol.description import Description
+from collab_core.protocol.metrics import Tally
+from collab_core.protocol.sums.moments import Moments
+
+_FEW_CATEGORIES = 5
+
+
+class SchemaAlignment:
+    def __init__(self, sites: Sequence[Description], *, exact: bool = False) -> None:
+        sites = sorted(sites, key=lambda site: site.name)
+        self.caseless = not exact and all(map(_can_ignore_case, sites))
+        self.key = fold if self.caseless else str
+        self._columns: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._levels: dict[tuple[str, str], str] = {}
+        self._seen: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(
+            lambda: defaultdict(set)
+        )
+        for site in sites:
+            for column in site.columns:
+                self._columns[self.key(column)][column] += 1
+            for label in site.classes:
+                self._labels[self.key(label)][label] += 1
+        self.withheld = self._withheld(sites)
+        self._na_missing = {site.name: site.traits.na_missing for site in sites}
+        self.sendable = lru_cache(maxsize=len(sites) + 8)(self._sendable)
+
+    def column(self, key: str) -> str:
+        """As most sites spell it."""
+        return _commonest(self._columns, key)
+
+    def label(self, key: str) -> str:
+        return _commonest(self._labels, key)
+
+    def site(self, site: Description) -> Description:
+        columns = {self.key(name): kind for name, kind in site.columns.items()}
+        return replace(
+            site,
+            columns={name: columns[name] for name in sorted(columns.keys() - self.withheld.keys())},
+            classes=tuple(sorted(set(map(self.key, site.classes)))),
+            traits=replace(site.traits, dates=frozenset(map(self.key, site.traits.dates))),
+        )
+
+    def rows(self, site: str, rows: Rows) -> Rows:
+        if not (self.caseless or self.withheld or self._na_missing[site]):
+            return rows
+        features = rows.features
+        numeric = [name for name in features.numeric if self.key(name) not in self.withheld]
+        columns = {
+            self.key(name): self._coded(site, name, column)
+            for name, column in features.categorical.items()
+            if self.key(name) not in self.withheld
+        }
+        self._note_labels(dict(zip(rows.labels.levels, rows.labels.counts().tolist(), strict=True)))
+        labels = Coded(tuple(map(self.key, rows.labels.levels)), rows.labels.codes).compact()
+        numbers = features.as_numbers(numeric)
+        return Rows(Features(tuple(map(self.key, numeric)), numbers, columns), labels)
+
+    def classes(self, by_class: Mapping[str, Tally]) -> dict[str, Tally]:
+        merged: defaultdict[str, Tally] = defaultdict(Tally)
+        for label, tally in by_class.items():
+            merged[self.key(label)] += tally
+        return dict(merged)
+
+    def moments(self, site: str, moments: Moments) -> Moments:
+        self._note_labels(moments.classes)
+        classes = self.classes({label: Tally(0, n) for label, n in moments.classes.items()})
+        categories = {
+            self.key(name): {
+                self._level(site, name, level): count
+                for level, count in counts.items()
+                if not self._is_gap(site, name, level)
+            }
+            for name, counts in moments.categories.items()
+        }
+        numeric = {self.key(name): moment for name, moment in moments.numeric.items()}
+        return Moments(
+            {label: tally.rows for label, tally in classes.items()},
+            {name: moment for name, moment in numeric.items() if name not in self.withheld},
+            {name: counts for name, counts in categories.items() if name not in self.withheld},
+            frozenset(map(self.key, moments.suppressed)),
+            moments.summed,
+        )
+
+    def finished(self, models: Mapping[str, Model]) -> dict[str, Model]:
+        def respelled(model: Model) -> Model:
+            if model.caseless or not self.caseless:
+                return model
+            spelled = model.respelled(
+                self.column, lambda column, v: self._levels.get((column, v), v), self.label
+            )
+            return replace(spelled, caseless=True)
+
+        distinct = {model: respelled(model) for model in set(models.values())}
+        return {site: distinct[model] for site, model in models.items()}
+
+    def spelled_apart(self) -> Iterator[tuple[str, str, list[str]]]:
+        """Columns in which a site has a few categories and no other site has any of them."""
+        for column, by_site in sorted(self._seen.items()):
+            sites = Counter(level for levels in by_site.values() for level in levels)
+            for site, levels in sorted(by_site.items()):
+                alone = len(by_site) > 1 and all(sites[level] == 1 for level in levels)
+                if alone and 1 < len(levels) <= _FEW_CATEGORIES:
+                    yield (
+                        self.column(column),
+                        site,
+                        [self._levels[column, v] for v in sorted(levels)],
+                    )
+                    break
+
+    def _sendable(self, model: Model) -> Model:
+        return replace(model, caseless=True) if self.caseless and not model.caseless else model
+
+    def _withheld(self, sites: Sequence[Description]) -> dict[str, list[str]]:
+        """Columns that some sites offer and others keep back, with those others."""
+        digests = {name: name_digest(name) for name in self._columns}
+        keepers: defaultdict[str, list[str]] = defaultdict(list)
+        for site in (site for site in sites if site.traits.withheld):
+            for name in sorted(digests.keys() - set(map(self.key, site.columns))):
+                if digests[name] in site.traits.withheld:
+                    keepers[name].append(site.name)
+        return dict(keepers)
+
+    def _coded(self, site: str, name: str, column: Coded) -> Coded:
+        gaps = [self._is_gap(site, name, level) for level in column.levels]
+        codes = np.where(np.array([*gaps, True])[column.codes], MISSING_CODE, column.codes)
+        return Coded(
+            tuple(self._level(site, name, level) for level in column.levels), codes
+        ).compact()
+
+    def _level(self, site: str, column: str, level: str) -> str:
+        self._seen[self.key(column)][site].add(self.key(level))
+        self._levels.setdefault((self.key(column), self.key(level)), level)
+        return self.key(level)
+
+    def _is_gap(self, site: str, column: str, level: str) -> bool:
+        return column in self._na_missing[site] and level.upper() == NOT_AVAILABLE
+
+    def _note_labels(self, counts: Mapping[str, int]) -> None:
+        for label, count in counts.items():
+            self._labels[self.key(label)][label] += count
+
+
+def _can_ignore_case(site: Description) -> bool:
+    """Not a node that predates it, nor a table with both T and t. Synthetic sites have no need."""
+    distinct = len(set(map(fold, site.columns))) == len(site.columns)
+    return bool(site.revision) and distinct and site.rows is not None
+
+
+def _commonest(spellings: Mapping[str, Counter[str]], key: str) -> str:
+    return spellings[key].most_common(1)[0][0] if key in spellings else key

@@ -1,0 +1,122 @@
+"""Whether some sites can take part in one study, judged before any row is touched."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from collab_core.base.errors import InputError, listing
+from collab_core.data.rows import MAX_CLASSES, Kind
+from collab_core.protocol.description import Description
+from collab_core.run.alignment import SchemaAlignment
+
+_SHOWN = 20
+
+
+def check_compatible(sites: Sequence[Description], alignment: SchemaAlignment) -> list[str]:
+    """Raise on sites that cannot learn together. Return warnings about those that can."""
+    check_names(sites)
+    sites = [alignment.site(site) for site in sites]
+    problems = []
+    if disagreements := list(_column_disagreements(sites, alignment)):
+        shown = disagreements[:_SHOWN] + ["..."] * (len(disagreements) > _SHOWN)
+        problems.append(
+            "The sites' columns disagree:\n"
+            + "".join(f"  - {line}\n" for line in shown)
+            + "Make them agree with --rename, --drop, --categorical or --missing at the sites."
+        )
+    elif not sites[0].columns:
+        problems.append("No column may leave every site. Agree on some with the sites' owners.")
+    if problems := problems + list(_class_problems(sites, alignment)):
+        raise InputError("\n".join(problems))
+    return [*_withheld_columns(alignment), *_lacking_classes(sites, alignment)]
+
+
+def check_names(sites: Sequence[Description]) -> None:
+    repeated = [name for name, count in Counter(site.name for site in sites).items() if count > 1]
+    if repeated:
+        raise InputError(
+            f"More than one node is named {listing(map(repr, repeated))}. "
+            "List each node once, and give each its own --name."
+        )
+
+
+def _column_disagreements(
+    sites: Sequence[Description], alignment: SchemaAlignment
+) -> Iterator[str]:
+    for column in sorted({column for site in sites for column in site.columns}):
+        where: defaultdict[str, list[str]] = defaultdict(list)
+        for site in sites:
+            kind = "dates" if column in site.traits.dates else site.columns.get(column, "absent")
+            where[kind].append(site.name)
+        if "absent" in where or len(where.keys() - {Kind.EMPTY}) > 1:
+            kinds = "; ".join(f"{kind} at {listing(names)}" for kind, names in where.items())
+            yield f"{alignment.column(column)!r} is {kinds}"
+
+
+def _class_problems(sites: Sequence[Description], alignment: SchemaAlignment) -> Iterator[str]:
+    classes = _classes(sites)
+    spellings = Counter(label.casefold() for label in classes)
+    twins = {label for label in classes if spellings[label.casefold()] > 1}
+    linked = _linked_to_first(sites)
+    if len(classes) > MAX_CLASSES:
+        yield (
+            f"The sites have {len(classes):,} label values, and the limit is {MAX_CLASSES:,}. "
+            "Choose a --label that holds classes, not measurements."
+        )
+    elif len(classes) == 1:
+        yield (
+            f"Every row has the label {alignment.label(min(classes))!r}, so there is nothing to "
+            "learn. Check --label."
+        )
+    elif twins and not any(twins <= set(site.classes) for site in sites):
+        yield (
+            f"The sites' labels differ in letter case: {listing(map(repr, sorted(twins)))}. "
+            "Spell the classes the same way at every site."
+        )
+    # Sites of one class each share no value either, yet there is no spelling to correct.
+    elif len(linked) < len(sites) and any(len(site.classes) > 1 for site in sites):
+        sides = (linked, [site for site in sites if site not in linked])
+        yield (
+            "The sites share no label value: "
+            + "; ".join(
+                f"{listing(repr(alignment.label(label)) for label in sorted(_classes(side)))} "
+                f"at {listing(site.name for site in side)}"
+                for side in sides
+            )
+            + ". Spell the classes the same way at every site."
+        )
+
+
+def _withheld_columns(alignment: SchemaAlignment) -> Iterator[str]:
+    for column, keepers in alignment.withheld.items():
+        name = alignment.column(column)
+        yield f"{name!r} is kept back at {listing(keepers)}, so no model uses it."
+
+
+def _lacking_classes(sites: Sequence[Description], alignment: SchemaAlignment) -> Iterator[str]:
+    classes = _classes(sites)
+    lacking = [
+        f"{site.name} has no {listing((repr(alignment.label(c)) for c in sorted(absent)), 4)}"
+        for site in sites
+        if (absent := classes - set(site.classes))
+    ]
+    if lacking:
+        more = [f"and so on at {len(lacking) - 4} more"] * (len(lacking) > 4)
+        yield (
+            f"The sites' classes differ, so the study uses all {len(classes)}: "
+            f"{'; '.join(lacking[:4] + more)}."
+        )
+
+
+def _classes(sites: Sequence[Description]) -> set[str]:
+    return {label for site in sites for label in site.classes}
+
+
+def _linked_to_first(sites: Sequence[Description]) -> list[Description]:
+    """The sites that a chain of shared classes joins to the first."""
+    reached = set(sites[0].classes)
+    while True:
+        linked = [site for site in sites if reached.intersection(site.classes)]
+        wider = _classes(linked)
+        if wider == reached:
+            return linked
+        reached = wider

@@ -1,0 +1,93 @@
+"""A model's true rates at a synthetic site. Apart from the sites, since nodes load no SciPy."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.integrate import quad
+from scipy.special import ndtr
+
+from collab_core.base.spelling import fold
+from collab_core.data.rows import Features, Floats, Rows
+from collab_core.data.seeds import generator
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear
+from collab_core.protocol.metrics import Rate
+from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
+from collab_core.simulation.populations.hard import PointSite
+from collab_core.simulation.populations.site import NoisySite, SyntheticSite
+
+_DRAWS, _ROWS_EACH = 10, 10_000
+
+
+def true_rates(
+    site: SyntheticSite, model: Model, seed: int, positive: str | None = None
+) -> dict[Rate, float]:
+    """Exact on finitely many points and for Gaussian halfspaces; else from 100,000 other rows."""
+    classes = site.draw(generator(seed), 1).labels.levels
+    return rates(_outcomes(site, model, seed, classes), classes, positive)
+
+
+def measured_rates(rows: Rows, model: Model, positive: str | None) -> dict[Rate, float]:
+    spell = fold if model.caseless else str
+    classes = sorted({*map(spell, rows.labels.levels), *map(spell, model.classes)})
+    return rates(_tabulate(rows, model, classes), classes, positive and spell(positive))
+
+
+def rates(outcomes: Floats, classes: Sequence[str], positive: str | None) -> dict[Rate, float]:
+    """`outcomes` has the chance of each true class, by row, and predicted class, by column."""
+    shares = {Rate.ERROR: (outcomes.sum() - outcomes.trace(), outcomes.sum())}
+    if positive in classes:
+        i = classes.index(positive)
+        hits, positives = outcomes[i, i], outcomes[i].sum()
+        shares[Rate.MISS] = (positives - hits, positives)
+        shares[Rate.FALSE_ALARM] = (outcomes[:, i].sum() - hits, outcomes.sum() - positives)
+    return {kind: float(max(0, part) / whole) for kind, (part, whole) in shares.items() if whole}
+
+
+def _outcomes(site: SyntheticSite, model: Model, seed: int, classes: Sequence[str]) -> Floats:
+    if isinstance(site, NoisySite):
+        clean = _outcomes(site.clean, model, seed, classes)
+        return (1 - site.noise) * clean + site.noise * clean[::-1]
+    if isinstance(site, PointSite):
+        return _tabulate(site.rows_at(np.arange(len(site.chances))), model, classes, site.chances)
+    if isinstance(site, GaussianSite) and (exact := _halfspace_outcomes(site, model)) is not None:
+        return exact
+    rng = generator(seed, "truth", site.name)
+    draws = (site.draw(rng, _ROWS_EACH) for _ in range(_DRAWS))
+    return np.asarray(np.mean([_tabulate(rows, model, classes) for rows in draws], axis=0))
+
+
+def _tabulate(
+    rows: Rows, model: Model, classes: Sequence[str], chances: Floats | None = None
+) -> Floats:
+    truth, predicted = (
+        (labels.folded() if model.caseless else labels).codes_in(classes)
+        for labels in (rows.labels, model.predict(rows.features))
+    )
+    size = len(classes)
+    return np.bincount(truth * size + predicted, chances, size**2).reshape(size, size).astype(float)
+
+
+def _halfspace_outcomes(site: GaussianSite, model: Model) -> Floats | None:
+    if not isinstance(model.rule, Linear) or model.classes != CLASSES or model.encoder.hinges:
+        return None
+    # The margin is affine in z: read it off at z = 0 and at each unit vector.
+    points = site.mean + np.vstack([np.zeros_like(site.spread), np.diag(site.spread)])
+    scores = model.rule.scores(model.encoder.encode(Features(site.columns, points)))
+    margins = scores[:, 1] - scores[:, 0]
+    ours, theirs = margins[1:] - margins[0], site.target * site.spread
+    our_norm, their_norm = np.linalg.norm(ours), np.linalg.norm(theirs)
+    if not our_norm:
+        return None
+    h, k = margins[0] / our_norm, (site.target @ site.mean - site.cut) / their_norm
+    angle = math.acos(np.clip(ours @ theirs / our_norm / their_norm, -1, 1))
+
+    def density(t: float) -> float:
+        return math.exp(-((h - k) ** 2 / math.sin(t) ** 2 / 2 + h * k / (1 + math.cos(t))))
+
+    # Parallel halfspaces differ on a slab; turning one by t adds the bivariate normal density.
+    turned = quad(density, 0, min(angle, math.pi - 1e-6))[0] / math.pi if angle > 1e-9 else 0
+    called, positive = ndtr(h), ndtr(k)
+    misses, alarms = max(0, positive - called) + turned / 2, max(0, called - positive) + turned / 2
+    return np.array([[1 - positive - alarms, alarms], [misses, positive - misses]])

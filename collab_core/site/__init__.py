@@ -1,0 +1,1 @@
+"""The site's side of the protocol: answering, within what the owner allows."""

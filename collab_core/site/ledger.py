@@ -1,0 +1,169 @@
+"""A site's own record of the rows that each run has touched.
+
+Rows are numbered by their position in the table's stream. Rows that were touched and have since
+left the table keep numbers beyond its end, so they still count.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+import numpy as np
+
+from collab_core.base.errors import Reason, RefusalError
+from collab_core.data.bitsets import bitset_of, mask_of
+from collab_core.data.rows import Ints
+from collab_core.data.seeds import shuffled_order
+from collab_core.protocol.queries import Bill, RunUsage
+
+_UNPLACED = -1
+
+
+class Action(StrEnum):
+    SAMPLE = "sample"
+    SUM = "sum"
+    SCORE = "score"
+    CERTIFY = "certify"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One request. `placed` holds its rows, where they are not simply its span."""
+
+    run_id: str
+    action: Action
+    span: range
+    model_sha256: str = ""
+    stream_id: str = ""
+    who: str = field(default="", compare=False)
+    detail: str = ""  # what else tells two requests apart
+    placed: Ints | None = field(default=None, compare=False)
+
+    @property
+    def rows(self) -> range | Ints:
+        return self.span if self.placed is None else self.placed
+
+
+@dataclass
+class _Use:
+    touched: int = 0
+    trained: int = 0
+    released: int = 0
+
+    def add(self, rows: int, action: Action) -> None:
+        self.touched |= rows
+        self.trained |= rows if action in (Action.SAMPLE, Action.SUM) else 0
+        self.released |= rows if action is Action.SAMPLE else 0
+
+    @property
+    def bill(self) -> Bill:
+        train = self.trained.bit_count()
+        return Bill(train, self.touched.bit_count() - train, self.released.bit_count())
+
+
+@dataclass
+class _Run:
+    use: _Use = field(default_factory=_Use)
+    askers: dict[Entry, set[str]] = field(default_factory=dict)
+    earlier_runs: set[str] = field(default_factory=set)
+
+
+class Ledger:
+    """Counts rows, and refuses a certifying test on rows that its run has already touched.
+
+    `history` is what was recorded before a restart. `persist` gets each new entry before it
+    counts, so no reply can leave ahead of its record. `kin` are rows that may be of people whose
+    other rows were touched.
+    """
+
+    def __init__(
+        self,
+        history: Iterable[Entry] = (),
+        persist: Callable[[Entry], None] = lambda _: None,
+        kin: int = 0,
+    ) -> None:
+        self.queries = 0
+        self._runs: defaultdict[str, _Run] = defaultdict(_Run)
+        self._lifetime = _Use()
+        self._persist, self._kin = persist, kin
+        for entry in history:
+            self._apply(entry)
+
+    @property
+    def lifetime(self) -> Bill:
+        """Distinct rows over all runs."""
+        return self._lifetime.bill
+
+    @property
+    def touched(self) -> int:
+        return self._lifetime.touched | self._kin
+
+    @property
+    def released(self) -> int:
+        return self._lifetime.released
+
+    def usage(self, run_id: str) -> RunUsage:
+        run = self._runs.get(run_id, _Run())
+        return RunUsage(run.use.bill, len(run.earlier_runs))
+
+    def has(self, entry: Entry) -> bool:
+        """Whether this caller has made this very request before."""
+        run = self._runs.get(entry.run_id)
+        return run is not None and entry.who in run.askers.get(entry, ())
+
+    def record(self, entry: Entry) -> None:
+        if self.has(entry):
+            return
+        run = self._runs.get(entry.run_id, _Run())
+        is_new_test = entry.action is Action.CERTIFY and entry not in run.askers
+        if is_new_test and run.use.touched & bitset_of(entry.rows):
+            raise RefusalError(
+                Reason.NOT_FRESH,
+                f"This run has already touched rows between {entry.span.start} and "
+                f"{entry.span.stop}, so they cannot certify a model. Test on fresh rows.",
+            )
+        self._persist(entry)
+        self._apply(entry)
+
+    def place(self, entry: Entry, capacity: int, block: int) -> Entry:
+        """Give rows to the positions of a fresh stream, as its run first asks for each.
+
+        A certifying test gets rows that no run has touched. Anything else gets those that have
+        already said the most, so that a fresh run discloses and uses up as little as it can.
+        """
+        run = self._runs.get(entry.run_id, _Run())
+        places = np.full(capacity, _UNPLACED)
+        for earlier in run.askers:
+            if earlier.stream_id == entry.stream_id:
+                places[earlier.span.start : earlier.span.stop] = earlier.rows
+        placed = places[entry.span.start : entry.span.stop].copy()
+        if not (wanted := np.count_nonzero(placed == _UNPLACED)):
+            return replace(entry, placed=placed)
+        sources = [~self.touched]
+        if entry.action is not Action.CERTIFY:
+            sources[:0] = [self.released, self.touched & ~self.released]
+        masks = np.array([mask_of(rows & ~run.use.touched, capacity) for rows in sources])
+        # After a change of table, the untouched rows near the start are not a fair sample.
+        blocks = masks.reshape(-1, block)
+        in_blocks = (blocks.all(axis=1) == blocks.any(axis=1)).all()
+        order = np.arange(capacity) if in_blocks else shuffled_order(0, capacity)
+        free = np.concatenate([order[mask[order]] for mask in masks])
+        if len(free) < wanted:
+            raise RefusalError(
+                Reason.NOT_FRESH,
+                "Another run has used this site's untouched rows since this one began. "
+                "Start again when that run has ended.",
+            )
+        placed[placed == _UNPLACED] = free[:wanted]
+        return replace(entry, placed=placed)
+
+    def _apply(self, entry: Entry) -> None:
+        run, rows = self._runs[entry.run_id], bitset_of(entry.rows)
+        if entry.action is Action.CERTIFY and entry not in run.askers and rows & self.touched:
+            others = {run_id for run_id, other in self._runs.items() if other.use.touched & rows}
+            run.earlier_runs |= others or ({"of kin"} if not run.earlier_runs else set())
+        run.askers.setdefault(entry, set()).add(entry.who)
+        self.queries += 1
+        for use in (run.use, self._lifetime):
+            use.add(rows, entry.action)

@@ -1,0 +1,86 @@
+"""A site's rows, served by position."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from collab_core.data.rows import Ints, Kind, Rows, Traits
+from collab_core.data.seeds import derive_seed, generator, shuffled_order
+
+_SYNTHETIC_CHUNK = 256
+
+
+class Stream(Protocol):
+    """The same positions always hold the same rows, and no row has two positions."""
+
+    stream_id: str
+    columns: Mapping[str, Kind]
+    label: str
+    classes: tuple[str, ...]
+    size: int | None
+    traits: Traits = Traits()
+
+    def read(self, span: range | Ints) -> Rows: ...
+
+
+class TableStream(Stream):
+    """A table, shuffled once: by the seed, unless a node's state supplies the `order`."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        label: str,
+        seed: int,
+        traits: Traits | None = None,
+        order: Ints | None = None,
+    ) -> None:
+        self._rows = rows[shuffled_order(seed, len(rows)) if order is None else order].compact()
+        self.traits = traits or Traits()
+        self.stream_id = _fingerprint(self._rows, seed)
+        self.columns = self._rows.features.kinds()
+        self.label = label
+        self.classes = self._rows.labels.levels
+        self.size = len(self._rows)
+
+    def read(self, span: range | Ints) -> Rows:
+        return self._rows[slice(span.start, span.stop) if isinstance(span, range) else span]
+
+
+class SyntheticStream(Stream):
+    """Endless independent draws, made in chunks that each have their own seed."""
+
+    def __init__(
+        self, draw: Callable[[np.random.Generator, int], Rows], label: str, seed: int
+    ) -> None:
+        self._chunk = lru_cache(maxsize=1)(lambda i: draw(generator(seed, i), _SYNTHETIC_CHUNK))
+        first = self._chunk(0)
+        self.stream_id = f"{derive_seed(seed, 'id'):032x}"
+        self.columns = first.features.kinds()
+        self.label = label
+        self.classes = tuple(sorted(first.labels.levels))
+        self.size = None
+
+    def read(self, span: range | Ints) -> Rows:
+        assert isinstance(span, range)  # only a table has a fresh stream, which picks single rows
+        first, offset = divmod(span.start, _SYNTHETIC_CHUNK)
+        chunks = [self._chunk(i) for i in range(first, (span.stop - 1) // _SYNTHETIC_CHUNK + 1)]
+        rows = chunks[0] if len(chunks) == 1 else Rows.concat(chunks)
+        return rows[offset : offset + len(span)]
+
+
+def _fingerprint(rows: Rows, seed: int) -> str:
+    """Changes with any cell or with the shuffle. A node's seed is secret, and salts it."""
+    features = rows.features
+    digest = hashlib.sha256(str(seed).encode())
+    for name in sorted(features.numeric):
+        column = features.as_numbers([name])
+        digest.update(json.dumps(name).encode())
+        digest.update(np.where(np.isnan(column), np.inf, column).astype("<f8").tobytes())
+    for name, coded in [*sorted(features.categorical.items()), ("", rows.labels)]:
+        digest.update(json.dumps([name, coded.levels]).encode())
+        digest.update(coded.codes.astype("<i4").tobytes())
+    return digest.hexdigest()[:32]

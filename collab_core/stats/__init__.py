@@ -1,0 +1,1 @@
+"""What counts of mistakes prove, and forecasts of what a test will cost."""

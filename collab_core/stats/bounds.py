@@ -1,0 +1,49 @@
+"""What a count of mistakes proves about an error rate. docs/guarantee.md has the argument."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betainccinv
+
+from collab_core.data.rows import Floats
+from collab_core.protocol.metrics import Tally
+
+
+@dataclass(frozen=True, eq=False)
+class Alternatives:
+    """A sequential test of "the error is at least b", valid whenever it is stopped.
+
+    Its alternatives are p = ratio * b. They must be chosen before any of the rows is seen.
+    """
+
+    ratios: Floats
+    weights: Floats
+
+    def __post_init__(self) -> None:
+        if not (((self.ratios > 0) & (self.ratios < 1)).all() and (self.weights > 0).all()):
+            raise ValueError("a mixture needs ratios in (0, 1) and positive weights")
+
+    def log_evidence(self, tally: Tally, b: float) -> float:
+        """If the error is at least b, this ever reaches ln(1/alpha) with probability <= alpha."""
+        per_hit = np.log1p(-self.ratios * b) - math.log1p(-b)
+        log_ratios = tally.mistakes * np.log(self.ratios) + (tally.rows - tally.mistakes) * per_hit
+        return float(np.logaddexp.reduce(log_ratios + np.log(self.weights / self.weights.sum())))
+
+    def upper_bound(self, tally: Tally, alpha: float) -> float:
+        """The least b that the test rejects. Evidence grows with b, so it rejects all above too."""
+        accepted, rejected = 0.0, 1.0
+        for _ in range(40):
+            b = (accepted + rejected) / 2
+            if self.log_evidence(tally, b) >= -math.log(alpha):
+                rejected = b
+            else:
+                accepted = b
+        return rejected
+
+
+def fixed_size_upper_bound(tally: Tally, alpha: float) -> float:
+    """The Clopper-Pearson bound. Tighter, but only for a number of rows fixed beforehand."""
+    if tally.mistakes == tally.rows:
+        return 1.0
+    return float(betainccinv(tally.mistakes + 1, tally.rows - tally.mistakes, alpha))

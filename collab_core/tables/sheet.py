@@ -1,0 +1,176 @@
+"""From lines of cells to named columns: finding the header, and checking each row's shape."""
+
+import csv
+import io
+import re
+from array import array
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import TypeAlias
+
+import polars as pl
+
+from collab_core.base.errors import InputError, listing
+from collab_core.base.spelling import fold
+
+MAX_COLUMNS = 20_000
+MAX_CELLS = 500_000_000
+HEAD_LINES = 200
+_MAX_FULL_TITLE_LINES = 3
+_DATA_CELL = re.compile(r"[-+]?[.,]?\d[\d.,/:\s-]*(e[-+]?\d+)?|na|n/a|nan|null|\?|", re.IGNORECASE)
+
+Line: TypeAlias = tuple[int, list[str]]  # its number in the file, and its cells
+
+
+@dataclass
+class Sheet:
+    """A table's cells: text from a CSV or a workbook, or typed from Parquet or a data frame."""
+
+    frame: pl.DataFrame
+    lines: Sequence[int] | None = None  # of each row, where the file has lines
+    separator: str | None = None
+    skipped_lines: list[int] = field(default_factory=list)  # between rows
+    unnamed: list[str] = field(default_factory=list)  # columns that the header leaves blank
+    notes: list[str] = field(default_factory=list)  # guesses that the owner should hear of
+
+    def place(self, row: int) -> str:
+        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+
+
+def check_size(source: str, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer."
+        )
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{source} has over {MAX_CELLS:,} cells. Export a random sample of rows.")
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def usual_width(head: Sequence[Line]) -> int:
+    widths = Counter(len(cells) for _, cells in head)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def names_found(cells: Sequence[str], wanted: Collection[str]) -> int:
+    """`wanted` holds the folded names of columns that the header should have."""
+    return len({fold(cell.strip()) for cell in cells}.intersection(wanted))
+
+
+def assemble(
+    source: str, lines: Iterable[Line], wanted: Collection[str], header_line: int | None
+) -> Sheet:
+    lines = iter(lines)
+    first = list(islice(lines, HEAD_LINES + (header_line or 0)))
+    while first and not any(filled(cells) for _, cells in first):
+        first = list(islice(lines, HEAD_LINES))
+    head = [line for line in first if filled(line[1])]
+    if not head:
+        return Sheet(pl.DataFrame())
+    start, has_header = _find_start(source, head, wanted, header_line)
+    number, cells = head[start]
+    check_size(source, 1, len(cells))
+    names = [cell.strip() if has_header else "" for cell in cells]
+    body = (line for line in chain(first, lines) if line[0] >= number + has_header)
+    sheet = _read_body(source, body, names, has_header)
+    if start and header_line is None:
+        sheet.notes.append(
+            f"{source}: the table starts on line {number}, and what is above it is skipped. "
+            "If that is wrong, set --header-line."
+        )
+    return sheet
+
+
+def _find_start(
+    source: str, head: Sequence[Line], wanted: Collection[str], header_line: int | None
+) -> tuple[int, bool]:
+    """Where in `head` the table begins, and whether that line is a header."""
+    numbers = [number for number, _ in head]
+    if header_line:
+        if header_line not in numbers:
+            raise InputError(f"{source} has nothing on line {header_line}. Check --header-line.")
+        return numbers.index(header_line), True
+    counts = [filled(cells) for _, cells in head]
+    typical = sorted(counts)[len(counts) // 2]
+    full = [i for i, count in enumerate(counts) if 2 * count > typical]
+    if header_line is None:
+        # Past a few full lines we are among the data, where a cell may equal a column's name.
+        reach = full[: _MAX_FULL_TITLE_LINES + 1][-1]
+        found = [names_found(cells, wanted) for _, cells in head[: reach + 1]]
+        best = max(range(len(found)), key=lambda i: (found[i], i in full))
+        if found[best]:
+            return best, True
+    start, width = full[0], usual_width(head)
+    # A title has one cell. Anything more may be a row with gaps.
+    start = next((i for i in range(start) if counts[i] > 1 and len(head[i][1]) == width), start)
+    return start, header_line is None and not _is_data(head[start][1], head[start + 1 :])
+
+
+def _is_data(cells: Sequence[str], below: Sequence[Line]) -> bool:
+    """Whether a first line looks like the lines below it."""
+    alike = unlike = 0
+    for i, cell in enumerate(cells):
+        column = [row[i].strip() for _, row in below if i < len(row) and row[i].strip()]
+        numeric = 2 * sum(bool(_DATA_CELL.fullmatch(c)) for c in column) > len(column)
+        if cell.strip() in column or (numeric and _DATA_CELL.fullmatch(cell.strip())):
+            alike += 1
+        elif numeric or 2 * len(set(column)) <= len(column):
+            unlike += 1
+    return alike > unlike
+
+
+def _read_body(source: str, body: Iterable[Line], header: list[str], has_header: bool) -> Sheet:
+    # polars pads a short row and reports no line numbers, so the shape is checked here.
+    width, checked, lines = len(header), io.StringIO(), array("i")
+    named = max((i + 1 for i, name in enumerate(header) if name), default=width)
+    writer = csv.writer(checked, lineterminator="\n", quoting=csv.QUOTE_ALL if width == 1 else 0)
+    sheet, most_rows = Sheet(pl.DataFrame(), lines), MAX_CELLS // width
+    footer: list[Line] = []
+    for number, cells in body:
+        if not "".join(cells).strip() and not len(cells) == width == 1:
+            # An empty row. In a table of one column, though, "" is a missing cell.
+            sheet.skipped_lines.append(number)
+        elif cells == header:  # exports that were joined end to end
+            sheet.skipped_lines.append(number)
+            sheet.notes.append(f"{source}, line {number} repeats the header, and is skipped.")
+        elif len(cells) == 1 < named and lines:
+            footer.append((number, cells))
+        elif footer or len(cells) < named or (len(cells) > width and filled(cells[width:])):
+            number, cells = footer[0] if footer else (number, cells)
+            raise InputError(
+                f"{source}, line {number}: {len(cells)} cell(s), where the table has {width} "
+                "columns. Give every row a cell for each, or set --header-line if the header is "
+                "on another line."
+            )
+        else:
+            writer.writerow(cells if len(cells) == width else (cells + [""] * width)[:width])
+            lines.append(number)
+            if len(lines) > most_rows:
+                check_size(source, len(lines), width)
+    if footer:
+        sheet.notes.append(f"{source}: the text from line {footer[0][0]} on is not rows: skipped.")
+    if lines:
+        names = _column_names(source, header)
+        schema = dict.fromkeys(names, pl.String)
+        frame = pl.read_csv(checked.getvalue().encode(), has_header=False, schema=schema)
+        blank = [name for name, given in zip(names, header, strict=True) if not given]
+        empty = [n for n in blank if has_header and not "".join(frame[n].drop_nulls()).strip()]
+        sheet.frame = frame.drop(pl.selectors.by_name(empty))
+        sheet.unnamed = [name for name in blank if has_header and name not in empty]
+        sheet.skipped_lines = [line for line in sheet.skipped_lines if line < lines[-1]]
+    return sheet
+
+
+def _column_names(source: str, header: Sequence[str]) -> list[str]:
+    names = [name or f"c{i}" for i, name in enumerate(header, 1)]
+    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"{source}: more than one column is named {listing(repeated)}. Give each its own "
+            "name, or set --header-line 0 if the file has no header."
+        )
+    return names

@@ -1,0 +1,1 @@
+"""gRPC: addresses, channels, refusals and mutual TLS."""

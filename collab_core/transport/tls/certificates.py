@@ -1,0 +1,83 @@
+"""The role and the name that a certificate binds."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.x509.oid import NameOID
+
+from collab_core.transport.tls.roles import Role
+
+
+@dataclass(frozen=True)
+class Identity:
+    certificate: x509.Certificate
+    role: Role | None
+    name: str
+
+    @property
+    def pem(self) -> bytes:
+        return self.certificate.public_bytes(Encoding.PEM)
+
+    @property
+    def issuer(self) -> str:
+        issuer = self.certificate.issuer
+        return _attribute(issuer, NameOID.COMMON_NAME) or issuer.rfc4514_string()
+
+    @property
+    def host(self) -> str:
+        """Some host name that it is valid for. gRPC wants one, though we go by role and name."""
+        for extension in self.certificate.extensions:
+            if isinstance(names := extension.value, x509.SubjectAlternativeName):
+                for kind in (x509.DNSName, x509.IPAddress):
+                    for host in names.get_values_for_type(kind):
+                        return f"[{host}]" if ":" in str(host) else str(host).replace("*", "any")
+        return self.name
+
+    @property
+    def out_of_date(self) -> str | None:
+        """How it is not valid now, if so."""
+        start, end = self.certificate.not_valid_before_utc, self.certificate.not_valid_after_utc
+        if (now := datetime.now(UTC)) < start:
+            return f"is not valid until {start:%Y-%m-%d %H:%M} UTC"
+        return f"expired on {end:%Y-%m-%d}" if now > end else None
+
+    def __str__(self) -> str:
+        return f"{self.role or 'holder'} {self.name!r}"
+
+
+@lru_cache(maxsize=256)  # a server asks on every call
+def identity_of(pem: bytes) -> Identity:
+    certificate = x509.load_pem_x509_certificates(pem)[0]
+    return Identity(certificate, *role_and_name(certificate.subject))
+
+
+def role_and_name(subject: x509.Name) -> tuple[Role | None, str]:
+    units = {
+        unit.value for unit in subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
+    }
+    roles = [role for role in Role if role.unit in units]
+    return roles[0] if len(roles) == 1 else None, _attribute(subject, NameOID.COMMON_NAME)
+
+
+def subject_for(role: Role, name: str) -> x509.Name:
+    return x509.Name(
+        [
+            x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role.unit),
+            x509.NameAttribute(NameOID.COMMON_NAME, name),
+        ]
+    )
+
+
+def fingerprint(signed: x509.Certificate | x509.CertificateSigningRequest) -> str:
+    """Short enough to read out over the telephone."""
+    digits = hashlib.sha256(signed.public_bytes(Encoding.DER)).hexdigest()
+    return " ".join(digits[i : i + 4] for i in range(0, 32, 4))
+
+
+def _attribute(name: x509.Name, oid: x509.ObjectIdentifier) -> str:
+    values = name.get_attributes_for_oid(oid)
+    return str(values[0].value) if len(values) == 1 else ""

@@ -1,0 +1,94 @@
+"""A saved or fitted model, for predicting."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collab_core.algorithms.modes import Mode
+from collab_core.base.errors import InputError
+from collab_core.tables.cells import coded
+from collab_pac.frames import READING, as_series, as_table, read_options, warn
+from coordinator.results import folder as run_folder
+from coordinator.results.predict import predict
+from coordinator.results.predictor import ANY_SITE, Predictor
+
+
+class Model:
+    """Get one from a result, from `load` or from `convert`."""
+
+    def __init__(self, predictor: Predictor, trained_in: str | None = None) -> None:
+        self._predictor, self._trained_in = predictor, trained_in
+
+    @property
+    def sha256(self) -> str | None:
+        """None for your own estimator, which is code and has no hash."""
+        return self._predictor.sha256 if self._predictor.is_data else None
+
+    @property
+    def certified_at(self) -> tuple[str, ...]:
+        return self._predictor.certified_at
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(
+            sorted({c for model in self._predictor.by_site.values() for c in model.classes})
+        )
+
+    def predict(
+        self, table: Any, *, site: Any = None, site_column: str | None = None, **reading: Any
+    ) -> NDArray[np.str_]:
+        """Each row's class, as text.
+
+        Parameters
+        ----------
+        table : frame, array or path
+        site : str or sequence of str, optional
+            Where all the rows, or each of them, come from. A personalized model needs this or
+            `site_column`.
+        **reading
+            The options of docs/tables.md, such as ``decimal="comma"``.
+        """
+        check_keywords(reading, READING)
+        columns = {name for model in self._predictor.by_site.values() for name in model.columns}
+        one_site = None if site is None or np.ndim(site) else str(site)
+        options = self._predictor.read_as_certified(read_options(reading), one_site, warn)
+        rows = as_table(table, options, [*columns, site_column])
+        sites = rows.sites(site_column) if site_column else None
+        if np.ndim(site):
+            names = as_series("site", site).cast(str).str.strip_chars()
+            if len(names) != len(rows) or names.has_nulls():
+                raise InputError(f"There are {len(rows):,} rows. Give a site for each.")
+            sites = coded(names)
+        return np.array(predict(self._predictor, rows, one_site, sites, warn))
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write model.json into a new folder, for `predict`, `certify` and `load`."""
+        with run_folder.claimed(Path(folder)):
+            run_folder.save_model(self._predictor, Path(folder))
+
+    def __repr__(self) -> str:
+        return f"<{self._predictor.mode} Model, certified at {len(self.certified_at)} site(s)>"
+
+
+def load(path: str | PathLike[str]) -> Model:
+    """Open the model in a run's folder. It is data: loading it runs no code."""
+    return Model(Predictor.load(Path(path)), run_folder.run_that_trained(Path(path)))
+
+
+def convert(estimator: Any, example: Any) -> Model:
+    """Turn a scikit-learn model that was fitted elsewhere into one that nodes can certify.
+
+    `example` holds some rows with the columns that it was fitted on. They serve to check that the
+    converted model predicts as the original does. docs/python.md lists what is supported.
+    """
+    from collab_pac.conversion import converted
+
+    return Model(Predictor(Mode.CENTRALIZED, {ANY_SITE: converted(estimator, example)}))
+
+
+def check_keywords(given: dict[str, Any], known: frozenset[str]) -> None:
+    if unknown := sorted(given.keys() - known):
+        raise InputError(f"There is no option {unknown[0]!r}. Use {', '.join(sorted(known))}.")

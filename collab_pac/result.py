@@ -1,0 +1,76 @@
+"""What a run found, for a notebook."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from collab_core.base.errors import InputError
+from collab_pac.frames import like, warn
+from collab_pac.model import Model
+from coordinator.results import folder as run_folder
+from coordinator.results import result as _result
+from coordinator.results import wording
+from coordinator.results.report.page import render
+
+_ALWAYS = ("status", "observed_error", "error_bound")
+_IF_KNOWN = ("sensitivity", "specificity", "holdout_error", "rows", "rows_needed", "earlier_runs")
+
+
+class Result:
+    """Get one from `simulate`, `run`, `resume` or `certify`."""
+
+    def __init__(self, result: _result.Result, example: object = None) -> None:
+        self._result = result
+        self._example = example.iloc[:0] if hasattr(example, "iloc") else None
+
+    @property
+    def certified(self) -> bool:
+        """Whether every site is."""
+        return self._result.certified
+
+    @property
+    def samples(self) -> dict[str, int]:
+        """Distinct rows touched: `total`, `train`, `test` and `released`."""
+        return self._result.bill.as_dict()
+
+    @property
+    def sites(self) -> Any:
+        """A row for each site: a pandas frame if the table was one, and otherwise polars."""
+        sites = self.to_dict()["sites"]
+        columns = {"site": [site["name"] for site in sites]}
+        for name in (*_ALWAYS, *_IF_KNOWN):
+            if name in _ALWAYS or any(site[name] is not None for site in sites):
+                columns[name] = [site[name] for site in sites]
+        columns["status"] = list(map(str, columns["status"]))
+        for kind in self._result.limits:
+            columns[f"{kind}_bound"] = [site.bound(kind) for site in self._result.sites]
+        columns |= {name: [site["samples"][name] for site in sites] for name in self.samples}
+        return like(self._example, columns)
+
+    @property
+    def model(self) -> Model:
+        """It holds every site's model, and is there whether or not it was certified."""
+        result = self._result
+        if result.predictor is None:
+            raise InputError("The run did not finish, so there is no model. Resume it.")
+        made_in = result.trained_in if result.settings.algorithm == "certify" else result.run_id
+        return Model(result.predictor, made_in)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What result.json holds."""
+        return self._result.as_json()
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the run's files, with report.html, into a new folder."""
+        with run_folder.claimed(Path(folder)):
+            run_folder.save(self._result, Path(folder))
+        if not self._result.model_sha256:
+            warn(f"Your own estimator is code, so {folder} has no model.json. Keep `result.model`.")
+
+    def __repr__(self) -> str:
+        cost = "{total:,} samples: {train:,} train, {test:,} test, {released:,} released."
+        lines = [wording.verdict(self._result), *wording.notes(self._result)]
+        return "\n".join([*lines, cost.format(**self.samples)])
+
+    def _repr_html_(self) -> str:
+        return render(self._result, whole_page=False)

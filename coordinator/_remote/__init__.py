@@ -1,1 +1,0 @@
-"""Reaching nodes over gRPC: those that listen, and those that dial in."""

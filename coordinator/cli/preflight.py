@@ -1,0 +1,86 @@
+"""`collab-pac preflight`: whether each site is there and suits the study. It touches no row."""
+
+import math
+from collections.abc import Iterator
+
+from collab_core.algorithms.steering.allowances import TRAINING_SHARE
+from collab_core.algorithms.steering.planner import ALPHA_SHARE
+from collab_core.base.errors import CollabError, InputError, UnreachableError
+from collab_core.cli.output import show
+from collab_core.protocol.description import Description
+from collab_core.protocol.policy import Share
+from collab_core.run.listener import Listener
+from collab_core.run.state import QUERIES_TO_SUM
+from collab_core.stats.estimates import fewest_rows
+from coordinator.network.link import Link
+from coordinator.network.over_grpc import GrpcNetwork
+from coordinator.options.connection import Connection
+from coordinator.options.settings import Settings
+from coordinator.run.preparation import Overrides, prepare
+
+
+def preflight(connection: Connection, settings: Settings, listener: Listener) -> int:
+    """Prints what it finds, and gives an exit status."""
+    with GrpcNetwork(connection, listener) as network:
+        outcomes = network.describe_each()
+    unsuitable = absent = False
+    for client, outcome in zip(network.clients, outcomes, strict=True):
+        if isinstance(outcome, UnreachableError):
+            absent = True
+            show(f"{outcome}: UNREACHABLE within {connection.timeout:g} s")
+        elif isinstance(outcome, CollabError):
+            unsuitable = True
+            show(f"{client}: REFUSED\n  {outcome}")
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        else:
+            problems = list(_problems(outcome, settings))
+            unsuitable |= bool(problems)
+            verdict = "reachable, but UNSUITABLE" if problems else "reachable"
+            show("\n  ".join([f"{client}: {verdict}", *_facts(outcome, client.link), *problems]))
+    if sites := [outcome for outcome in outcomes if isinstance(outcome, Description)]:
+        try:
+            task, _ = prepare(settings, sites, "preflight", listener, Overrides())
+            if not any(_lends(site) for site in task.run.sites.values()):
+                raise InputError(
+                    "No site can lend rows to train on. Such sites suit only `certify`."
+                )
+            show(f"\nThe columns and classes agree at the {len(sites)} site(s) that answered.")
+        except InputError as error:
+            unsuitable = True
+            show(f"\n{error}")
+    show("Not ready." if unsuitable or absent else "Ready. No row was touched.")
+    return InputError.exit_status if unsuitable else UnreachableError.exit_status if absent else 0
+
+
+def _facts(site: Description, link: Link) -> Iterator[str]:
+    if identity := link.identity:
+        until = identity.certificate.not_valid_after_utc
+        yield f"{identity}, certified by {identity.issuer!r} until {until:%Y-%m-%d}"
+    else:
+        yield "not authenticated: the link is plaintext"
+    untouched = f" ({site.fresh.rows:,} untouched)" if site.fresh else ""
+    size = "endless" if site.rows is None else f"{site.rows:,}"
+    yield f"{size} rows{untouched}, {len(site.columns)} columns, {len(site.classes)} classes"
+    caps = [(site.limits.release_room, "more rows"), (site.limits.queries_left, "more queries")]
+    left = "".join(f", at most {cap:,} {what}" for cap, what in caps if cap is not None)
+    yield f"shares {site.share} in batches of {site.block}{left}"
+
+
+def _problems(site: Description, settings: Settings) -> Iterator[str]:
+    rows = site.fresh.rows if settings.fresh and site.fresh else site.capacity
+    alpha = ALPHA_SHARE * settings.delta
+    fewest = max((fewest_rows(target, alpha) for target in settings.targets), default=1)
+    needed = math.ceil(max(fewest, site.block) / (1 - TRAINING_SHARE * _lends(site)))
+    if rows < needed:
+        yield f"Too few rows: even a perfect model needs {needed:,}. Add rows, or ease the targets."
+    if site.limits.queries_left is not None and site.limits.queries_left < 2:
+        yield "Too few queries are left to test a model. Its owner can raise --max-queries."
+
+
+def _lends(site: Description) -> bool:
+    limits = site.limits
+    if site.share is Share.SUMMARIES:
+        return limits.queries_left is None or limits.queries_left >= QUERIES_TO_SUM
+    spent = limits.release_room is not None and limits.reusable + limits.release_room < site.block
+    return site.share is Share.ROWS and not spent

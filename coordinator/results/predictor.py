@@ -1,0 +1,146 @@
+"""A run's models, and their form in model.json."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from collab_core.algorithms.modes import Mode
+from collab_core.base.errors import InputError, listing
+from collab_core.base.spelling import fold
+from collab_core.models.model import Model, Opaque, Vote
+from collab_core.protocol.model_codec import decode_model, encode_model
+from collab_core.protocol.v1 import model_pb2
+from collab_core.tables.options import ReadOptions
+
+FORMAT = 2  # which adds caseless models and hinges
+FILE = "model.json"
+_MAX_FILE_BYTES = 2**30
+ANY_SITE = "any site"  # the one entry of a model that was fitted elsewhere
+
+
+@dataclass(frozen=True)
+class Predictor:
+    mode: Mode
+    by_site: Mapping[str, Model]
+    certified_at: tuple[str, ...] = ()
+    missing: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sites' --missing
+
+    def __post_init__(self) -> None:
+        distinct = len(self._distinct())
+        if not distinct or (distinct > 1 and self.mode is Mode.CENTRALIZED):
+            raise ValueError(f"a {self.mode} run cannot have {distinct} models")
+
+    @property
+    def sha256(self) -> str:
+        hashes = {site: model.sha256 for site, model in self.by_site.items()}
+        if self.mode is Mode.CENTRALIZED:
+            return min(hashes.values())
+        return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def is_data(self) -> bool:
+        """Whether it can be saved: a user's own estimator is code."""
+        return not any(isinstance(model.rule, Opaque) for model in self.by_site.values())
+
+    def model_for(self, site: str | None) -> Model:
+        if self.mode is Mode.CENTRALIZED or (site is None and len(self.by_site) == 1):
+            return next(iter(self.by_site.values()))
+        alike = [name for name in self.by_site if site and fold(name) == fold(site)]
+        site = alike[0] if len(alike) == 1 else site
+        if site is None or site not in self.by_site:
+            problem = "This model is personalized" if site is None else f"There is no site {site!r}"
+            raise InputError(
+                f"{problem}. With --site or --site-column, choose from "
+                f"{listing(map(repr, self.by_site), 20)}."
+            )
+        return self.by_site[site]
+
+    def read_as_certified(
+        self, options: ReadOptions, site: str | None, warn: Callable[[str], None]
+    ) -> ReadOptions:
+        """With the sites' own markers of gaps, or -999 would be taken for a number."""
+        sites = [site] if site and site in self.by_site else self.by_site
+        markers = [set(self.missing.get(name, ())) for name in sites]
+        agreed = set.intersection(*markers)
+        if disputed := sorted(set.union(*markers) - agreed - set(options.missing)):
+            warn(
+                f"Only some sites read {listing(map(repr, disputed))} as a gap. If this table "
+                "does, add --missing, or name its --site."
+            )
+        return replace(options, missing=(*options.missing, *sorted(agreed)))
+
+    def to_json(self) -> str:
+        distinct = self._distinct()
+        index = {sha256: i for i, sha256 in enumerate(distinct)}
+        return json.dumps(
+            {
+                "format": FORMAT if any(map(_is_beyond_format_1, distinct.values())) else 1,
+                "mode": self.mode,
+                "model_sha256": self.sha256,
+                "certified_at": self.certified_at,
+                **({"missing": self.missing} if self.missing else {}),
+                "sites": {site: index[model.sha256] for site, model in self.by_site.items()},
+                "models": [
+                    json_format.MessageToDict(encode_model(m), preserving_proto_field_name=True)
+                    for m in distinct.values()
+                ],
+            }
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> "Predictor":
+        """Read a run's folder, or its model.json."""
+        path = path / FILE if path.is_dir() else path
+        try:
+            if path.stat().st_size > _MAX_FILE_BYTES:
+                raise InputError(f"{path} is over 1 GiB. Use a {FILE} that collab-pac wrote.")
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {path}: {error.strerror}. Give the folder of a finished run, or "
+                "finish this one with `collab-pac run --resume`."
+            ) from None
+        try:
+            return cls._from_json(content)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+            raise InputError(
+                f"{path} is malformed, or is no model. Give a run's folder first, then the table."
+            ) from None
+
+    @classmethod
+    def _from_json(cls, content: bytes) -> "Predictor":
+        saved = json.loads(content)
+        if saved["format"] not in range(1, FORMAT + 1):
+            raise InputError(
+                f"It has format {saved['format']!r}, and this version reads up to format "
+                f"{FORMAT}. Upgrade collab-pac."
+            )
+        try:
+            messages = [json_format.ParseDict(m, model_pb2.Model()) for m in saved["models"]]
+        except json_format.Error as error:
+            raise ValueError(error) from None
+        models = [decode_model(message) for message in messages]
+        by_site = {site: models[index] for site, index in saved["sites"].items()}
+        missing = {site: [*map(str, texts)] for site, texts in saved.get("missing", {}).items()}
+        certified_at = tuple(map(str, saved["certified_at"]))
+        predictor = cls(Mode(saved["mode"]), by_site, certified_at, missing)
+        if predictor.sha256 != saved["model_sha256"]:
+            raise InputError(
+                "The model does not match its hash, so it is not the one that was tested. "
+                "Restore the original file."
+            )
+        return predictor
+
+    def _distinct(self) -> dict[str, Model]:
+        return {model.sha256: model for model in self.by_site.values()}
+
+
+def _is_beyond_format_1(model: Model) -> bool:
+    members = model.rule.members if isinstance(model.rule, Vote) else (model,)
+    return model.caseless or any(member.encoder.hinges for member in members)

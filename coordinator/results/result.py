@@ -1,0 +1,175 @@
+"""What a run found, and its form in result.json."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from importlib.metadata import version
+from typing import Any
+
+from collab_core.algorithms.task import Advice
+from collab_core.base.errors import CollabError
+from collab_core.certify.account import Spend
+from collab_core.certify.certifier import Finding
+from collab_core.protocol.metrics import Rate, Tally
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import Bill, RunUsage
+from collab_core.run.billing import Charge
+from coordinator.options.settings import Settings
+from coordinator.results.predictor import Predictor
+
+FORMAT = 1
+FILE = "result.json"
+
+
+class Status(StrEnum):
+    CERTIFIED = "certified"
+    NOT_CERTIFIED = "not_certified"
+    TOO_FEW_ROWS = "too_few_rows"
+    UNREACHABLE = "unreachable"
+
+
+@dataclass(frozen=True)
+class SiteResult:
+    name: str
+    status: Status
+    bill: Bill = field(default_factory=Bill)
+    rows: int | None = None
+    finding: Finding | None = None
+    usage: RunUsage | None = None  # the node's own count
+    share: Share | None = None
+    suppressed: Sequence[str] = ()  # columns of which its sums left something out
+    true_rates: Mapping[Rate, float] = field(default_factory=dict)
+    holdout_rates: Mapping[Rate, float] = field(default_factory=dict)
+
+    def tally(self, kind: Rate) -> Tally:
+        """In its final test."""
+        return self.finding.seen.tally(kind) if self.finding else Tally()
+
+    def bound(self, kind: Rate) -> float | None:
+        return self.finding.bounds.get(kind) if self.finding else None
+
+    @property
+    def observed_error(self) -> float | None:
+        return self.tally(Rate.ERROR).rate
+
+    @property
+    def error_bound(self) -> float | None:
+        return self.bound(Rate.ERROR)
+
+    @property
+    def true_error(self) -> float | None:
+        return self.true_rates.get(Rate.ERROR)
+
+    @property
+    def holdout_error(self) -> float | None:
+        return self.holdout_rates.get(Rate.ERROR)
+
+
+@dataclass(frozen=True)
+class Result:
+    run_id: str
+    settings: Settings
+    sites: Sequence[SiteResult]
+    rounds: int = 0
+    predictor: Predictor | None = None
+    spends: Sequence[Spend] = ()
+    charges: Sequence[Charge] = ()
+    advice: Advice = field(default_factory=Advice)
+    failure: CollabError | None = None  # what stopped the run, if it did not finish
+    cautions: Sequence[str] = ()
+    resumable: bool = False
+    authenticated: bool = False
+    synthetic: bool = False
+    simulated: bool = False
+    trained_in: str | None = None  # after `certify`: the run that made the model
+    origin_unknown_at: Sequence[str] = ()  # and the sites whose ledgers do not know that run
+    changed_at: Sequence[str] = ()  # in a fresh run: sites that no longer have some touched rows
+
+    @property
+    def certified(self) -> bool:
+        return all(site.status is Status.CERTIFIED for site in self.sites)
+
+    @property
+    def limits(self) -> dict[Rate, float | None]:
+        """The rates that the run bounds. With no target, there is no limit to them."""
+        if targets := self.settings.targets:
+            return {target.kind: target.limit for target in targets}
+        return dict.fromkeys([Rate.ERROR] if self.settings.positive is None else Rate)
+
+    @property
+    def freshness_is_assumed(self) -> bool:
+        """No ledger can say whether the model, or earlier runs, saw these tables' rows."""
+        unrecorded = (self.simulated and not self.synthetic) or bool(
+            self.origin_unknown_at or self.changed_at
+        )
+        return unrecorded or not all(site.usage for site in self.sites)
+
+    @property
+    def by_theorem(self) -> bool:
+        return any(site.finding and site.finding.by_theorem for site in self.sites)
+
+    @property
+    def bill(self) -> Bill:
+        return sum((site.bill for site in self.sites), Bill())
+
+    @property
+    def model_sha256(self) -> str | None:
+        return self.predictor.sha256 if self.predictor and self.predictor.is_data else None
+
+    @property
+    def exit_status(self) -> int:
+        return self.failure.exit_status if self.failure else 0 if self.certified else 3
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": version("collab-pac"),
+            "run_id": self.run_id,
+            **asdict(self.settings),
+            "synthetic": self.synthetic,
+            "certified": self.certified,
+            "guarantee": "theorem" if self.by_theorem else "tested",
+            "freshness": "assumed" if self.freshness_is_assumed else "counted",
+            "trained_in": self.trained_in,
+            "rounds": self.rounds,
+            "model_sha256": self.model_sha256,
+            "samples": self.bill.as_dict(),
+            "suggested_epsilon": self.advice.epsilon,
+            "sites": [self._site_json(site) for site in self.sites],
+            "claims": [asdict(spend) for spend in self.spends],
+        }
+
+    def _site_json(self, site: SiteResult) -> dict[str, Any]:
+        targets = [
+            {
+                "kind": kind,
+                "limit": limit,
+                "observed": site.tally(kind).rate,
+                "bound": site.bound(kind),
+                "rows": site.tally(kind).rows,
+                "true": site.true_rates.get(kind),
+                "holdout": site.holdout_rates.get(kind),
+            }
+            for kind, limit in self.limits.items()
+        ]
+        per_class = self.settings.positive is not None
+        misses, alarms = site.tally(Rate.MISS).rate, site.tally(Rate.FALSE_ALARM).rate
+        return {
+            "name": site.name,
+            "status": site.status,
+            "share": site.share,
+            "observed_error": site.observed_error,
+            "error_bound": site.error_bound,
+            "sensitivity": 1 - misses if per_class and misses is not None else None,
+            "specificity": 1 - alarms if per_class and alarms is not None else None,
+            "true_error": site.true_error,
+            "holdout_error": site.holdout_error,
+            "earlier_runs": site.usage.earlier_runs if site.usage else None,
+            "rows": site.rows,
+            "rows_needed": self.advice.rows_needed.get(site.name),
+            "positives_needed": self.advice.positives_needed.get(site.name, (None, None))[1],
+            "suppressed": list(site.suppressed),
+            "targets": targets,
+            "samples": site.bill.as_dict(),
+            "node_samples": site.usage.bill.as_dict() if site.usage else None,
+        }

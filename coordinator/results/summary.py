@@ -1,0 +1,101 @@
+"""The end of a run on stdout: a table by site, what is guaranteed, and what to do next."""
+
+import sys
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from collab_core.cli.output import printable
+from collab_core.protocol.metrics import Rate
+from coordinator.results import wording as words
+from coordinator.results.result import Result, Status
+
+_Column = tuple[str, list[str], str]  # a heading, a cell for each site, and a total
+
+
+def stdout_console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not sys.stdout.isatty():
+        console.width = 1_000  # a file has no edge to fold at
+    return console
+
+
+def print_summary(result: Result, alone: Result | None = None) -> None:
+    """`alone` is the same task with each site learning by itself, to compare costs with."""
+    console = stdout_console()
+    rates, costs = list(_rates(result)), list(_costs(result, alone))
+    per_class = result.settings.positive is not None
+    for columns in [rates, costs] if per_class else [rates + costs]:
+        table = _table(result, columns, with_status=columns is not costs)
+        if (
+            console.measure(table, options=console.options.update(width=1_000)).maximum
+            > console.width
+        ):
+            table.padding = (0, 0, 0, 0)
+        console.print("", table)
+    console.print()
+    for paragraph in (words.verdict(result), *words.notes(result)):
+        console.print(printable(paragraph))
+    if alone:
+        console.print(_comparison(result, alone))
+
+
+def _table(result: Result, columns: list[_Column], *, with_status: bool) -> Table:
+    totals = any(total for _, _, total in columns)
+    table = Table(
+        box=box.SIMPLE, show_edge=False, show_footer=totals, pad_edge=False, collapse_padding=True
+    )
+    table.add_column("site", "all", overflow="fold")
+    if with_status:
+        table.add_column("status", no_wrap=True)
+    for heading, _, total in columns:
+        table.add_column(heading, total, justify="right", no_wrap=True)
+    for i, site in enumerate(result.sites):
+        status = Text(site.status, "green" if site.status is Status.CERTIFIED else "red")
+        table.add_row(
+            Text(site.name), *[status] * with_status, *(cells[i] for _, cells, _ in columns)
+        )
+    return table
+
+
+def _rates(result: Result) -> Iterator[_Column]:
+    sites = result.sites
+    for kind in Rate:
+        if kind is Rate.ERROR and kind not in result.limits:
+            continue
+        if kind is not Rate.ERROR and result.settings.positive is None:
+            return
+        name, shown = words.COMPLEMENTS.get(kind, "error"), words.complement
+        if kind is Rate.ERROR:
+            shown = words.rate
+            yield "observed\nerror", [shown(site.observed_error) for site in sites], ""
+            yield "bound", [words.bound(site.error_bound) for site in sites], ""
+        else:
+            yield f"observed\n{name}", [shown(site.tally(kind).rate) for site in sites], ""
+            if kind in result.limits:
+                yield "at\nleast", [words.bound(s.bound(kind), from_below=True) for s in sites], ""
+            name = f"{name[:4]}."
+        if any(site.true_rates for site in sites):
+            yield f"true\n{name}", [shown(site.true_rates.get(kind)) for site in sites], ""
+        if any(site.holdout_rates for site in sites):
+            yield f"holdout\n{name}", [shown(site.holdout_rates.get(kind)) for site in sites], ""
+
+
+def _costs(result: Result, alone: Result | None) -> Iterator[_Column]:
+    bills = [site.bill.as_dict() for site in result.sites]
+    for name in ("train", "test", "released", "total"):
+        yield name, [f"{bill[name]:,}" for bill in bills], f"{result.bill.as_dict()[name]:,}"
+    if alone:
+        yield "total\nalone", [f"{s.bill.total:,}" for s in alone.sites], f"{alone.bill.total:,}"
+
+
+def _comparison(result: Result, alone: Result) -> str:
+    passed = sum(site.status is Status.CERTIFIED for site in alone.sites)
+    return (
+        f"Together the sites spent {result.bill.total:,} samples. Alone they spent "
+        f"{alone.bill.total:,}, {alone.bill.total / result.bill.total:.1f} times as many, and "
+        f"{passed} of {len(alone.sites)} were certified."
+    )

@@ -1,0 +1,111 @@
+"""A result in words and figures, for the terminal and the report alike."""
+
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+
+from collab_core.algorithms.modes import Mode
+from collab_core.base.errors import listing
+from collab_core.protocol.metrics import Rate
+from coordinator.results.result import Result, SiteResult, Status
+
+NAMES = {Rate.ERROR: "error", Rate.MISS: "miss rate", Rate.FALSE_ALARM: "false-alarm rate"}
+COMPLEMENTS = {Rate.MISS: "sensitivity", Rate.FALSE_ALARM: "specificity"}
+
+
+def verdict(result: Result) -> str:
+    settings, count = result.settings, len(result.sites)
+    if result.failure:
+        return "Not certified: the run could not finish."
+    confidence = f"With probability at least {percent(1 - Decimal(str(settings.delta)))}"
+    if result.by_theorem:
+        confidence = f"By theorem, which assumes the paper's model, w{confidence[1:]}"
+    kind = "synthetic site" if result.synthetic else "site"
+    rates = " and ".join(NAMES[kind] for kind in result.limits)
+    bounds = f"{confidence}, each bound in the table holds for that site's {rates} on new rows."
+    if not result.certified:
+        failed = [site.name for site in result.sites if site.status is not Status.CERTIFIED]
+        return (
+            f"Not certified at {len(failed)} of {count} {kind}s: {listing(failed, 20)}.\n{bounds}"
+        )
+    if not settings.targets:
+        return f"No target was set, so only the bounds are certified. {bounds}"
+    claim = " and ".join(f"{NAMES[t.kind]} at most {percent(t.limit)}" for t in settings.targets)
+    cases = f" The positive class is {settings.positive!r}." * settings.per_class
+    if settings.mode is Mode.PERSONALIZED and count > 1:
+        models = f"each of the {count} {kind}s' models"
+        return f"{confidence}, {models} has {claim} on new rows at its site.{cases}"
+    where = f"at each of the {count} {kind}s" if count > 1 else f"at this {kind}"
+    return f"{confidence}, the model has {claim} on new rows {where}.{cases}"
+
+
+def notes(result: Result) -> Iterator[str]:
+    advice = result.advice
+    if small := [s for s in result.sites if s.status is Status.TOO_FEW_ROWS]:
+        what = "untouched rows" if result.settings.fresh else "rows"
+        needs = listing(_shortage(result, site) for site in small)
+        yield f"Too few {what} for these targets, even with a good model: {needs}."
+    if advice.more_budget:
+        yield f"The budget of {result.settings.budget:,} samples cut the run short. Raise --budget."
+    if advice.capped:
+        yield (
+            f"The run reached the owner's --max-released or --max-queries at "
+            f"{listing(advice.capped)}. Only they can raise it."
+        )
+    if advice.personalize:
+        yield "The sites seem to need different models. Try --mode personalized."
+    if advice.epsilon:
+        yield f"--epsilon {advice.epsilon:g} is likely to succeed (an estimate, not a guarantee)."
+    if columns := sorted({repr(column) for site in result.sites for column in site.suppressed}):
+        yield f"Rare values were suppressed (unknown, not zero) in {listing(columns)}."
+    if earlier := max(site.usage.earlier_runs if site.usage else 0 for site in result.sites):
+        yield (
+            f"At least {earlier} earlier run(s) touched rows that this run tested on. The "
+            "guarantee is for one run: it is void if their results shaped this one, and the best "
+            "of n runs risks n times delta. For a sign-off, use --fresh."
+        )
+    elif result.origin_unknown_at:
+        yield (
+            "Assumed, not checked: the model was not fitted or chosen on the rows at "
+            f"{listing(result.origin_unknown_at)}. No ledger there knows the run that made it."
+        )
+    elif result.changed_at:
+        yield (
+            f"Assumed, not checked: rows that earlier runs touched at {listing(result.changed_at)} "
+            "have left the table there, and are not still in it with changed values."
+        )
+    elif result.freshness_is_assumed and not result.failure:
+        yield "Assumed, not checked: no earlier run on these rows shaped this one's settings."
+
+
+def rate(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def complement(value: float | None) -> str:
+    return rate(None if value is None else 1 - value)
+
+
+def bound(value: float | None, *, from_below: bool = False) -> str:
+    """Rounded outward, so that the printed bound is true too. From below, it is on 1 - rate."""
+    if value is None:
+        return "-"
+    exact, places = Decimal(str(value)), Decimal("0.001" if value >= 0.01 else "0.00001")
+    if from_below:
+        return str((1 - exact).quantize(places, ROUND_FLOOR))
+    return str(exact.quantize(places, ROUND_CEILING))
+
+
+def percent(share: Decimal | float) -> str:
+    return f"{(100 * Decimal(str(share))).normalize():f}%"
+
+
+def _shortage(result: Result, site: SiteResult) -> str:
+    needed = result.advice.rows_needed[site.name]
+    if positives := result.advice.positives_needed.get(site.name):
+        has, needs = positives
+        if not has:
+            return f"{site.name} has no positives and needs about {needs:,}"
+        return (
+            f"{site.name} has about {has:,} positives and needs about {needs:,} ({needed:,} rows)"
+        )
+    return f"{site.name} has {site.rows:,} and needs about {needed:,}"

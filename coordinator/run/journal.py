@@ -1,0 +1,183 @@
+"""What a run has asked, written before it is sent, so that the run can go on after a crash.
+
+Resuming is a replay: the same seed asks the same things, and nodes charge nothing for a repeat.
+No row and no reply is written here.
+
+Invariants:
+- a wave, and any alpha paid for it, is on disk before the wave is sent;
+- a replay that asks anything else starts over, with all of that alpha and those rows spent.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format
+
+from collab_core.base.errors import InputError, PeerError, listing
+from collab_core.base.files import write_atomically
+from collab_core.certify.account import Spend
+from collab_core.protocol import codec
+from collab_core.protocol.description import Description
+from collab_core.protocol.queries import Query, Score, SumDerivatives, SumHeldOut, Usage, Wave
+from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.run.billing import Billing
+from collab_core.run.state import action_of
+from collab_core.site.ledger import Action
+
+FORMAT = 1
+FILE = "journal.jsonl"
+
+_Line = dict[str, Any]
+
+
+class DivergedError(Exception):
+    """The replay asks something else than the run did, as when an upgrade changes a fit."""
+
+
+class Journal:
+    def __init__(self, path: Path, lines: list[_Line]) -> None:
+        self._path, self._lines = path, lines
+        self.header = lines[0]
+        self._next = self._start  # the line that the replay should meet next
+        self._claims = len(self.earlier_spends())
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / FILE).is_file()
+
+    @classmethod
+    def create(cls, folder: Path, header: _Line) -> "Journal":
+        line = json.dumps({"format": FORMAT, **header})
+        try:
+            write_atomically(folder / FILE, line + "\n")
+        except OSError as error:
+            raise _unusable(folder / FILE, error) from None
+        return cls(folder / FILE, [json.loads(line)])
+
+    @classmethod
+    def open(cls, folder: Path) -> "Journal":
+        path = folder / FILE
+        try:
+            # A last line that a crash cut short was never acted on.
+            whole = path.read_bytes().rpartition(b"\n")[0]
+            lines = [dict(json.loads(line)) for line in whole.split(b"\n")]
+            if lines[0]["format"] != FORMAT:
+                raise InputError(f"{path} has format {lines[0]['format']!r}. Upgrade collab-pac.")
+            os.truncate(path, len(whole) + 1)
+            return cls(path, lines)
+        except OSError as error:
+            raise _unusable(path, error) from None
+        except InputError:
+            raise
+        except (ValueError, TypeError, LookupError):
+            raise InputError(f"{path} is damaged. Start a new run, with --fresh.") from None
+
+    @property
+    def is_empty(self) -> bool:
+        return not any("wave" in line for line in self._lines)
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the run once got further than this replay has."""
+        return self._next < len(self._lines)
+
+    @property
+    def sites(self) -> list[Description]:
+        """As they described themselves when the run began, with the limits that they then had."""
+        described = self._lines[1]["sites"] if len(self._lines) > 1 else []
+        messages = (json_format.ParseDict(site, pb.Description()) for site in described)
+        return [codec.decode_description(message) for message in messages]
+
+    def recognise(self, sites: Sequence[Description]) -> list[Description]:
+        if not (first := self.sites):
+            self._append({"sites": [_as_json(site) for site in sites]})
+            return list(sites)
+        now, then = ({s.name: (s.stream_id, s.block) for s in group} for group in (sites, first))
+        if changed := sorted(name for name in now | then if now.get(name) != then.get(name)):
+            site = changed[0]
+            if site not in now or site not in then:
+                problem = f"{'with' if site in then else 'without'} the site {site}"
+            else:
+                what = "table or --state" if now[site][0] != then[site][0] else "--min-batch"
+                problem = f"with another {what} at {listing(changed)}"
+            raise PeerError(f"This run began {problem}. Put back what it had, or start a new run.")
+        return first
+
+    def earlier_spends(self) -> list[Spend]:
+        """What the run paid before it last started over."""
+        return _spends(self._lines[: self._start])
+
+    def all_spends(self) -> list[Spend]:
+        return _spends(self._lines)
+
+    def billing(self, *, earlier: bool = False) -> Billing:
+        billing = Billing()
+        for line in self._lines[: self._start if earlier else None]:
+            for site, action, start, stop, _ in line.get("wave", ()):
+                billing.enter(line["round"], site, Action(action), range(start, stop))
+        return billing
+
+    def before_sending(self, wave: Wave, round_: int, spends: Sequence[Spend]) -> None:
+        requests = [
+            [site, action_of(query), query.span.start, query.span.stop, _model_hash(query)]
+            for site, query in wave
+            if not isinstance(query, Usage)
+        ]
+        if not requests:
+            return
+        claims = [asdict(spend) for spend in spends[self._claims :]]
+        line = json.loads(json.dumps({"round": round_, "claims": claims, "wave": requests}))
+        if not self.is_ahead:
+            self._append(line)
+        elif line == self._lines[self._next]:
+            self._next += 1
+        else:
+            raise DivergedError
+        self._claims = len(spends)
+
+    def start_over(self) -> None:
+        self._append({"start_over": True})
+        self._claims = len(self.earlier_spends())
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    @property
+    def _start(self) -> int:
+        return 1 + max(i for i, line in enumerate(self._lines) if "wave" not in line)
+
+    def _append(self, line: _Line) -> None:
+        try:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line) + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise _unusable(self._path, error) from None
+        self._lines.append(line)
+        self._next = len(self._lines)
+
+
+def _spends(lines: Iterable[_Line]) -> list[Spend]:
+    claims = (claim for line in lines for claim in line.get("claims", ()))
+    return [Spend(claim["claim"], tuple(claim["sites"]), claim["alpha"]) for claim in claims]
+
+
+def _model_hash(query: Query) -> str:
+    if isinstance(query, SumDerivatives | SumHeldOut):
+        return query.point.sha256
+    return query.model.sha256 if isinstance(query, Score) else ""
+
+
+def _as_json(site: Description) -> _Line:
+    return json_format.MessageToDict(
+        codec.encode_description(site), preserving_proto_field_name=True
+    )
+
+
+def _unusable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot use {path}: {error.strerror}. Check the disk, then use --resume.")

@@ -1,0 +1,135 @@
+"""From settings and the sites' descriptions to a task, with every check that needs no row."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.task import Outcome, Task
+from collab_core.base.errors import InputError, listing
+from collab_core.base.spelling import fold
+from collab_core.certify.certifier import Certifier
+from collab_core.data.seeds import generator
+from collab_core.learners import Learner
+from collab_core.learners.encoding import commonest_class
+from collab_core.models.model import Model
+from collab_core.protocol.description import Description
+from collab_core.run.alignment import SchemaAlignment
+from collab_core.run.compatibility import check_compatible, check_names
+from collab_core.run.listener import Listener
+from collab_core.run.state import RunState
+from collab_core.simulation.populations.hard import Domain
+from coordinator.network.driver import Network
+from coordinator.options.settings import CERTIFY, Settings
+from coordinator.results.predictor import Predictor
+from coordinator.run.catalogue import choose_learner, suitable_learner
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What a run may be given besides its settings."""
+
+    domain: Domain | None = None  # the finite class of a population from Section 4
+    learner: Learner | None = None
+    algorithm: Callable[[Task, Network], Outcome] | None = None
+    under_test: Predictor | None = None  # to certify, learning nothing
+    trained_in: str | None = None  # the run that made it
+
+    def settings_to_certify(self, given: Mapping[str, Any]) -> Settings:
+        assert self.under_test is not None
+        fixed = {"algorithm": CERTIFY, "mode": self.under_test.mode, "fresh": True, "seed": 0}
+        return Settings.from_options(given, **fixed, learner=None, constants=None)
+
+
+def prepare(
+    settings: Settings,
+    sites: Sequence[Description],
+    run_id: str,
+    listener: Listener,
+    overrides: Overrides,
+) -> tuple[Task, Settings]:
+    """Also gives the settings with the learner that was chosen."""
+    if settings.fresh:
+        sites = [site.as_fresh() for site in sites]
+    learner: Learner = commonest_class  # where nothing is learned
+    if overrides.under_test:
+        alignment = _check_under_test(overrides.under_test, sites, listener.warn)
+    else:
+        # A user's own estimator may name columns and categories, so it gets them as they are.
+        alignment = SchemaAlignment(
+            sites, exact=settings.match_case or overrides.learner is not None
+        )
+        for warning in check_compatible(sites, alignment):
+            listener.warn(warning)
+        alike = [alignment.site(site) for site in sites]
+        name = suitable_learner(settings.learner, alike, listener.warn)
+        learner = overrides.learner or choose_learner(name, alike, overrides.domain)
+        settings = replace(settings, learner=name)
+    positive = settings.positive and _positive(settings, sites, alignment, overrides, listener.warn)
+    run = RunState(sites, run_id, settings.budget, listener.observe, alignment, positive)
+    certifier = Certifier(run, settings.targets, settings.delta)
+    rng = generator(settings.seed, "algorithm")
+    return Task(run, certifier, learner, settings.mode, rng, listener.announce), settings
+
+
+def models_under_test(predictor: Predictor, run: RunState) -> dict[str, Model]:
+    return {site: predictor.model_for(site) for site in run.sites}
+
+
+def _check_under_test(
+    predictor: Predictor, sites: Sequence[Description], warn: Callable[[str], None]
+) -> SchemaAlignment:
+    check_names(sites)
+    problems = []
+    for site in sites:
+        if predictor.mode is Mode.PERSONALIZED and site.name not in predictor.by_site:
+            problems.append(
+                f"{site.name}: the model is personalized, and has none for this site. Leave the "
+                "site out, or train a new model with it."
+            )
+            continue
+        model = predictor.model_for(site.name)
+        try:
+            model.check_columns(site.columns)
+        except InputError as error:
+            problems.append(f"{site.name}: {error}")
+        spell = fold if model.caseless else str
+        if strange := [c for c in site.classes if spell(c) not in map(spell, model.classes)]:
+            untested = set(map(fold, site.classes)).isdisjoint(map(fold, model.classes))
+            warn(
+                f"The model never predicts {listing(map(repr, strange))}, so all such rows at "
+                f"{site.name} are mistakes. It knows {listing(map(repr, model.classes))}."
+                + " No row is tested there: give the site's labels those names."
+                * untested
+            )
+    if problems:
+        raise InputError("\n".join(problems))
+    return SchemaAlignment(sites, exact=not all(m.caseless for m in predictor.by_site.values()))
+
+
+def _positive(
+    settings: Settings,
+    sites: Sequence[Description],
+    alignment: SchemaAlignment,
+    overrides: Overrides,
+    warn: Callable[[str], None],
+) -> str:
+    """The positive class as the sites spell it."""
+    classes = {alignment.key(label) for site in sites for label in site.classes}
+    if overrides.under_test:
+        classes |= {
+            alignment.key(c) for m in overrides.under_test.by_site.values() for c in m.classes
+        }
+    given = settings.positive or ""
+    alike = [given] if given in classes else [c for c in classes if fold(c) == fold(given)]
+    if len(alike) != 1:
+        raise InputError(
+            f"No site has the class {given!r}. Set --positive to one of "
+            f"{listing(repr(alignment.label(label)) for label in sorted(classes))}."
+        )
+    if settings.per_class and len(settings.targets) == 1 and not overrides.under_test:
+        warn(
+            "A lone per-class target is met by a model that always, or never, answers "
+            f"{given!r}. Add the other rate's target or --epsilon, to certify that it is useful."
+        )
+    return alike[0]

@@ -1,0 +1,1 @@
+"""A run over sites that are simulated on this machine."""

@@ -1,0 +1,60 @@
+"""A run over simulated sites, and a check of its result against what only a simulation knows."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+from collab_core.base.spelling import fold
+from collab_core.run.listener import SILENT, Listener
+from collab_core.simulation.populations import DOMAINS
+from collab_core.simulation.spec import SimulatedSite, SimulationSpec, Synthetic
+from collab_core.simulation.truth import measured_rates, true_rates
+from coordinator.network.driver import MemoryNetwork, Network
+from coordinator.network.over_grpc import GrpcNetwork
+from coordinator.options.connection import Connection, Endpoint
+from coordinator.options.settings import DEFAULT_TIMEOUT, Settings, Transport
+from coordinator.results.result import Result, SiteResult
+from coordinator.run.conduct import conduct
+from coordinator.run.preparation import Overrides
+from coordinator.simulation.cluster import local_nodes
+
+
+def simulate(
+    spec: SimulationSpec,
+    settings: Settings,
+    transport: Transport,
+    run_id: str,
+    listener: Listener = SILENT,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Result:
+    source, sites, overrides = spec.source, spec.build(listener.warn), Overrides()
+    if isinstance(source, Synthetic) and source.name in DOMAINS:
+        overrides = Overrides(domain=DOMAINS[source.name](source.shape(spec.seed)))
+    with ExitStack() as stack:
+        network: Network
+        if transport is Transport.GRPC:
+            addresses = stack.enter_context(local_nodes(spec, list(sites)))
+            connection = Connection([Endpoint(address) for address in addresses], timeout)
+            network = stack.enter_context(GrpcNetwork(connection, listener))
+        else:
+            network = MemoryNetwork(site.player for site in sites.values())
+        return checked(conduct(settings, network, run_id, listener, overrides), sites, spec.seed)
+
+
+def checked(result: Result, sites: Mapping[str, SimulatedSite], seed: int) -> Result:
+    def check(site: SiteResult) -> SiteResult:
+        if result.predictor is None:
+            return site
+        simulated, model = sites[site.name], result.predictor.by_site[site.name]
+        positive = result.settings.positive
+        if positive is not None and positive not in model.classes:
+            known = (*model.classes, *simulated.player.description.classes)
+            positive = next((c for c in known if fold(c) == fold(positive or "")), positive)
+        if simulated.population:
+            return replace(site, true_rates=true_rates(simulated.population, model, seed, positive))
+        if simulated.held_out:
+            return replace(site, holdout_rates=measured_rates(simulated.held_out, model, positive))
+        return site
+
+    synthetic = any(site.population for site in sites.values())
+    return replace(result, sites=[*map(check, result.sites)], simulated=True, synthetic=synthetic)

@@ -1,0 +1,1 @@
+"""A player over gRPC, on a port of its own or by dialling out."""

@@ -1,0 +1,50 @@
+"""A process that serves some of a simulation's sites on loopback, each on its own port.
+
+It reads a recipe and a list of site names from stdin, a JSON line each, and prints their ports.
+It ends when stdin closes, so it cannot outlive its parent, however the parent ends.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import threading
+from contextlib import AsyncExitStack
+
+from collab_core.simulation.spec import SimulationSpec
+from collab_core.site.player import Player
+from collab_core.transport.channels import Address
+from player_node.serving.model_cache import ModelCache
+from player_node.serving.server import serving
+from player_node.serving.service import NodeService
+
+
+def _exit_when_stdin_closes() -> None:
+    while os.read(sys.stdin.fileno(), 1024):
+        pass
+    os._exit(0)  # a simulated site has nothing to save
+
+
+def _players(spec: SimulationSpec, names: list[str]) -> list[Player]:
+    sites = spec.build()
+    return [sites[name].player for name in names]
+
+
+async def _host(players: list[Player]) -> None:
+    model_cache, anywhere = ModelCache(), Address("127.0.0.1", 0)
+    async with AsyncExitStack() as stack:
+        services = [NodeService(player, model_cache) for player in players]
+        bound = [await stack.enter_async_context(serving(s, anywhere)) for s in services]
+        print(json.dumps([address.port for address in bound]), flush=True)
+        await asyncio.Event().wait()
+
+
+def _main() -> None:
+    spec, names = sys.stdin.readline(), sys.stdin.readline()
+    if names.endswith("\n"):
+        threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+        asyncio.run(_host(_players(SimulationSpec.from_json(spec), json.loads(names))))
+
+
+if __name__ == "__main__":
+    _main()

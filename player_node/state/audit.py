@@ -1,0 +1,91 @@
+"""Who asked a node for what, when, and what left it, from its ledger."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from collab_core.base.errors import InputError
+from collab_core.site.ledger import Action, Entry, Ledger
+from player_node.state.store import state_to_read
+
+_FORMAT = 1
+_REFUSALS_SHOWN = 10
+_WHAT_LEFT = {
+    Action.SAMPLE: "rows",
+    Action.SUM: "sums",
+    Action.SCORE: "counts",
+    Action.CERTIFY: "counts",
+}
+
+
+def audit(state: Path, run_id: str | None) -> dict[str, Any]:
+    """`samples` covers one run if it is named, else the node's whole life."""
+    with state_to_read(state) as stored:
+        history, refusals, tables = stored.history(), stored.log("refusals"), stored.log("tables")
+    ledger = Ledger(entry for _, entry in history)
+    by_run: defaultdict[str, list[tuple[str, Entry]]] = defaultdict(list)
+    for time, entry in history:
+        by_run[entry.run_id].append((time, entry))
+    runs = {
+        name: {
+            "run_id": name,
+            "started": requests[0][0],
+            "who": sorted({entry.who or "not recorded" for _, entry in requests}),
+            "queries": len(requests),
+            "samples": ledger.usage(name).bill.as_dict(),
+        }
+        for name, requests in by_run.items()
+    }
+    if run_id is None:
+        lifetime = {"samples": ledger.lifetime.as_dict(), "queries": ledger.queries}
+        logs = {"runs": [*runs.values()], "refusals": refusals, "tables": tables}
+        return {"format": _FORMAT, **lifetime, **logs}
+    if run_id not in runs:
+        raise InputError(
+            f"No run {run_id!r} has touched this node's rows. Leave out --run to list those that "
+            "have."
+        )
+    run, requests = runs[run_id], [_request(*request) for request in by_run[run_id]]
+    totals = {"samples": run["samples"], "queries": run["queries"]}
+    return {"format": _FORMAT, **totals, "runs": [run], "requests": requests}
+
+
+def audit_text(report: dict[str, Any]) -> str:
+    events = [
+        *(
+            "{time}  a table of {rows:,} rows, {new_rows:,} of them new".format(**table)
+            for table in report.get("tables", [])
+        ),
+        *(
+            f"{run['started']}  {run['run_id']}  {', '.join(run['who'])}  {_bill(run)}"
+            for run in report["runs"]
+        ),
+        *(
+            "{time}  refused {method} to {who}: {reason}".format(**refusal)
+            for refusal in report.get("refusals", [])[-_REFUSALS_SHOWN:]
+        ),
+    ]
+    requests = (
+        "{time}    {action} rows {start:,} to {stop:,}: {left} left".format(**request)
+        for request in report.get("requests", [])
+    )
+    events.sort(key=lambda line: line.split()[0])
+    return "\n".join([*events, *requests, f"Distinct rows in all: {_bill(report)}"])
+
+
+def _request(time: str, entry: Entry) -> dict[str, Any]:
+    return {
+        "time": time,
+        "who": entry.who or None,
+        "action": entry.action,
+        "start": entry.span.start,
+        "stop": entry.span.stop,
+        "left": _WHAT_LEFT[entry.action],
+        "model_sha256": entry.model_sha256 or None,
+    }
+
+
+def _bill(totals: dict[str, Any]) -> str:
+    form = "{total:,} touched ({train:,} train, {test:,} test), {released:,} released"
+    queries = "1 query" if totals["queries"] == 1 else f"{totals['queries']:,} queries"
+    return f"{form.format(**totals['samples'])}, in {queries}"

@@ -1,0 +1,76 @@
+"""Reading the table in a process that then ends.
+
+The table library takes more memory than all the rest of a node, and keeps what it has used. So a
+helper reads the file and pipes back plain arrays, and the node that stays up never loads it.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collab_core.base.errors import CollabError, InputError
+from collab_core.cli.output import warn
+from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows, Traits
+from collab_core.tables.options import ReadOptions
+from player_node.state.table_helper import JOB, Recognition
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The labelled rows in the file's order, with a fingerprint and an id for each."""
+
+    rows: Rows
+    label: str
+    traits: Traits
+    columns: Sequence[str]  # that the fingerprints cover
+    fingerprints: Fingerprints
+    ids: Fingerprints
+    chosen: Ints  # one row a person
+    first_rows: Ints  # for a ledger of format 1: where each of its rows is now, or -1
+
+
+def load_table(table: Path, label: str, options: ReadOptions, ledger: Recognition) -> Loaded:
+    job = json.dumps([str(table), label, options.as_json(), asdict(ledger)])
+    command = [sys.executable, "-P", "-m", "player_node.state.table_helper"]
+    # Each thread would keep memory of its own, and columns are read one at a time anyway.
+    environment = {"POLARS_MAX_THREADS": "1", **os.environ, JOB: job}
+    # Descriptors stay open, since the table may be one: /dev/stdin, or a shell's <(...).
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, close_fds=False, env=environment
+    ) as helper:
+        assert helper.stdout is not None
+        while "warning" in (header := json.loads(_read_line(helper.stdout))):
+            warn(header["warning"])
+        if "error" in header:
+            raise InputError(header["error"])
+        numbers, codes, *others = (_read_array(helper.stdout, *form) for form in header["arrays"])
+    labels, *columns = map(Coded, map(tuple, header["levels"]), codes)
+    categorical = dict(zip(header["categorical"], columns, strict=True))
+    rows = Rows(Features(tuple(header["numeric"]), numbers, categorical), labels)
+    traits = Traits(*map(frozenset, header["traits"]))
+    return Loaded(rows, header["label"], traits, header["columns"], *others)
+
+
+def _read_line(pipe: IO[bytes]) -> bytes:
+    if not (line := pipe.readline()).endswith(b"\n"):
+        raise _helper_died()
+    return line
+
+
+def _read_array(pipe: IO[bytes], shape: list[int], dtype: str) -> NDArray[Any]:
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if len(data := pipe.read(size)) < size:
+        raise _helper_died()
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _helper_died() -> CollabError:
+    return CollabError("Reading the table stopped short. Check that it fits in memory.")

@@ -1,0 +1,246 @@
+"""A node's state folder: its shuffle seed and its ledger, in SQLite."""
+
+import json
+import secrets
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import astuple, dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from collab_core.base.errors import InputError, RefusalError
+from collab_core.base.files import PRIVATE, locked
+from collab_core.data.bitsets import bitset_of, mask_of
+from collab_core.protocol.policy import Policy
+from collab_core.site.ledger import Action, Entry, Ledger
+from collab_core.site.streams import TableStream
+from player_node.state.known_rows import KnownRows, Recognised, as_first_shuffled, recognise
+from player_node.state.loader import Loaded
+from player_node.state.table_helper import Recognition
+
+FORMAT = 2
+_FILE = "ledger.sqlite"
+# A short log is soon overwritten in place, which is quicker to sync than one that grows.
+_DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 32;"
+_REFUSALS_KEPT = 1_000
+_CANNOT_TELL = (
+    "The table has changed, and so many of its rows are identical that the ledger cannot tell "
+    "which were touched. All count as touched, so --fresh and `certify` find none. If these are "
+    "all new people, give them a --state of their own. An --id-column from the start avoids this."
+)
+_FORMAT_1 = [
+    "CREATE TABLE node (seed TEXT NOT NULL, stream_id TEXT NOT NULL)",
+    "CREATE TABLE requests (time TEXT NOT NULL, run_id TEXT NOT NULL, action TEXT NOT NULL, "
+    "start INTEGER NOT NULL, stop INTEGER NOT NULL, model_sha256 TEXT NOT NULL)",
+]
+_TO_FORMAT_2 = [
+    *(
+        f"ALTER TABLE requests ADD {column} TEXT NOT NULL DEFAULT ''"
+        for column in ("stream_id", "who", "detail")
+    ),
+    "ALTER TABLE requests ADD placed BLOB",  # row numbers, where they are not start to stop
+    "UPDATE requests SET stream_id = (SELECT stream_id FROM node)",
+    "CREATE TABLE known (columns TEXT, keys BLOB, prints BLOB, ids BLOB, places BLOB)",
+    "CREATE TABLE tables (time TEXT, stream_id TEXT, rows INT, new_rows INT, doubtful INT)",
+    "CREATE TABLE caps (time TEXT, max_released INT, max_queries INT)",
+    "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
+]
+
+
+@dataclass(frozen=True)
+class Adopted:
+    stream: TableStream
+    ledger: Ledger
+    news: str | None  # what the owner should know about the table
+
+
+class NodeState:
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        (self._format,) = database.execute("PRAGMA user_version").fetchone()
+        if not 1 <= self._format <= FORMAT:
+            raise InputError(
+                f"{folder} holds state of format {self._format}, and this version reads up to "
+                f"format {FORMAT}. Upgrade collab-pac."
+            )
+        self._folder, self._database = folder, database
+        self._lock = threading.Lock()  # requests are answered on several threads
+        seed, self._stream_id = database.execute("SELECT seed, stream_id FROM node").fetchone()
+        self._seed = int(seed, 16)
+
+    def history(self) -> list[tuple[str, Entry]]:
+        """Every request that touched rows, with its time, oldest first."""
+        history = []
+        for row in self._database.execute("SELECT * FROM requests ORDER BY rowid"):
+            time, run_id, action, start, stop, model, *later = row
+            stream_id, who, detail, blob = later or (self._stream_id, "", "", None)
+            placed = None if blob is None else np.frombuffer(blob, "<i8")
+            span = range(start, stop)
+            entry = Entry(run_id, Action(action), span, model, stream_id, who, detail, placed)
+            history.append((time, entry))
+        return history
+
+    def log(self, table: str) -> list[dict[str, Any]]:
+        """The `refusals`, the `tables` that were served, or the `caps` that were set."""
+        if self._format == 1:
+            return []
+        rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
+        return [
+            dict(zip([column[0] for column in rows.description], row, strict=True)) for row in rows
+        ]
+
+    @property
+    def recognition(self) -> Recognition:
+        if not self._database.execute("SELECT 1 FROM requests").fetchone():
+            return Recognition(self._seed)
+        if self._format == 1:
+            return Recognition(self._seed, first_stream_id=self._stream_id)
+        (columns,) = self._database.execute("SELECT columns FROM known").fetchone()
+        return Recognition(self._seed, json.loads(columns))
+
+    def adopt(self, table: Loaded) -> Adopted:
+        """Serve this table from now on. Rows that the ledger has seen keep their history."""
+        entries = [entry for _, entry in self.history()]
+        known, touched = self._known(table, bool(entries)), Ledger(entries).touched
+        rows = recognise(table, known, mask_of(touched, len(known.keys)))
+        stream = TableStream(table.rows, table.label, self._seed, table.traits, rows.order)
+        changed = stream.stream_id != self._stream_id
+        with _explained(self._folder), self._database:
+            self._database.execute("BEGIN")
+            for statement in _TO_FORMAT_2 if self._format == 1 else []:
+                self._database.execute(statement)
+            self._database.execute(f"PRAGMA user_version = {FORMAT}")
+            self._store(table, rows, entries)
+            if changed or rows.doubtful:
+                new_rows = rows.new_rows if entries else len(rows.order)
+                self._database.execute("UPDATE node SET stream_id = ?", [stream.stream_id])
+                self._insert("tables", stream.stream_id, len(rows.order), new_rows, rows.doubtful)
+        self._format, self._stream_id = FORMAT, stream.stream_id
+        entries = [entry for _, entry in self.history()]
+        touched = Ledger(entries).touched
+        kin, news = rows.known.kin(mask_of(touched, len(rows.known.keys))), None
+        kin = kin[kin < len(rows.order)]
+        if any(served["doubtful"] for served in self.log("tables")):
+            kin, news = np.arange(len(rows.order)), _CANNOT_TELL
+        elif changed and entries:
+            news = _changes(rows, gone=(touched >> len(rows.order)).bit_count())
+        return Adopted(stream, Ledger(entries, self._append, bitset_of(kin)), news)
+
+    def keep_caps(self, policy: Policy) -> Policy:
+        """A cap that is not given again stays, so that a restart cannot lift it by accident."""
+        *_, before = {}, *self.log("caps")
+        caps = {
+            name: before.get(name) if (given := getattr(policy, name)) is None else given
+            for name in ("max_released", "max_queries")
+        }
+        if any(cap != before.get(name) for name, cap in caps.items()):
+            with _explained(self._folder), self._database:
+                self._insert("caps", *caps.values())
+        return replace(policy, max_released=caps["max_released"], max_queries=caps["max_queries"])
+
+    def note_refusal(self, who: str, method: str, refusal: RefusalError) -> None:
+        with self._lock, self._database:
+            newest = self._insert("refusals", who, method, refusal.reason.name.lower())
+            self._database.execute(
+                "DELETE FROM refusals WHERE rowid <= ?", [newest - _REFUSALS_KEPT]
+            )
+
+    def _known(self, table: Loaded, has_history: bool) -> KnownRows:
+        if not has_history:
+            return as_first_shuffled(table, table.chosen, self._seed)
+        if self._format == 1:
+            return as_first_shuffled(table, table.first_rows, self._seed)
+        *fingerprints, places = self._database.execute("SELECT * FROM known").fetchone()[1:]
+        keys, values, ids = (np.frombuffer(blob, "<u8") for blob in fingerprints)
+        return KnownRows(keys, values, ids, np.frombuffer(places, "<i8"))
+
+    def _store(self, table: Loaded, rows: Recognised, entries: list[Entry]) -> None:
+        blobs = [array.astype("<u8").tobytes() for array in astuple(rows.known)]
+        self._database.execute("DELETE FROM known")
+        self._database.execute(
+            "INSERT INTO known VALUES (?, ?, ?, ?, ?)", [json.dumps(table.columns), *blobs]
+        )
+        row_ids = self._database.execute("SELECT rowid FROM requests ORDER BY rowid").fetchall()
+        for (row_id,), entry in zip(row_ids, entries, strict=True):
+            before = np.asarray(entry.rows)
+            if ((after := rows.renumbered[before]) != before).any():
+                blob = after.astype("<i8").tobytes()
+                self._database.execute(
+                    "UPDATE requests SET placed = ? WHERE rowid = ?", [blob, row_id]
+                )
+
+    def _append(self, entry: Entry) -> None:
+        placed = None if entry.placed is None else entry.placed.astype("<i8").tobytes()
+        request = (
+            entry.run_id,
+            entry.action,
+            entry.span.start,
+            entry.span.stop,
+            entry.model_sha256,
+        )
+        with self._lock, self._database:
+            self._insert("requests", *request, entry.stream_id, entry.who, entry.detail, placed)
+
+    def _insert(self, table: str, *values: object) -> int:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        statement = f"INSERT INTO {table} VALUES (?{', ?' * len(values)})"
+        return self._database.execute(statement, [now, *values]).lastrowid or 0
+
+
+def _changes(rows: Recognised, gone: int) -> str:
+    if not rows.new_rows and not gone:
+        return "The table has changed, in its columns, its spelling or rows that no run touched."
+    return (
+        f"The table has changed: {rows.new_rows:,} of its {len(rows.order):,} rows are new to the "
+        f"ledger, and {gone:,} rows that runs touched are gone. All that has left still counts "
+        "toward the caps."
+    )
+
+
+@contextmanager
+def state_to_serve(folder: Path) -> Iterator[NodeState]:
+    """Open the folder, or make it, and keep other nodes out of it."""
+    taken = InputError(f"Another node is using {folder}. Give each node its own --state.")
+    with ExitStack() as stack:
+        with _explained(folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            stack.enter_context(locked(folder / "lock", taken))
+            (folder / _FILE).touch(mode=PRIVATE)
+            database = sqlite3.connect(folder / _FILE, check_same_thread=False)
+            stack.callback(database.close)
+            database.executescript(_DURABLE)
+            if database.execute("PRAGMA user_version").fetchone() == (0,):
+                for statement in ["BEGIN", *_FORMAT_1, *_TO_FORMAT_2]:
+                    database.execute(statement)
+                database.execute(f"PRAGMA user_version = {FORMAT}")
+                database.execute("INSERT INTO node VALUES (?, '')", [secrets.token_hex(16)])
+                database.commit()
+            state = NodeState(folder, database)
+        yield state
+
+
+@contextmanager
+def state_to_read(folder: Path) -> Iterator[NodeState]:
+    """Safe while the node is running."""
+    with _explained(folder):
+        if not (folder / _FILE).is_file():
+            raise InputError(f"{folder} holds no ledger. Give the --state that the node was given.")
+        with closing(sqlite3.connect(folder / _FILE)) as database:
+            yield NodeState(folder, database)
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot use {folder}: {error.strerror}. Check --state.") from None
+    except sqlite3.Error as error:
+        raise InputError(
+            f"Cannot use the ledger in {folder}: {error}. Check its permissions and the disk, or "
+            "restore it from a backup."
+        ) from None
