@@ -1,31 +1,33 @@
 """One call for each way to make a run. Options are named as on the command line."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from collab_core.algorithms.settings import CUSTOM, Settings
 from collab_core.base.errors import InputError, StoppedError
+from collab_core.base.options import Given
 from collab_core.cli.output import say
 from collab_core.data.rows import Kind, SiteTable
-from collab_core.protocol.policy import Share
 from collab_core.run.listener import Listener
-from collab_core.simulation.spec import check_holdout, table_site
+from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
-from collab_pac.frames import READING, as_table, read_options, warn
-from collab_pac.model import Model, check_keywords, load
+from collab_core.tables.sources import Location
+from collab_pac import keywords
+from collab_pac.frames import as_table, warn
+from collab_pac.keywords import takes
+from collab_pac.model import Model, load
 from collab_pac.own_learner import OwnLearner
 from collab_pac.result import Result
 from collab_pac.session import play
 from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
-from coordinator.options.settings import CUSTOM, Settings, choose
 from coordinator.options.study_file import with_study_file
 from coordinator.results import result as _result
 from coordinator.run import on_nodes
@@ -33,23 +35,11 @@ from coordinator.run.conduct import conduct, new_run_id
 from coordinator.run.preparation import Overrides
 from coordinator.simulation.simulate import checked
 
-_Path = str | PathLike[str]
-_SETTINGS = frozenset(option.name for option in fields(Settings))
-_TARGETS = frozenset({"max_miss_rate", "max_false_alarm_rate", "positive", "delta", "budget"})
-_LINK = frozenset({"study", "listen", "expect", "credentials", "insecure", "timeout"})
 _LISTENER = Listener(warn=warn, announce=say)
 
 
-def simulate(
-    table: Any,
-    *,
-    label: str,
-    site_column: str | None = None,
-    epsilon: float | None = None,
-    share: str = "rows",
-    holdout: float = 0.0,
-    **options: Any,
-) -> Result:
+@takes(keywords.Simulate)
+def simulate(table: Any, *, label: str, site_column: str | None = None, **options: Any) -> Result:
     """Learn across sites in this process, and certify the model at each.
 
     Parameters
@@ -58,58 +48,42 @@ def simulate(
         A pandas or polars frame or a file. One table needs a `site_column`.
     label : str
         The column to predict.
-    epsilon : float, optional
-        The highest error rate to accept at any site.
     **options
-        Those of ``collab-pac simulate``, such as `mode`, `seed`, `positive` or `id_column`.
+        Those of ``collab-pac simulate``, such as `epsilon`, `mode`, `seed` or `id_column`.
         `learner` may also be a scikit-learn classifier or pipeline, and `algorithm` a function
         of a `Session`.
     """
-    check_keywords(options, (_SETTINGS | READING) - {"fresh"})
     example = next(iter(table.values()), None) if isinstance(table, Mapping) else table
-    given = options | {"epsilon": epsilon}
-    return in_memory(table, label, site_column, given, example, share, holdout)
+    return in_memory(table, label, site_column, options, example)
 
 
 def in_memory(
-    table: Any,
-    label: str,
-    site_column: str | None,
-    options: Mapping[str, Any],
-    example: object,
-    share: str = Share.ROWS,
-    holdout: float = 0.0,
+    table: Any, label: str, site_column: str | None, options: Given, example: object
 ) -> Result:
     """Tables that go back to the user have the form of `example`."""
-    check_holdout(holdout)
+    at_sites = SiteOptions.from_options(options)
     settings, overrides = _settings(options)
-    tables, read = _site_tables(table, label, site_column, read_options(options), settings.seed)
+    reading = ReadOptions.from_options(options)
+    tables, read = _site_tables(table, label, site_column, reading, settings.seed)
     if settings.learner == CUSTOM:
         learner = OwnLearner(
             options["learner"], _kinds(tables, read), example, _own_labels(read, label)
         )
         overrides = replace(overrides, learner=learner)
-    level = choose("share", share, Share)
-    sites = {n: table_site(n, rows, settings.seed, level, holdout) for n, rows in tables.items()}
+    sites = {n: at_sites.table_site(n, rows, settings.seed) for n, rows in tables.items()}
     network = MemoryNetwork(site.player for site in sites.values())
     result = conduct(settings, network, new_run_id(), _LISTENER, overrides)
     return Result(checked(_finished(result), sites, settings.seed), example)
 
 
-def run(
-    nodes: Sequence[str] = (),
-    *,
-    epsilon: float | None = None,
-    out: _Path | None = None,
-    **options: Any,
-) -> Result:
+@takes(keywords.Run)
+def run(nodes: Sequence[str] = (), *, out: Location | None = None, **options: Any) -> Result:
     """Learn across running nodes, given as ``HOST:PORT`` or by ``study="study.toml"``.
 
     It takes the options of ``collab-pac run``, and works where an event loop is already running.
     With `out`, the run is saved there as it goes, and can be resumed.
     """
-    check_keywords(options, _SETTINGS | _LINK)
-    given = _with_nodes(nodes, options | {"epsilon": epsilon})
+    given = _with_nodes(nodes, options)
     settings, overrides = _settings(given)
     if settings.learner == CUSTOM:
         raise InputError(
@@ -119,19 +93,19 @@ def run(
     return _on_nodes(Connection.from_options(given), settings, overrides, out)
 
 
-def resume(folder: _Path, nodes: Sequence[str] = (), **options: Any) -> Result:
+@takes(keywords.Resume)
+def resume(folder: Location, nodes: Sequence[str] = (), **options: Any) -> Result:
     """Go on with an unfinished run. `nodes` and the options say anew how to reach its sites."""
-    check_keywords(options, _LINK)
     result = on_nodes.resume(Path(folder), _with_nodes(nodes, options), _LISTENER)
     return Result(_finished(result))
 
 
+@takes(keywords.Certify)
 def certify(
-    model: Model | _Path,
+    model: Model | Location,
     nodes: Sequence[str] = (),
     *,
-    epsilon: float | None = None,
-    out: _Path | None = None,
+    out: Location | None = None,
     **options: Any,
 ) -> Result:
     """Test a model at running nodes, on rows that no run has touched.
@@ -139,33 +113,30 @@ def certify(
     It takes the options of ``collab-pac certify``. With no target, it gives the tightest bounds
     that `budget` allows.
     """
-    check_keywords(options, _TARGETS | _LINK)
     model = model if isinstance(model, Model) else load(model)
     if not model.sha256:
         raise InputError("Nodes run no code, so they cannot test your own estimator. `convert` it.")
-    given = _with_nodes(nodes, options | {"epsilon": epsilon})
+    given = _with_nodes(nodes, options)
     overrides = Overrides(under_test=model._predictor, trained_in=model._trained_in)
     return _on_nodes(
         Connection.from_options(given), overrides.settings_to_certify(given), overrides, out
     )
 
 
-def _settings(given: Mapping[str, Any]) -> tuple[Settings, Overrides]:
+def _settings(given: Given) -> tuple[Settings, Overrides]:
     own = {n: CUSTOM for n in ("algorithm", "learner") if not isinstance(given.get(n), str | None)}
     algorithm = partial(play, given["algorithm"]) if "algorithm" in own else None
     return Settings.from_options(given, **own), Overrides(algorithm=algorithm)
 
 
-def _with_nodes(nodes: Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
-    lists = {"node": nodes, "expect": options.get("expect")}
-    lists = {
-        name: [value] if isinstance(value, str) else value or None for name, value in lists.items()
-    }
-    return with_study_file({**options, **lists})
+def _with_nodes(nodes: Sequence[str], options: Given) -> dict[str, Any]:
+    return with_study_file(
+        {**options, "node": nodes or None, "expect": options.get("expect") or None}
+    )
 
 
 def _on_nodes(
-    connection: Connection, settings: Settings, overrides: Overrides, out: _Path | None
+    connection: Connection, settings: Settings, overrides: Overrides, out: Location | None
 ) -> Result:
     if out is not None:
         result = on_nodes.start(connection, settings, overrides, new_run_id(), Path(out), _LISTENER)

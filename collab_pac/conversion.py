@@ -78,10 +78,7 @@ def _linear(estimator: Any, inputs: Inputs) -> Linear:
     coefficients = np.atleast_2d(estimator.coef_)
     weights = np.zeros((len(coefficients), inputs.encoder.width))
     np.add.at(weights.T, inputs.places, (coefficients * inputs.slopes).T)
-    bias = estimator.intercept_ + coefficients @ inputs.offsets
-    if len(estimator.classes_) == 2:
-        weights, bias = np.vstack([np.zeros_like(weights), weights]), np.append(0.0, bias)
-    return Linear(weights, bias)
+    return Linear.of(weights, estimator.intercept_ + coefficients @ inputs.offsets)
 
 
 def _trees(estimator: Any) -> Trees:

@@ -1,5 +1,6 @@
 """The whole method as a scikit-learn estimator."""
 
+import inspect
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from collab_core.base.errors import InputError
 from collab_core.base.spelling import fold
+from collab_core.tables.options import CellOptions, ReadOptions
+from collab_pac import keywords
 from collab_pac.calls import in_memory
-from collab_pac.frames import as_polars, as_series, is_pandas, warn
+from collab_pac.frames import as_polars, as_series, is_pandas, warn, with_categories
+from collab_pac.keywords import takes
 
 _LABEL, _SITE = "(label)", "(site)"
 
@@ -28,30 +32,11 @@ class CollabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     classes_ : array
     """
 
-    def __init__(
-        self,
-        epsilon: float | None = None,
-        *,
-        delta: float = 0.05,
-        mode: str = "centralized",
-        algorithm: Any = "adaptive",
-        learner: Any = None,
-        budget: int | None = None,
-        positive: Any = None,
-        max_miss_rate: float | None = None,
-        max_false_alarm_rate: float | None = None,
-        random_state: int | None = None,
-    ) -> None:
-        self.epsilon = epsilon
-        self.delta = delta
-        self.mode = mode
-        self.algorithm = algorithm
-        self.learner = learner
-        self.budget = budget
-        self.positive = positive
-        self.max_miss_rate = max_miss_rate
-        self.max_false_alarm_rate = max_false_alarm_rate
-        self.random_state = random_state
+    @takes(keywords.Estimator)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        given = inspect.signature(CollabClassifier).bind(*args, **options)
+        given.apply_defaults()
+        self.__dict__.update(given.arguments)
 
     def fit(self, X: Any, y: Any, sites: Any = None) -> Self:  # noqa: N803
         """`sites` names each row's site. Without it, all the rows are one site."""
@@ -63,9 +48,9 @@ class CollabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = self.get_params(deep=False)
         options["seed"] = options.pop("random_state")
         if is_pandas(X):
-            options["categorical"] = [
-                str(n) for n, kind in X.dtypes.items() if kind.name == "category"
-            ]
+            options["categorical"] = with_categories(
+                X, ReadOptions.from_options(options)
+            ).categorical
         table = frame.with_columns(labels, where)
         self.result_ = in_memory(table, _LABEL, _SITE, options, X)
         self.certified_ = self.result_.certified
@@ -87,7 +72,9 @@ class CollabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                     f"X has {frame.width} columns. Give the {self.n_features_in_} of fit."
                 )
             frame.columns = list(self.feature_names_in_)
-        texts, rows = np.unique(self.result_.model.predict(frame, site=sites), return_inverse=True)
+        reading = {name: getattr(self, name) for name in CellOptions.options()}
+        predicted = self.result_.model.predict(frame, site=sites, **reading)
+        texts, rows = np.unique(predicted, return_inverse=True)
         spelled = [str(label).strip() for label in self.classes_]
         place = {fold(text): i for i, text in enumerate(spelled)}
         exact = {text: i for i, text in enumerate(spelled)}

@@ -3,9 +3,8 @@
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,6 @@ from collab_core.base.errors import InputError
 from collab_core.data.rows import Features
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
-
-READING = frozenset(option.name for option in fields(ReadOptions))
 
 
 def warn(message: str) -> None:
@@ -56,28 +53,23 @@ def as_series(name: str, values: Any) -> pl.Series:
     return pl.Series(name, texts, pl.String)
 
 
-def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    lists = {option.name for option in fields(ReadOptions) if option.default == ()}
-    values = {name: given[name] for name in READING if given.get(name) is not None}
-    values |= {n: [v] if isinstance(v, str) else list(v) for n, v in values.items() if n in lists}
-    try:
-        return ReadOptions.from_json(values)
-    except ValueError as error:
-        raise InputError(f"{error}. See docs/tables.md for the values that it takes.") from None
-
-
 def as_table(
     table: Any, options: ReadOptions, expected: Iterable[str | None], source: str = "The table"
 ) -> Table:
     if isinstance(table, str | PathLike):
-        return Table.read(Path(table), warn, options, expected)
+        return Table.read(table, warn, options, expected)
     if is_pandas(table):
-        declared = [str(name) for name, kind in table.dtypes.items() if kind.name == "category"]
-        renamed = [options.rename.get(name, name) for name in declared]
-        options = replace(options, categorical=(*options.categorical, *renamed))
+        options = with_categories(table, options)
     if (frame := as_polars(table)).is_empty():
         raise InputError(f"{source} has no rows. Give it some.")
     return Table(frame, source, warn, options)
+
+
+def with_categories(frame: Any, options: ReadOptions) -> ReadOptions:
+    """The columns that a pandas frame declares to be categories are read as such."""
+    declared = [str(name) for name, kind in frame.dtypes.items() if kind.name == "category"]
+    renamed = [options.rename.get(name, name) for name in declared]
+    return replace(options, categorical=(*options.categorical, *renamed))
 
 
 def like(example: object, columns: Mapping[str, Any]) -> Any:

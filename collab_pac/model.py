@@ -1,23 +1,26 @@
 """A saved or fitted model, for predicting."""
 
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import Mode
 from collab_core.base.errors import InputError
 from collab_core.tables.cells import coded
-from collab_pac.frames import READING, as_series, as_table, read_options, warn
+from collab_core.tables.options import ReadOptions
+from collab_core.tables.sources import Location
+from collab_pac import keywords
+from collab_pac.frames import as_series, as_table, warn
+from collab_pac.keywords import takes
 from coordinator.results import folder as run_folder
 from coordinator.results.predict import predict
 from coordinator.results.predictor import ANY_SITE, Predictor
 
 
 class Model:
-    """Get one from a result, from `load` or from `convert`."""
+    """A run's classifier, for every site. Get one from a result, from `load` or from `convert`."""
 
     def __init__(self, predictor: Predictor, trained_in: str | None = None) -> None:
         self._predictor, self._trained_in = predictor, trained_in
@@ -37,6 +40,7 @@ class Model:
             sorted({c for model in self._predictor.by_site.values() for c in model.classes})
         )
 
+    @takes(keywords.Predict)
     def predict(
         self, table: Any, *, site: Any = None, site_column: str | None = None, **reading: Any
     ) -> NDArray[np.str_]:
@@ -51,10 +55,11 @@ class Model:
         **reading
             The options of docs/tables.md, such as ``decimal="comma"``.
         """
-        check_keywords(reading, READING)
         columns = {name for model in self._predictor.by_site.values() for name in model.columns}
         one_site = None if site is None or np.ndim(site) else str(site)
-        options = self._predictor.read_as_certified(read_options(reading), one_site, warn)
+        options = self._predictor.read_as_certified(
+            ReadOptions.from_options(reading), one_site, warn
+        )
         rows = as_table(table, options, [*columns, site_column])
         sites = rows.sites(site_column) if site_column else None
         if np.ndim(site):
@@ -64,7 +69,7 @@ class Model:
             sites = coded(names)
         return np.array(predict(self._predictor, rows, one_site, sites, warn))
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    def save(self, folder: Location) -> None:
         """Write model.json into a new folder, for `predict`, `certify` and `load`."""
         with run_folder.claimed(Path(folder)):
             run_folder.save_model(self._predictor, Path(folder))
@@ -73,7 +78,7 @@ class Model:
         return f"<{self._predictor.mode} Model, certified at {len(self.certified_at)} site(s)>"
 
 
-def load(path: str | PathLike[str]) -> Model:
+def load(path: Location) -> Model:
     """Open the model in a run's folder. It is data: loading it runs no code."""
     return Model(Predictor.load(Path(path)), run_folder.run_that_trained(Path(path)))
 
@@ -87,8 +92,3 @@ def convert(estimator: Any, example: Any) -> Model:
     from collab_pac.conversion import converted
 
     return Model(Predictor(Mode.CENTRALIZED, {ANY_SITE: converted(estimator, example)}))
-
-
-def check_keywords(given: dict[str, Any], known: frozenset[str]) -> None:
-    if unknown := sorted(given.keys() - known):
-        raise InputError(f"There is no option {unknown[0]!r}. Use {', '.join(sorted(known))}.")

@@ -148,5 +148,6 @@ def _one_hot(encoder: Any, origins: list[InputOrigin]) -> list[InputOrigin]:
         for i, level in enumerate(levels):
             # No cell is read as the text "nan", so a gap's own category is simply never on.
             name = "nan" if level is None else as_class(level)
-            indicators += [InputOrigin(origin.column, name)] * (i != drop)
+            if i != drop:
+                indicators.append(InputOrigin(origin.column, name))
     return indicators

@@ -1,10 +1,11 @@
 """What a run found, for a notebook."""
 
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from collab_core.base.errors import InputError
+from collab_core.protocol.metrics import METRICS
+from collab_core.tables.sources import Location
 from collab_pac.frames import like, warn
 from collab_pac.model import Model
 from coordinator.results import folder as run_folder
@@ -13,11 +14,12 @@ from coordinator.results import wording
 from coordinator.results.report.page import render
 
 _ALWAYS = ("status", "observed_error", "error_bound")
-_IF_KNOWN = ("sensitivity", "specificity", "holdout_error", "rows", "rows_needed", "earlier_runs")
+_COMPLEMENTS = [metric.complement.lower() for metric in METRICS if metric.complement]
+_IF_KNOWN = (*_COMPLEMENTS, "holdout_error", "rows", "rows_needed", "earlier_runs")
 
 
 class Result:
-    """Get one from `simulate`, `run`, `resume` or `certify`."""
+    """A run's verdict, bill and model. Get one from `simulate`, `run`, `resume` or `certify`."""
 
     def __init__(self, result: _result.Result, example: object = None) -> None:
         self._result = result
@@ -42,8 +44,8 @@ class Result:
             if name in _ALWAYS or any(site[name] is not None for site in sites):
                 columns[name] = [site[name] for site in sites]
         columns["status"] = list(map(str, columns["status"]))
-        for kind in self._result.limits:
-            columns[f"{kind}_bound"] = [site.bound(kind) for site in self._result.sites]
+        for metric in self._result.limits:
+            columns[f"{metric.name}_bound"] = [site.bound(metric) for site in self._result.sites]
         columns |= {name: [site["samples"][name] for site in sites] for name in self.samples}
         return like(self._example, columns)
 
@@ -60,7 +62,7 @@ class Result:
         """What result.json holds."""
         return self._result.as_json()
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    def save(self, folder: Location) -> None:
         """Write the run's files, with report.html, into a new folder."""
         with run_folder.claimed(Path(folder)):
             run_folder.save(self._result, Path(folder))

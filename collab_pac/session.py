@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from collab_core.algorithms import certify_only
-from collab_core.algorithms.modes import Mode
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import assess
 from collab_core.algorithms.steering.pool import Pool
@@ -63,7 +62,7 @@ class Session:
         partition = [tuple(group) for group in groups or [self.sites]]
         if sorted(site for group in partition for site in group) != sorted(self.sites):
             raise InputError("The groups must hold every site once. Check their names.")
-        if len(partition) > 1 and self._task.mode is Mode.CENTRALIZED:
+        if len(partition) > 1 and not self._task.settings.personalized:
             raise InputError("Several groups make several models. Set mode='personalized'.")
         if empty := [group for group in partition if not any(map(self._pool.size, group))]:
             raise InputError(f"There are no rows to fit for {listing(empty[0])}. Draw some first.")
@@ -71,7 +70,7 @@ class Session:
             assess(self._task, self._pool, self._allowances, partition), self._network
         )
         self._models = drive(self._pool.models(partition), self._network)
-        return {site: p.shown for group in estimated for site, p in group.estimates.items()}
+        return {site: p.worst_rate for group in estimated for site, p in group.estimates.items()}
 
     def certify(self, share: float = 0.5) -> bool:
         """Try to certify the latest fits at every site, with this share of the delta left."""

@@ -17,13 +17,13 @@ import pytest
 
 import coordinator.cli.main
 import player_node.cli.main
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import Mode, Settings
 from collab_core.certify.certifier import Certifier
 from collab_core.data.rows import Coded, Features, Rows
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
-from collab_core.protocol.metrics import Rate, Target
+from collab_core.protocol.metrics import ERROR, Target
 from collab_core.protocol.policy import Policy, Share
 from collab_core.run.listener import SILENT
 from collab_core.run.state import RunState
@@ -37,7 +37,7 @@ from collab_core.transport.channels import Address
 from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection, Endpoint
-from coordinator.options.settings import Settings, Transport
+from coordinator.options.sites import Transport
 from coordinator.run.conduct import conduct
 from coordinator.simulation.simulate import simulate
 
@@ -82,7 +82,7 @@ def on_synthetic(name, players, dimension, epsilon=0.05, *, seed=0, noise=0, **o
         options.pop("listener", SILENT),
     )
     source = Synthetic(name, players, dimension, noise, epsilon or 0.05)
-    spec = SimulationSpec(source, seed, options.pop("share", Share.ROWS))
+    spec = SimulationSpec(source, seed, share=options.pop("share", Share.ROWS))
     return simulate(spec, settings_for(epsilon, seed, **options), transport, "run", listener)
 
 
@@ -110,11 +110,11 @@ def noisy_player(name, noise, seed, share=Share.ROWS):
 def open_run(players, epsilon, delta, budget=None):
     network = MemoryNetwork(players)
     study = RunState(network.describe(), "run", budget)
-    return network, study, Certifier(study, [Target(Rate.ERROR, epsilon)], delta)
+    return network, study, Certifier(study, [Target(ERROR, epsilon)], delta)
 
 
 def expecting(belief, epsilon):
-    return SiteEstimate((RateEstimate(Target(Rate.ERROR, epsilon), belief),))
+    return SiteEstimate((RateEstimate(Target(ERROR, epsilon), belief),))
 
 
 def words(line):

@@ -7,7 +7,6 @@ the certifier's tests alone, so it holds for any learner and for noisy labels.
 
 from dataclasses import replace
 
-from collab_core.algorithms.modes import Mode
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import assess
 from collab_core.algorithms.steering.closing import close
@@ -22,6 +21,7 @@ from collab_core.stats.estimates import SiteEstimate
 
 
 def adaptive(task: Task) -> Steps[Outcome]:
+    """Learn together, drawing most from the sites whose tests would be longest."""
     return _learn(task, steer=True, together=True)
 
 
@@ -32,17 +32,18 @@ def uniform(task: Task) -> Steps[Outcome]:
 
 def alone(task: Task) -> Steps[Outcome]:
     """Fit each site's model on its own rows."""
-    if task.mode is Mode.CENTRALIZED and len(task.run.sites) > 1:
+    if not task.settings.personalized and len(task.run.sites) > 1:
         raise InputError("`alone` gives each site its own model. Add --mode personalized.")
     return _learn(task, steer=False, together=False)
 
 
 def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
+    """Draw, fit and estimate, until an attempt passes or no site is worth another."""
     run, certifier = task.run, task.certifier
     allowances = Allowances(task)
     pool = Pool(task)
     planner = Planner(task, allowances, steer=steer)
-    regrouping = together and task.mode is Mode.PERSONALIZED
+    regrouping = together and task.settings.personalized
     partition = [tuple(run.sites)] if together else [(site,) for site in run.sites]
 
     draw = allowances.first_draw(partition)
@@ -64,12 +65,12 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
             partition = apart
             groups = yield from assess(task, pool, allowances, partition)
         estimates = {site: estimate for o in groups for site, estimate in o.estimates.items()}
-        run.report("training", {site: estimate.shown for site, estimate in estimates.items()})
+        run.report("training", {site: estimate.worst_rate for site, estimate in estimates.items()})
 
         if draw := planner.next_draw(groups):
             continue
         models = yield from pool.models(partition)
-        if not planner.hopeful:
+        if not planner.candidates:
             break
         run.report("certifying")
         plans = planner.attempt(groups, models)
@@ -78,11 +79,11 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
         # The failed attempt's rows are paid for, and the next round trains on them too.
         draw = planner.draw_after_failure(groups)
 
-    if all(certifier.is_certified(site, model) for site, model in models.items()):
+    if certifier.all_certified(models):
         return Outcome(models)
     run.report("closing")
     advice = yield from close(task, allowances, models, estimates)
-    could_split = task.mode is Mode.CENTRALIZED and run.may_refit
+    could_split = not task.settings.personalized and run.may_refit
     personalize = could_split and bool((yield from split(pool, partition[0])))
     advice = replace(advice, more_budget=planner.short_of_budget, personalize=personalize)
     return Outcome(models, advice)

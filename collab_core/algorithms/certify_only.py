@@ -3,35 +3,38 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.closing import close
-from collab_core.algorithms.steering.planner import ALPHA_SHARE
 from collab_core.algorithms.task import Advice, Outcome, Task
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Confusion, Rate, Target
+from collab_core.protocol.metrics import Confusion, Target, default_metrics
 from collab_core.protocol.queries import Steps
 from collab_core.stats.estimates import RateEstimate, SiteEstimate, fewest_rows
 from collab_core.stats.forecast import Belief, evidence_to_pass
 
-_EXPECTED_STRAIN = 0.6  # of a limit: nobody asks to certify a model that they expect to fail
+_EXPECTED_RATE = 0.6  # of a limit: nobody asks to certify a model that they expect to fail
 _EASY_TESTS = 100  # enough for a rate up to about 0.93 of its limit
 _LEAST_CHANCE = 0.02  # there is no better model to try next, so a test holds on
 
 
 def certify_models(models: Mapping[str, Model], task: Task) -> Steps[Outcome]:
+    """The algorithm of `certify`: one attempt at the targets, then bounds for what is left."""
     run = task.run
     run.round += 1
     run.report("certifying")
     if not task.certifier.targets:
         return Outcome(models, (yield from _tightest_bounds(models, task)))
     allowances = Allowances(task, trains=False)
-    yield from attempt(models, task, allowances, ALPHA_SHARE * task.certifier.alpha_left)
+    yield from attempt(
+        models, task, allowances, tuning.ATTEMPT_ALPHA_SHARE * task.certifier.alpha_left
+    )
     cut_short = allowances.for_attempt < max(site.block for site in run.sites.values())
     for site in _always_wrong(models, task):
         allowances.spare(site)
     outcome = yield from finish(models, task, allowances)
-    if cut_short and not all(task.certifier.is_certified(*pair) for pair in models.items()):
+    if cut_short and not task.certifier.all_certified(models):
         return Outcome(models, replace(outcome.advice, more_budget=True, epsilon=None))
     return outcome
 
@@ -43,14 +46,14 @@ def attempt(
     certifier, estimate = task.certifier, _unknown(task)
     fewest = max(fewest_rows(target, alpha) for target in certifier.targets)
     longest = int(_EASY_TESTS * estimate.easy_test(evidence_to_pass(alpha)))
-    if any(target.kind is not Rate.ERROR for target in certifier.targets):
+    if task.settings.per_class:
         longest = max(allowances.sizes.values())  # the class may be of any rarity
     rooms = {site: min(longest, allowances.to_attempt(site)) for site in models}
     rooms = {site: room for site, room in rooms.items() if room >= fewest}
     # A site that cannot pass fails the claim at no cost. It must stay in the claim, because its
     # classes were read off its test rows too.
     doomed = _always_wrong(models, task)
-    if any(target.kind is Rate.MISS for target in certifier.targets):
+    if any(target.metric.needs_positives for target in certifier.targets):
         doomed += filter(task.run.lacks_positives, models)
     rooms |= {site: 0 for site in doomed if site in rooms}
     plans = {
@@ -60,13 +63,13 @@ def attempt(
     }
     if plans:
         yield from certifier.certify_together(plans, alpha, allowances.for_attempt)
-    return all(certifier.is_certified(site, model) for site, model in models.items())
+    return certifier.all_certified(models)
 
 
 def finish(models: Mapping[str, Model], task: Task, allowances: Allowances) -> Steps[Outcome]:
     """Bounds for the sites that no attempt has certified."""
     certifier = task.certifier
-    if all(certifier.is_certified(site, model) for site, model in models.items()):
+    if certifier.all_certified(models):
         return Outcome(models)
     task.run.report("closing")
     seen = certifier.last_attempt
@@ -76,9 +79,9 @@ def finish(models: Mapping[str, Model], task: Task, allowances: Allowances) -> S
 
 def _unknown(task: Task) -> SiteEstimate:
     def rate(target: Target) -> RateEstimate:
-        mean = _EXPECTED_STRAIN * target.limit
+        mean = _EXPECTED_RATE * target.limit
         belief = Belief(2, 2 * (1 - mean) / mean)
-        return RateEstimate(target, belief, None if target.kind is Rate.ERROR else Belief(1, 1))
+        return RateEstimate(target, belief, Belief(1, 1) if target.metric.per_class else None)
 
     return SiteEstimate(tuple(map(rate, task.certifier.targets)))
 
@@ -96,7 +99,7 @@ def _tightest_bounds(models: Mapping[str, Model], task: Task) -> Steps[Advice]:
     for i, site in enumerate(sorted(models, key=rooms.__getitem__)):
         rows = run.whole_blocks(site, min(rooms[site], left // (len(models) - i)))
         plans[site], left = FixedPlan(models[site], rows), left - rows
-    kinds = [Rate.ERROR] if run.positive is None else list(Rate)
-    yield from task.certifier.bound_each(plans, task.certifier.alpha_left, kinds)
+    metrics = default_metrics(run.positive)
+    yield from task.certifier.bound_each(plans, task.certifier.alpha_left, metrics)
     empty = {name: site.block for name, site in run.sites.items() if not site.capacity}
     return Advice(empty, more_budget=any(rooms[s] and not plans[s].rows for s in models))

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import Settings
 from collab_core.certify.certifier import Certifier
-from collab_core.learners import Learner
+from collab_core.learners.learner import Learner
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import RunState
@@ -16,10 +16,12 @@ from collab_core.run.state import RunState
 
 @dataclass(frozen=True)
 class Task:
+    """All that an algorithm has: the run to ask through, its certifier, a learner and settings."""
+
     run: RunState
     certifier: Certifier
     learner: Learner
-    mode: Mode
+    settings: Settings
     rng: np.random.Generator
     announce: Callable[[str], None] = lambda _: None  # tells the user something
 

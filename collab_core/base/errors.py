@@ -1,6 +1,7 @@
 """Expected failures. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 
 
@@ -67,6 +68,15 @@ class UnreachableError(CollabError):
     def __init__(self, sites: Iterable[str], message: str) -> None:
         super().__init__(message)
         self.sites = tuple(sites)
+
+
+@contextmanager
+def explained(failure: str, remedy: str) -> Iterator[None]:
+    """Turns an OSError into a message that says what failed, why, and what to do."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{failure}: {error.strerror}. {remedy}") from None
 
 
 def listing(names: Iterable[str], limit: int = 8) -> str:

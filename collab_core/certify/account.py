@@ -10,6 +10,8 @@ class OverdrawnError(RuntimeError):
 
 @dataclass(frozen=True)
 class Spend:
+    """The part of delta that one claim took."""
+
     claim: str
     sites: tuple[str, ...]
     alpha: float

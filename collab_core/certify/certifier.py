@@ -20,7 +20,7 @@ from collab_core.certify.site_tests import (
     SiteTest,
 )
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Confusion, Rate, Target
+from collab_core.protocol.metrics import ERROR, Confusion, Metric, Target
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import RunState
 
@@ -32,12 +32,15 @@ class Finding:
     """A model's rates at a site are at most `bounds`. `seen` is the test that showed it."""
 
     seen: Confusion
-    bounds: Mapping[Rate, float]
+    bounds: Mapping[Metric, float]
     by_theorem: bool = False
 
 
 class Certifier:
-    """`spent` is what the same run had paid before it was resumed."""
+    """Tests models on fresh rows, pays for each claim from delta, and keeps the findings.
+
+    `spent` is what the same run had paid before it was resumed.
+    """
 
     def __init__(
         self, run: RunState, targets: Sequence[Target], delta: float, spent: Iterable[Spend] = ()
@@ -72,7 +75,10 @@ class Certifier:
             return False
         if not self.targets:  # the bounds are then all that is claimed, and 1 claims nothing
             return min(finding.bounds.values()) < 1
-        return all(finding.bounds.get(t.kind, 1.0) <= t.limit for t in self.targets)
+        return all(finding.bounds.get(t.metric, 1.0) <= t.limit for t in self.targets)
+
+    def all_certified(self, models: Mapping[str, Model]) -> bool:
+        return all(self.is_certified(site, model) for site, model in models.items())
 
     def certify_together(
         self, plans: Mapping[str, SequentialPlan], alpha: float, max_rows: int
@@ -98,7 +104,7 @@ class Certifier:
                     return False
                 yield from self._score(spans, wave, models)
                 self.last_attempt |= {site: test.seen for site, test in wave.items()}
-        limits = {target.kind: target.limit for target in self.targets}
+        limits = {target.metric: target.limit for target in self.targets}
         for site, test in tests.items():
             self._findings[site, models[site].sha256] = Finding(test.seen, limits)
         return True
@@ -107,21 +113,21 @@ class Certifier:
         self,
         plans: Mapping[str, SequentialPlan | FixedPlan],
         alpha: float,
-        kinds: Sequence[Rate] = (),
+        metrics: Sequence[Metric] = (),
     ) -> Steps[None]:
         """Bound each rate at each site by itself. These are separate claims, so they split alpha.
 
-        A run without targets names the `kinds` of rate to bound.
+        A run without targets names the `metrics` to bound.
         """
-        kinds = [target.kind for target in self.targets] or kinds
-        each = alpha / len(plans) / len(kinds)
+        metrics = [target.metric for target in self.targets] or metrics
+        each = alpha / len(plans) / len(metrics)
         models = {site: plan.model for site, plan in plans.items()}
         tests: dict[str, SiteTest] = {}
         for site, plan in plans.items():
-            for _ in kinds:
+            for _ in metrics:
                 self._account.spend("bound", (site,), each)
             tests[site] = (
-                FixedSizeTest(plan, kinds, each)
+                FixedSizeTest(plan, metrics, each)
                 if isinstance(plan, FixedPlan)
                 else SequentialTest(plan, self.targets, each)
             )
@@ -143,12 +149,12 @@ class Certifier:
         """Record a site for which that run met every condition of its theorem."""
         if not any(spend.claim == "theorem" and site in spend.sites for spend in self.spends):
             raise RuntimeError("the theorem's claim was not paid for")
-        self._findings[site, model.sha256] = Finding(seen, {Rate.ERROR: self.epsilon}, True)
+        self._findings[site, model.sha256] = Finding(seen, {ERROR: self.epsilon}, True)
 
     def _next_spans(
         self, tests: Mapping[str, SiteTest], spend_until: int, queries_kept: int
     ) -> dict[str, range]:
-        """Fresh rows for each trial that wants some and can have them."""
+        """Fresh rows for each test that wants some and can have them."""
         run, spans = self._run, {}
         allowance = min(spend_until - run.spent, run.budget_left)
         for site, test in tests.items():

@@ -1,34 +1,23 @@
 """One fixed model's test at one site: how many rows to score next, and what they prove.
 
-A per-class target is the same test on that class's rows alone.
+Any other rate is the same test as the error, on the rows that count for it.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Confusion, Rate, Target
+from collab_core.protocol.metrics import Confusion, Metric, Target
 from collab_core.stats.bounds import fixed_size_upper_bound
 from collab_core.stats.estimates import SiteEstimate
 
 _CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
-_FEW_LOOKS = 16
-
-
-class SiteTest(Protocol):
-    seen: Confusion
-
-    def rows_wanted(self, looks: int) -> int:
-        """How many more rows to score, if the site allows so many more requests. 0 ends it."""
-
-    def add(self, seen: Confusion) -> None: ...
-
-    def bounds(self) -> dict[Rate, float]:
-        """An upper bound on each rate, each wrong with probability at most the trial's alpha."""
+_FEW_LOOKS = 16  # with fewer queries left, a test takes longer steps
+_LOOKS_A_LENGTH = 12  # a step is at least the rows so far over this
 
 
 @dataclass(frozen=True)
@@ -51,7 +40,9 @@ class FixedPlan:
     rows: int
 
 
-class SequentialTest(SiteTest):
+class SequentialTest:
+    """A test that looks after each batch, and stops once every target has enough evidence."""
+
     def __init__(self, plan: SequentialPlan, targets: Sequence[Target], alpha: float) -> None:
         self.seen = Confusion()
         self._plan, self._alpha = plan, alpha
@@ -71,29 +62,31 @@ class SequentialTest(SiteTest):
         shortfalls = {target: self._shortfall(target) for target in self._shortfalls}
         self._shortfalls = {target: lack for target, lack in shortfalls.items() if lack > 0}
 
-    def bounds(self) -> dict[Rate, float]:
+    def bounds(self) -> dict[Metric, float]:
+        """An upper bound on each rate, each wrong with probability at most the test's alpha."""
         return {
-            target.kind: min(
-                alternatives.upper_bound(self.seen.tally(target.kind), self._alpha),
+            target.metric: min(
+                alternatives.upper_bound(target.metric.tally(self.seen), self._alpha),
                 1.0 if target in self._shortfalls else target.limit,
             )
             for target, alternatives in self._alternatives.items()
         }
 
     def rows_wanted(self, looks: int) -> int:
+        """How many more rows to score, if the site allows so many more requests. 0 ends it."""
         plan, scored = self._plan, self.seen.rows
         room = plan.max_rows - scored
         if self.passed or room <= 0:
             return 0
         horizons = np.array([plan.patience, room], dtype=float)
-        chances, steps = np.ones(2), [1, scored // 12]
+        chances, steps = np.ones(2), [1, scored // _LOOKS_A_LENGTH]
         for target, rate in zip(self._alternatives, plan.estimate.rates, strict=True):
             if shortfall := self._shortfalls.get(target):
                 now, limit = rate.after(self.seen), target.limit
                 chances *= now.chance(shortfall, horizons)
                 # About the fewest rows that could pass, so none is wasted.
                 per_hit = math.log1p(-min(now.belief.mean, limit / 2)) - math.log1p(-limit)
-                steps.append(int(shortfall / per_hit / now.most_share))
+                steps.append(int(shortfall / per_hit / now.most_counted_share))
         soon, ever = chances
         if scored and (ever < plan.least_chance or (plan.patience < room and soon < _CHANCE_SOON)):
             return max(0, min(room, plan.min_rows - scored))
@@ -103,17 +96,17 @@ class SequentialTest(SiteTest):
 
     def _shortfall(self, target: Target) -> float:
         evidence = self._alternatives[target].log_evidence(
-            self.seen.tally(target.kind), target.limit
+            target.metric.tally(self.seen), target.limit
         )
         return -math.log(self._alpha) - evidence
 
 
-class FixedSizeTest(SiteTest):
-    """How many rows of a class it gets is random, but says nothing of their mistakes."""
+class FixedSizeTest:
+    """A test with one look. How many rows count is random, but says nothing of their mistakes."""
 
-    def __init__(self, plan: FixedPlan, kinds: Sequence[Rate], alpha: float) -> None:
+    def __init__(self, plan: FixedPlan, metrics: Sequence[Metric], alpha: float) -> None:
         self.seen = Confusion()
-        self._rows, self._kinds, self._alpha = plan.rows, kinds, alpha
+        self._rows, self._metrics, self._alpha = plan.rows, metrics, alpha
 
     def rows_wanted(self, looks: int) -> int:
         return 0 if self.seen.rows else self._rows
@@ -121,5 +114,8 @@ class FixedSizeTest(SiteTest):
     def add(self, seen: Confusion) -> None:
         self.seen += seen
 
-    def bounds(self) -> dict[Rate, float]:
-        return {k: fixed_size_upper_bound(self.seen.tally(k), self._alpha) for k in self._kinds}
+    def bounds(self) -> dict[Metric, float]:
+        return {k: fixed_size_upper_bound(k.tally(self.seen), self._alpha) for k in self._metrics}
+
+
+SiteTest: TypeAlias = SequentialTest | FixedSizeTest

@@ -72,6 +72,9 @@ class Coded:
     def counts(self) -> Ints:
         return np.bincount(self.codes[self.codes != MISSING_CODE], minlength=len(self.levels))
 
+    def counts_by_level(self) -> dict[str, int]:
+        return {v: n for v, n in zip(self.levels, self.counts().tolist(), strict=True) if n}
+
     def folded(self) -> "Coded":
         """Its levels may then repeat, until it is compacted."""
         return Coded(fold_all(self.levels), self.codes)

@@ -40,7 +40,7 @@ class HingeInput:
 
 @dataclass(frozen=True)
 class Encoder:
-    """The inputs are the numbers, the missing-value flags, one for each level, then the hinges."""
+    """Turns columns into inputs: the numbers, gap flags, one for each level, then the hinges."""
 
     numbers: tuple[NumberInput, ...] = ()
     missing_flags: tuple[str, ...] = ()

@@ -70,7 +70,7 @@ class Opaque:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Checked on construction, so a Model that exists is safe to run.
+    """A classifier as plain data. It is checked when it is made, so one that exists is safe to run.
 
     A `caseless` model takes all spellings of a column, category or class as one.
     """
@@ -223,6 +223,10 @@ class Model:
     def exact(self) -> "Model":
         """The model that does this one's work on folded rows."""
         return self._folded if self.caseless else self
+
+    @cached_property
+    def ignoring_case(self) -> "Model":
+        return self if self.caseless else replace(self, caseless=True)
 
     @cached_property
     def _folded(self) -> "Model":

@@ -22,6 +22,14 @@ class Linear:
     weights: Floats  # a row for each class
     bias: Floats
 
+    @classmethod
+    def of(cls, weights: Floats, bias: Floats | float) -> "Linear":
+        """From a fit. With two classes that has one score, and the first class gets 0."""
+        weights, bias = np.atleast_2d(weights), np.atleast_1d(bias)
+        if len(weights) == 1:
+            return cls(np.vstack([np.zeros_like(weights), weights]), np.append(0.0, bias))
+        return cls(weights, bias)
+
     @property
     def cells_per_row(self) -> int:
         return len(self.bias)

@@ -1,14 +1,18 @@
 """A site's account of itself, which touches no row."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 
 from collab_core.base.errors import InputError
 from collab_core.data.rows import Kind, Traits
+from collab_core.protocol.codec import malformed
 from collab_core.protocol.policy import MAX_MESSAGE_BYTES, Share
+from collab_core.protocol.v1 import node_pb2 as pb
 
 _ENDLESS = 10**15
 _MAX_NAME_LENGTH = 200
+_KINDS = {kind: pb.Kind.Value(f"KIND_{kind.name}") for kind in Kind}
+_SHARES = {share: pb.Share.Value(f"SHARE_{share.name}") for share in Share}
 
 
 def check_site_name(name: str) -> None:
@@ -40,7 +44,7 @@ class FreshStream:
 
 @dataclass(frozen=True)
 class Description:
-    """`rows` is None for a synthetic site, which never runs out."""
+    """A site's columns, classes, size and policy. `rows` is None at an endless, synthetic site."""
 
     name: str
     stream_id: str
@@ -77,3 +81,54 @@ class Description:
             )
         limits = replace(self.limits, reusable=self.fresh.reusable)
         return replace(self, stream_id=self.fresh.stream_id, rows=self.fresh.rows, limits=limits)
+
+
+def encode_description(site: Description) -> pb.Description:
+    traits, dates, na_missing = site.traits, site.traits.dates, site.traits.na_missing
+    return pb.Description(
+        name=site.name,
+        stream_id=site.stream_id,
+        columns=[
+            pb.Column(name=n, kind=_KINDS[k], dates=n in dates, na_missing=n in na_missing)
+            for n, k in site.columns.items()
+        ],
+        label=site.label,
+        classes=site.classes,
+        rows=site.rows,
+        block=site.block,
+        share=_SHARES[site.share],
+        limits=pb.Limits(**asdict(site.limits)),
+        fresh=pb.FreshStream(**asdict(site.fresh)) if site.fresh else None,
+        withheld=sorted(traits.withheld),
+        missing=sorted(traits.missing),
+        revision=site.revision,
+    )
+
+
+def decode_description(message: pb.Description) -> Description:
+    kinds = {code: kind for kind, code in _KINDS.items()}
+    shares = {code: share for share, code in _SHARES.items()}
+    if any(column.kind not in kinds for column in message.columns) or message.share not in shares:
+        raise malformed("it has a column kind or share level that this version does not know")
+    if not (message.block and message.classes):
+        raise malformed("it declares no block size or no class")
+    fresh = FreshStream(*(getattr(message.fresh, field.name) for field in fields(FreshStream)))
+    return Description(
+        name=message.name,
+        stream_id=message.stream_id,
+        columns={column.name: kinds[column.kind] for column in message.columns},
+        label=message.label,
+        classes=tuple(message.classes),
+        rows=message.rows if message.HasField("rows") else None,
+        block=message.block,
+        share=shares[message.share],
+        traits=Traits(
+            frozenset(column.name for column in message.columns if column.dates),
+            frozenset(column.name for column in message.columns if column.na_missing),
+            frozenset(message.withheld),
+            frozenset(message.missing),
+        ),
+        limits=Limits(**{field.name: value for field, value in message.limits.ListFields()}),
+        fresh=fresh if message.HasField("fresh") else None,
+        revision=message.revision,
+    )

@@ -1,24 +1,14 @@
 """The rates that a run may certify, and the counts that measure them."""
 
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass
-from enum import StrEnum
-from operator import add
-
-
-class Rate(StrEnum):
-    ERROR = "error"  # of all rows, the share given a wrong class
-    MISS = "miss_rate"  # of positive rows, the share not called positive
-    FALSE_ALARM = "false_alarm_rate"  # of the other rows, the share called positive
-
-
-@dataclass(frozen=True)
-class Target:
-    kind: Rate
-    limit: float
 
 
 @dataclass(frozen=True)
 class Tally:
+    """The rows that count for a rate, and how many of them the model failed on."""
+
     mistakes: int = 0
     rows: int = 0
 
@@ -41,13 +31,87 @@ class Confusion:
     false_alarms: int = 0
 
     def __add__(self, other: "Confusion") -> "Confusion":
-        return Confusion(*map(add, astuple(self), astuple(other)))
+        return Confusion(*map(operator.add, astuple(self), astuple(other)))
 
-    def tally(self, kind: Rate = Rate.ERROR) -> Tally:
-        match kind:
-            case Rate.ERROR:
-                return Tally(self.mistakes, self.rows)
-            case Rate.MISS:
-                return Tally(self.misses, self.positives)
-            case Rate.FALSE_ALARM:
-                return Tally(self.false_alarms, self.rows - self.positives)
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A rate that can be certified: which rows count, which of those are failures, and its words.
+
+    The model and the row alone must decide both, so that the rows which count are independent
+    draws. Its functions are also applied to a `Confusion` of arrays, or of chances.
+    """
+
+    name: str  # in stored files, and in upper case its variable in this module
+    option: str  # the field of `Settings` that limits it
+    words: str
+    meaning: str  # continues "the highest share of"
+    counted: Callable[[Confusion], int]
+    failures: Callable[[Confusion], int]
+    # The rest is for a rate that depends on the positive class.
+    complement: str = ""  # what 1 - rate is called
+    counted_rows: str = ""  # in words
+    # For `plan`: their share of all rows, from the prevalence and the expected rates by name.
+    counted_share: Callable[[float, Mapping[str, float]], float] = lambda *_: 1.0
+    loophole: str = ""  # how often a useless model that meets it answers "positive"
+    needs_positives: bool = False  # a site without any cannot meet it
+    by_default: bool = True  # a run with a positive class reports it unasked
+
+    @property
+    def per_class(self) -> bool:
+        return self is not ERROR
+
+    def tally(self, seen: Confusion) -> Tally:
+        return Tally(self.failures(seen), self.counted(seen))
+
+    def __reduce__(self) -> str:
+        return self.name.upper()  # a copy of a result refers to these same objects
+
+
+@dataclass(frozen=True)
+class Target:
+    """The claim that a rate is at most a limit."""
+
+    metric: Metric
+    limit: float
+
+
+ERROR = Metric(
+    name="error",
+    option="epsilon",
+    words="error",
+    meaning="a site's rows to get wrong",
+    counted=lambda seen: seen.rows,
+    failures=lambda seen: seen.mistakes,
+)
+MISS_RATE = Metric(
+    name="miss_rate",
+    option="max_miss_rate",
+    words="miss rate",
+    meaning="positive rows to miss",
+    counted=lambda seen: seen.positives,
+    failures=lambda seen: seen.misses,
+    complement="sensitivity",
+    counted_rows="positive rows",
+    counted_share=lambda prevalence, _: prevalence,
+    loophole="always",
+    needs_positives=True,
+)
+FALSE_ALARM_RATE = Metric(
+    name="false_alarm_rate",
+    option="max_false_alarm_rate",
+    words="false-alarm rate",
+    meaning="other rows to call positive",
+    counted=lambda seen: seen.rows - seen.positives,
+    failures=lambda seen: seen.false_alarms,
+    complement="specificity",
+    counted_rows="negative rows",
+    counted_share=lambda prevalence, _: 1 - prevalence,
+    loophole="seldom or never",
+)
+METRICS = (ERROR, MISS_RATE, FALSE_ALARM_RATE)
+
+
+def default_metrics(positive: str | None) -> list[Metric]:
+    """What a run reports unasked, and so what it bounds if it has no target."""
+    return [ERROR] if positive is None else [metric for metric in METRICS if metric.by_default]

@@ -1,5 +1,7 @@
 """Models to and from their protobuf message."""
 
+from dataclasses import asdict
+
 import numpy as np
 
 from collab_core.base.errors import InputError
@@ -8,37 +10,19 @@ from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import Linear, Rule, Trees
 from collab_core.protocol.v1 import model_pb2 as pb
 
-_TREE_FIELDS = {
-    "bias": np.float64,
-    "roots": np.int32,
-    "target": np.int32,
-    "feature": np.int32,
-    "value": np.float64,
-    "left": np.int32,
-    "right": np.int32,
-    "missing_goes_left": np.bool_,
-}
+_TREE_FIELDS: dict[str, type] = dict.fromkeys(Trees.ARRAYS, np.int32)
+_TREE_FIELDS |= {"bias": np.float64, "value": np.float64, "missing_goes_left": np.bool_}
 
 
 def encode_model(model: Model) -> pb.Model:
-    encoder, rule = model.encoder, model.rule
+    rule = model.rule
     if isinstance(rule, Opaque):
         raise InputError(
             "This model is your own estimator, which is code, so it cannot be saved or sent to a "
             "node. Fit it in memory, or use a built-in learner."
         )
-    message = pb.Model(
-        classes=model.classes,
-        caseless=model.caseless,
-        encoder=pb.Encoder(
-            numbers=[pb.NumberInput(column=n.column, fill=n.fill) for n in encoder.numbers],
-            missing_flags=encoder.missing_flags,
-            categories=[
-                pb.CategoryInput(column=c.column, levels=c.levels) for c in encoder.categories
-            ],
-            hinges=[pb.HingeInput(column=h.column, knot=h.knot) for h in encoder.hinges],
-        ),
-    )
+    encoder = pb.Encoder(**asdict(model.encoder))
+    message = pb.Model(classes=model.classes, caseless=model.caseless, encoder=encoder)
     if isinstance(rule, Linear):
         message.linear.CopyFrom(pb.Linear(weights=rule.weights.ravel(), bias=rule.bias))
     elif isinstance(rule, Vote):

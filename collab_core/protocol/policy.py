@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
+from typing import Annotated
+
+from collab_core.base.options import Option, OptionGroup
 
 BLOCK = 10
 MAX_MESSAGE_BYTES = 4 * 2**20
@@ -16,13 +20,23 @@ class Share(StrEnum):
     COUNTS = "counts"
 
 
-@dataclass(frozen=True)
-class Policy:
-    """The caps on rows and queries are over the ledger's whole life."""
+_cap = partial(Option, metavar="N", panel="What may leave", least=0)
 
-    share: Share
-    min_batch: int = BLOCK
-    max_released: int | None = None
-    max_queries: int | None = None
-    max_message_bytes: int = MAX_MESSAGE_BYTES
-    max_concurrent: int = 32
+
+@dataclass(frozen=True)
+class Policy(OptionGroup):
+    """An owner's share level and caps. Those on rows and queries are for the ledger's life."""
+
+    share: Annotated[
+        Share,
+        Option(
+            "Besides counts of mistakes: rows, sums over rows, or nothing.", panel="What may leave"
+        ),
+    ]
+    min_batch: Annotated[int, _cap("The fewest rows to score or sum.", least=1)] = BLOCK
+    max_released: Annotated[int | None, _cap("The most rows that ever leave.")] = None
+    max_queries: Annotated[int | None, _cap("The most queries ever to answer.")] = None
+    max_message_bytes: Annotated[
+        int, _cap("The largest message to accept.", least=2**16, most=MAX_MESSAGE_BYTES)
+    ] = MAX_MESSAGE_BYTES
+    max_concurrent: Annotated[int, _cap("The most calls at once.", least=1)] = 32

@@ -1,121 +1,103 @@
-"""What a coordinator may ask a site, and what comes back."""
+"""What a coordinator may ask about a site's rows."""
 
-from collections.abc import Generator, Mapping, Sequence
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
-from collab_core.data.rows import Floats, Rows
+import numpy as np
+
+from collab_core.data.rows import Bools, Features, Floats, Ints, Rows
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Tally
-from collab_core.protocol.sums.logistic import Derivatives, HeldOut, Point
-from collab_core.protocol.sums.moments import Moments
+from collab_core.protocol.policy import Share
+from collab_core.protocol.usage import Action, Usage
+from collab_core.protocol.v1 import node_pb2 as pb
+
+_T = TypeVar("_T")
+_Reply_co = TypeVar("_Reply_co", covariant=True)
+
+
+class Fingerprint(NamedTuple):
+    """What tells two queries on the same rows apart. Ledgers and journals store it."""
+
+    model_sha256: str = ""
+    detail: str = ""
+
+
+class Floors:
+    """What may go into a sum. These allow everything; a player applies stricter ones."""
+
+    def summable(self, labels: Ints) -> Bools:
+        """Which rows may be summed."""
+        return np.ones(len(labels), dtype=bool)
+
+    def allows_count(self, rows: int) -> bool:
+        return True
+
+    def allows_moments(self, cells: Floats) -> bool:
+        return len(cells) > 0
+
+    def blurred(self, features: Features, model: Model) -> Features:
+        """The cells as they may go into a sum of this model's inputs."""
+        return features
+
+
+class Query(ABC, Generic[_Reply_co]):
+    """A function of some rows. Its reply has a `len`, in rows, and a size in `payload_bytes`."""
+
+    rpc: ClassVar[str]  # the method of the Node service that carries it
+    action: ClassVar[Action]
+    share: ClassVar[Share | None] = None  # the level that answers it, unless all do
+    rows_at_once: ClassVar[int | None] = None  # if replies about parts of the rows add up
+
+    @abstractmethod
+    def compute(self, rows: Rows, floors: Floors) -> _Reply_co: ...
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint()
+
+    def models(self) -> list[Model]:
+        """Those that it runs on the rows, which must have their columns."""
+        return []
+
+    def ignoring_case(self) -> Self:
+        """The same query, taking all the spellings of a name or value as one."""
+        return self
 
 
 @dataclass(frozen=True)
-class RangeQuery:
+class Request:
+    """A query about the rows at some positions of a site's stream, on behalf of a run."""
+
     run_id: str
     stream_id: str
     span: range
+    query: Query[Any]
+
+    @classmethod
+    def about(cls, rows: pb.Range, query: Query[Any]) -> "Request":
+        return cls(rows.run_id, rows.stream_id, range(rows.start, rows.stop), query)
+
+    def encode_range(self) -> pb.Range:
+        start, stop = self.span.start, self.span.stop
+        return pb.Range(run_id=self.run_id, stream_id=self.stream_id, start=start, stop=stop)
 
 
-@dataclass(frozen=True)
-class Sample(RangeQuery):
-    """Send the rows at these positions."""
-
-
-@dataclass(frozen=True)
-class Score(RangeQuery):
-    """Count this model's mistakes on the rows at these positions."""
-
-    model: Model
-    certifying: bool
-    positive: str | None = None  # count false alarms for this class too
-
-
-@dataclass(frozen=True)
-class SumMoments(RangeQuery):
-    """Sum each column."""
-
-    caseless: bool = False
-
-
-@dataclass(frozen=True)
-class SumDerivatives(RangeQuery):
-    """Sum the logistic loss at this point, with its gradient and Hessian."""
-
-    point: Point
-
-
-@dataclass(frozen=True, eq=False)
-class SumHeldOut(RangeQuery):
-    """Count the mistakes that this fit would make on each row if it had not seen that row."""
-
-    point: Point
-    covariance: Floats
-    positive: str | None = None
-
-
-@dataclass(frozen=True)
-class Usage:
-    """Say what this run has cost you."""
-
-    run_id: str
-
-
-@dataclass(frozen=True)
-class Counts:
-    """The result of an error test, by true class."""
-
-    by_class: Mapping[str, Tally]
-    false_alarms: int | None = None
-
-    @property
-    def overall(self) -> Tally:
-        return sum(self.by_class.values(), Tally())
-
-    @property
-    def payload_bytes(self) -> int:
-        return 16 * len(self.by_class) + 8 * (self.false_alarms is not None)
-
-
-@dataclass(frozen=True)
-class Bill:
-    """Distinct rows touched. A row that was scored and also trained on counts once, as `train`."""
-
-    train: int = 0
-    test: int = 0
-    released: int = 0
-
-    def __add__(self, other: "Bill") -> "Bill":
-        return Bill(
-            self.train + other.train, self.test + other.test, self.released + other.released
-        )
-
-    @property
-    def total(self) -> int:
-        return self.train + self.test
-
-    def as_dict(self) -> dict[str, int]:
-        return {
-            "total": self.total,
-            "train": self.train,
-            "test": self.test,
-            "released": self.released,
-        }
-
-
-@dataclass(frozen=True)
-class RunUsage:
-    bill: Bill
-    earlier_runs: int
-
-
-Sum: TypeAlias = SumMoments | SumDerivatives | SumHeldOut
-Summary: TypeAlias = Moments | Derivatives | HeldOut
-Query: TypeAlias = Sample | Score | Sum | Usage
-Reply: TypeAlias = Rows | Counts | Summary | RunUsage
-Wave: TypeAlias = Sequence[tuple[str, Query]]
-
-_T = TypeVar("_T")
-# Work that does no I/O: it yields (site, query) pairs and is sent their replies, in that order.
+# Requests to several sites, which are sent at once: one round trip.
+Wave: TypeAlias = Sequence[tuple[str, Request | Usage]]
+# Work that does no I/O: it yields waves, and is sent the replies to each, in the same order.
 Steps: TypeAlias = Generator[Wave, Sequence[Any], _T]
+
+
+def digest(value: object) -> str:
+    return "" if value is None else hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def merged(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """With the values under one key added up."""
+    sums: dict[str, Any] = {}
+    for key, value in pairs:
+        sums[key] = sums[key] + value if key in sums else value
+    return sums

@@ -7,7 +7,7 @@ models, and the finished ones are given their users' spelling back, which change
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from collab_core.base.spelling import fold, name_digest
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded, Features, Rows
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
-from collab_core.protocol.metrics import Tally
+from collab_core.protocol.queries import Query, merged
 from collab_core.protocol.sums.moments import Moments
 
 _FEW_CATEGORIES = 5
 
 
 class SchemaAlignment:
+    """One set of names for all the sites' columns, categories and classes."""
+
     def __init__(self, sites: Sequence[Description], *, exact: bool = False) -> None:
         sites = sorted(sites, key=lambda site: site.name)
         self.caseless = not exact and all(map(_can_ignore_case, sites))
@@ -29,9 +31,7 @@ class SchemaAlignment:
         self._columns: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._levels: dict[tuple[str, str], str] = {}
-        self._seen: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(
-            lambda: defaultdict(set)
-        )
+        self._seen: defaultdict[str, dict[str, set[str]]] = defaultdict(dict)  # by column and site
         for site in sites:
             for column in site.columns:
                 self._columns[self.key(column)][column] += 1
@@ -39,7 +39,6 @@ class SchemaAlignment:
                 self._labels[self.key(label)][label] += 1
         self.withheld = self._withheld(sites)
         self._na_missing = {site.name: site.traits.na_missing for site in sites}
-        self.sendable = lru_cache(maxsize=len(sites) + 8)(self._sendable)
 
     def column(self, key: str) -> str:
         """As most sites spell it."""
@@ -67,34 +66,32 @@ class SchemaAlignment:
             for name, column in features.categorical.items()
             if self.key(name) not in self.withheld
         }
-        self._note_labels(dict(zip(rows.labels.levels, rows.labels.counts().tolist(), strict=True)))
+        self._note_labels(rows.labels.counts_by_level())
         labels = Coded(tuple(map(self.key, rows.labels.levels)), rows.labels.codes).compact()
         numbers = features.as_numbers(numeric)
         return Rows(Features(tuple(map(self.key, numeric)), numbers, columns), labels)
 
-    def classes(self, by_class: Mapping[str, Tally]) -> dict[str, Tally]:
-        merged: defaultdict[str, Tally] = defaultdict(Tally)
-        for label, tally in by_class.items():
-            merged[self.key(label)] += tally
-        return dict(merged)
+    def query(self, query: Query[Any]) -> Query[Any]:
+        """As the sites must get it."""
+        return query.ignoring_case() if self.caseless else query
+
+    def by_class(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return merged((self.key(label), value) for label, value in values.items())
 
     def moments(self, site: str, moments: Moments) -> Moments:
         self._note_labels(moments.classes)
-        classes = self.classes({label: Tally(0, n) for label, n in moments.classes.items()})
-        categories = {
-            self.key(name): {
-                self._level(site, name, level): count
-                for level, count in counts.items()
-                if not self._is_gap(site, name, level)
-            }
-            for name, counts in moments.categories.items()
-        }
+        categories: dict[str, Counter[str]] = {}
+        for name, counts in moments.categories.items():
+            levels = [level for level in counts if not self._is_gap(site, name, level)]
+            categories[self.key(name)] = Counter(
+                {self._level(site, name, v): counts[v] for v in levels}
+            )
         numeric = {self.key(name): moment for name, moment in moments.numeric.items()}
         return Moments(
-            {label: tally.rows for label, tally in classes.items()},
+            self.by_class(moments.classes),
             {name: moment for name, moment in numeric.items() if name not in self.withheld},
             {name: counts for name, counts in categories.items() if name not in self.withheld},
-            frozenset(map(self.key, moments.suppressed)),
+            {self.key(name): rows for name, rows in moments.suppressed.items()},
             moments.summed,
         )
 
@@ -117,15 +114,9 @@ class SchemaAlignment:
             for site, levels in sorted(by_site.items()):
                 alone = len(by_site) > 1 and all(sites[level] == 1 for level in levels)
                 if alone and 1 < len(levels) <= _FEW_CATEGORIES:
-                    yield (
-                        self.column(column),
-                        site,
-                        [self._levels[column, v] for v in sorted(levels)],
-                    )
+                    spelled = [self._levels[column, level] for level in sorted(levels)]
+                    yield self.column(column), site, spelled
                     break
-
-    def _sendable(self, model: Model) -> Model:
-        return replace(model, caseless=True) if self.caseless and not model.caseless else model
 
     def _withheld(self, sites: Sequence[Description]) -> dict[str, list[str]]:
         """Columns that some sites offer and others keep back, with those others."""
@@ -140,12 +131,11 @@ class SchemaAlignment:
     def _coded(self, site: str, name: str, column: Coded) -> Coded:
         gaps = [self._is_gap(site, name, level) for level in column.levels]
         codes = np.where(np.array([*gaps, True])[column.codes], MISSING_CODE, column.codes)
-        return Coded(
-            tuple(self._level(site, name, level) for level in column.levels), codes
-        ).compact()
+        levels = tuple(self._level(site, name, level) for level in column.levels)
+        return Coded(levels, codes).compact()
 
     def _level(self, site: str, column: str, level: str) -> str:
-        self._seen[self.key(column)][site].add(self.key(level))
+        self._seen[self.key(column)].setdefault(site, set()).add(self.key(level))
         self._levels.setdefault((self.key(column), self.key(level)), level)
         return self.key(level)
 

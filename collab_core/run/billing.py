@@ -1,11 +1,10 @@
 """The coordinator's count of the rows that a run has touched."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from collab_core.data.spans import Spans
-from collab_core.protocol.queries import Bill
-from collab_core.site.ledger import Action
+from collab_core.data.bitsets import bitset_of
+from collab_core.protocol.usage import Action, Footprint
 
 
 @dataclass(frozen=True)
@@ -19,44 +18,27 @@ class Charge:
     bytes: int
 
 
-@dataclass
-class Footprint:
-    """The positions that were touched at one site, those trained on, and those that left it."""
-
-    touched: Spans = field(default_factory=Spans)
-    trained: Spans = field(default_factory=Spans)
-    released: Spans = field(default_factory=Spans)
-    first_test: int | None = None  # where its first certifying test began
-    queries: int = 0
-
-    @property
-    def bill(self) -> Bill:
-        train = len(self.trained)
-        return Bill(train, len(self.touched) - train, len(self.released))
-
-
 class Billing:
+    """The rows that a run has touched, by site, round and purpose."""
+
     def __init__(self) -> None:
         self.spent = 0
         self.footprints: defaultdict[str, Footprint] = defaultdict(Footprint)
-        self._first_touches: list[tuple[int, str, range]] = []
+        self.queries: Counter[str] = Counter()
+        self.first_test: dict[str, int] = {}  # where each site's first certifying test began
+        self._first_touched: defaultdict[tuple[int, str], int] = defaultdict(int)
         self._bytes: Counter[tuple[int, str, str]] = Counter()
 
     def cost(self, site: str, span: range) -> int:
-        return len(span) - self.footprints[site].touched.overlap(span)
+        return (bitset_of(span) & ~self.footprints[site].touched).bit_count()
 
     def enter(self, round_: int, site: str, action: Action, span: range) -> None:
-        footprint = self.footprints[site]
         self.spent += self.cost(site, span)
-        self._first_touches += [(round_, site, gap) for gap in footprint.touched.gaps(span)]
-        footprint.queries += 1
-        footprint.touched.add(span)
-        if action in (Action.SAMPLE, Action.SUM):
-            footprint.trained.add(span)
-        if action is Action.SAMPLE:
-            footprint.released.add(span)
-        if action is Action.CERTIFY and footprint.first_test is None:
-            footprint.first_test = span.start
+        self.queries[site] += 1
+        self._first_touched[round_, site] |= bitset_of(span) & ~self.footprints[site].touched
+        self.footprints[site].add(bitset_of(span), action)
+        if action is Action.CERTIFY:
+            self.first_test.setdefault(site, span.start)
 
     def enter_bytes(self, round_: int, site: str, purpose: str, size: int) -> None:
         self._bytes[round_, site, purpose] += size
@@ -64,9 +46,8 @@ class Billing:
     def charges(self) -> list[Charge]:
         """The bill by round, site and purpose. Its rows add up to the footprints' bills."""
         rows: Counter[tuple[int, str, str]] = Counter()
-        for round_, site, span in self._first_touches:
-            trained = self.footprints[site].trained.overlap(span)
-            rows[round_, site, "train"] += trained
-            rows[round_, site, "test"] += len(span) - trained
+        for (round_, site), touched in self._first_touched.items():
+            rows[round_, site, "train"] = (touched & self.footprints[site].trained).bit_count()
+            rows[round_, site, "test"] = (touched & ~self.footprints[site].trained).bit_count()
         keys = sorted(key for key in {*rows, *self._bytes} if rows[key] or self._bytes[key])
         return [Charge(*key, rows[key], self._bytes[key]) for key in keys]

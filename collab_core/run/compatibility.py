@@ -17,7 +17,7 @@ def check_compatible(sites: Sequence[Description], alignment: SchemaAlignment) -
     sites = [alignment.site(site) for site in sites]
     problems = []
     if disagreements := list(_column_disagreements(sites, alignment)):
-        shown = disagreements[:_SHOWN] + ["..."] * (len(disagreements) > _SHOWN)
+        shown = [*disagreements[:_SHOWN], "..."] if len(disagreements) > _SHOWN else disagreements
         problems.append(
             "The sites' columns disagree:\n"
             + "".join(f"  - {line}\n" for line in shown)
@@ -100,7 +100,7 @@ def _lacking_classes(sites: Sequence[Description], alignment: SchemaAlignment) -
         if (absent := classes - set(site.classes))
     ]
     if lacking:
-        more = [f"and so on at {len(lacking) - 4} more"] * (len(lacking) > 4)
+        more = [f"and so on at {len(lacking) - 4} more"] if len(lacking) > 4 else []
         yield (
             f"The sites' classes differ, so the study uses all {len(classes)}: "
             f"{'; '.join(lacking[:4] + more)}."

@@ -1,63 +1,41 @@
 """The coordinator's side of a run: its sites, its budget and its requests.
 
-Every request for rows is made here and entered in the books before it is sent, so the bill and
-the record of touched rows cannot fall behind the nodes'.
+Every request for rows is made here and billed before it is sent, so the bill and the record of
+touched rows cannot fall behind the nodes'.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 from collab_core.base.errors import PeerError
 from collab_core.base.spelling import fold
-from collab_core.data.rows import Floats, Rows
+from collab_core.data.rows import Rows
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
 from collab_core.protocol.metrics import Confusion, Tally
 from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import (
-    Bill,
-    Counts,
-    RunUsage,
-    Sample,
-    Score,
-    Steps,
-    Sum,
-    SumDerivatives,
-    SumHeldOut,
-    SumMoments,
-    Usage,
-)
-from collab_core.protocol.sums.logistic import Derivatives, HeldOut, Point
-from collab_core.protocol.sums.moments import Moments
+from collab_core.protocol.queries import Query, Request, Steps
+from collab_core.protocol.sample import Sample
+from collab_core.protocol.score import Counts, Score
+from collab_core.protocol.sums.moments import Moments, SumMoments
+from collab_core.protocol.usage import Bill, RunUsage, Usage
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.billing import Billing
-from collab_core.site.ledger import Action
+from collab_core.run.listener import Progress
 
 QUERIES_TO_SUM = 300  # more than a round of fits from summaries asks of a site
 _UNLIMITED = 10**18
 _QUERIES_TO_TEST = 10
-
-
-@dataclass(frozen=True)
-class Progress:
-    """What the run is doing. `estimates` are errors by site, for display only."""
-
-    round: int
-    activity: str
-    bills: Mapping[str, Bill]
-    estimates: Mapping[str, float]
-
-
-def action_of(query: Sample | Score | Sum) -> Action:
-    if isinstance(query, Score):
-        return Action.CERTIFY if query.certifying else Action.SCORE
-    return Action.SAMPLE if isinstance(query, Sample) else Action.SUM
+_Reply = TypeVar("_Reply")
 
 
 class RunState:
-    """`positive` is the class that per-class targets are about."""
+    """A run so far: its sites, what it has touched at each, and the way to ask for more.
+
+    `positive` is the class that per-class targets are about.
+    """
 
     def __init__(
         self,
@@ -77,7 +55,7 @@ class RunState:
         self.round = 0
         self.billing = Billing()
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.suppressed: dict[str, frozenset[str]] = {}  # columns, in each site's latest moments
+        self.suppressed: dict[str, set[str]] = {}  # columns, in each site's latest moments
         self._observe = observe
         self._estimates: dict[str, float] = {}
         self._activity = "starting"
@@ -97,7 +75,11 @@ class RunState:
 
     def frontier(self, site: str) -> int:
         """The position from which this run has touched nothing."""
-        return self.billing.footprints[site].touched.end
+        return self.billing.footprints[site].touched.bit_length()
+
+    def trained_to(self, site: str) -> int:
+        """The position from which it has trained on nothing."""
+        return self.billing.footprints[site].trained.bit_length()
 
     def fresh_rows(self, site: str) -> int:
         return self.sites[site].capacity - self.frontier(site)
@@ -116,7 +98,7 @@ class RunState:
 
     def queries_left(self, site: str) -> int:
         declared = self.sites[site].limits.queries_left
-        return _UNLIMITED if declared is None else declared - self.billing.footprints[site].queries
+        return _UNLIMITED if declared is None else declared - self.billing.queries[site]
 
     def may_steer(self, site: str) -> bool:
         """Whether the site has queries to spare, beyond those that its tests will need."""
@@ -126,22 +108,21 @@ class RunState:
     @property
     def may_refit(self) -> bool:
         """A fit from summaries asks all its sites again, so the scarcest one decides."""
-        footprints = self.billing.footprints
-        asked = (site for site in self._capped_sums if footprints[site].trained.end)
+        asked = filter(self.trained_to, self._capped_sums)
         return all(self.queries_left(site) >= QUERIES_TO_SUM for site in asked)
 
     def lendable(self, name: str) -> int:
         """The position up to which the owner's caps let the site's rows be trained on."""
-        site, footprint = self.sites[name], self.billing.footprints[name]
+        site = self.sites[name]
         if site.share is Share.SUMMARIES and self.queries_left(name) < QUERIES_TO_SUM:
-            return footprint.trained.end
+            return self.trained_to(name)
         if site.share is Share.COUNTS or not (self.may_steer(name) and self.may_refit):
-            return footprint.trained.end
+            return self.trained_to(name)
         if site.share is Share.SUMMARIES or site.limits.release_room is None:
             return site.capacity
         reusable = site.limits.reusable
-        if site.is_fresh and footprint.first_test is not None:
-            reusable = min(reusable, footprint.first_test)  # a test's rows were never released
+        if site.is_fresh:  # a test's rows were never released
+            reusable = min(reusable, self.billing.first_test.get(name, reusable))
         return self.whole_blocks(name, reusable + site.limits.release_room)
 
     def bills(self) -> dict[str, Bill]:
@@ -153,49 +134,38 @@ class RunState:
         self._observe(Progress(self.round, activity, self.bills(), dict(self._estimates)))
 
     def sample(self, spans: Mapping[str, range]) -> Steps[dict[str, Rows]]:
-        replies = yield from self._ask({s: Sample(*self._range(s, spans)) for s in spans})
+        """The rows at these positions, by site."""
+        replies = yield from self.ask(spans, Sample())
         drawn = {site: self.alignment.rows(site, rows) for site, rows in replies.items()}
         for site, rows in drawn.items():
-            counts = zip(rows.labels.levels, rows.labels.counts().tolist(), strict=True)
-            self.classes_seen[site].update(dict(counts))
+            self.classes_seen[site].update(rows.labels.counts_by_level())
         self.report(self._activity)
         return drawn
 
     def score(
         self, spans: Mapping[str, range], models: Mapping[str, Model], *, certifying: bool = False
     ) -> Steps[dict[str, Confusion]]:
-        sent = {site: self.alignment.sendable(models[site]) for site in spans}
-        replies = yield from self._ask(
-            {s: Score(*self._range(s, spans), sent[s], certifying, self.positive) for s in spans}
-        )
+        """How each site's model does at these positions."""
+        queries = {site: Score(models[site], certifying, self.positive) for site in spans}
+        replies = yield from self._send(spans, queries)
         self.report(self._activity)
-        return {s: self._confusion(s, counts, sent[s].caseless) for s, counts in replies.items()}
+        return {
+            site: self._confusion(site, counts, models[site]) for site, counts in replies.items()
+        }
 
     def sum_moments(self, spans: Mapping[str, range]) -> Steps[dict[str, Moments]]:
-        caseless = self.alignment.caseless
-        replies = yield from self._ask(
-            {s: SumMoments(*self._range(s, spans), caseless) for s in spans}
-        )
+        replies = yield from self.ask(spans, SumMoments())
         moments = {site: self.alignment.moments(site, reply) for site, reply in replies.items()}
-        self.suppressed |= {site: reply.suppressed for site, reply in moments.items()}
-        for site in (site for site, reply in moments.items() if reply.summed < len(reply)):
-            self.suppressed[site] |= {self.sites[site].label}
+        for site, reply in moments.items():
+            self.suppressed[site] = set(reply.suppressed)
+            if reply.summed < len(reply):
+                self.suppressed[site].add(self.sites[site].label)
         self.report(self._activity)
         return moments
 
-    def sum_derivatives(
-        self, spans: Mapping[str, range], point: Point
-    ) -> Steps[dict[str, Derivatives]]:
-        point = replace(point, model=self.alignment.sendable(point.model))
-        return self._ask({s: SumDerivatives(*self._range(s, spans), point) for s in spans})
-
-    def sum_held_out(
-        self, spans: Mapping[str, range], point: Point, covariance: Floats
-    ) -> Steps[dict[str, HeldOut]]:
-        point = replace(point, model=self.alignment.sendable(point.model))
-        return self._ask(
-            {s: SumHeldOut(*self._range(s, spans), point, covariance, self.positive) for s in spans}
-        )
+    def ask(self, spans: Mapping[str, range], query: Query[_Reply]) -> Steps[dict[str, _Reply]]:
+        """Each site's reply to one query, about its own span."""
+        return self._send(spans, dict.fromkeys(spans, query))
 
     def ask_usage(self, run_id: str | None = None) -> Steps[dict[str, RunUsage]]:
         """Each node's own count for this run, or for another."""
@@ -203,36 +173,36 @@ class RunState:
         replies: Sequence[RunUsage] = yield [(site, query) for site in self.sites]
         return dict(zip(self.sites, replies, strict=True))
 
-    def _range(self, site: str, spans: Mapping[str, range]) -> tuple[str, str, range]:
-        return self.run_id, self.sites[site].stream_id, spans[site]
-
-    def _ask(self, queries: Mapping[str, Sample | Score | Sum]) -> Steps[dict[str, Any]]:
-        if not queries:
+    def _send(
+        self, spans: Mapping[str, range], queries: Mapping[str, Query[Any]]
+    ) -> Steps[dict[str, Any]]:
+        if not spans:
             return {}
-        if sum(self.billing.cost(site, q.span) for site, q in queries.items()) > self.budget_left:
+        if sum(self.billing.cost(site, span) for site, span in spans.items()) > self.budget_left:
             raise RuntimeError("the algorithm asked for more rows than the budget allows")
-        for site, query in queries.items():
-            self.billing.enter(self.round, site, action_of(query), query.span)
-        replies = dict(zip(queries, (yield list(queries.items())), strict=True))
+        wave, as_sent = [], cache(self.alignment.query)
+        for site, span in spans.items():
+            self.billing.enter(self.round, site, queries[site].action, span)
+            stream_id = self.sites[site].stream_id
+            wave.append((site, Request(self.run_id, stream_id, span, as_sent(queries[site]))))
+        replies = dict(zip(spans, (yield wave), strict=True))
         for site, reply in replies.items():
-            is_test = isinstance(reply, Counts)
-            asked, rows = len(queries[site].span), reply.overall.rows if is_test else len(reply)
-            if rows != asked:
+            if len(reply) != len(spans[site]):
                 raise PeerError(
-                    f"{site} was asked about {asked} rows and answered for {rows}. "
-                    "Check that it is a collab-node."
+                    f"{site} was asked about {len(spans[site])} rows and answered for "
+                    f"{len(reply)}. Check that it is a collab-node."
                 )
-            purpose = "test" if is_test else "train"
+            purpose = "train" if queries[site].action.trains else "test"
             self.billing.enter_bytes(self.round, site, purpose, reply.payload_bytes)
         return replies
 
-    def _confusion(self, site: str, counts: Counts, caseless: bool) -> Confusion:
-        by_class, overall = self.alignment.classes(counts.by_class), counts.overall
+    def _confusion(self, site: str, counts: Counts, model: Model) -> Confusion:
+        by_class, overall = self.alignment.by_class(counts.by_class), counts.overall
         self.classes_seen[site].update({label: tally.rows for label, tally in by_class.items()})
         if self.positive is None:
             return Confusion(overall.rows, overall.mistakes)
         # By the model's own rule for letter case, as the node counted its mistakes and alarms.
-        spell = fold if caseless else str
+        spell = fold if model.caseless or self.alignment.caseless else str
         positives = sum(
             (tally for label, tally in by_class.items() if spell(label) == spell(self.positive)),
             Tally(),

@@ -12,7 +12,7 @@ from collab_core.data.rows import Features, Floats, Rows
 from collab_core.data.seeds import generator
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import ERROR, METRICS, Confusion, Metric
 from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
 from collab_core.simulation.populations.hard import PointSite
 from collab_core.simulation.populations.site import NoisySite, SyntheticSite
@@ -22,27 +22,30 @@ _DRAWS, _ROWS_EACH = 10, 10_000
 
 def true_rates(
     site: SyntheticSite, model: Model, seed: int, positive: str | None = None
-) -> dict[Rate, float]:
+) -> dict[Metric, float]:
     """Exact on finitely many points and for Gaussian halfspaces; else from 100,000 other rows."""
     classes = site.draw(generator(seed), 1).labels.levels
-    return rates(_outcomes(site, model, seed, classes), classes, positive)
+    return _rates(_outcomes(site, model, seed, classes), classes, positive)
 
 
-def measured_rates(rows: Rows, model: Model, positive: str | None) -> dict[Rate, float]:
+def measured_rates(rows: Rows, model: Model, positive: str | None) -> dict[Metric, float]:
     spell = fold if model.caseless else str
     classes = sorted({*map(spell, rows.labels.levels), *map(spell, model.classes)})
-    return rates(_tabulate(rows, model, classes), classes, positive and spell(positive))
+    return _rates(_tabulate(rows, model, classes), classes, positive and spell(positive))
 
 
-def rates(outcomes: Floats, classes: Sequence[str], positive: str | None) -> dict[Rate, float]:
+def _rates(outcomes: Floats, classes: Sequence[str], positive: str | None) -> dict[Metric, float]:
     """`outcomes` has the chance of each true class, by row, and predicted class, by column."""
-    shares = {Rate.ERROR: (outcomes.sum() - outcomes.trace(), outcomes.sum())}
+    whole, metrics = outcomes.sum(), [ERROR]
+    chances = [whole, whole - outcomes.trace()]
     if positive in classes:
-        i = classes.index(positive)
+        i, metrics = classes.index(positive), list(METRICS)
         hits, positives = outcomes[i, i], outcomes[i].sum()
-        shares[Rate.MISS] = (positives - hits, positives)
-        shares[Rate.FALSE_ALARM] = (outcomes[:, i].sum() - hits, outcomes.sum() - positives)
-    return {kind: float(max(0, part) / whole) for kind, (part, whole) in shares.items() if whole}
+        chances += [positives, positives - hits, outcomes[:, i].sum() - hits]
+    tallies = {metric: metric.tally(Confusion(*chances)) for metric in metrics}
+    return {
+        m: float(max(0, tally.mistakes) / tally.rows) for m, tally in tallies.items() if tally.rows
+    }
 
 
 def _outcomes(site: SyntheticSite, model: Model, seed: int, classes: Sequence[str]) -> Floats:

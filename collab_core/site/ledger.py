@@ -7,7 +7,6 @@ left the table keep numbers beyond its end, so they still count.
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 
 import numpy as np
 
@@ -15,21 +14,14 @@ from collab_core.base.errors import Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.rows import Ints
 from collab_core.data.seeds import shuffled_order
-from collab_core.protocol.queries import Bill, RunUsage
+from collab_core.protocol.usage import Action, Bill, Footprint, RunUsage
 
 _UNPLACED = -1
 
 
-class Action(StrEnum):
-    SAMPLE = "sample"
-    SUM = "sum"
-    SCORE = "score"
-    CERTIFY = "certify"
-
-
 @dataclass(frozen=True)
 class Entry:
-    """One request. `placed` holds its rows, where they are not simply its span."""
+    """One request, as a ledger records it. `placed` holds its rows, where they are not its span."""
 
     run_id: str
     action: Action
@@ -46,25 +38,8 @@ class Entry:
 
 
 @dataclass
-class _Use:
-    touched: int = 0
-    trained: int = 0
-    released: int = 0
-
-    def add(self, rows: int, action: Action) -> None:
-        self.touched |= rows
-        self.trained |= rows if action in (Action.SAMPLE, Action.SUM) else 0
-        self.released |= rows if action is Action.SAMPLE else 0
-
-    @property
-    def bill(self) -> Bill:
-        train = self.trained.bit_count()
-        return Bill(train, self.touched.bit_count() - train, self.released.bit_count())
-
-
-@dataclass
 class _Run:
-    use: _Use = field(default_factory=_Use)
+    use: Footprint = field(default_factory=Footprint)
     askers: dict[Entry, set[str]] = field(default_factory=dict)
     earlier_runs: set[str] = field(default_factory=set)
 
@@ -85,7 +60,7 @@ class Ledger:
     ) -> None:
         self.queries = 0
         self._runs: defaultdict[str, _Run] = defaultdict(_Run)
-        self._lifetime = _Use()
+        self._lifetime = Footprint()
         self._persist, self._kin = persist, kin
         for entry in history:
             self._apply(entry)

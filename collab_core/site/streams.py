@@ -15,7 +15,7 @@ _SYNTHETIC_CHUNK = 256
 
 
 class Stream(Protocol):
-    """The same positions always hold the same rows, and no row has two positions."""
+    """A site's rows in a fixed random order. No row has two positions."""
 
     stream_id: str
     columns: Mapping[str, Kind]

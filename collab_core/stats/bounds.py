@@ -12,9 +12,9 @@ from collab_core.protocol.metrics import Tally
 
 @dataclass(frozen=True, eq=False)
 class Alternatives:
-    """A sequential test of "the error is at least b", valid whenever it is stopped.
+    """The lower rates that a sequential test weighs against "the rate is at least b".
 
-    Its alternatives are p = ratio * b. They must be chosen before any of the rows is seen.
+    Each is ratio * b. If they are chosen before any row is seen, the test may stop at any time.
     """
 
     ratios: Floats
@@ -22,7 +22,7 @@ class Alternatives:
 
     def __post_init__(self) -> None:
         if not (((self.ratios > 0) & (self.ratios < 1)).all() and (self.weights > 0).all()):
-            raise ValueError("a mixture needs ratios in (0, 1) and positive weights")
+            raise ValueError("alternatives need ratios in (0, 1) and positive weights")
 
     def log_evidence(self, tally: Tally, b: float) -> float:
         """If the error is at least b, this ever reaches ln(1/alpha) with probability <= alpha."""

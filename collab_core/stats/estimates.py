@@ -1,4 +1,4 @@
-"""Guesses at how a model would do against all of a site's targets. No claim rests on them."""
+"""Estimates of how a model would do against a site's targets. No claim rests on them."""
 
 import math
 from collections.abc import Sequence
@@ -15,39 +15,38 @@ _HIGH_SCENARIO = -6  # about two standard deviations up
 
 @dataclass(frozen=True)
 class RateEstimate:
-    """At one target's rate, and at the share of rows that count for it, unless all do."""
+    """A belief about one target's rate, and about the share of rows that count, unless all do."""
 
     target: Target
     belief: Belief
     counted: Belief | None = None
 
     @property
-    def share(self) -> float:
+    def counted_share(self) -> float:
         return self.counted.mean if self.counted else 1.0
 
     @property
-    def most_share(self) -> float:
+    def most_counted_share(self) -> float:
         return float(self.counted.scenarios[_HIGH_SCENARIO]) if self.counted else 1.0
 
     @property
     def rate_over_limit(self) -> float:
-        """The rate over its limit."""
         return self.belief.mean / self.target.limit
 
     def after(self, seen: Confusion) -> "RateEstimate":
-        tally = seen.tally(self.target.kind)
+        tally = self.target.metric.tally(seen)
         counted = self.counted and self.counted.after(Tally(tally.rows, seen.rows))
         return replace(self, belief=self.belief.after(tally), counted=counted)
 
     def chance(self, evidence: float, limits: Floats) -> Floats:
         """Of gathering that evidence within each of these numbers of rows."""
         scenarios = self.belief.scenarios[None]
-        return chance_to_pass(scenarios, self.target.limit, evidence, limits * self.share)
+        return chance_to_pass(scenarios, self.target.limit, evidence, limits * self.counted_share)
 
 
 @dataclass(frozen=True)
 class SiteEstimate:
-    """A guess for each of the run's targets, in their order."""
+    """An estimate for each of the run's targets at one site, in their order."""
 
     rates: tuple[RateEstimate, ...]
 
@@ -56,7 +55,7 @@ class SiteEstimate:
         return max(rate.rate_over_limit for rate in self.rates)
 
     @property
-    def shown(self) -> float:
+    def worst_rate(self) -> float:
         """The rate that is closest to trouble."""
         return max(self.rates, key=lambda rate: rate.rate_over_limit).belief.mean
 
@@ -66,13 +65,13 @@ class SiteEstimate:
     def easy_test(self, evidence: float) -> float:
         """The rows that a model at half of every limit would need."""
         return max(
-            float(rows_to_pass(g.target.limit / 2, g.target.limit, evidence)) / g.share
+            float(rows_to_pass(g.target.limit / 2, g.target.limit, evidence)) / g.counted_share
             for g in self.rates
         )
 
     def fewest_rows(self, alpha: float) -> float:
         """What a perfect model would need, with luck."""
-        return max(fewest_rows(g.target, alpha) / g.most_share for g in self.rates)
+        return max(fewest_rows(g.target, alpha) / g.most_counted_share for g in self.rates)
 
 
 def fewest_rows(target: Target, alpha: float) -> float:
@@ -107,7 +106,7 @@ def _by_target(estimates: Sequence[SiteEstimate]) -> list[tuple[float, Floats, F
         (
             rates[0].target.limit,
             np.array([rate.belief.scenarios for rate in rates]),
-            np.array([rate.share for rate in rates]),
+            np.array([rate.counted_share for rate in rates]),
         )
         for rates in zip(*(estimate.rates for estimate in estimates), strict=True)
     ]

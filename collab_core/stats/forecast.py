@@ -37,6 +37,9 @@ class Belief:
         quantiles: Floats = betaincinv(self.mistakes, self.hits, ndtr(_SCORES))
         return quantiles.clip(1e-12, 1 - 1e-12)
 
+    def chance_below(self, limit: float) -> float:
+        return float((self.scenarios < limit) @ SCENARIO_WEIGHTS)
+
     def after(self, tally: Tally) -> "Belief":
         return Belief(self.mistakes + tally.mistakes, self.hits + tally.rows - tally.mistakes)
 

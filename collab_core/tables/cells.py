@@ -30,7 +30,10 @@ class Parsed:
 
 
 class Cells:
-    """`place` names a row for a message. `separator` is None unless the file is delimited text."""
+    """Reads columns of cells as numbers, dates or categories.
+
+    `place` names a row for a message. `separator` is None unless the file is delimited text.
+    """
 
     def __init__(
         self,
@@ -132,7 +135,7 @@ class Cells:
     def _numbers(self, name: str, text: pl.Series) -> pl.Series:
         point, comma = DecimalMark.POINT, DecimalMark.COMMA
         # Outside delimited text, 1.234 is what a number cell holds, whatever the locale.
-        stated = self._options.decimal
+        stated = DecimalMark(self._options.decimal) if self._options.decimal else None
         if stated and (self._separator or stated is point):
             return parse_numbers(text, stated)
         as_point = parse_numbers(text, point)
@@ -178,7 +181,7 @@ class Cells:
         glance = text.drop_nulls().head(_GLANCE)
         if not any(parse_dates(glance, order).count() for order in DateOrder):
             return pl.Series([None] * len(text), dtype=pl.Float64)
-        stated = self._options.dates
+        stated = DateOrder(self._options.dates) if self._options.dates else None
         days = {order: parse_dates(text, order) for order in ([stated] if stated else DateOrder)}
         best = max(days.values(), key=pl.Series.count)
         rivals = [other for other in days.values() if other.count() == best.count()]

@@ -13,7 +13,7 @@ from collab_core.tables.options import ReadOptions
 
 
 class Columns:
-    """If `lenient`, options may name columns that are not here. `absent` then lists them."""
+    """Finds columns by name. If `lenient`, options may name others, which `absent` lists."""
 
     def __init__(
         self, frame: pl.DataFrame, source: str, options: ReadOptions, *, lenient: bool

@@ -1,6 +1,5 @@
 """A CSV, TSV, Parquet or xlsx file as a sheet of cells. Its content says which, not its name."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -11,7 +10,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import chardet
 import polars as pl
 
 from collab_core.base.errors import InputError, listing
@@ -30,6 +31,12 @@ from collab_core.tables.sheet import (
 MAX_BYTES = 4 * 2**30
 _SEPARATORS = "|,;\t"  # the later is likelier when both fit, since commas also mark decimals
 _SNIFFED_CHARACTERS = 2**21
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_DETECTION: dict[str, Any] = {
+    "include_encodings": _ENCODINGS,
+    "max_bytes": MAX_BYTES,
+    "compat_names": False,
+}
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 # A formula whose value is empty text has the type "str".
 _UNSAVED_FORMULA = re.compile(
@@ -144,32 +151,22 @@ def _read_delimited(
     return sheet
 
 
-def _decode(path: Path, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
-    for name in [encoding] if encoding else _likely_encodings(content):
-        try:
-            text = io.TextIOWrapper(io.BytesIO(content), encoding=name).read()
-        except LookupError:
-            raise InputError(f"--encoding {name} is unknown. Try utf-8 or latin-1.") from None
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            note = f"{path} is not UTF-8, and is read as {name}. If it is not, set --encoding."
-            return text.lstrip("\ufeff"), [note] * (name == "windows-1252" and not encoding)
-    raise InputError(
-        f"{path} is not Parquet, xlsx, or text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
-        "Save it as CSV in UTF-8, or set --encoding."
-    )
-
-
-def _likely_encodings(content: bytes) -> list[str]:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ["utf-16"]
-    # In UTF-16, every other byte of digits, separators and Latin letters is zero.
-    start = content[:_SNIFFED_CHARACTERS]
-    for name, high_bytes in [("utf-16-le", start[1::2]), ("utf-16-be", start[::2])]:
-        if 2 * high_bytes.count(0) > len(high_bytes):
-            return [name]
-    return ["utf-8", "windows-1252"]
+def _decode(path: Path, content: bytes, given: str | None) -> tuple[str, list[str]]:
+    """The text, and a note if its encoding is a guess."""
+    encoding = given or chardet.detect(content, **_DETECTION)["encoding"] or "utf-8"
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
+    except LookupError:
+        raise InputError(f"--encoding {given} is unknown. Try utf-8 or latin-1.") from None
+    except UnicodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise InputError(
+            f"{path} is not Parquet, xlsx, or text in {given or 'UTF-8, UTF-16 or Windows-1252'}. "
+            "Save it as CSV in UTF-8, or set --encoding."
+        )
+    note = f"{path} is not UTF-8, and is read as windows-1252. If it is not, set --encoding."
+    return text.lstrip("\ufeff"), [note] if encoding == "cp1252" and not given else []
 
 
 def _fitness(path: Path, text: str, separator: str, wanted: Collection[str]) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ _Cells = NDArray[np.uint32]
 
 
 def cell_fingerprints(column: Floats | Coded) -> _Cells:
-    """A number has one print however it was written, and whatever its column's kind."""
+    """A number has one fingerprint however it was written, in a column of any kind."""
     return _text(column) if isinstance(column, Coded) else _numbers(column)
 
 

@@ -1,9 +1,13 @@
 """What an owner may say about how a table is read, and which of its columns are used."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from functools import partial
+from typing import Annotated
+
+from collab_core.base.errors import InputError
+from collab_core.base.options import Option, OptionGroup
 
 
 class DecimalMark(StrEnum):
@@ -16,37 +20,51 @@ class DateOrder(StrEnum):
     MDY = "mdy"
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """Columns are named as they are after `rename`, in any letter case."""
+_reading = partial(Option, panel="Reading the table")
+_columns = partial(Option, metavar="COL,...", panel="Choosing its columns")
 
-    encoding: str | None = None
-    sheet: str | None = None
-    header_line: int | None = None  # 0 for a file without a header
-    decimal: DecimalMark | None = None
-    dates: DateOrder | None = None
-    missing: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    rename: Mapping[str, str] = field(default_factory=dict)
-    columns: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    include: tuple[str, ...] = ()
-    id_column: str | None = None
 
-    def as_json(self) -> dict[str, Any]:
-        """Only what differs from the defaults."""
-        values = {option.name: getattr(self, option.name) for option in fields(self)}
-        given = {name: v for name, v in values.items() if v != getattr(DEFAULTS, name)}
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in given.items()}
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(OptionGroup):
+    """How to find the table in its file."""
 
-    @classmethod
-    def from_json(cls, given: Mapping[str, Any]) -> "ReadOptions":
-        parsers = {"decimal": DecimalMark, "dates": DateOrder}
-        values: dict[str, Any] = {
-            n: tuple(v) if isinstance(v, list) else v for n, v in given.items()
-        }
-        values |= {name: parse(given[name]) for name, parse in parsers.items() if given.get(name)}
-        return cls(**values)
+    encoding: Annotated[str | None, _reading("If not UTF-8, UTF-16 or Windows-1252.")] = None
+    sheet: Annotated[str | None, _reading("Which sheet of a workbook.")] = None
+    header_line: Annotated[int | None, _reading("The header's line, or 0 for none.", "N")] = None
+
+    def __post_init__(self) -> None:
+        if (line := self.header_line or 0) < 0:
+            raise InputError(f"--header-line is {line}. Give a line's number, or 0 for none.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellOptions(OptionGroup):
+    """What its cells and its header mean."""
+
+    decimal: Annotated[DecimalMark | str | None, _reading("The decimal mark.")] = None
+    dates: Annotated[DateOrder | str | None, _reading("Whether the day or the month leads.")] = None
+    missing: Annotated[Sequence[str], _reading("Also marks a gap. Repeat it.", "TEXT")] = ()
+    rename: Annotated[Mapping[str, str], _reading("Renames a column. Repeat it.", "OLD=NEW")] = (
+        field(default_factory=dict)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnOptions(OptionGroup):
+    """Which columns to learn from. They are named as after `rename`, in any letter case."""
+
+    id_column: Annotated[
+        str | None, _columns("Names a person: one random row each is used.", metavar="COL")
+    ] = None
+    columns: Annotated[Sequence[str], _columns("Use only these, and the label.")] = ()
+    drop: Annotated[Sequence[str], _columns("Never use these.")] = ()
+    include: Annotated[Sequence[str], _columns("Use these, though they look like ids.")] = ()
+    categorical: Annotated[Sequence[str], _columns("Read these as categories.")] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(ColumnOptions, CellOptions, FileOptions):
+    """All that an owner may say about a table."""
 
 
 DEFAULTS = ReadOptions()

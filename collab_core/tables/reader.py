@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -26,10 +25,10 @@ from collab_core.data.rows import (
 from collab_core.tables import guards
 from collab_core.tables.cells import Cells, coded
 from collab_core.tables.columns import Columns
-from collab_core.tables.files import read_sheet
 from collab_core.tables.fingerprints import cell_fingerprints, id_fingerprints, row_fingerprints
 from collab_core.tables.options import DEFAULTS, ReadOptions
 from collab_core.tables.sheet import Sheet
+from collab_core.tables.sources import Location, open_source
 from collab_core.tables.typed import TypedColumns
 
 
@@ -55,7 +54,7 @@ class Reading:
 
 
 class Table:
-    """A file's columns. `warn` hears of anything that may not be read as its owner meant."""
+    """A user's table. `warn` hears of anything that may not be read as its owner meant."""
 
     def __init__(
         self,
@@ -68,14 +67,14 @@ class Table:
     ) -> None:
         self.sheet = sheet if isinstance(sheet, Sheet) else Sheet(sheet)
         self.columns = Columns(self.sheet.frame, source, options, lenient=lenient)
-        self._source, self._warn, self._options = source, warn, options
+        self.name, self._warn, self._options = source, warn, options
         for note in self.sheet.notes:
             warn(note)
 
     @classmethod
     def read(
         cls,
-        path: Path,
+        location: Location,
         warn: Callable[[str], None],
         options: ReadOptions = DEFAULTS,
         expected: Iterable[str | None] = (),
@@ -84,8 +83,9 @@ class Table:
     ) -> "Table":
         """The `expected` columns help to find the header."""
         names = [*expected, *options.rename, options.id_column]
-        sheet = read_sheet(path, options, {fold(name.strip()) for name in names if name})
-        return cls(sheet, str(path), warn, options, lenient=lenient)
+        source = open_source(location)
+        sheet = source.read(options, {fold(name.strip()) for name in names if name})
+        return cls(sheet, str(source), warn, options, lenient=lenient)
 
     def __len__(self) -> int:
         return self.sheet.frame.height
@@ -95,7 +95,7 @@ class Table:
         text = self._cells().raw_text(name).replace("", None)
         if text.has_nulls():
             raise InputError(
-                f"{self._source}: {text.null_count():,} row(s) have no site in column {name!r}, "
+                f"{self.name}: {text.null_count():,} row(s) have no site in column {name!r}, "
                 f"first {self.sheet.place(text.is_null().arg_true()[0])}. "
                 "Name their site, or remove them."
             )
@@ -105,7 +105,7 @@ class Table:
         """The columns that a model reads, under its names and as the kinds that it expects."""
         if absent := [repr(name) for name in kinds if not self.columns.find(name)]:
             raise InputError(
-                f"{self._source} lacks {listing(absent)}, which the model reads. "
+                f"{self.name} lacks {listing(absent)}, which the model reads. "
                 "Give it the columns that the model was trained on; cells may be empty."
             )
         cells = self._cells()
@@ -132,22 +132,18 @@ class Table:
         kept = np.flatnonzero(labels.codes != MISSING_CODE)
         set_aside = {"have no label": len(self) - len(kept)}
         cells = self._cells(kept)
-        typed = TypedColumns(cells, self.columns, self.sheet.unnamed, self._source, self._warn)
+        typed = TypedColumns(cells, self.columns, self.sheet.unnamed, self.name, self._warn)
         for name in cells.columns:
             if name != label and name not in unused:
                 typed.add(name)
         if not (columns := typed.used):
-            raise InputError(f"{self._source} has no column to learn from. Add feature columns.")
+            raise InputError(f"{self.name} has no column to learn from. Add feature columns.")
         unused |= typed.kept_back
         rows = Rows(_assemble(columns, len(kept)), labels[kept])
         ids, chosen = np.zeros(len(kept), dtype=np.uint64), np.arange(len(kept))
         if self._options.id_column is None:
-            used = [
-                *columns,
-                label,
-                *filter(None, [site_column and self.columns.find(site_column)]),
-            ]
-            if warning := guards.duplicates_warning(self._source, [cells.columns[n] for n in used]):
+            used = filter(None, [*columns, label, site_column and self.columns.find(site_column)])
+            if warning := guards.duplicates_warning(self.name, [cells.columns[n] for n in used]):
                 self._warn(warning)
         else:
             people = coded(cells.text(self.columns.require(self._options.id_column, "--id-column")))
@@ -159,7 +155,7 @@ class Table:
             set_aside["repeat an id"] = len(kept) - len(chosen) - set_aside["have no id"]
         set_aside = {reason: count for reason, count in set_aside.items() if count}
         for reason, count in set_aside.items():
-            self._warn(f"{self._source}: {count:,} row(s) {reason} and are set aside.")
+            self._warn(f"{self.name}: {count:,} row(s) {reason} and are set aside.")
         withheld = frozenset(map(name_digest, unused))
         traits = Traits(
             frozenset(typed.dates),
@@ -176,7 +172,7 @@ class Table:
         by_site = {site: whole.rows[codes == i] for i, site in enumerate(sites.levels)}
         if unlabelled := [repr(site) for site, its_rows in by_site.items() if not len(its_rows)]:
             raise InputError(
-                f"{self._source}: no row of site {listing(unlabelled)} has a label. "
+                f"{self.name}: no row of site {listing(unlabelled)} has a label. "
                 "Label its rows, or remove them."
             )
         return {site: replace(whole, rows=rows) for site, rows in by_site.items()}
@@ -191,7 +187,7 @@ class Table:
                 continue
             text = reading.labelled.labels if name == reading.label else cells.categories(name)
             columns.append(cell_fingerprints(text))
-            # One stray word must not change the prints of a column's numbers or dates.
+            # One stray word must not change the fingerprints of a column's numbers or dates.
             with suppress(InputError):
                 values = cells.parse(name).values.to_numpy()
                 columns[-1] = np.where(np.isnan(values), columns[-1], cell_fingerprints(values))
@@ -205,9 +201,7 @@ class Table:
         def place(row: int) -> str:
             return sheet.place(row if rows is None else int(rows[row]))
 
-        return Cells(
-            columns, self._options, self._source, place, sheet.separator, warn or self._warn
-        )
+        return Cells(columns, self._options, self.name, place, sheet.separator, warn or self._warn)
 
     def _labels(self, name: str) -> Coded:
         cells = self._cells()
@@ -218,15 +212,15 @@ class Table:
             text = text.str.replace(",", ".")
         labels = coded(text)
         if not labels.levels:
-            raise InputError(f"{self._source}: column {name!r} is empty. Check --label.")
+            raise InputError(f"{self.name}: column {name!r} is empty. Check --label.")
         if len(labels.levels) > MAX_CLASSES:
             raise InputError(
-                f"{self._source}: column {name!r} has {len(labels.levels):,} values, and the limit "
+                f"{self.name}: column {name!r} has {len(labels.levels):,} values, and the limit "
                 f"is {MAX_CLASSES:,}. Choose a --label that holds classes, not measurements."
             )
         if len(labels.levels) > 50 and text.cast(pl.Float64, strict=False).count() == text.count():
             self._warn(
-                f"{self._source}: {name!r} holds {len(labels.levels)} different numbers, and each "
+                f"{self.name}: {name!r} holds {len(labels.levels)} different numbers, and each "
                 "is a class. If it is a measurement, cut it into a few classes first."
             )
         last = int(labels.codes[-1])
@@ -236,7 +230,7 @@ class Table:
             and len(self) > 25 * len(labels.levels)
         ):
             self._warn(
-                f"{self._source}: only the last row has the class {labels.levels[last]!r}. If it "
+                f"{self.name}: only the last row has the class {labels.levels[last]!r}. If it "
                 "is a total, or was cut short, remove it."
             )
         return labels
@@ -245,7 +239,7 @@ class Table:
         """A random row for each id, and the same one however the file is sorted."""
         known = np.flatnonzero(ids)
         if not len(known):
-            raise InputError(f"{self._source}: no row has an id. Check --id-column.")
+            raise InputError(f"{self.name}: no row has an id. Check --id-column.")
         # Mixed with the id, so that people with the same rows do not all choose alike.
         ranked = known[np.argsort((order ^ ids)[known], kind="stable")]
         return np.sort(ranked[np.unique(ids[ranked], return_index=True)[1]])

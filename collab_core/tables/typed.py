@@ -13,6 +13,8 @@ _NUMBER_IN_ANOTHER_STYLE = r"^[-+\u2212(]?[$\u00a3\u20ac]?\s?\d[\d.,'\u2019\s]*[
 
 
 class TypedColumns:
+    """The features so far, each as numbers or categories, and the columns kept back."""
+
     def __init__(
         self,
         cells: Cells,

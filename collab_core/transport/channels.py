@@ -8,8 +8,6 @@ from ipaddress import ip_address, ip_network
 from collab_core.base.errors import InputError
 from collab_core.protocol.policy import MAX_MESSAGE_BYTES
 
-CHUNK_BYTES = 2**20
-
 # Pings find a link that has gone silent, and keep an idle one open through firewalls.
 _KEEPALIVE = [
     ("grpc.keepalive_time_ms", 15_000),
@@ -58,9 +56,8 @@ class Address:
         return url if "://" in url else f"http://{url}"
 
     def _bypasses(self, exceptions: str) -> bool:
-        for exception in filter(
-            None, (e.strip().lstrip(".") for e in exceptions.lower().split(","))
-        ):
+        listed = (entry.strip().lstrip(".") for entry in exceptions.lower().split(","))
+        for exception in filter(None, listed):
             with suppress(ValueError):
                 if ip_address(self.host) in ip_network(exception, strict=False):
                     return True
@@ -70,10 +67,6 @@ class Address:
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def chunk_bytes(max_message_bytes: int) -> int:
-    return max(1, min(CHUNK_BYTES, max_message_bytes // 4))
 
 
 def server_options(max_message_bytes: int = MAX_MESSAGE_BYTES) -> Options:
@@ -103,6 +96,5 @@ def _both_ends(max_message_bytes: int) -> Options:
 
 
 def _first_set(*variables: str) -> str:
-    return next(
-        filter(None, (os.environ.get(v) or os.environ.get(v.upper()) for v in variables)), ""
-    )
+    values = (os.environ.get(name) or os.environ.get(name.upper()) for name in variables)
+    return next(filter(None, values), "")

@@ -2,36 +2,34 @@
 
 import json
 import shlex
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from collab_core.algorithms.modes import Mode
-from collab_core.cli.output import say, show
+from collab_core.algorithms.settings import CERTIFY, AlgorithmName, Mode, Settings
+from collab_core.base.options import Given
+from collab_core.cli.output import say, show, warn
 from collab_core.simulation.spec import SimulationSpec
 from coordinator.cli.demos import Demo
 from coordinator.cli.progress import showing_progress
-from coordinator.options.connection import Connection
-from coordinator.options.settings import (
-    CERTIFY,
-    DEFAULT_TIMEOUT,
-    AlgorithmName,
-    Settings,
-    Transport,
-)
+from coordinator.options.connection import DEFAULT_TIMEOUT, Connection
+from coordinator.options.sites import Transport
 from coordinator.results import folder as run_folder
-from coordinator.results import result as _result
-from coordinator.results.result import Result
+from coordinator.results.predictor import Predictor
+from coordinator.results.result import RESULT_FILE, Result
 from coordinator.results.summary import print_summary
 from coordinator.run import on_nodes
 from coordinator.run.conduct import new_run_id
 from coordinator.run.journal import Journal
-from coordinator.run.preparation import Overrides
+from coordinator.run.preparation import NO_OVERRIDES, Overrides
 from coordinator.simulation import simulate as simulation
 
 
-def run(connection: Connection, settings: Settings, overrides: Overrides, out: Path | None) -> int:
+def run(
+    connection: Connection,
+    settings: Settings,
+    out: Path | None,
+    overrides: Overrides = NO_OVERRIDES,
+) -> int:
     run_id = new_run_id()
     folder = out or Path("runs", run_id)
     with showing_progress() as listener:
@@ -41,7 +39,16 @@ def run(connection: Connection, settings: Settings, overrides: Overrides, out: P
     return _finish(result, folder)
 
 
-def resume(folder: Path, given: Mapping[str, Any]) -> int:
+def certify(connection: Connection, saved: Path, given: Given, out: Path | None) -> int:
+    model, trained_in = Predictor.load(saved), run_folder.run_that_trained(saved)
+    overrides = Overrides(under_test=model, trained_in=trained_in)
+    settings = overrides.settings_to_certify(given)
+    if not settings.targets and settings.budget is None:
+        warn("With no target and no --budget, this uses up every untouched row.")
+    return run(connection, settings, out, overrides)
+
+
+def resume(folder: Path, given: Given) -> int:
     if not Journal.exists(folder) and (status := _finished_status(folder)) is not None:
         show(f"The run in {folder} has already finished.")
         return status
@@ -56,10 +63,11 @@ def simulate(
     return _finish(*_simulated(spec, settings, transport, timeout, out))
 
 
-def demo(task: Demo, seed: int, out: Path | None) -> int:
-    spec = SimulationSpec(task.source, seed, holdout=task.holdout)
-    settings = Settings(task.epsilon, seed, mode=task.mode, learner=task.learner)
-    say(f"{task.story}\nEach site is a gRPC node on this machine. Target: {task.epsilon:.0%}.")
+def demo(chosen: Demo, seed: int, out: Path | None) -> int:
+    spec, settings = replace(chosen.spec, seed=seed), replace(chosen.settings, seed=seed)
+    say(
+        f"{chosen.story}\nEach site is a gRPC node on this machine. Target: {settings.epsilon:.0%}."
+    )
     result, folder = _simulated(spec, settings, Transport.GRPC, DEFAULT_TIMEOUT, out)
     if result.failure:
         return _finish(result, folder)
@@ -84,7 +92,7 @@ def _simulated(
 
 def _finished_status(folder: Path) -> int | None:
     try:
-        saved = json.loads((folder / _result.FILE).read_bytes())
+        saved = json.loads((folder / RESULT_FILE).read_bytes())
         return None if saved["model_sha256"] is None else 0 if saved["certified"] else 3
     except (OSError, ValueError, LookupError, TypeError):
         return None

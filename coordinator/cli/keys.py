@@ -1,4 +1,4 @@
-"""The commands that make and sign keys."""
+"""`collab-pac ca`: the commands of a study's certificate authority."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,38 +8,24 @@ from typer import Argument, Option, Typer
 from collab_core.base.errors import InputError
 from collab_core.cli.output import show
 from collab_core.transport.tls.roles import Role
+from coordinator.network import authority
 
-authority = Typer(help="Run a study's certificate authority.", no_args_is_help=True)
+app = Typer(help="Run a study's certificate authority.", no_args_is_help=True)
 
 _Folder = Annotated[Path, Argument(help="The authority's folder.")]
 _Site = Annotated[str | None, Option(metavar="NAME", help="A site.")]
 _Coordinator = Annotated[str | None, Option(metavar="NAME", help="A coordinator.")]
 
 
-def request(
-    folder: Annotated[Path, Argument(help="Where to keep this coordinator's keys.")],
-    name: Annotated[str, Option(help="The coordinator's name, as sites' audits will show it.")],
-    host: Annotated[
-        list[str] | None, Option(help="A host name to include. Only other gRPC clients need one.")
-    ] = None,
-) -> None:
-    """Make this coordinator's key, and a request for the study's authority to sign."""
-    from collab_core.transport.tls.requests import make_request
-
-    show(make_request(folder, Role.COORDINATOR, name, host or ()))
-
-
-@authority.command()
+@app.command()
 def init(
     folder: _Folder, name: Annotated[str, Option(help="The study's name.")] = "collab-pac study"
 ) -> None:
     """Make a new authority."""
-    from coordinator.network import authority
-
     show(authority.create(folder, name))
 
 
-@authority.command()
+@app.command()
 def sign(
     folder: _Folder,
     request: Annotated[Path, Argument(help="A request.pem.")],
@@ -49,24 +35,18 @@ def sign(
     days: Annotated[int, Option(min=1, max=3_650, help="How long it is valid.")] = 365,
 ) -> None:
     """Sign a request, for the role and name that you state. Signing it again renews it."""
-    from coordinator.network import authority
-
     show(authority.sign(folder, request, *_holder(site, coordinator), days, out))
 
 
-@authority.command()
+@app.command()
 def revoke(folder: _Folder, site: _Site = None, coordinator: _Coordinator = None) -> None:
     """Shut a site or a coordinator out."""
-    from coordinator.network import authority
-
     show(authority.revoke(folder, *_holder(site, coordinator)))
 
 
-@authority.command("list")
+@app.command("list")
 def list_signed(folder: _Folder) -> None:
     """Show what has been signed."""
-    from coordinator.network import authority
-
     show(authority.listed(folder))
 
 

@@ -1,118 +1,94 @@
 """The commands that need no running node."""
 
-import secrets
 import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from typer import Argument, Exit, Option
 
-from collab_core.algorithms.modes import Mode
-from collab_core.cli.flags import TABLE_HELP, file_options, table_options
-from collab_core.cli.output import printable, with_options
-from collab_core.protocol.policy import Share
-from collab_core.simulation.spec import SimulationSpec
-from collab_core.tables.options import ReadOptions
-from coordinator.cli import options
-from coordinator.cli.demos import DEMOS, DemoName
-from coordinator.cli.options import Given
-from coordinator.options.connection import check_timeout
-from coordinator.options.settings import (
+from collab_core.algorithms.settings import (
     FROM_THE_PAPER,
     AlgorithmName,
-    ConstantsName,
+    Mode,
+    SeededOptions,
     Settings,
-    Transport,
-    default_learner,
+    TargetOptions,
 )
+from collab_core.base import options
+from collab_core.base.errors import InputError
+from collab_core.base.options import Given, reject
+from collab_core.cli.flags import TABLE_HELP, flags, with_flags
+from collab_core.cli.output import printable
+from collab_core.protocol.metrics import METRICS
+from collab_core.simulation.spec import SiteOptions, Synthetic
+from collab_core.tables.options import CellOptions, FileOptions, ReadOptions
+from coordinator.cli.demos import DEMOS, DemoName
+from coordinator.options.connection import LinkOptions
+from coordinator.options.sites import SourceOptions, Transport, default_learner, simulation_of
 from coordinator.results.safe_csv import csv_text
 
+_T = TypeVar("_T")
+Out = Annotated[Path | None, Option(help="A new folder for the result.", show_default="runs/ID")]
+_Tables = Annotated[
+    list[str] | None,
+    Argument(help="CSV, TSV, Parquet or xlsx: one table with --site-column, or one file a site."),
+]
+_Transport = Annotated[
+    Transport, Option(help="Node processes on loopback, or none. The result is the same.")
+]
+_SIMULATION = [
+    option
+    for group in (SourceOptions, Synthetic, SiteOptions, SeededOptions, ReadOptions)
+    for option in flags(group)
+]
+_SWEPT = ("players", "epsilon", "algorithm", "mode")
 _BASELINES = [AlgorithmName.ADAPTIVE, AlgorithmName.UNIFORM, AlgorithmName.ALONE]
 
 
+@with_flags(given=[Settings.options()["seed"]])
 def demo(
+    *,
     name: Annotated[DemoName, Argument(help="flights is real data.")] = DemoName.HOSPITALS,
-    seed: options.Seed = None,
-    out: options.Out = None,
+    given: Given,
+    out: Out = None,
 ) -> None:
     """Watch a run over real node processes, beside each site learning alone."""
     from coordinator.cli import actions
 
-    raise Exit(actions.demo(DEMOS[name], secrets.randbelow(2**31) if seed is None else seed, out))
+    raise Exit(actions.demo(DEMOS[name], SeededOptions.from_options(given).seed, out))
 
 
-@with_options(targets=options.targets, method=options.method, reading=table_options)
+@with_flags(given=[*_SIMULATION, LinkOptions.options()["timeout"]])
 def simulate(
-    *,
-    tables: options.TablePaths = None,
-    label: options.Label = None,
-    site_column: options.SiteColumn = None,
-    epsilon: options.Epsilon = None,
-    targets: Given,
-    method: Given,
-    synthetic: options.Population = None,
-    players: Annotated[int | None, Option(help="Synthetic sites.", show_default="8")] = None,
-    dimension: options.Dimension = None,
-    noise: options.Noise = None,
-    budget: options.Budget = None,
-    holdout: options.Holdout = 0.0,
-    share: options.SharedBySites = Share.ROWS,
-    transport: options.TransportChoice = Transport.GRPC,
-    timeout: options.Timeout = None,
-    seed: options.Seed = None,
-    out: options.Out = None,
-    reading: ReadOptions,
+    *, tables: _Tables = None, given: Given, transport: _Transport = Transport.GRPC, out: Out = None
 ) -> None:
     """Start a node for each site on this machine, and learn across them."""
-    proof = method["constants"] is ConstantsName.PROOF
-    learner = method["learner"] or default_learner(synthetic, noise or 0, proof, share)
-    given = {"epsilon": epsilon, "budget": budget, "seed": seed, "learner": learner}
-    settings = Settings.from_options(targets | method | given)
-    source = options.source(
-        tables, label, site_column, reading, holdout, synthetic, players, dimension, noise, epsilon
-    )
-    spec, timeout = SimulationSpec(source, settings.seed, share, holdout), check_timeout(timeout)
+    settings = Settings.from_options(given, learner=given["learner"] or default_learner(given))
+    spec = simulation_of(tables or [], given, settings.epsilon, settings.seed)
+    timeout = LinkOptions.from_options(given).timeout
     from coordinator.cli import actions
 
     raise Exit(actions.simulate(spec, settings, transport, timeout, out))
 
 
-@with_options(targets=options.targets, reading=table_options)
+def _swept(option: options.Option) -> options.Option:
+    choices = f" {', '.join(option.kind)}." if issubclass(option.kind, StrEnum) else ""
+    default = ",".join(_BASELINES) if option.name == "algorithm" else option.default
+    help_ = f"{option.help} One or more.{choices}"
+    return replace(option, kind=Sequence, metavar="A,B,...", help=help_, default=default)
+
+
+@with_flags(given=[_swept(o) if o.name in _SWEPT else o for o in _SIMULATION if o.name != "seed"])
 def compare(
     *,
-    tables: options.TablePaths = None,
-    label: options.Label = None,
-    site_column: options.SiteColumn = None,
-    epsilon: Annotated[
-        list[str] | None,
-        Option(metavar="E,...", help="One or more error rates.", rich_help_panel="Targets"),
-    ] = None,
-    targets: Given,
-    synthetic: options.Population = None,
-    players: Annotated[
-        list[str] | None, Option(metavar="K,...", help="Synthetic sites.", show_default="8")
-    ] = None,
-    dimension: options.Dimension = None,
-    noise: options.Noise = None,
-    algorithm: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME,...", help=", ".join(AlgorithmName), show_default=",".join(_BASELINES)
-        ),
-    ] = None,
-    mode: Annotated[
-        list[str] | None,
-        Option(metavar="NAME,...", help=", ".join(Mode), show_default=Settings.mode),
-    ] = None,
+    tables: _Tables = None,
+    given: Given,
     seeds: Annotated[int, Option(min=1, help="How many seeds to run each with.")] = 10,
     seed: Annotated[int, Option(help="The first of them.")] = 1,
-    constants: options.Constants = None,
-    learner: options.Learner = None,
-    match_case: options.MatchCase = None,
-    budget: options.Budget = None,
-    holdout: options.Holdout = 0.0,
-    share: options.SharedBySites = Share.ROWS,
-    transport: options.TransportChoice = Transport.MEMORY,
+    transport: _Transport = Transport.MEMORY,
     jobs: Annotated[
         int | None, Option(min=1, help="Trials to run at once.", show_default="one a core")
     ] = None,
@@ -122,78 +98,81 @@ def compare(
     out: Annotated[
         Path | None, Option(help="A new folder, or a sweep to go on with.", show_default="runs/ID")
     ] = None,
-    reading: ReadOptions,
 ) -> None:
     """Measure what several algorithms cost on the same sites, over many seeds."""
-    epsilons = options.several("--epsilon", epsilon, float)
-    algorithms = options.several("--algorithm", algorithm, AlgorithmName) or _BASELINES
-    modes = options.several("--mode", mode, Mode) or [Settings.mode]
-    counts: list[int | None] = [*options.several("--players", players, int)]
+    epsilons = _several(given, "epsilon", float)
+    algorithms = _several(given, "algorithm", AlgorithmName) or _BASELINES
+    modes = _several(given, "mode", Mode) or [Mode.CENTRALIZED]
+    counts: list[int | None] = [*_several(given, "players", int)]
     if set(FROM_THE_PAPER).isdisjoint(algorithms):
-        options.reject("needs --algorithm paper, boosting or naive", {"--constants": constants})
+        reject("needs --algorithm paper, boosting or naive", {"constants": given["constants"]})
     if scheduler:
-        options.reject("cannot go with --scheduler", {"--jobs": jobs})
-    least = min(epsilons, default=None)
-    learner = learner or default_learner(
-        synthetic, noise or 0, constants is ConstantsName.PROOF, share
-    )
-    given = {"epsilon": least, "learner": learner, "budget": budget, "match_case": match_case}
-    shared = Settings.from_options(targets | given)
-    sources = [
-        options.source(
-            tables, label, site_column, reading, holdout, synthetic, k, dimension, noise, least
-        )
-        for k in counts or [None]
+        reject("cannot go with --scheduler", {"jobs": jobs})
+    least, learner = min(epsilons, default=None), given["learner"] or default_learner(given)
+    unswept = {**given, **dict.fromkeys([*_SWEPT, "constants"])}
+    shared = Settings.from_options(unswept, epsilon=least, learner=learner)
+    specs = [
+        simulation_of(tables or [], unswept | {"players": k}, least, 0) for k in counts or [None]
     ]
     from coordinator.compare import command, trials
 
     sweep = trials.Sweep(
-        sources, [*epsilons] or [None], algorithms, modes, shared, constants, share, holdout
+        specs, [*epsilons] or [None], algorithms, modes, shared, given["constants"]
     )
     command.compare(sweep, range(seed, seed + seeds), transport, jobs, scheduler, out)
 
 
-@with_options(reading=file_options)
+def _several(given: Given, name: str, parse: Callable[[str], _T]) -> list[_T]:
+    """The values of an option that may be repeated, or hold a list with commas."""
+    try:
+        values = [parse(text.strip()) for texts in given[name] or () for text in texts.split(",")]
+    except ValueError as error:
+        raise InputError(f"--{name}: {error}. See --help for the values that it takes.") from None
+    return list(dict.fromkeys(values))
+
+
+@with_flags(
+    given=[SourceOptions.options()["site_column"], *flags(FileOptions), *flags(CellOptions)]
+)
 def predict(
     *,
     folder: Annotated[Path, Argument(help="A run's folder.")],
-    table: Annotated[Path, Argument(help=TABLE_HELP)],
+    table: Annotated[str, Argument(help=TABLE_HELP)],
     site: Annotated[str | None, Option(help="The site that all the rows are from.")] = None,
-    site_column: options.SiteColumn = None,
-    reading: ReadOptions,
+    given: Given,
 ) -> None:
     """Print a prediction for each row of a table, as CSV. Needs no network."""
     from coordinator.results.predict import predict_file
     from coordinator.results.predictor import Predictor
 
-    labels = predict_file(Predictor.load(folder), table, site, site_column, reading)
+    reading = ReadOptions.from_options(given)
+    labels = predict_file(Predictor.load(folder), table, site, given["site_column"], reading)
     text = csv_text(zip(["prediction", *labels]))
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 
 
-@with_options(targets=options.targets)
+@with_flags(
+    given=flags(TargetOptions, without=["budget"]),
+    expected=[
+        options.Option(f"A good model's {m.words}.", name=f"expected_{m.name}", kind=float)
+        for m in METRICS
+    ],
+)
 def plan(
     *,
     players: Annotated[int, Option(help="The number of sites, k.")],
-    epsilon: options.Epsilon = None,
-    targets: Given,
+    given: Given,
     dimension: Annotated[
         int | None, Option(help="The VC dimension d: the features plus 1 for halfspaces.")
     ] = None,
-    expected_error: Annotated[
-        float | None, Option(help="The error that you expect a good model to have at a site.")
-    ] = None,
-    expected_miss_rate: Annotated[float | None, Option(help="And its miss rate.")] = None,
-    expected_false_alarm_rate: Annotated[
-        float | None, Option(help="And its false-alarm rate.")
-    ] = None,
+    expected: Given,
     prevalence: Annotated[
         float | None, Option(help="The share of a site's rows that are positive.")
     ] = None,
 ) -> None:
     """Print the rows that a study needs, before any data is touched."""
-    settings = Settings.from_options(targets | {"epsilon": epsilon, "positive": "any"})
-    from coordinator.cli import plan as planning
+    settings = Settings.from_options(given, positive="any")
+    rates = {n.removeprefix("expected_"): rate for n, rate in expected.items() if rate is not None}
+    from coordinator.cli.plan import plan_text
 
-    expected = (expected_error, expected_miss_rate, expected_false_alarm_rate)
-    print(planning.plan(players, settings, dimension, expected, prevalence))
+    print(plan_text(players, settings, dimension, rates, prevalence))

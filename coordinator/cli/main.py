@@ -2,15 +2,17 @@
 
 import signal
 
-from collab_core.cli.output import new_app, run_app
+from collab_core.cli.app import new_app, run_app
+from collab_core.cli.keys import request_command
+from collab_core.transport.tls.roles import Role
 from coordinator.cli import keys, local, remote
 
 _app = new_app("Learn a classifier that is certified at every site, from few of their rows.")
 for _command in (local.demo, local.simulate, local.compare, local.plan, local.predict):
     _app.command(rich_help_panel="On this machine")(_command)
-for _command in (remote.preflight, remote.run, remote.certify, keys.request):
+for _command in (remote.preflight, remote.run, remote.certify, request_command(Role.COORDINATOR)):
     _app.command(rich_help_panel="With running nodes")(_command)
-_app.add_typer(keys.authority, name="ca", rich_help_panel="With running nodes")
+_app.add_typer(keys.app, name="ca", rich_help_panel="With running nodes")
 
 
 def main() -> None:

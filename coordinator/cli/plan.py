@@ -1,7 +1,7 @@
 """`collab-pac plan`: the rows that a study needs, from its parameters alone."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from scipy.optimize import brentq
@@ -11,10 +11,11 @@ from collab_core.algorithms.paper.centralized import algorithm_2
 from collab_core.algorithms.paper.naive import naive
 from collab_core.algorithms.paper.needs import needs
 from collab_core.algorithms.paper.personalized import algorithm_1
-from collab_core.algorithms.steering.allowances import CLOSING_ROWS, TRAINING_SHARE
-from collab_core.algorithms.steering.planner import ALPHA_SHARE
+from collab_core.algorithms.settings import Settings
+from collab_core.algorithms.steering import tuning
 from collab_core.base.errors import InputError
-from collab_core.protocol.metrics import Rate, Target
+from collab_core.base.options import flag
+from collab_core.protocol.metrics import METRICS, Target
 from collab_core.protocol.policy import BLOCK
 from collab_core.stats.estimates import fewest_rows
 from collab_core.stats.forecast import (
@@ -24,14 +25,7 @@ from collab_core.stats.forecast import (
     rows_to_pass,
 )
 from collab_core.stats.sample_sizes import Capacity, lower_bound, uniform_convergence_bound
-from coordinator.options.settings import Settings
-from coordinator.results.wording import NAMES
 
-_OPTIONS = {
-    Rate.ERROR: "--epsilon",
-    Rate.MISS: "--max-miss-rate",
-    Rate.FALSE_ALARM: "--max-false-alarm-rate",
-}
 _CONSTRUCTIONS = {
     "naive": naive,
     "paper, personalized (Algorithm 1)": algorithm_1,
@@ -40,38 +34,30 @@ _CONSTRUCTIONS = {
 }
 _MAX_PLAYERS, _MAX_DIMENSION = 10_000, 10**9
 _ALL_PASS = 0.9
+_Rates = Mapping[str, float]
 
 
-def plan(
-    k: int,
-    settings: Settings,
-    d: int | None,
-    expected: Sequence[float | None],
-    prevalence: float | None,
+def plan_text(
+    k: int, settings: Settings, d: int | None, expected: _Rates, prevalence: float | None
 ) -> str:
-    """`expected` has a good model's rate of each kind, where one is given."""
+    """`expected` has a good model's rates by name, where they are given."""
     if not 1 <= k <= _MAX_PLAYERS:
         raise InputError(f"--players is {k}. Give a number from 1 to {_MAX_PLAYERS:,}.")
     if d is not None and not 1 <= d <= _MAX_DIMENSION:
         raise InputError(f"--dimension is {d}. Give a number from 1 to {_MAX_DIMENSION:,}.")
     if prevalence is not None and not 0 < prevalence < 1:
         raise InputError(f"--prevalence is {prevalence:g}. Give a share between 0 and 1.")
-    rates, limits = (
-        dict(zip(Rate, expected, strict=True)),
-        {t.kind: t.limit for t in settings.targets},
-    )
-    for kind, rate in rates.items():
-        if rate is not None and not 0 <= rate < 0.999 * limits.get(kind, 0):
+    limits = {target.metric: target.limit for target in settings.targets}
+    for metric in (metric for metric in METRICS if metric.name in expected):
+        if not 0 <= (rate := expected[metric.name]) < 0.999 * limits.get(metric, 0):
             raise InputError(
-                f"--expected-{kind.replace('_', '-')} is {rate:g}, and only a rate below its "
-                f"target can be certified. Raise {_OPTIONS[kind]} above it."
+                f"{flag(f'expected_{metric.name}')} is {rate:g}, and only a rate below its "
+                f"target can be certified. Raise {flag(metric.option)} above it."
             )
-    epsilon, delta = settings.epsilon, settings.delta
-    named = [f"{_OPTIONS[t.kind][2:]} {t.limit:g}" for t in settings.targets]
+    epsilon, delta, tests = settings.epsilon, settings.delta, k * len(limits)
+    named = [f"{flag(metric.option)[2:]} {limit:g}" for metric, limit in limits.items()]
     sections: list[Iterable[str]] = [[f"{k:,} site(s), {', '.join(named)}, delta {delta:g}"]]
-    for target in settings.targets:
-        tests = k * len(settings.targets)
-        sections.append(_certificate(k, tests, target, delta, rates[target.kind], prevalence))
+    sections += [_certificate(k, tests, t, delta, expected, prevalence) for t in settings.targets]
     if len(settings.targets) > 1:
         sections.append(["The same rows serve every target, so a site needs the most of these."])
     if epsilon and not settings.per_class:
@@ -80,26 +66,26 @@ def plan(
 
 
 def _certificate(
-    k: int, tests: int, target: Target, delta: float, rate: float | None, prevalence: float | None
+    k: int, tests: int, target: Target, delta: float, expected: _Rates, prevalence: float | None
 ) -> Iterator[str]:
-    alpha, limit, name = ALPHA_SHARE * delta, target.limit, NAMES[target.kind]
-    share, rows = 1.0, "rows"
-    if target.kind is Rate.ERROR:
+    alpha, limit, metric = tuning.ATTEMPT_ALPHA_SHARE * delta, target.limit, target.metric
+    name, counted, rows = metric.words, metric.counted_rows, "rows"
+    share = perfect_share = 1.0
+    if not metric.per_class:
         yield "Test rows to certify a model (adaptive, and practical constants). Training is extra."
     else:
-        counted = "positive" if target.kind is Rate.MISS else "negative"
-        needed = math.ceil(fewest_rows(target, alpha))
-        yield f"Test rows to certify the {name}. Only {counted} rows count, and training is extra."
+        yield f"Test rows to certify the {name}. Only {counted} count, and training is extra."
         if prevalence is None:
-            rows = f"{counted} rows"
+            rows = counted
             yield f"  These figures are {rows}. Give --prevalence for all the rows looked at."
         else:
-            share = prevalence if target.kind is Rate.MISS else 1 - prevalence
-            yield f"  It takes at least {needed:,} {counted} rows a site, at {share:.1%} of all."
-    fewest = math.ceil(fewest_rows(target, alpha) / share)
+            share, perfect_share = (metric.counted_share(prevalence, r) for r in (expected, {}))
+            needed = math.ceil(fewest_rows(target, alpha))
+            yield f"  It takes at least {needed:,} {counted} a site, at {share:.1%} of all."
+    fewest = math.ceil(fewest_rows(target, alpha) / perfect_share)
     yield f"  A perfect model: at least {fewest:,} a site, {k * fewest:,} in all."
-    if rate is None:
-        yield f"  Give --expected-{target.kind.replace('_', '-')} for a model that makes mistakes."
+    if (rate := expected.get(metric.name)) is None:
+        yield f"  Give {flag(f'expected_{metric.name}')} for a model that makes mistakes."
         return
     evidence, rates = evidence_to_pass(alpha), np.full((1, len(SCENARIO_WEIGHTS)), rate)
     mean = math.ceil(rows_to_pass(rate, limit, evidence) / share)
@@ -109,7 +95,7 @@ def _certificate(
         return float(chance**tests - _ALL_PASS)
 
     room = math.ceil(brentq(surplus, 0, 100 * mean))
-    table = math.ceil((room + min(CLOSING_ROWS, room / 4)) / (1 - TRAINING_SHARE))
+    table = math.ceil((room + min(tuning.CLOSING_ROWS, room / 4)) / (1 - tuning.TRAINING_SHARE))
     yield f"  A model with {name} {rate:g}: about {mean:,} a site, {k * mean:,} in all."
     yield f"  For all to pass {_ALL_PASS:.0%} of the time, each site needs room for {room:,},"
     yield f"  which a table of {table:,} {rows} keeps in reserve."

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from collab_core.algorithms.steering.allowances import TRAINING_SHARE
-from collab_core.algorithms.steering.planner import ALPHA_SHARE
+from collab_core.algorithms.settings import Settings
+from collab_core.algorithms.steering import tuning
 from collab_core.base.errors import CollabError, InputError, UnreachableError
 from collab_core.cli.output import show
 from collab_core.protocol.description import Description
@@ -15,11 +15,10 @@ from collab_core.stats.estimates import fewest_rows
 from coordinator.network.link import Link
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
-from coordinator.options.settings import Settings
 from coordinator.run.preparation import Overrides, prepare
 
 
-def preflight(connection: Connection, settings: Settings, listener: Listener) -> int:
+def check_sites(connection: Connection, settings: Settings, listener: Listener) -> int:
     """Prints what it finds, and gives an exit status."""
     with GrpcNetwork(connection, listener) as network:
         outcomes = network.describe_each()
@@ -40,7 +39,7 @@ def preflight(connection: Connection, settings: Settings, listener: Listener) ->
             show("\n  ".join([f"{client}: {verdict}", *_facts(outcome, client.link), *problems]))
     if sites := [outcome for outcome in outcomes if isinstance(outcome, Description)]:
         try:
-            task, _ = prepare(settings, sites, "preflight", listener, Overrides())
+            task = prepare(settings, sites, "preflight", listener, Overrides())
             if not any(_lends(site) for site in task.run.sites.values()):
                 raise InputError(
                     "No site can lend rows to train on. Such sites suit only `certify`."
@@ -69,9 +68,9 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
 
 def _problems(site: Description, settings: Settings) -> Iterator[str]:
     rows = site.fresh.rows if settings.fresh and site.fresh else site.capacity
-    alpha = ALPHA_SHARE * settings.delta
+    alpha = tuning.ATTEMPT_ALPHA_SHARE * settings.delta
     fewest = max((fewest_rows(target, alpha) for target in settings.targets), default=1)
-    needed = math.ceil(max(fewest, site.block) / (1 - TRAINING_SHARE * _lends(site)))
+    needed = math.ceil(max(fewest, site.block) / (1 - tuning.TRAINING_SHARE if _lends(site) else 1))
     if rows < needed:
         yield f"Too few rows: even a perfect model needs {needed:,}. Add rows, or ease the targets."
     if site.limits.queries_left is not None and site.limits.queries_left < 2:

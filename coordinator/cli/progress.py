@@ -12,8 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from collab_core.cli.output import say, warn
-from collab_core.run.listener import Listener
-from collab_core.run.state import Progress
+from collab_core.run.listener import Listener, Progress
 
 _SITES_SHOWN = 12
 

@@ -5,89 +5,65 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from collab_core.cli.output import say, warn, with_options
+from collab_core.algorithms.settings import CERTIFY, Settings, TargetOptions
+from collab_core.base.options import Given, reject
+from collab_core.cli.flags import flags, with_flags
+from collab_core.cli.output import say, warn
+from collab_core.protocol.metrics import METRICS
 from collab_core.run.listener import Listener
-from coordinator.cli import options
-from coordinator.cli.options import Given
-from coordinator.options.connection import Connection
-from coordinator.options.settings import CERTIFY, Settings
+from coordinator.cli.local import Out
+from coordinator.options.connection import Connection, NodeOptions
 from coordinator.options.study_file import with_study_file
 
 _PREFLIGHT_SECONDS = 10
 
 
-@with_options(targets=options.targets, method=options.method, link=options.link)
+@with_flags(asked=flags(Settings), link=flags(NodeOptions))
 def run(
     *,
-    epsilon: options.Epsilon = None,
-    targets: Given,
-    method: Given,
+    asked: Given,
     link: Given,
-    fresh: options.Fresh = None,
-    budget: options.Budget = None,
-    seed: options.Seed = None,
-    out: options.Out = None,
+    out: Out = None,
     resume: Annotated[
         Path | None, Option(metavar="DIR", help="Go on with the unfinished run in this folder.")
     ] = None,
 ) -> None:
     """Learn across nodes that are already running."""
-    asked = {"epsilon": epsilon, "fresh": fresh, "budget": budget, "seed": seed} | targets | method
     if resume:
-        options.reject("cannot change in a resumed run", options.as_flags(asked | {"out": out}))
+        reject("cannot change in a resumed run", {**asked, "out": out})
         from coordinator.cli import actions
 
         raise Exit(actions.resume(resume, with_study_file(link)))
-    given = with_study_file(asked | link)
+    given = with_study_file({**asked, **link})
     connection, settings = Connection.from_options(given), Settings.from_options(given)
     from coordinator.cli import actions
-    from coordinator.run.preparation import Overrides
 
-    raise Exit(actions.run(connection, settings, Overrides(), out))
+    raise Exit(actions.run(connection, settings, out))
 
 
-@with_options(targets=options.targets, link=options.link)
+@with_flags(given=flags(TargetOptions) + flags(NodeOptions))
 def certify(
     *,
     folder: Annotated[Path, Argument(help="A run's folder, or a saved model's.")],
-    epsilon: options.Epsilon = None,
-    targets: Given,
-    link: Given,
-    budget: options.Budget = None,
-    out: options.Out = None,
+    given: Given,
+    out: Out = None,
 ) -> None:
     """Test a saved model on rows that no run has touched. With no target, bound its error."""
-    given = with_study_file({"epsilon": epsilon, "budget": budget} | targets | link)
+    given = with_study_file(given)
     connection = Connection.from_options(given)
     from coordinator.cli import actions
-    from coordinator.results import folder as run_folder
-    from coordinator.results.predictor import Predictor
-    from coordinator.run.preparation import Overrides
 
-    method = Overrides(
-        under_test=Predictor.load(folder), trained_in=run_folder.run_that_trained(folder)
-    )
-    settings = method.settings_to_certify(given)
-    if not settings.targets and settings.budget is None:
-        warn("With no target and no --budget, this uses up every untouched row.")
-    raise Exit(actions.run(connection, settings, method, out))
+    raise Exit(actions.certify(connection, folder, given, out))
 
 
-@with_options(targets=options.targets, method=options.method, link=options.link)
-def preflight(
-    *,
-    epsilon: options.Epsilon = None,
-    targets: Given,
-    method: Given,
-    link: Given,
-    fresh: options.Fresh = None,
-) -> None:
+@with_flags(given=flags(Settings, without=["budget", "seed"]) + flags(NodeOptions))
+def preflight(*, given: Given) -> None:
     """Say whether each site is reachable and suits the study, without touching a row."""
-    given = with_study_file({"epsilon": epsilon, "fresh": fresh} | targets | method | link)
-    connection = Connection.from_options(given | {"timeout": link["timeout"] or _PREFLIGHT_SECONDS})
-    has_target = given.keys() & {"epsilon", "max_miss_rate", "max_false_alarm_rate"}
+    given = with_study_file(given) | {"timeout": given["timeout"] or _PREFLIGHT_SECONDS}
+    connection = Connection.from_options(given)
+    has_target = any(metric.option in given for metric in METRICS)
     fixed = {} if has_target else {"algorithm": CERTIFY, "constants": None}  # which needs none
-    from coordinator.cli import preflight as check
+    from coordinator.cli.preflight import check_sites
 
     listener = Listener(warn=warn, announce=say)
-    raise Exit(check.preflight(connection, Settings.from_options(given, **fixed), listener))
+    raise Exit(check_sites(connection, Settings.from_options(given, **fixed), listener))

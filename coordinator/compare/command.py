@@ -14,12 +14,11 @@ from collab_core.cli.output import say, warn
 from collab_core.protocol.description import Description
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.compatibility import check_compatible
-from collab_core.simulation.spec import SimulationSpec
 from coordinator.compare import tables
 from coordinator.compare.log import SweepLog
 from coordinator.compare.plots import save_plots
 from coordinator.compare.trials import Record, Sweep, run_trial
-from coordinator.options.settings import Transport
+from coordinator.options.sites import Transport
 from coordinator.results.safe_csv import as_text
 from coordinator.results.summary import stdout_console
 from coordinator.run.conduct import new_run_id
@@ -63,12 +62,12 @@ def compare(
 def _describe_sites(sweep: Sweep) -> list[list[Description]]:
     """Reads the tables once, so that bad input is reported before any trial starts."""
     populations = []
-    for source in sweep.sources:
-        sites = SimulationSpec(source, 0, sweep.share, sweep.holdout).build(warn)
-        populations.append([site.player.description for site in sites.values()])
-        for warning in check_compatible(
-            populations[-1], SchemaAlignment(populations[-1], exact=sweep.shared.match_case)
-        ):
+    for spec in sweep.specs:
+        sites = spec.build(warn)
+        described = [site.player.description for site in sites.values()]
+        populations.append(described)
+        alignment = SchemaAlignment(described, exact=sweep.shared.match_case)
+        for warning in check_compatible(described, alignment):
             warn(warning)
     return populations
 
@@ -112,12 +111,12 @@ def _report(records: Sequence[Record], folder: Path) -> None:
     trials, sites = tables.trial_table(records), tables.site_table(records)
     summary = tables.summary_table(trials, sites)
     guarded = sites.with_columns(sites["site"].map_elements(as_text, pl.String))
-    for name, table in [("trials", trials), ("sites", guarded), ("summary", summary)]:
-        write_atomically(folder / f"{name}.csv", table.write_csv())
+    for name, frame in [("trials", trials), ("sites", guarded), ("summary", summary)]:
+        write_atomically(folder / f"{name}.csv", frame.write_csv())
     save_plots(summary, sites, folder)
     console = stdout_console()
-    for printable in tables.printable(summary):
-        console.print(printable, "")
+    for table in tables.terminal_tables(summary):
+        console.print(table, "")
     console.print("Medians over seeds. Overhead is the total over that of one site by itself.")
     if trials["false_certificate"].null_count():
         console.print("To check certificates on tables, keep rows out with --holdout.")

@@ -1,14 +1,15 @@
 """A sweep's folder keeps each trial as it finishes, so the same command can go on from there."""
 
-import hashlib
 import json
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from collab_core.base.errors import InputError
+from collab_core.algorithms.settings import Settings
+from collab_core.base.errors import InputError, explained
 from collab_core.cli.output import warn
-from collab_core.simulation.spec import Tables
+from collab_core.simulation.spec import SiteOptions, Tables
+from collab_core.tables.sources import open_source
 from coordinator.compare.trials import KEY, Record, Sweep
 
 FORMAT = 1
@@ -16,34 +17,33 @@ _FILE = "sweep.jsonl"
 
 
 class SweepLog:
-    """The first line says what is being compared. Each later line is a finished trial."""
+    """sweep.jsonl: a line that says what is being compared, then one for each finished trial."""
 
     def __init__(self, folder: Path, sweep: Sweep) -> None:
         self._path = folder / _FILE
         self._header = _header(sweep)
         self.finished: dict[tuple[object, ...], Record] = {}
-        try:
+        with explained(f"Cannot use {folder}", "Check --out."):
             if self._path.exists():
                 self._read()
             elif folder.exists() and any(folder.iterdir()):
                 raise InputError(f"{folder} is not empty, and holds no sweep. Choose a new --out.")
-        except OSError as error:
-            raise InputError(f"Cannot use {folder}: {error.strerror}. Check --out.") from None
 
     def add(self, record: Record) -> None:
-        try:
+        with explained(f"Cannot write {self._path}", "Check --out."):
             if not self._path.exists():
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._path.write_text(json.dumps(self._header))
             # The newline comes first, so a line that a crash cut short spoils no other.
             with self._path.open("a") as file:
                 file.write("\n" + json.dumps(record))
-        except OSError as error:
-            raise InputError(f"Cannot write {self._path}: {error.strerror}. Check --out.") from None
         self._remember(record)
 
     def _read(self) -> None:
         header, *records = [_parse(line) for line in self._path.read_bytes().split(b"\n")]
+        # An option that came after the sweep began was at its default.
+        declared = (Settings.options() | SiteOptions.options()).items()
+        header |= {name: option.default for name, option in declared if header.get(name) is None}
         differences = [key for key, value in self._header.items() if header.get(key) != value]
         if changed := [key for key in differences if key != "version"]:
             raise InputError(
@@ -67,23 +67,13 @@ def _parse(line: bytes) -> Record:
 
 
 def _header(sweep: Sweep) -> Record:
-    """Each trial's key covers the rest. What format 1 began without is None unless it is set."""
-    source, shared = sweep.sources[0], sweep.shared
-    described = asdict(source)
+    """All that a trial depends on, apart from what its key covers."""
+    spec, source = sweep.specs[0], sweep.specs[0].source
+    described = asdict(source) | asdict(sweep.shared) | {"constants": sweep.constants}
+    described |= {name: getattr(spec, name) for name in SiteOptions.options()}
     if isinstance(source, Tables):
-        paths = map(Path, described.pop("paths"))
-        described["tables"] = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in paths}
-        described["options"] = source.options.as_json() or None
-    else:
-        del described["players"], described["epsilon"]
-    settings = ("delta", "learner", "budget", "max_miss_rate", "max_false_alarm_rate", "positive")
-    return {
-        "format": FORMAT,
-        "version": version("collab-pac"),
-        **described,
-        **{name: getattr(shared, name) for name in settings},
-        "match_case": shared.match_case or None,
-        "constants": sweep.constants,
-        "share": sweep.share,
-        "holdout": sweep.holdout,
-    }
+        del described["locations"]
+        described["tables"] = dict(open_source(x).fingerprint() for x in source.locations)
+        described["options"] = source.options.as_options() or None
+    shared = {name: value for name, value in described.items() if name not in KEY}
+    return {"format": FORMAT, "version": version("collab-pac"), **shared}

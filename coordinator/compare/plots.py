@@ -5,7 +5,6 @@ from itertools import cycle
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -72,13 +71,7 @@ def _nodes(sites: pl.DataFrame) -> Figure:
         series = task.group_by(SERIES, maintain_order=True)
         for ((algorithm, mode), runs), style in zip(series, cycle(_STYLES)):
             medians = runs.group_by("site").agg(pl.col("total").median()).sort("site")
-            axes.plot(
-                np.arange(len(medians)),
-                medians["total"],
-                style[0],
-                mfc="none",
-                label=_label(algorithm, mode),
-            )
+            axes.plot(medians["total"], style[0], mfc="none", label=_label(algorithm, mode))
         if len(names) <= _NAMED_SITES:
             labels = [name[:20] for name in names]
             axes.set_xticks(range(len(names)), labels, rotation=40, ha="right")

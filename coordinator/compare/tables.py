@@ -50,20 +50,12 @@ def summary_table(trials: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
     )
     # A site that mostly failed by itself sets no price on learning.
     yardstick = summary.filter(pl.col("algorithm") == ONE_SITE, pl.col("certified") >= 0.5)
-    return (
-        summary.join(
-            yardstick.select(*TASK, one="total"),
-            TASK,
-            "left",
-            nulls_equal=True,
-            maintain_order="left",
-        )
-        .with_columns(overhead=(pl.col("total") / pl.col("one")).round(2))
-        .drop("one")
-    )
+    one = yardstick.select(*TASK, one="total")
+    joined = summary.join(one, TASK, "left", nulls_equal=True, maintain_order="left")
+    return joined.with_columns(overhead=(pl.col("total") / pl.col("one")).round(2)).drop("one")
 
 
-def printable(summary: pl.DataFrame) -> list[Table]:
+def terminal_tables(summary: pl.DataFrame) -> list[Table]:
     """One table a task, with a column for each algorithm."""
     tables = []
     for (players, epsilon), task in summary.group_by(TASK, maintain_order=True):

@@ -3,25 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from collab_core.algorithms.modes import Mode
-from collab_core.base.errors import CollabError, StoppedError
-from collab_core.base.spelling import fold
-from collab_core.protocol.description import Description
-from collab_core.protocol.metrics import Rate
-from collab_core.protocol.policy import Share
-from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
-from coordinator.options.settings import (
+from collab_core.algorithms.settings import (
     FROM_THE_PAPER,
     AlgorithmName,
     ConstantsName,
+    Mode,
     Settings,
-    Transport,
 )
+from collab_core.base.errors import CollabError, StoppedError
+from collab_core.base.spelling import fold
+from collab_core.protocol.description import Description
+from collab_core.protocol.metrics import Metric
+from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
+from collab_core.tables.sources import open_source
+from coordinator.options.sites import Transport
 from coordinator.results.result import Result, SiteResult, Status
 from coordinator.simulation.simulate import simulate
 
@@ -34,6 +33,8 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of a sweep."""
+
     players: int
     algorithm: str
     spec: SimulationSpec
@@ -47,27 +48,29 @@ class Trial:
 
 @dataclass(frozen=True)
 class Sweep:
-    sources: Sequence[Tables | Synthetic]  # one for each number of players
+    """Every combination of these, for each seed."""
+
+    specs: Sequence[SimulationSpec]  # one for each number of players
     epsilons: Sequence[float | None]
     algorithms: Sequence[AlgorithmName]
     modes: Sequence[Mode]
     shared: Settings  # all but its epsilon, seed, algorithm, mode and constants
     constants: ConstantsName | None
-    share: Share
-    holdout: float
 
     def trials(
         self, seeds: Sequence[int], sites: Sequence[Sequence[Description]]
     ) -> Iterator[Trial]:
         """Seed by seed, so that an interrupted sweep is still a fair comparison."""
-        populations = list(zip(self.sources, sites, strict=True))
-        for seed, (source, described), epsilon in product(seeds, populations, self.epsilons):
-            shaped = source
+        populations = list(zip(self.specs, sites, strict=True))
+        for seed, (unseeded, described), epsilon in product(seeds, populations, self.epsilons):
+            shaped = unseeded.source
             if isinstance(shaped, Synthetic) and epsilon:
                 shaped = replace(shaped, epsilon=epsilon)
             if isinstance(shaped, Tables):  # a cluster's workers have another working directory
-                shaped = replace(shaped, paths=[str(Path(p).absolute()) for p in shaped.paths])
-            spec = SimulationSpec(shaped, seed, self.share, self.holdout)
+                shaped = replace(
+                    shaped, locations=[open_source(x).absolute() for x in shaped.locations]
+                )
+            spec = replace(unseeded, source=shaped, seed=seed)
             plain = replace(self.shared, epsilon=epsilon, seed=seed)
             for algorithm in self.algorithms:
                 constants = self.constants if algorithm in FROM_THE_PAPER else None
@@ -114,23 +117,19 @@ def record_of(key: Sequence[object], result: Result) -> Record:
                 "checked_error": _checked_error(site),
                 "total": site.bill.total,
                 **asdict(site.bill),
-                **(_per_class(site) if result.settings.per_class else {}),
+                **(_per_class(site, result.metrics) if result.settings.per_class else {}),
             }
             for site in result.sites
         ],
     }
 
 
-def _per_class(site: SiteResult) -> Record:
-    checked = site.true_rates or site.holdout_rates
-    return {
-        column: value
-        for kind in (Rate.MISS, Rate.FALSE_ALARM)
-        for column, value in [
-            (f"{kind}_bound", site.bound(kind)),
-            (f"checked_{kind}", checked.get(kind)),
-        ]
-    }
+def _per_class(site: SiteResult, metrics: Sequence[Metric]) -> Record:
+    columns, checked = {}, site.true_rates or site.holdout_rates
+    for metric in (metric for metric in metrics if metric.per_class):
+        columns[f"{metric.name}_bound"] = site.bound(metric)
+        columns[f"checked_{metric.name}"] = checked.get(metric)
+    return columns
 
 
 def _checked_error(site: SiteResult) -> float | None:
@@ -142,9 +141,9 @@ def _any_false(result: Result, *, only_certified: bool) -> bool | None:
     if not any(site.true_rates or site.holdout_rates for site in result.sites):
         return None
     return any(
-        rate > ((result.limits[kind] or bound) if only_certified else bound)
+        rate > ((result.limits[metric] or bound) if only_certified else bound)
         for site in result.sites
-        for kind, rate in (site.true_rates or site.holdout_rates).items()
-        if (bound := site.bound(kind)) is not None
+        for metric, rate in (site.true_rates or site.holdout_rates).items()
+        if (bound := site.bound(metric)) is not None
         and (site.status is Status.CERTIFIED or not only_certified)
     )

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from collab_core.base.errors import InputError, listing
+from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.files import locked, write_atomically
 from collab_core.transport.tls.certificates import fingerprint, role_and_name, subject_for
 from collab_core.transport.tls.credentials import AUTHORITY, CERTIFICATE, KEY, REVOKED
@@ -29,7 +29,7 @@ _NO_HOST = x509.DNSName("collab-pac.invalid")
 
 def create(folder: Path, name: str) -> str:
     check_name(name)
-    with _explained(folder):
+    with explained(f"Cannot use {folder}", "Check the path."):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any((folder / file).exists() for file in (_REGISTER, KEY, AUTHORITY)):
             raise InputError(
@@ -58,10 +58,8 @@ def sign(folder: Path, path: Path, role: Role, name: str, days: int, out: Path) 
             "--out is the authority's own folder, which stays private. Choose another."
         )
     with _opened(folder) as (root, issued):
-        key, holder = (
-            load_key(folder / _KEY),
-            x509.SubjectKeyIdentifier.from_public_key(request.public_key()),
-        )
+        key = load_key(folder / _KEY)
+        holder = x509.SubjectKeyIdentifier.from_public_key(request.public_key())
         if any(entry["revoked"] and entry["key"] == holder.digest.hex() for entry in issued):
             raise InputError(
                 "That key was shut out, and may be in the wrong hands. Its owner needs a new one, "
@@ -83,10 +81,9 @@ def sign(folder: Path, path: Path, role: Role, name: str, days: int, out: Path) 
         expires = f"{certificate.not_valid_after_utc:%Y-%m-%d}"
         entry = {"role": role, "name": name, "serial": f"{certificate.serial_number:x}"}
         # Registered first, so that no certificate exists that could not be revoked.
-        _save_register(
-            folder,
-            [*issued, entry | {"key": holder.digest.hex(), "expires": expires, "revoked": None}],
-        )
+        more = {"key": holder.digest.hex(), "expires": expires, "revoked": None}
+        _save_register(folder, [*issued, entry | more])
+    with explained(f"Cannot write to {out}", "Check --out."):
         out.mkdir(parents=True, exist_ok=True)
         write_atomically(out / CERTIFICATE, certificate.public_bytes(Encoding.PEM))
         for file in (AUTHORITY, REVOKED):
@@ -139,10 +136,10 @@ def listed(folder: Path) -> str:
 
 
 def _read_request(path: Path, role: Role, name: str) -> x509.CertificateSigningRequest:
+    with explained(f"Cannot read {path}", "Give a request.pem."):
+        content = path.read_bytes()
     try:
-        request = x509.load_pem_x509_csr(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Give a request.pem.") from None
+        request = x509.load_pem_x509_csr(content)
     except ValueError:
         raise InputError(f"{path} is not a signing request. Give a request.pem.") from None
     if not request.is_signature_valid:
@@ -189,7 +186,7 @@ def _opened(folder: Path) -> Iterator[tuple[x509.Certificate, list[dict[str, Any
     if not (folder / _REGISTER).is_file():
         raise InputError(f"{folder} holds no authority. Make one with `collab-pac ca init`.")
     busy = InputError(f"Another command is using {folder}. Try again.")
-    with _explained(folder), locked(folder / "lock", busy):
+    with explained(f"Cannot use {folder}", "Check the path."), locked(folder / "lock", busy):
         try:
             register = json.loads((folder / _REGISTER).read_bytes())
             root = x509.load_pem_x509_certificate((folder / AUTHORITY).read_bytes())
@@ -203,12 +200,3 @@ def _opened(folder: Path) -> Iterator[tuple[x509.Certificate, list[dict[str, Any
 
 def _save_register(folder: Path, issued: list[dict[str, Any]]) -> None:
     write_atomically(folder / _REGISTER, json.dumps({"format": FORMAT, "issued": issued}, indent=2))
-
-
-@contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        where = error.filename or folder
-        raise InputError(f"Cannot use {where}: {error.strerror}. Check the path.") from None

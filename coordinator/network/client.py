@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
@@ -18,24 +18,18 @@ from collab_core.base.errors import (
 )
 from collab_core.data.rows import Rows
 from collab_core.models.model import Model
-from collab_core.protocol import codec, sums_codec
-from collab_core.protocol.description import Description
+from collab_core.protocol.codec import CHUNK_BYTES, chunk_bytes, malformed, parse, pieces
+from collab_core.protocol.description import Description, decode_description
 from collab_core.protocol.model_codec import encode_model
 from collab_core.protocol.policy import MAX_MODEL_BYTES
-from collab_core.protocol.queries import (
-    Counts,
-    Query,
-    Reply,
-    RunUsage,
-    Sample,
-    Score,
-    Sum,
-    Summary,
-    Usage,
-)
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import RowAssembler, Sample, decode_rows
+from collab_core.protocol.score import Counts, Score, decode_counts
+from collab_core.protocol.sums.query import SumQuery
+from collab_core.protocol.sums.registry import decode_summary, encode_sum_request
+from collab_core.protocol.usage import RunUsage, Usage, decode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
-from collab_core.transport.channels import CHUNK_BYTES, chunk_bytes
-from coordinator.network.link import Link
+from coordinator.network.link import Link, Receive
 
 _RETRY_SECONDS = 0.2
 _PATIENT_SECONDS = 3  # before telling the user that we are waiting
@@ -46,7 +40,7 @@ _M = TypeVar("_M", bound=Message)
 
 
 class NodeClient:
-    """Repeats are safe: a request names its rows, and the node counts each row once."""
+    """Our end of the calls to one node. It may repeat any: the node counts each row once."""
 
     def __init__(self, link: Link, timeout: float, warn: Callable[[str], None]) -> None:
         self.link = link
@@ -60,7 +54,7 @@ class NodeClient:
 
     async def describe(self) -> Description:
         async def call() -> Description:
-            return codec.decode_description(await self._one("Describe", [b""], pb.Description))
+            return decode_description(await self._one("Describe", [b""], pb.Description))
 
         site = await self._persist(call)
         if self.link.name not in (None, site.name):
@@ -71,28 +65,24 @@ class NodeClient:
         self.link.name, self._chunk_bytes = site.name, chunk_bytes(site.limits.max_message_bytes)
         return site
 
-    async def ask(self, query: Query) -> Reply:
-        match query:
-            case Sample():
-                return await self._persist(lambda: self._sample(query))
-            case Score():
-                return await self._persist(lambda: self._score(query))
-            case Usage():
-                return await self._persist(lambda: self._usage(query))
-            case _:
-                return await self._persist(lambda: self._sum(query))
+    async def ask(self, request: Request | Usage) -> Any:
+        if isinstance(request, Usage):
+            return await self._persist(lambda: self._usage(request))
+        calls: dict[str, Callable[[Request, Any], Awaitable[Any]]]
+        calls = {"Sample": self._sample, "Score": self._score, "Summarize": self._summarize}
+        return await self._persist(lambda: calls[request.query.rpc](request, request.query))
 
-    async def _sample(self, query: Sample) -> Rows:
-        request = pb.SampleRequest(range=codec.encode_range(query)).SerializeToString()
-        rows = codec.RowAssembler(len(query.span))
+    async def _sample(self, request: Request, _: Sample) -> Rows:
+        message = pb.SampleRequest(range=request.encode_range()).SerializeToString()
+        rows = RowAssembler(len(request.span))
         await self._call(
-            "Sample", [request], lambda c: rows.add(codec.decode_rows(codec.parse(pb.RowChunk, c)))
+            "Sample", [message], lambda c: rows.add(decode_rows(parse(pb.RowChunk, c)))
         )
         return rows.rows()
 
-    async def _score(self, query: Score) -> Counts:
-        request = pb.ScoreRequest(
-            range=codec.encode_range(query),
+    async def _score(self, request: Request, query: Score) -> Counts:
+        message = pb.ScoreRequest(
+            range=request.encode_range(),
             model_sha256=query.model.sha256,
             certifying=query.certifying,
             positive=query.positive,
@@ -104,36 +94,34 @@ class NodeClient:
                 )
                 self._loaded_model = query.model.sha256
             try:
-                return codec.decode_counts(await self._one("Score", [request], pb.Counts))
+                return decode_counts(await self._one("Score", [message], pb.Counts))
             except RefusalError as refusal:
                 if refusal.reason is not Reason.UNKNOWN_MODEL:
                     raise
                 self._loaded_model = ""  # the node restarted, or made room for another model
         raise InputError("It keeps losing the model. Run the same collab-pac version at both ends.")
 
-    async def _sum(self, query: Sum) -> Summary:
-        request, data = sums_codec.encode_request(query).SerializeToString(), bytearray()
+    async def _summarize(self, request: Request, query: SumQuery[Any]) -> Any:
+        message, data = encode_sum_request(request, query).SerializeToString(), bytearray()
 
         def receive(piece: bytes) -> None:
-            data.extend(codec.parse(pb.Piece, piece).data)
+            data.extend(parse(pb.Piece, piece).data)
             if len(data) > MAX_MODEL_BYTES:
-                raise codec.malformed("it is too long")
+                raise malformed("it is too long")
 
-        await self._call("Summarize", codec.pieces(request, self._chunk_bytes), receive)
-        return sums_codec.decode_summary(codec.parse(pb.Summary, bytes(data)), query)
+        await self._call("Summarize", pieces(message, self._chunk_bytes), receive)
+        return decode_summary(query, parse(pb.Summary, bytes(data)), len(request.span))
 
     async def _usage(self, query: Usage) -> RunUsage:
         request = pb.UsageRequest(run_id=query.run_id).SerializeToString()
-        return codec.decode_usage(await self._one("Usage", [request], pb.RunUsage))
+        return decode_usage(await self._one("Usage", [request], pb.RunUsage))
 
     async def _one(self, method: str, requests: Sequence[bytes], kind: type[_M]) -> _M:
         replies: list[bytes] = []
         await self._call(method, requests, replies.append)
-        return codec.parse(kind, b"".join(replies))
+        return parse(kind, b"".join(replies))
 
-    def _call(
-        self, method: str, requests: Sequence[bytes], receive: Callable[[bytes], None]
-    ) -> Awaitable[None]:
+    def _call(self, method: str, requests: Sequence[bytes], receive: Receive) -> Awaitable[None]:
         return self.link.call(
             method, requests, receive, max(0.01, self._deadline - time.monotonic())
         )
@@ -168,4 +156,4 @@ class NodeClient:
 
 @lru_cache(maxsize=4)  # one model usually goes to many nodes
 def _pieces(model: Model, size: int) -> list[bytes]:
-    return codec.pieces(encode_model(model).SerializeToString(), size)
+    return pieces(encode_model(model).SerializeToString(), size)

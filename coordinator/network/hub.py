@@ -3,21 +3,18 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import grpc
 
 from collab_core.base.errors import AwayError, InputError, PeerError, Reason, RefusalError
-from collab_core.protocol import codec
+from collab_core.protocol.codec import parse
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.transport.channels import Address, server_options
 from collab_core.transport.links import bind, caller_certificate
 from collab_core.transport.refusals import Context, abort, decode_refusal
+from collab_core.transport.tls.credentials import Credentials
 from collab_core.transport.tls.roles import Admission, Role
-from coordinator.network.link import Link
-
-if TYPE_CHECKING:
-    from collab_core.transport.tls.credentials import Credentials
+from coordinator.network.link import Link, Receive
 
 _HELLO_SECONDS = 10
 
@@ -26,7 +23,7 @@ _HELLO_SECONDS = 10
 class _Job:
     method: str
     requests: Sequence[bytes]
-    receive: Callable[[bytes], None]
+    receive: Receive
     done: "asyncio.Future[None]"
 
 
@@ -40,11 +37,7 @@ class AttendedLink(Link):
         self._attendant: asyncio.Task[object] | None = None
 
     async def call(
-        self,
-        method: str,
-        requests: Sequence[bytes],
-        receive: Callable[[bytes], None],
-        timeout: float,
+        self, method: str, requests: Sequence[bytes], receive: Receive, timeout: float
     ) -> None:
         job = _Job(method, requests, receive, asyncio.get_running_loop().create_future())
         self._jobs.put_nowait(job)
@@ -89,7 +82,7 @@ class AttendedLink(Link):
 
 class Hub:
     def __init__(
-        self, names: Sequence[str], credentials: "Credentials | None", warn: Callable[[str], None]
+        self, names: Sequence[str], credentials: Credentials | None, warn: Callable[[str], None]
     ) -> None:
         self.links = {name: AttendedLink(name) for name in names}
         self._credentials, self._warn = credentials, warn
@@ -149,7 +142,7 @@ async def _read(context: Context) -> pb.Answer:
     data = await context.read()
     if not isinstance(data, bytes):
         raise AwayError
-    return codec.parse(pb.Answer, data)
+    return parse(pb.Answer, data)
 
 
 def _fail(job: _Job, error: Exception) -> None:

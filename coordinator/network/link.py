@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import grpc
 
@@ -11,26 +11,24 @@ from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.transport.channels import Address
 from collab_core.transport.links import dial
 from collab_core.transport.refusals import from_status
+from collab_core.transport.tls.certificates import Identity
+from collab_core.transport.tls.credentials import Credentials
+from collab_core.transport.tls.handshake import refuse_if_tls
 from collab_core.transport.tls.roles import Admission, Role
 
-if TYPE_CHECKING:
-    from collab_core.transport.tls.certificates import Identity
-    from collab_core.transport.tls.credentials import Credentials
-
+Receive: TypeAlias = Callable[[bytes], None]  # takes each message of a reply
 _SERVICE = pb.DESCRIPTOR.services_by_name["Node"]
 
 
 class Link(Protocol):
+    """The way to one node."""
+
     place: str  # for messages
     name: str | None  # that the site must have
-    identity: "Identity | None" = None
+    identity: Identity | None = None
 
     async def call(
-        self,
-        method: str,
-        requests: Sequence[bytes],
-        receive: Callable[[bytes], None],
-        timeout: float,
+        self, method: str, requests: Sequence[bytes], receive: Receive, timeout: float
     ) -> None:
         """Raises AwayError, RefusalError, or a PeerError that continues the node's name."""
 
@@ -38,9 +36,9 @@ class Link(Protocol):
 
 
 class DialledLink(Link):
-    def __init__(
-        self, address: Address, name: str | None, credentials: "Credentials | None"
-    ) -> None:
+    """A link that we open, to a node that listens."""
+
+    def __init__(self, address: Address, name: str | None, credentials: Credentials | None) -> None:
         self.place, self.name = str(address), name
         self._address, self._credentials = address, credentials
         self._channel: grpc.aio.Channel | None = None
@@ -48,11 +46,7 @@ class DialledLink(Link):
         self._has_answered = False
 
     async def call(
-        self,
-        method: str,
-        requests: Sequence[bytes],
-        receive: Callable[[bytes], None],
-        timeout: float,
+        self, method: str, requests: Sequence[bytes], receive: Receive, timeout: float
     ) -> None:
         if self._channel is None:
             await self._open(timeout)
@@ -94,6 +88,4 @@ class DialledLink(Link):
         if self._credentials:
             await self.close()  # it may come back with a renewed certificate
         elif not self._has_answered and code is grpc.StatusCode.UNAVAILABLE:
-            from collab_core.transport.tls.handshake import refuse_if_tls
-
             await asyncio.to_thread(refuse_if_tls, self._address, min(timeout, 1))

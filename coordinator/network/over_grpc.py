@@ -1,4 +1,4 @@
-"""A wave of queries to many nodes at once."""
+"""A wave of requests to many nodes at once."""
 
 import asyncio
 import threading
@@ -8,8 +8,9 @@ from typing import Any, Self, TypeVar
 
 from collab_core.base.errors import PeerError, UnreachableError, listing
 from collab_core.protocol.description import Description
-from collab_core.protocol.queries import Reply, Wave
+from collab_core.protocol.queries import Wave
 from collab_core.run.listener import SILENT, Listener
+from collab_core.transport.tls.credentials import Credentials
 from collab_core.transport.tls.roles import Role
 from coordinator.network.client import NodeClient
 from coordinator.network.driver import Network
@@ -23,7 +24,7 @@ _T = TypeVar("_T")
 
 
 class GrpcNetwork(Network):
-    """Its event loop has a thread of its own, so a long fit never starves a link."""
+    """Nodes over gRPC. Its event loop has its own thread, so a long fit never starves a link."""
 
     def __init__(self, connection: Connection, listener: Listener = SILENT) -> None:
         self.clients: list[NodeClient] = []
@@ -57,7 +58,7 @@ class GrpcNetwork(Network):
     def describe_each(self) -> list[Description | BaseException]:
         return self._call(_gather(client.describe() for client in self.clients))
 
-    def exchange(self, wave: Wave) -> Sequence[Reply]:
+    def exchange(self, wave: Wave) -> Sequence[Any]:
         calls = (self._by_name[site].ask(query) for site, query in wave)
         return self._all_or_error(self._call(_gather(calls)))
 
@@ -67,8 +68,6 @@ class GrpcNetwork(Network):
     async def _connect(self) -> None:
         connection, warn, credentials = self._connection, self._listener.warn, None
         if connection.credentials:
-            from collab_core.transport.tls.credentials import Credentials
-
             credentials = Credentials(connection.credentials, Role.COORDINATOR, warn)
         attended = {}
         if connection.listen:

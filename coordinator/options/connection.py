@@ -1,15 +1,42 @@
 """Which nodes a run talks to, and how."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from collab_core.base.errors import InputError
+from collab_core.base.options import Given, Option, OptionGroup
 from collab_core.protocol.description import check_site_name
 from collab_core.transport.channels import Address
-from coordinator.options.settings import DEFAULT_TIMEOUT
+
+DEFAULT_TIMEOUT = 60.0
+_link = partial(Option, panel="Reaching the nodes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkOptions(OptionGroup):
+    """How to reach a run's nodes."""
+
+    study: Annotated[Path | str | None, _link("A study.toml, for all that is not given here.")] = (
+        None
+    )
+    listen: Annotated[str | None, _link("Where nodes that dial out connect.", "HOST:PORT")] = None
+    expect: Annotated[Sequence[str], _link("A site that dials out. Repeat it.", "NAME")] = ()
+    credentials: Annotated[Path | str | None, _link("Our keys, for mutual TLS.", "DIR")] = None
+    insecure: Annotated[bool, _link("Allow plaintext beyond loopback.")] = False
+    timeout: Annotated[float, _link("Seconds to wait for a node.")] = DEFAULT_TIMEOUT
+
+    def __post_init__(self) -> None:
+        if not (self.timeout > 0 and math.isfinite(self.timeout)):
+            raise InputError(f"--timeout is {self.timeout:g}. Give a positive number of seconds.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeOptions(LinkOptions):
+    node: Annotated[Sequence[str], _link("A node that listens. Repeat it.", "HOST:PORT")] = ()
 
 
 @dataclass(frozen=True)
@@ -22,6 +49,8 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Connection:
+    """A run's nodes, with their addresses checked."""
+
     endpoints: Sequence[Endpoint]
     timeout: float = DEFAULT_TIMEOUT
     listen: Address | None = None
@@ -29,23 +58,20 @@ class Connection:
     insecure: bool = False
 
     @classmethod
-    def from_options(cls, given: Mapping[str, Any]) -> "Connection":
+    def from_options(cls, given: Given) -> "Connection":
         """`sites` maps names to addresses or None, as a study file does."""
-        credentials, insecure = given.get("credentials"), bool(given.get("insecure"))
+        link = NodeOptions.from_options(given)
+        parse = partial(Address.parse, insecure=link.insecure, tls=bool(link.credentials))
 
         def address(text: str | None) -> Address | None:
-            return (
-                None
-                if text is None
-                else Address.parse(text, insecure=insecure, tls=bool(credentials))
-            )
+            return None if text is None else parse(text)
 
-        named = dict.fromkeys(given.get("expect") or ()) | dict(given.get("sites") or {})
+        named = dict.fromkeys(link.expect) | dict(given.get("sites") or {})
         for name in named:
             check_site_name(name)
         endpoints = [Endpoint(address(text), name) for name, text in named.items()]
-        endpoints += [Endpoint(address(text)) for text in given.get("node") or ()]
-        listen, dialling = address(given.get("listen")), [n for n in named if named[n] is None]
+        endpoints += [Endpoint(address(text)) for text in link.node]
+        listen, dialling = address(link.listen), [n for n in named if named[n] is None]
         if listen and not dialling:
             raise InputError(
                 "--listen needs to know whom to wait for, or a missing site would go unnoticed. "
@@ -55,9 +81,8 @@ class Connection:
             raise InputError(f"{dialling[0]!r} has no address, so it must dial in. Give --listen.")
         if not endpoints:
             raise InputError("There are no sites. Give --node HOST:PORT for each, or --study.")
-        timeout = check_timeout(given.get("timeout"))
-        folder = Path(credentials).absolute() if credentials else None
-        return cls(endpoints, timeout, listen, folder, insecure)
+        folder = Path(link.credentials).absolute() if link.credentials else None
+        return cls(endpoints, link.timeout, listen, folder, link.insecure)
 
     def as_options(self) -> dict[str, Any]:
         return {
@@ -68,9 +93,3 @@ class Connection:
             "credentials": self.credentials and str(self.credentials),
             "insecure": self.insecure,
         }
-
-
-def check_timeout(seconds: float | None) -> float:
-    if seconds is not None and not (seconds > 0 and math.isfinite(seconds)):
-        raise InputError(f"--timeout is {seconds:g}. Give a positive number of seconds.")
-    return DEFAULT_TIMEOUT if seconds is None else seconds

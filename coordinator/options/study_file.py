@@ -1,28 +1,27 @@
 """study.toml: a study's sites, credentials and targets, as the options that they stand for."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import InputError
+from collab_core.base.options import Given
+from coordinator.options.connection import LinkOptions
 
 FORMAT = 1
-_NUMBER, _TEXT = (float, int), (str,)
-_TYPES: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(["epsilon", "max_miss_rate", "max_false_alarm_rate", "delta"], _NUMBER),
-    **dict.fromkeys(["mode", "algorithm", "constants", "learner", "listen", "credentials"], _TEXT),
-    **dict.fromkeys(["format", "budget", "seed"], (int,)),
-    **dict.fromkeys(["fresh", "match_case", "insecure"], (bool,)),
-    "timeout": _NUMBER,
-    "positive": (str, int),
-    "sites": (dict,),
+_NAMING_SITES = ("study", "expect")  # the file has a [sites.NAME] table for each instead
+_KEYS = {
+    name: option
+    for name, option in (Settings.options() | LinkOptions.options()).items()
+    if name not in _NAMING_SITES
 }
-_EXAMPLES = {float: "a number", int: "a whole number", str: "text in quotes", bool: "true or false"}
+_TOML_TYPES = {float: (float, int), int: (int,), bool: (bool,), str: (str, int), Sequence: (list,)}
 
 
-def with_study_file(given: Mapping[str, Any]) -> dict[str, Any]:
+def with_study_file(given: Given) -> dict[str, Any]:
     """The file's options, under those that were given directly."""
     direct = {name: value for name, value in given.items() if value is not None}
     return _read(Path(direct["study"])) | direct if "study" in direct else direct
@@ -36,24 +35,22 @@ def _read(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}. Correct it.") from None
     options = {key.replace("-", "_"): value for key, value in content.items()}
-    if options.get("format", FORMAT) != FORMAT:
-        raise InputError(
-            f"{path} has format {options['format']!r}, not {FORMAT}. Upgrade collab-pac."
-        )
+    found, sites = options.pop("format", FORMAT), options.pop("sites", {})
+    if found != FORMAT:
+        raise InputError(f"{path} has format {found!r}, not {FORMAT}. Upgrade collab-pac.")
     for key, value in options.items():
-        if key not in _TYPES:
-            guess = get_close_matches(key, _TYPES, 1)
-            remedy = f"Did you mean {guess[0]!r}?" if guess else f"Use {', '.join(sorted(_TYPES))}."
+        if key not in _KEYS:
+            known = sorted([*_KEYS, "format", "sites"])
+            near = get_close_matches(key, known, 1)
+            remedy = f"Did you mean {near[0]!r}?" if near else f"Use {', '.join(known)}."
             raise InputError(f"{path} has the unknown key {key!r}. {remedy}")
-        if type(value) not in _TYPES[key]:
-            wanted = _EXAMPLES.get(_TYPES[key][0], "a [sites.NAME] table for each site")
-            raise InputError(f"{path}: {key} has the wrong type. Give {wanted}.")
-    options["sites"] = {n: _address(path, n, site) for n, site in options.get("sites", {}).items()}
+        if type(value) not in _TOML_TYPES.get(_KEYS[key].kind, (str,)):
+            raise InputError(f"{path}: {key} has the wrong type. Give {_KEYS[key].wanted}.")
+    if not isinstance(sites, dict):
+        raise InputError(f"{path}: sites has the wrong type. Give a [sites.NAME] table for each.")
     if "credentials" in options:
         options["credentials"] = path.parent / options["credentials"]
-    if "positive" in options:
-        options["positive"] = str(options["positive"])
-    return options
+    return options | {"sites": {name: _address(path, name, site) for name, site in sites.items()}}
 
 
 def _address(path: Path, name: str, site: object) -> str | None:

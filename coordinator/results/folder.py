@@ -7,15 +7,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from collab_core.base.errors import InputError
+from collab_core.base.errors import InputError, explained
 from collab_core.base.files import locked, write_atomically
 from collab_core.run.billing import Charge
-from coordinator.results import predictor as _predictor
-from coordinator.results import result as _result
+from coordinator.results.predictor import MODEL_FILE, Predictor
 from coordinator.results.report.page import render
+from coordinator.results.result import RESULT_FILE, Result
 from coordinator.results.safe_csv import csv_text
-from coordinator.run import journal as _journal
 
+JOURNAL_FILE = "journal.jsonl"
 _LOCK = ".running"
 
 
@@ -33,7 +33,8 @@ def claimed(folder: Path, *, resuming: bool = False) -> Iterator[None]:
         except FileExistsError:
             raise InputError(f"{folder} is a file. Choose a new --out.") from None
         except (OSError, sqlite3.Error) as error:
-            raise _unwritable(folder, error) from None
+            cause = getattr(error, "strerror", error)
+            raise InputError(f"Cannot write to {folder}: {cause}. Choose another --out.") from None
         try:
             yield
         finally:
@@ -43,30 +44,30 @@ def claimed(folder: Path, *, resuming: bool = False) -> Iterator[None]:
                     folder.rmdir()
 
 
-def save(result: _result.Result, folder: Path) -> None:
+def save(result: Result, folder: Path) -> None:
     """result.json comes last, so a folder that has it is complete."""
     if result.predictor and result.predictor.is_data:
         save_model(result.predictor, folder)
     header = [field.name for field in fields(Charge)]
     _write(folder / "samples.csv", csv_text([header, *map(astuple, result.charges)]))
     _write(folder / "report.html", render(result))
-    _write(folder / _result.FILE, json.dumps(result.as_json(), indent=2) + "\n")
+    _write(folder / RESULT_FILE, json.dumps(result.as_json(), indent=2) + "\n")
 
 
-def save_model(predictor: _predictor.Predictor, folder: Path) -> None:
-    _write(folder / _predictor.FILE, predictor.to_json() + "\n")
+def save_model(predictor: Predictor, folder: Path) -> None:
+    _write(folder / MODEL_FILE, predictor.to_json() + "\n")
 
 
 def discard_model(folder: Path) -> None:
-    (folder / _predictor.FILE).unlink(missing_ok=True)
+    (folder / MODEL_FILE).unlink(missing_ok=True)
 
 
 def run_that_trained(saved: Path) -> str | None:
     """The id of the run that made the model in this folder, if its result is there too."""
     folder = saved if saved.is_dir() else saved.parent
     with suppress(OSError, ValueError, LookupError, TypeError):
-        result = json.loads((folder / _result.FILE).read_bytes())
-        model = json.loads((folder / _predictor.FILE if saved.is_dir() else saved).read_bytes())
+        result = json.loads((folder / RESULT_FILE).read_bytes())
+        model = json.loads((folder / MODEL_FILE if saved.is_dir() else saved).read_bytes())
         run_id = result["trained_in" if result["algorithm"] == "certify" else "run_id"]
         if result["model_sha256"] == model["model_sha256"] and isinstance(run_id, str):
             return run_id
@@ -75,7 +76,7 @@ def run_that_trained(saved: Path) -> str | None:
 
 def _require_empty(folder: Path) -> None:
     """Apart from what a process that was killed at its very start may leave."""
-    if (folder / _journal.FILE).exists():
+    if (folder / JOURNAL_FILE).exists():
         raise InputError(
             f"{folder} holds an unfinished run. Go on with `collab-pac run --resume {folder}`, or "
             "choose a new --out."
@@ -85,12 +86,5 @@ def _require_empty(folder: Path) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    try:
+    with explained(f"Cannot write to {path.parent}", "Choose another --out."):
         write_atomically(path, text)
-    except OSError as error:
-        raise _unwritable(path.parent, error) from None
-
-
-def _unwritable(folder: Path, error: OSError | sqlite3.Error) -> InputError:
-    cause = error.strerror if isinstance(error, OSError) else error
-    return InputError(f"Cannot write to {folder}: {cause}. Choose another --out.")

@@ -1,7 +1,6 @@
 """Scoring a new table with a saved model."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from collab_core.cli.output import warn
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded
 from collab_core.tables.options import DEFAULTS, ReadOptions
 from collab_core.tables.reader import Table
+from collab_core.tables.sources import Location
 from coordinator.results.predictor import ANY_SITE, Predictor
 
 _MANY_UNSEEN = 0.25
@@ -18,7 +18,7 @@ _MANY_UNSEEN = 0.25
 
 def predict_file(
     predictor: Predictor,
-    path: Path,
+    location: Location,
     site: str | None,
     site_column: str | None,
     options: ReadOptions = DEFAULTS,
@@ -26,11 +26,11 @@ def predict_file(
 ) -> list[str]:
     columns = {name for model in predictor.by_site.values() for name in model.columns}
     options = predictor.read_as_certified(options, site, warn)
-    table = Table.read(path, warn, options, [*columns, site_column])
+    table = Table.read(location, warn, options, [*columns, site_column])
     if lines := table.sheet.skipped_lines:
         warn(
-            f"{path}: {len(lines):,} empty row(s), first on line {lines[0]}, get no prediction. "
-            "Remove them before lining the predictions up with the table."
+            f"{table.name}: {len(lines):,} empty row(s), first on line {lines[0]}, get no "
+            "prediction. Remove them before lining the predictions up with the table."
         )
     return predict(predictor, table, site, table.sites(site_column) if site_column else None, warn)
 

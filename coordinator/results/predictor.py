@@ -8,8 +8,8 @@ from pathlib import Path
 
 from google.protobuf import json_format
 
-from collab_core.algorithms.modes import Mode
-from collab_core.base.errors import InputError, listing
+from collab_core.algorithms.settings import Mode
+from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.spelling import fold
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.protocol.model_codec import decode_model, encode_model
@@ -17,13 +17,15 @@ from collab_core.protocol.v1 import model_pb2
 from collab_core.tables.options import ReadOptions
 
 FORMAT = 2  # which adds caseless models and hinges
-FILE = "model.json"
+MODEL_FILE = "model.json"
 _MAX_FILE_BYTES = 2**30
 ANY_SITE = "any site"  # the one entry of a model that was fitted elsewhere
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """The model for each of a run's sites, and where it is certified."""
+
     mode: Mode
     by_site: Mapping[str, Model]
     certified_at: tuple[str, ...] = ()
@@ -94,16 +96,12 @@ class Predictor:
     @classmethod
     def load(cls, path: Path) -> "Predictor":
         """Read a run's folder, or its model.json."""
-        path = path / FILE if path.is_dir() else path
-        try:
+        path = path / MODEL_FILE if path.is_dir() else path
+        remedy = "Give the folder of a finished run, or finish it with `collab-pac run --resume`."
+        with explained(f"Cannot read {path}", remedy):
             if path.stat().st_size > _MAX_FILE_BYTES:
-                raise InputError(f"{path} is over 1 GiB. Use a {FILE} that collab-pac wrote.")
+                raise InputError(f"{path} is over 1 GiB. Use a {MODEL_FILE} that collab-pac wrote.")
             content = path.read_bytes()
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {path}: {error.strerror}. Give the folder of a finished run, or "
-                "finish this one with `collab-pac run --resume`."
-            ) from None
         try:
             return cls._from_json(content)
         except InputError as error:

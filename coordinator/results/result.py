@@ -6,19 +6,19 @@ from enum import StrEnum
 from importlib.metadata import version
 from typing import Any
 
+from collab_core.algorithms.settings import Settings
 from collab_core.algorithms.task import Advice
 from collab_core.base.errors import CollabError
 from collab_core.certify.account import Spend
 from collab_core.certify.certifier import Finding
-from collab_core.protocol.metrics import Rate, Tally
+from collab_core.protocol.metrics import ERROR, METRICS, Metric, Tally, default_metrics
 from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import Bill, RunUsage
+from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
-from coordinator.options.settings import Settings
 from coordinator.results.predictor import Predictor
 
 FORMAT = 1
-FILE = "result.json"
+RESULT_FILE = "result.json"
 
 
 class Status(StrEnum):
@@ -30,6 +30,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class SiteResult:
+    """One site's status, bill and bounds."""
+
     name: str
     status: Status
     bill: Bill = field(default_factory=Bill)
@@ -38,35 +40,37 @@ class SiteResult:
     usage: RunUsage | None = None  # the node's own count
     share: Share | None = None
     suppressed: Sequence[str] = ()  # columns of which its sums left something out
-    true_rates: Mapping[Rate, float] = field(default_factory=dict)
-    holdout_rates: Mapping[Rate, float] = field(default_factory=dict)
+    true_rates: Mapping[Metric, float] = field(default_factory=dict)
+    holdout_rates: Mapping[Metric, float] = field(default_factory=dict)
 
-    def tally(self, kind: Rate) -> Tally:
+    def tally(self, metric: Metric) -> Tally:
         """In its final test."""
-        return self.finding.seen.tally(kind) if self.finding else Tally()
+        return metric.tally(self.finding.seen) if self.finding else Tally()
 
-    def bound(self, kind: Rate) -> float | None:
-        return self.finding.bounds.get(kind) if self.finding else None
+    def bound(self, metric: Metric) -> float | None:
+        return self.finding.bounds.get(metric) if self.finding else None
 
     @property
     def observed_error(self) -> float | None:
-        return self.tally(Rate.ERROR).rate
+        return self.tally(ERROR).rate
 
     @property
     def error_bound(self) -> float | None:
-        return self.bound(Rate.ERROR)
+        return self.bound(ERROR)
 
     @property
     def true_error(self) -> float | None:
-        return self.true_rates.get(Rate.ERROR)
+        return self.true_rates.get(ERROR)
 
     @property
     def holdout_error(self) -> float | None:
-        return self.holdout_rates.get(Rate.ERROR)
+        return self.holdout_rates.get(ERROR)
 
 
 @dataclass(frozen=True)
 class Result:
+    """All that a run found, whether or not it finished."""
+
     run_id: str
     settings: Settings
     sites: Sequence[SiteResult]
@@ -90,11 +94,17 @@ class Result:
         return all(site.status is Status.CERTIFIED for site in self.sites)
 
     @property
-    def limits(self) -> dict[Rate, float | None]:
+    def limits(self) -> dict[Metric, float | None]:
         """The rates that the run bounds. With no target, there is no limit to them."""
         if targets := self.settings.targets:
-            return {target.kind: target.limit for target in targets}
-        return dict.fromkeys([Rate.ERROR] if self.settings.positive is None else Rate)
+            return {target.metric: target.limit for target in targets}
+        return dict.fromkeys(default_metrics(self.settings.positive))
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The rates that it reports: those that it bounds, and the usual ones for each class."""
+        usual = [metric for metric in default_metrics(self.settings.positive) if metric.per_class]
+        return [metric for metric in METRICS if metric in self.limits or metric in usual]
 
     @property
     def freshness_is_assumed(self) -> bool:
@@ -142,26 +152,29 @@ class Result:
     def _site_json(self, site: SiteResult) -> dict[str, Any]:
         targets = [
             {
-                "kind": kind,
+                "kind": metric.name,
                 "limit": limit,
-                "observed": site.tally(kind).rate,
-                "bound": site.bound(kind),
-                "rows": site.tally(kind).rows,
-                "true": site.true_rates.get(kind),
-                "holdout": site.holdout_rates.get(kind),
+                "observed": site.tally(metric).rate,
+                "bound": site.bound(metric),
+                "rows": site.tally(metric).rows,
+                "true": site.true_rates.get(metric),
+                "holdout": site.holdout_rates.get(metric),
             }
-            for kind, limit in self.limits.items()
+            for metric, limit in self.limits.items()
         ]
-        per_class = self.settings.positive is not None
-        misses, alarms = site.tally(Rate.MISS).rate, site.tally(Rate.FALSE_ALARM).rate
+        observed = {metric: site.tally(metric).rate for metric in self.metrics}
+        complements = {
+            metric.complement.lower(): None if (rate := observed.get(metric)) is None else 1 - rate
+            for metric in METRICS
+            if metric.complement
+        }
         return {
             "name": site.name,
             "status": site.status,
             "share": site.share,
             "observed_error": site.observed_error,
             "error_bound": site.error_bound,
-            "sensitivity": 1 - misses if per_class and misses is not None else None,
-            "specificity": 1 - alarms if per_class and alarms is not None else None,
+            **complements,
             "true_error": site.true_error,
             "holdout_error": site.holdout_error,
             "earlier_runs": site.usage.earlier_runs if site.usage else None,

@@ -9,17 +9,17 @@ from rich.table import Table
 from rich.text import Text
 
 from collab_core.cli.output import printable
-from collab_core.protocol.metrics import Rate
 from coordinator.results import wording as words
 from coordinator.results.result import Result, Status
 
+_NO_EDGE = 1_000  # the width of a file, which need not be folded
 _Column = tuple[str, list[str], str]  # a heading, a cell for each site, and a total
 
 
 def stdout_console() -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
     if not sys.stdout.isatty():
-        console.width = 1_000  # a file has no edge to fold at
+        console.width = _NO_EDGE
     return console
 
 
@@ -30,10 +30,8 @@ def print_summary(result: Result, alone: Result | None = None) -> None:
     per_class = result.settings.positive is not None
     for columns in [rates, costs] if per_class else [rates + costs]:
         table = _table(result, columns, with_status=columns is not costs)
-        if (
-            console.measure(table, options=console.options.update(width=1_000)).maximum
-            > console.width
-        ):
+        unfolded = console.measure(table, options=console.options.update(width=_NO_EDGE))
+        if unfolded.maximum > console.width:
             table.padding = (0, 0, 0, 0)
         console.print("", table)
     console.print()
@@ -55,33 +53,26 @@ def _table(result: Result, columns: list[_Column], *, with_status: bool) -> Tabl
         table.add_column(heading, total, justify="right", no_wrap=True)
     for i, site in enumerate(result.sites):
         status = Text(site.status, "green" if site.status is Status.CERTIFIED else "red")
-        table.add_row(
-            Text(site.name), *[status] * with_status, *(cells[i] for _, cells, _ in columns)
-        )
+        leading = [Text(site.name), status] if with_status else [Text(site.name)]
+        table.add_row(*leading, *(cells[i] for _, cells, _ in columns))
     return table
 
 
 def _rates(result: Result) -> Iterator[_Column]:
+    """A class's rate is shown as its complement, which clinicians know better."""
     sites = result.sites
-    for kind in Rate:
-        if kind is Rate.ERROR and kind not in result.limits:
-            continue
-        if kind is not Rate.ERROR and result.settings.positive is None:
-            return
-        name, shown = words.COMPLEMENTS.get(kind, "error"), words.complement
-        if kind is Rate.ERROR:
-            shown = words.rate
-            yield "observed\nerror", [shown(site.observed_error) for site in sites], ""
-            yield "bound", [words.bound(site.error_bound) for site in sites], ""
-        else:
-            yield f"observed\n{name}", [shown(site.tally(kind).rate) for site in sites], ""
-            if kind in result.limits:
-                yield "at\nleast", [words.bound(s.bound(kind), from_below=True) for s in sites], ""
-            name = f"{name[:4]}."
+    for metric in result.metrics:
+        name, flipped = metric.complement or metric.words, bool(metric.complement)
+        shown = words.complement if flipped else words.rate
+        yield f"observed\n{name}", [shown(site.tally(metric).rate) for site in sites], ""
+        if metric in result.limits:
+            bounds = [words.bound(site.bound(metric), from_below=flipped) for site in sites]
+            yield "at\nleast" if flipped else "bound", bounds, ""
+        short = f"{name[:4]}." if len(name) > len("error") else name
         if any(site.true_rates for site in sites):
-            yield f"true\n{name}", [shown(site.true_rates.get(kind)) for site in sites], ""
+            yield f"true\n{short}", [shown(site.true_rates.get(metric)) for site in sites], ""
         if any(site.holdout_rates for site in sites):
-            yield f"holdout\n{name}", [shown(site.holdout_rates.get(kind)) for site in sites], ""
+            yield f"holdout\n{short}", [shown(site.holdout_rates.get(metric)) for site in sites], ""
 
 
 def _costs(result: Result, alone: Result | None) -> Iterator[_Column]:

@@ -3,13 +3,8 @@
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
-from collab_core.algorithms.modes import Mode
 from collab_core.base.errors import listing
-from collab_core.protocol.metrics import Rate
 from coordinator.results.result import Result, SiteResult, Status
-
-NAMES = {Rate.ERROR: "error", Rate.MISS: "miss rate", Rate.FALSE_ALARM: "false-alarm rate"}
-COMPLEMENTS = {Rate.MISS: "sensitivity", Rate.FALSE_ALARM: "specificity"}
 
 
 def verdict(result: Result) -> str:
@@ -20,7 +15,7 @@ def verdict(result: Result) -> str:
     if result.by_theorem:
         confidence = f"By theorem, which assumes the paper's model, w{confidence[1:]}"
     kind = "synthetic site" if result.synthetic else "site"
-    rates = " and ".join(NAMES[kind] for kind in result.limits)
+    rates = " and ".join(metric.words for metric in result.limits)
     bounds = f"{confidence}, each bound in the table holds for that site's {rates} on new rows."
     if not result.certified:
         failed = [site.name for site in result.sites if site.status is not Status.CERTIFIED]
@@ -29,9 +24,9 @@ def verdict(result: Result) -> str:
         )
     if not settings.targets:
         return f"No target was set, so only the bounds are certified. {bounds}"
-    claim = " and ".join(f"{NAMES[t.kind]} at most {percent(t.limit)}" for t in settings.targets)
-    cases = f" The positive class is {settings.positive!r}." * settings.per_class
-    if settings.mode is Mode.PERSONALIZED and count > 1:
+    claim = " and ".join(f"{t.metric.words} at most {percent(t.limit)}" for t in settings.targets)
+    cases = f" The positive class is {settings.positive!r}." if settings.per_class else ""
+    if settings.personalized and count > 1:
         models = f"each of the {count} {kind}s' models"
         return f"{confidence}, {models} has {claim} on new rows at its site.{cases}"
     where = f"at each of the {count} {kind}s" if count > 1 else f"at this {kind}"

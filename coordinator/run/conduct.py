@@ -4,10 +4,13 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from collab_core.algorithms.certify_only import certify_models
+from collab_core.algorithms.registry import choose_algorithm
+from collab_core.algorithms.settings import ConstantsName, Settings
 from collab_core.algorithms.task import Outcome, Task
 from collab_core.base.errors import (
     CollabError,
@@ -19,14 +22,13 @@ from collab_core.base.errors import (
 )
 from collab_core.certify.certifier import Certifier
 from collab_core.protocol.description import Description
-from collab_core.protocol.queries import Reply, RunUsage, Wave
+from collab_core.protocol.queries import Wave
+from collab_core.protocol.usage import RunUsage
 from collab_core.run.listener import SILENT, Listener
 from coordinator.network.driver import Network, drive
-from coordinator.options.settings import ConstantsName, Settings
 from coordinator.results.result import Result, SiteResult, Status
-from coordinator.run.catalogue import choose_algorithm
 from coordinator.run.journal import DivergedError, Journal
-from coordinator.run.preparation import Overrides, models_under_test, prepare
+from coordinator.run.preparation import NO_OVERRIDES, Overrides, prepare
 from coordinator.run.verdicts import result_of
 
 _LEAST_USEFUL_ALPHA = 1e-6  # of delta
@@ -42,10 +44,10 @@ def conduct(
     network: Network,
     run_id: str,
     listener: Listener = SILENT,
-    overrides: Overrides | None = None,
+    overrides: Overrides = NO_OVERRIDES,
     journal: Journal | None = None,
 ) -> Result:
-    overrides = overrides or Overrides()
+    """Make one run. With a `journal` it is written down as it goes, or resumed from there."""
     failure: CollabError | None = None
     try:
         sites = network.describe()
@@ -56,16 +58,16 @@ def conduct(
             unknown = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
             return Result(run_id, settings, unknown, failure=error)
 
-    task, settings = prepare(settings, sites, run_id, listener, overrides)
+    task = prepare(settings, sites, run_id, listener, overrides)
     outcome = Outcome({})
     while not (failure or outcome.models):
         if journal:
-            task = _after_earlier_attempts(task, settings, journal)
+            task = _after_earlier_attempts(task, journal)
         try:
             # One thread is faster on small fits, and sums in the same order on every machine.
             with threadpool_limits(1):
                 sites_network = _Journaled(network, journal, task) if journal else network
-                outcome = _learn(task, settings, overrides, sites_network)
+                outcome = _learn(task, overrides, sites_network)
         except DivergedError:
             assert journal is not None
             listener.warn(
@@ -73,8 +75,8 @@ def conduct(
                 "rows, and with the part of delta that the run had not spent."
             )
             journal.start_over()
-            task, _ = prepare(
-                settings, sites, run_id, replace(listener, warn=SILENT.warn), overrides
+            task = prepare(
+                task.settings, sites, run_id, replace(listener, warn=SILENT.warn), overrides
             )
         except (NotRealizableError, PeerError, UnreachableError) as error:
             failure = error  # rows may have left their sites, so the bill is still saved
@@ -85,7 +87,7 @@ def conduct(
     if journal and journal.is_ahead:
         task.run.billing, spends = journal.billing(), tuple(journal.all_spends())
     usage = {} if failure else _node_counts(task, network, listener.warn)
-    result = replace(result_of(task, settings, outcome, usage, failure), spends=spends)
+    result = replace(result_of(task, outcome, usage, failure), spends=spends)
     if overrides.under_test and not failure:
         unseen = _unseen_origin(task, network, overrides.trained_in)
         result = replace(result, trained_in=overrides.trained_in, origin_unknown_at=unseen)
@@ -94,18 +96,19 @@ def conduct(
     return result
 
 
-def _learn(task: Task, settings: Settings, overrides: Overrides, network: Network) -> Outcome:
+def _learn(task: Task, overrides: Overrides, network: Network) -> Outcome:
     if overrides.under_test:
-        return drive(
-            certify_models(models_under_test(overrides.under_test, task.run), task), network
-        )
+        models = {site: overrides.under_test.model_for(site) for site in task.run.sites}
+        return drive(certify_models(models, task), network)
     if overrides.algorithm:
         return overrides.algorithm(task, network)
-    return drive(choose_algorithm(settings)(task), network)
+    return drive(choose_algorithm(task.settings)(task), network)
 
 
 @dataclass(frozen=True)
 class _Journaled(Network):
+    """A network that writes each wave down before it is sent."""
+
     network: Network
     journal: Journal
     task: Task
@@ -113,20 +116,20 @@ class _Journaled(Network):
     def describe(self) -> list[Description]:
         return self.journal.sites
 
-    def exchange(self, wave: Wave) -> Sequence[Reply]:
+    def exchange(self, wave: Wave) -> Sequence[Any]:
         self.journal.before_sending(wave, self.task.run.round, self.task.certifier.spends)
         return self.network.exchange(wave)
 
 
-def _after_earlier_attempts(task: Task, settings: Settings, journal: Journal) -> Task:
+def _after_earlier_attempts(task: Task, journal: Journal) -> Task:
     """If the run has had to start over, what it spent before that stays spent."""
-    run, billing = task.run, journal.billing(earlier=True)
+    run, settings, billing = task.run, task.settings, journal.billing(earlier=True)
     if not billing.spent:
         return task
     run.billing, run.round = billing, max(charge.round for charge in billing.charges())
     certifier = Certifier(run, settings.targets, settings.delta, journal.earlier_spends())
     spent = certifier.alpha_left < _LEAST_USEFUL_ALPHA * settings.delta
-    if spent or settings.constants is ConstantsName.PROOF:
+    if spent or settings.constants == ConstantsName.PROOF:
         raise InputError(
             "This run cannot be replayed as it was, and has already spent its delta. Start a new "
             "run, with --fresh."

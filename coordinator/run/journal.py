@@ -11,25 +11,24 @@ Invariants:
 import json
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
 
-from collab_core.base.errors import InputError, PeerError, listing
+from collab_core.base.errors import InputError, PeerError, explained, listing
 from collab_core.base.files import write_atomically
 from collab_core.certify.account import Spend
-from collab_core.protocol import codec
-from collab_core.protocol.description import Description
-from collab_core.protocol.queries import Query, Score, SumDerivatives, SumHeldOut, Usage, Wave
+from collab_core.protocol.description import Description, decode_description, encode_description
+from collab_core.protocol.queries import Request, Wave
+from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.run.billing import Billing
-from collab_core.run.state import action_of
-from collab_core.site.ledger import Action
+from coordinator.results.folder import JOURNAL_FILE
 
 FORMAT = 1
-FILE = "journal.jsonl"
 
 _Line = dict[str, Any]
 
@@ -39,6 +38,8 @@ class DivergedError(Exception):
 
 
 class Journal:
+    """A run's journal.jsonl: its settings, its sites, and then a line for each wave."""
+
     def __init__(self, path: Path, lines: list[_Line]) -> None:
         self._path, self._lines = path, lines
         self.header = lines[0]
@@ -47,34 +48,29 @@ class Journal:
 
     @staticmethod
     def exists(folder: Path) -> bool:
-        return (folder / FILE).is_file()
+        return (folder / JOURNAL_FILE).is_file()
 
     @classmethod
     def create(cls, folder: Path, header: _Line) -> "Journal":
         line = json.dumps({"format": FORMAT, **header})
-        try:
-            write_atomically(folder / FILE, line + "\n")
-        except OSError as error:
-            raise _unusable(folder / FILE, error) from None
-        return cls(folder / FILE, [json.loads(line)])
+        with _using(folder / JOURNAL_FILE):
+            write_atomically(folder / JOURNAL_FILE, line + "\n")
+        return cls(folder / JOURNAL_FILE, [json.loads(line)])
 
     @classmethod
     def open(cls, folder: Path) -> "Journal":
-        path = folder / FILE
-        try:
+        with _using(path := folder / JOURNAL_FILE):
             # A last line that a crash cut short was never acted on.
             whole = path.read_bytes().rpartition(b"\n")[0]
-            lines = [dict(json.loads(line)) for line in whole.split(b"\n")]
-            if lines[0]["format"] != FORMAT:
-                raise InputError(f"{path} has format {lines[0]['format']!r}. Upgrade collab-pac.")
+            try:
+                lines = [dict(json.loads(line)) for line in whole.split(b"\n")]
+                found, journal = lines[0]["format"], cls(path, lines)
+            except (ValueError, TypeError, LookupError):
+                raise InputError(f"{path} is damaged. Start a new run, with --fresh.") from None
+            if found != FORMAT:
+                raise InputError(f"{path} has format {found!r}. Upgrade collab-pac.")
             os.truncate(path, len(whole) + 1)
-            return cls(path, lines)
-        except OSError as error:
-            raise _unusable(path, error) from None
-        except InputError:
-            raise
-        except (ValueError, TypeError, LookupError):
-            raise InputError(f"{path} is damaged. Start a new run, with --fresh.") from None
+        return journal
 
     @property
     def is_empty(self) -> bool:
@@ -90,7 +86,7 @@ class Journal:
         """As they described themselves when the run began, with the limits that they then had."""
         described = self._lines[1]["sites"] if len(self._lines) > 1 else []
         messages = (json_format.ParseDict(site, pb.Description()) for site in described)
-        return [codec.decode_description(message) for message in messages]
+        return [decode_description(message) for message in messages]
 
     def recognise(self, sites: Sequence[Description]) -> list[Description]:
         if not (first := self.sites):
@@ -123,9 +119,9 @@ class Journal:
 
     def before_sending(self, wave: Wave, round_: int, spends: Sequence[Spend]) -> None:
         requests = [
-            [site, action_of(query), query.span.start, query.span.stop, _model_hash(query)]
-            for site, query in wave
-            if not isinstance(query, Usage)
+            [site, r.query.action, r.span.start, r.span.stop, r.query.fingerprint.model_sha256]
+            for site, r in wave
+            if isinstance(r, Request)
         ]
         if not requests:
             return
@@ -151,13 +147,10 @@ class Journal:
         return 1 + max(i for i, line in enumerate(self._lines) if "wave" not in line)
 
     def _append(self, line: _Line) -> None:
-        try:
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(line) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise _unusable(self._path, error) from None
+        with _using(self._path), self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
         self._lines.append(line)
         self._next = len(self._lines)
 
@@ -167,17 +160,9 @@ def _spends(lines: Iterable[_Line]) -> list[Spend]:
     return [Spend(claim["claim"], tuple(claim["sites"]), claim["alpha"]) for claim in claims]
 
 
-def _model_hash(query: Query) -> str:
-    if isinstance(query, SumDerivatives | SumHeldOut):
-        return query.point.sha256
-    return query.model.sha256 if isinstance(query, Score) else ""
-
-
 def _as_json(site: Description) -> _Line:
-    return json_format.MessageToDict(
-        codec.encode_description(site), preserving_proto_field_name=True
-    )
+    return json_format.MessageToDict(encode_description(site), preserving_proto_field_name=True)
 
 
-def _unusable(path: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot use {path}: {error.strerror}. Check the disk, then use --resume.")
+def _using(path: Path) -> AbstractContextManager[None]:
+    return explained(f"Cannot use {path}", "Check the disk, then use --resume.")

@@ -1,15 +1,14 @@
 """Starting and resuming a run on real nodes, with its journal in its folder."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
+from collab_core.algorithms.settings import CERTIFY, CUSTOM, Settings
 from collab_core.base.errors import InputError, NotRealizableError
+from collab_core.base.options import Given
 from collab_core.run.listener import Listener
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
-from coordinator.options.settings import CERTIFY, CUSTOM, Settings
 from coordinator.results import folder as run_folder
 from coordinator.results.predictor import Predictor
 from coordinator.results.result import Result
@@ -45,7 +44,7 @@ def start(
             raise
 
 
-def resume(folder: Path, given: Mapping[str, Any], listener: Listener) -> Result:
+def resume(folder: Path, given: Given, listener: Listener) -> Result:
     """`given` may say anew how to reach the nodes."""
     if not Journal.exists(folder):
         raise InputError(

@@ -1,33 +1,32 @@
 """From settings and the sites' descriptions to a task, with every check that needs no row."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import CERTIFY, Mode, Settings
 from collab_core.algorithms.task import Outcome, Task
 from collab_core.base.errors import InputError, listing
+from collab_core.base.options import Given, flag
 from collab_core.base.spelling import fold
 from collab_core.certify.certifier import Certifier
+from collab_core.data.domain import Domain
 from collab_core.data.seeds import generator
-from collab_core.learners import Learner
 from collab_core.learners.encoding import commonest_class
-from collab_core.models.model import Model
+from collab_core.learners.learner import Learner
+from collab_core.learners.registry import make_learner, suitable_learner
 from collab_core.protocol.description import Description
+from collab_core.protocol.metrics import METRICS
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.compatibility import check_compatible, check_names
 from collab_core.run.listener import Listener
 from collab_core.run.state import RunState
-from collab_core.simulation.populations.hard import Domain
 from coordinator.network.driver import Network
-from coordinator.options.settings import CERTIFY, Settings
 from coordinator.results.predictor import Predictor
-from coordinator.run.catalogue import choose_learner, suitable_learner
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """What a run may be given besides its settings."""
+    """What a run is given that no setting can hold: the user's own code, or a model to test."""
 
     domain: Domain | None = None  # the finite class of a population from Section 4
     learner: Learner | None = None
@@ -35,10 +34,13 @@ class Overrides:
     under_test: Predictor | None = None  # to certify, learning nothing
     trained_in: str | None = None  # the run that made it
 
-    def settings_to_certify(self, given: Mapping[str, Any]) -> Settings:
+    def settings_to_certify(self, given: Given) -> Settings:
         assert self.under_test is not None
         fixed = {"algorithm": CERTIFY, "mode": self.under_test.mode, "fresh": True, "seed": 0}
         return Settings.from_options(given, **fixed, learner=None, constants=None)
+
+
+NO_OVERRIDES = Overrides()
 
 
 def prepare(
@@ -46,9 +48,9 @@ def prepare(
     sites: Sequence[Description],
     run_id: str,
     listener: Listener,
-    overrides: Overrides,
-) -> tuple[Task, Settings]:
-    """Also gives the settings with the learner that was chosen."""
+    overrides: Overrides = NO_OVERRIDES,
+) -> Task:
+    """The task for an algorithm. Its settings name the learner that was chosen."""
     if settings.fresh:
         sites = [site.as_fresh() for site in sites]
     learner: Learner = commonest_class  # where nothing is learned
@@ -63,17 +65,13 @@ def prepare(
             listener.warn(warning)
         alike = [alignment.site(site) for site in sites]
         name = suitable_learner(settings.learner, alike, listener.warn)
-        learner = overrides.learner or choose_learner(name, alike, overrides.domain)
+        learner = overrides.learner or make_learner(name, alike, overrides.domain)
         settings = replace(settings, learner=name)
     positive = settings.positive and _positive(settings, sites, alignment, overrides, listener.warn)
     run = RunState(sites, run_id, settings.budget, listener.observe, alignment, positive)
     certifier = Certifier(run, settings.targets, settings.delta)
     rng = generator(settings.seed, "algorithm")
-    return Task(run, certifier, learner, settings.mode, rng, listener.announce), settings
-
-
-def models_under_test(predictor: Predictor, run: RunState) -> dict[str, Model]:
-    return {site: predictor.model_for(site) for site in run.sites}
+    return Task(run, certifier, learner, settings, rng, listener.announce)
 
 
 def _check_under_test(
@@ -96,11 +94,11 @@ def _check_under_test(
         spell = fold if model.caseless else str
         if strange := [c for c in site.classes if spell(c) not in map(spell, model.classes)]:
             untested = set(map(fold, site.classes)).isdisjoint(map(fold, model.classes))
+            remedy = " No row is tested there: give the site's labels those names."
             warn(
                 f"The model never predicts {listing(map(repr, strange))}, so all such rows at "
                 f"{site.name} are mistakes. It knows {listing(map(repr, model.classes))}."
-                + " No row is tested there: give the site's labels those names."
-                * untested
+                + (remedy if untested else "")
             )
     if problems:
         raise InputError("\n".join(problems))
@@ -127,9 +125,11 @@ def _positive(
             f"No site has the class {given!r}. Set --positive to one of "
             f"{listing(repr(alignment.label(label)) for label in sorted(classes))}."
         )
-    if settings.per_class and len(settings.targets) == 1 and not overrides.under_test:
+    loopholes = {target.metric.loophole for target in settings.targets}
+    if settings.per_class and len(loopholes) == 1 and not overrides.under_test:
+        other = next(m for m in METRICS if m.per_class and m.loophole not in loopholes)
         warn(
-            "A lone per-class target is met by a model that always, or never, answers "
-            f"{given!r}. Add the other rate's target or --epsilon, to certify that it is useful."
+            f"A lone per-class target can be met by a model that {min(loopholes)} answers "
+            f"{given!r}. Add {flag(other.option)} or --epsilon, to certify that it is useful."
         )
     return alike[0]

@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from collab_core.algorithms.settings import Mode, Settings
 from collab_core.algorithms.task import Outcome, Task
 from collab_core.base.errors import CollabError, UnreachableError, listing
-from collab_core.protocol.queries import RunUsage
+from collab_core.protocol.usage import RunUsage
 from collab_core.run.state import RunState
-from coordinator.options.settings import Settings
+from collab_core.run.sums import total
 from coordinator.results.predictor import Predictor
 from coordinator.results.result import Result, SiteResult, Status
 
@@ -16,14 +17,11 @@ _FEW_ROWS = 200  # a class can look rare in fewer than this by chance
 
 
 def result_of(
-    task: Task,
-    settings: Settings,
-    outcome: Outcome,
-    usage: Mapping[str, RunUsage],
-    failure: CollabError | None,
+    task: Task, outcome: Outcome, usage: Mapping[str, RunUsage], failure: CollabError | None
 ) -> Result:
-    """Statuses and bounds come from the certifier, for the very models that are returned."""
+    """A task's result. Statuses and bounds are the certifier's, for the very models returned."""
     run, certifier, alignment = task.run, task.certifier, task.run.alignment
+    settings = task.settings
     absent = failure.sites if isinstance(failure, UnreachableError) else ()
     sites = []
     for name, bill in run.bills().items():
@@ -36,19 +34,10 @@ def result_of(
             status = Status.TOO_FEW_ROWS
         else:
             status = Status.NOT_CERTIFIED
-        site = run.sites[name]
-        sites.append(
-            SiteResult(
-                name,
-                status,
-                bill,
-                site.rows,
-                certifier.finding(name, model) if model else None,
-                usage.get(name),
-                site.share,
-                tuple(sorted(map(alignment.column, run.suppressed.get(name, ())))),
-            )
-        )
+        site, finding = run.sites[name], certifier.finding(name, model) if model else None
+        suppressed = sorted(map(alignment.column, run.suppressed.get(name, ())))
+        facts = site.rows, finding, usage.get(name), site.share, suppressed
+        sites.append(SiteResult(name, status, bill, *facts))
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
     models = alignment.finished(outcome.models)
     missing = {n: sorted(s.traits.missing) for n, s in run.sites.items() if s.traits.missing}
@@ -58,7 +47,7 @@ def result_of(
         settings,
         sites,
         rounds=run.round,
-        predictor=Predictor(settings.mode, models, certified, missing) if models else None,
+        predictor=Predictor(Mode(settings.mode), models, certified, missing) if models else None,
         charges=run.billing.charges(),
         advice=outcome.advice,
         failure=failure,
@@ -73,7 +62,7 @@ def _cautions(run: RunState, settings: Settings) -> Iterator[str]:
             f"In {column!r}, {site} has {listing(map(repr, levels))}, and no other site has any of "
             "those. If they mean the same things, spell them alike."
         )
-    seen: Counter[str] = sum(run.classes_seen.values(), Counter())
+    seen: Counter[str] = total(run.classes_seen) if run.classes_seen else Counter()
     if settings.epsilon and seen and settings.max_miss_rate is None:
         ((label, count),) = seen.most_common(1)
         error = 1 - count / seen.total()

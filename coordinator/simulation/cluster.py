@@ -19,6 +19,7 @@ _ONE_THREAD = dict.fromkeys(["OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 
 @contextmanager
 def local_nodes(spec: SimulationSpec, sites: Sequence[str]) -> Iterator[list[Address]]:
+    """Serve these sites from a few processes until the block ends. Gives their addresses."""
     if len(sites) > _MAX_SITES:
         raise InputError(
             f"{len(sites):,} sites is more than the {_MAX_SITES} that can be simulated over gRPC. "

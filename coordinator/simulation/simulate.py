@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
+from collab_core.algorithms.settings import Settings
 from collab_core.base.spelling import fold
 from collab_core.run.listener import SILENT, Listener
 from collab_core.simulation.populations import DOMAINS
@@ -11,8 +12,8 @@ from collab_core.simulation.spec import SimulatedSite, SimulationSpec, Synthetic
 from collab_core.simulation.truth import measured_rates, true_rates
 from coordinator.network.driver import MemoryNetwork, Network
 from coordinator.network.over_grpc import GrpcNetwork
-from coordinator.options.connection import Connection, Endpoint
-from coordinator.options.settings import DEFAULT_TIMEOUT, Settings, Transport
+from coordinator.options.connection import DEFAULT_TIMEOUT, Connection, Endpoint
+from coordinator.options.sites import Transport
 from coordinator.results.result import Result, SiteResult
 from coordinator.run.conduct import conduct
 from coordinator.run.preparation import Overrides
@@ -27,6 +28,7 @@ def simulate(
     listener: Listener = SILENT,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Result:
+    """Make the sites, start their nodes unless they stay in memory, and make one run."""
     source, sites, overrides = spec.source, spec.build(listener.warn), Overrides()
     if isinstance(source, Synthetic) and source.name in DOMAINS:
         overrides = Overrides(domain=DOMAINS[source.name](source.shape(spec.seed)))
@@ -42,6 +44,8 @@ def simulate(
 
 
 def checked(result: Result, sites: Mapping[str, SimulatedSite], seed: int) -> Result:
+    """The result, with each site's true rates or its rates on the rows held out."""
+
     def check(site: SiteResult) -> SiteResult:
         if result.predictor is None:
             return site

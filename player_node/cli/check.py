@@ -1,7 +1,6 @@
 """`collab-node check`: how a table is read, and what would leave."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from player_node.cli.disclosure import ALWAYS_LEAVES, WHAT_LEAVES
 
 
 def check(
-    path: Path, label: str, options: ReadOptions, share: Share | None, epsilon: float | None
+    location: str, label: str, options: ReadOptions, share: Share | None, epsilon: float | None
 ) -> str:
-    table = Table.read(path, warn, options, [label])
+    table = Table.read(location, warn, options, [label])
     reading = table.labelled(label)
     labels = reading.rows.labels.respelled()
     counts = sorted(zip(labels.counts().tolist(), labels.levels, strict=True), reverse=True)
@@ -29,7 +28,7 @@ def check(
         )
     set_aside = "".join(f" {n:,} more {why}." for why, n in reading.set_aside.items())
     lines = [
-        f"{path}: {len(labels):,} rows would be served.{set_aside}",
+        f"{table.name}: {len(labels):,} rows would be served.{set_aside}",
         "",
         *_aligned([("column", "read as", "missing", "values"), *_columns(table, reading)]),
         "",

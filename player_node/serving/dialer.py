@@ -26,7 +26,7 @@ _Stream: TypeAlias = "grpc.aio.StreamStreamCall[pb.Answer, pb.Call]"
 
 
 class Dialer:
-    """Coordinators come and go with their runs, so it dials again whatever went wrong."""
+    """A node's link to a coordinator. Those come and go with their runs, so it keeps dialling."""
 
     def __init__(
         self,

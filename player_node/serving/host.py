@@ -1,6 +1,6 @@
 """A process that serves some of a simulation's sites on loopback, each on its own port.
 
-It reads a recipe and a list of site names from stdin, a JSON line each, and prints their ports.
+It reads a SimulationSpec and site names from stdin, a JSON line each, and prints their ports.
 It ends when stdin closes, so it cannot outlive its parent, however the parent ends.
 """
 

@@ -11,7 +11,7 @@ _MAX_MODELS = 512
 
 
 class ModelCache:
-    """The most recently used models. Sites in one process share a shelf."""
+    """The most recently used models. Sites in one process share one cache."""
 
     def __init__(self) -> None:
         self._models: OrderedDict[str, tuple[Model, int]] = OrderedDict()
@@ -19,11 +19,9 @@ class ModelCache:
     def put(self, model: Model, size: int) -> None:
         self._models[model.sha256] = (model, size)
         self._models.move_to_end(model.sha256)
-        while (
-            len(self._models) > _MAX_MODELS
-            or sum(size for _, size in self._models.values()) > _MAX_BYTES
-        ):
-            self._models.popitem(last=False)
+        held = sum(size for _, size in self._models.values())
+        while len(self._models) > _MAX_MODELS or held > _MAX_BYTES:
+            held -= self._models.popitem(last=False)[1][1]
 
     def get(self, sha256: str) -> Model:
         if sha256 not in self._models:

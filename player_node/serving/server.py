@@ -39,9 +39,9 @@ async def serving(
     coordinators: Collection[str] = (),
 ) -> AsyncIterator[Address]:
     """Serve until the block ends. Gives the address that was bound: port 0 picks a free one."""
-    door = _Gate(service, credentials, Admission(Role.COORDINATOR, coordinators))
+    gate = _Gate(service, credentials, Admission(Role.COORDINATOR, coordinators))
     options = server_options(service.player.policy.max_message_bytes)
-    server = grpc.aio.server(handlers=[door.handler()], options=options)
+    server = grpc.aio.server(handlers=[gate.handler()], options=options)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     await checks.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)

@@ -9,14 +9,18 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from contextlib import contextmanager, suppress
 
 from collab_core.base.errors import InputError, Reason, RefusalError
-from collab_core.protocol import codec, sums_codec
+from collab_core.protocol.codec import chunk_bytes, malformed, parse, pieces
+from collab_core.protocol.description import encode_description
 from collab_core.protocol.model_codec import decode_model
 from collab_core.protocol.policy import MAX_MODEL_BYTES
-from collab_core.protocol.queries import Sample, Score, Usage
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample, encode_rows
+from collab_core.protocol.score import Score, encode_counts
+from collab_core.protocol.sums.registry import decode_sum_query, encode_summary
+from collab_core.protocol.usage import Usage, encode_usage
 from collab_core.protocol.v1 import model_pb2
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.site.player import Player
-from collab_core.transport.channels import chunk_bytes
 from player_node.serving.model_cache import ModelCache
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Node"]
@@ -26,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 class NodeService:
-    """It takes raw bytes, so that a request which does not parse gets a proper refusal."""
+    """The Node service over raw bytes, so that a request which does not parse is refused too."""
 
     def __init__(
         self,
@@ -93,52 +97,53 @@ class NodeService:
         self, method: str, request: bytes | AsyncIterable[bytes], who: str
     ) -> Iterable[bytes]:
         if method not in self._methods:
-            raise codec.malformed("it calls a method that this node lacks")
+            raise malformed("it calls a method that this node lacks")
         data = request if isinstance(request, bytes) else await _joined(request)
         return await self._methods[method](data, who)
 
     async def _describe(self, *_: object) -> list[bytes]:
-        return [codec.encode_description(self.player.description).SerializeToString()]
+        return [encode_description(self.player.description).SerializeToString()]
 
     async def _sample(self, data: bytes, who: str) -> Iterable[bytes]:
-        query = Sample(*codec.decode_range(codec.parse(pb.SampleRequest, data).range))
-        rows = await asyncio.to_thread(self.player.sample, query, who)
-        return codec.encode_rows(rows, self._chunk_bytes)
+        request = Request.about(parse(pb.SampleRequest, data).range, Sample())
+        rows = await asyncio.to_thread(self.player.answer, request, who)
+        return encode_rows(rows, self._chunk_bytes)
 
     async def _load_model(self, data: bytes, _: str) -> list[bytes]:
-        model = await asyncio.to_thread(lambda: decode_model(codec.parse(model_pb2.Model, data)))
+        model = await asyncio.to_thread(lambda: decode_model(parse(model_pb2.Model, data)))
         self._model_cache.put(model, len(data))
         return [pb.LoadedModel(model_sha256=model.sha256).SerializeToString()]
 
     async def _score(self, data: bytes, who: str) -> list[bytes]:
-        request = codec.parse(pb.ScoreRequest, data)
-        model = self._model_cache.get(request.model_sha256)
-        positive = request.positive if request.HasField("positive") else None
-        query = Score(*codec.decode_range(request.range), model, request.certifying, positive)
-        if (query.span.stop - query.span.start) * model.work_per_row < _QUICK_WORK:
-            counts = self.player.score(query, who)
+        message = parse(pb.ScoreRequest, data)
+        model = self._model_cache.get(message.model_sha256)
+        positive = message.positive if message.HasField("positive") else None
+        request = Request.about(message.range, Score(model, message.certifying, positive))
+        if (request.span.stop - request.span.start) * model.work_per_row < _QUICK_WORK:
+            counts = self.player.answer(request, who)
         else:
-            counts = await asyncio.to_thread(self.player.score, query, who)
-        return [codec.encode_counts(counts).SerializeToString()]
+            counts = await asyncio.to_thread(self.player.answer, request, who)
+        return [encode_counts(counts).SerializeToString()]
 
     async def _usage(self, data: bytes, _: str) -> list[bytes]:
-        query = Usage(codec.parse(pb.UsageRequest, data).run_id)
-        usage = await asyncio.to_thread(self.player.usage, query)
-        return [codec.encode_usage(usage).SerializeToString()]
+        query = Usage(parse(pb.UsageRequest, data).run_id)
+        usage = await asyncio.to_thread(self.player.answer, query)
+        return [encode_usage(usage).SerializeToString()]
 
     async def _summarize(self, data: bytes, who: str) -> list[bytes]:
         def work() -> list[bytes]:
-            query = sums_codec.decode_request(codec.parse(pb.SumRequest, data))
-            summary = sums_codec.encode_summary(self.player.summarise(query, who))
-            return codec.pieces(summary.SerializeToString(), self._chunk_bytes)
+            message = parse(pb.SumRequest, data)
+            query = decode_sum_query(message)
+            reply = self.player.answer(Request.about(message.range, query), who)
+            return pieces(encode_summary(query, reply).SerializeToString(), self._chunk_bytes)
 
         return await asyncio.to_thread(work)
 
 
-async def _joined(pieces: AsyncIterable[bytes]) -> bytes:
+async def _joined(parts: AsyncIterable[bytes]) -> bytes:
     data = bytearray()
-    async for piece in pieces:
-        data += codec.parse(pb.Piece, piece).data
+    async for piece in parts:
+        data += parse(pb.Piece, piece).data
         if len(data) > MAX_MODEL_BYTES:
             raise RefusalError(
                 Reason.TOO_LARGE,

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from collab_core.base.errors import InputError
-from collab_core.site.ledger import Action, Entry, Ledger
+from collab_core.protocol.usage import Action
+from collab_core.site.ledger import Entry, Ledger
 from player_node.state.store import state_to_read
 
 _FORMAT = 1

@@ -120,7 +120,7 @@ def _repeats(fingerprints: Fingerprints) -> Bools:
 def _pair(
     was: Ints, new: Fingerprints, old: Fingerprints, places: Ints, among: Bools | bool = True
 ) -> None:
-    """Match rows that are still unmatched: the nth with a print to the nth that had it."""
+    """Match the unmatched rows: the nth with a fingerprint to the nth that had it."""
     if not len(waiting := np.flatnonzero(was == _NOBODY)):
         return
     free = np.ones(len(old), dtype=bool) & among

@@ -10,7 +10,6 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from collab_core.base.errors import CollabError, InputError
 from collab_core.cli.output import warn
 from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows, Traits
 from collab_core.tables.options import ReadOptions
+from collab_core.tables.sources import Location
 from player_node.state.table_helper import JOB, Recognition
 
 
@@ -37,8 +37,8 @@ class Loaded:
     first_rows: Ints  # for a ledger of format 1: where each of its rows is now, or -1
 
 
-def load_table(table: Path, label: str, options: ReadOptions, ledger: Recognition) -> Loaded:
-    job = json.dumps([str(table), label, options.as_json(), asdict(ledger)])
+def load_table(table: Location, label: str, options: ReadOptions, ledger: Recognition) -> Loaded:
+    job = json.dumps([str(table), label, options.as_options(), asdict(ledger)])
     command = [sys.executable, "-P", "-m", "player_node.state.table_helper"]
     # Each thread would keep memory of its own, and columns are read one at a time anyway.
     environment = {"POLARS_MAX_THREADS": "1", **os.environ, JOB: job}

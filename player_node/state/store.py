@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from collab_core.base.errors import InputError, RefusalError
+from collab_core.base.errors import InputError, RefusalError, explained
 from collab_core.base.files import PRIVATE, locked
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.protocol.policy import Policy
-from collab_core.site.ledger import Action, Entry, Ledger
+from collab_core.protocol.usage import Action
+from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.streams import TableStream
 from player_node.state.known_rows import KnownRows, Recognised, as_first_shuffled, recognise
 from player_node.state.loader import Loaded
@@ -60,6 +61,8 @@ class Adopted:
 
 
 class NodeState:
+    """An open state folder."""
+
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         (self._format,) = database.execute("PRAGMA user_version").fetchone()
         if not 1 <= self._format <= FORMAT:
@@ -175,15 +178,9 @@ class NodeState:
 
     def _append(self, entry: Entry) -> None:
         placed = None if entry.placed is None else entry.placed.astype("<i8").tobytes()
-        request = (
-            entry.run_id,
-            entry.action,
-            entry.span.start,
-            entry.span.stop,
-            entry.model_sha256,
-        )
+        first = entry.run_id, entry.action, entry.span.start, entry.span.stop, entry.model_sha256
         with self._lock, self._database:
-            self._insert("requests", *request, entry.stream_id, entry.who, entry.detail, placed)
+            self._insert("requests", *first, entry.stream_id, entry.who, entry.detail, placed)
 
     def _insert(self, table: str, *values: object) -> int:
         now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -236,9 +233,8 @@ def state_to_read(folder: Path) -> Iterator[NodeState]:
 @contextmanager
 def _explained(folder: Path) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot use {folder}: {error.strerror}. Check --state.") from None
+        with explained(f"Cannot use {folder}", "Check --state."):
+            yield
     except sqlite3.Error as error:
         raise InputError(
             f"Cannot use the ledger in {folder}: {error}. Check its permissions and the disk, or "

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,19 +34,19 @@ def _tell(line: Mapping[str, object]) -> None:
     print(json.dumps(line), flush=True)
 
 
-def _send(path: Path, label: str, options: ReadOptions, ledger: Recognition) -> None:
+def _send(location: str, label: str, options: ReadOptions, ledger: Recognition) -> None:
     from collab_core.tables.reader import Table
 
-    table = Table.read(path, lambda warning: _tell({"warning": warning}), options, [label])
+    table = Table.read(location, lambda warning: _tell({"warning": warning}), options, [label])
     reading = table.labelled(label, seed=ledger.seed)
     features = reading.labelled.features
     names = ledger.columns or sorted([*features.numeric, *features.categorical, reading.label])
     found = {name: table.columns.find_now_or_before(name) for name in names}
     if lost := [repr(name) for name, now in found.items() if now is None]:
         raise InputError(
-            f"The ledger knows rows by {listing(lost)}, which {path} lacks, so it could not tell "
-            "which were used. Export such a column again (--drop keeps it at home), or give it "
-            "its old name with --rename. A new --state would forget all that has left."
+            f"The ledger knows rows by {listing(lost)}, which {table.name} lacks, so it could not "
+            "tell which were used. Export such a column again (--drop keeps it at home), or "
+            "give it its old name with --rename. A new --state would forget all that has left."
         )
     coded = [reading.labelled.labels, *features.categorical.values()]
     arrays: list[NDArray[Any]] = [
@@ -93,9 +92,9 @@ def _first_rows(table: "Table", reading: "Reading", ledger: Recognition) -> Ints
 
 
 def _main() -> None:
-    path, label, options, ledger = json.loads(os.environ[JOB])
+    location, label, options, ledger = json.loads(os.environ[JOB])
     try:
-        _send(Path(path), label, ReadOptions.from_json(options), Recognition(**ledger))
+        _send(location, label, ReadOptions.from_options(options), Recognition(**ledger))
     except InputError as error:
         _tell({"error": str(error)})
 

@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 from scipy.stats import binomtest
 from sklearn.tree import DecisionTreeClassifier
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import Mode, Settings
 from collab_core.data.rows import Rows
 from collab_core.data.seeds import derive_seed, generator
 from collab_core.learners.trees import random_forest
@@ -22,7 +22,8 @@ from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.protocol.policy import Policy, Share
-from collab_core.protocol.queries import Sample
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
 from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
 from collab_core.simulation.populations.site import NoisySite
 from collab_core.simulation.spec import SimulatedSite
@@ -30,7 +31,6 @@ from collab_core.site.player import Player
 from collab_core.site.streams import TableStream
 from coordinator.compare.trials import KEY, record_of
 from coordinator.network.driver import MemoryNetwork
-from coordinator.options.settings import Settings
 from coordinator.results.predictor import Predictor
 from coordinator.run.conduct import conduct
 from coordinator.run.preparation import Overrides
@@ -106,7 +106,9 @@ def audit(name, rate, run):
     )
     if case.under_test:
         span = range(TOUCHED_BEFORE)
-        wave = [(s.name, Sample("before", s.stream_id, span)) for s in network.describe()]
+        wave = [
+            (s.name, Request("before", s.stream_id, span, Sample())) for s in network.describe()
+        ]
         model = case.under_test(case, Rows.concat(network.exchange(wave)))
         overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": model}))
         settings = overrides.settings_to_certify(case.options)

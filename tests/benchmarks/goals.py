@@ -11,12 +11,13 @@ import joblib
 import numpy as np
 from joblib import Parallel, delayed
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import AlgorithmName, Mode, Settings
+from collab_core.learners.registry import LearnerName
+from collab_core.learners.trees import learner as trees
 from collab_core.learners.trees.learner import fit_trees
 from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
 from coordinator.compare.trials import Trial, run_trial
-from coordinator.options.settings import AlgorithmName, LearnerName, Settings, Transport
-from coordinator.run import catalogue
+from coordinator.options.sites import Transport
 
 TASKS = {
     "shifted-64": (Synthetic("shifted", 64, 64), 0.05),
@@ -50,14 +51,16 @@ def remembering(fit):
 
 
 def one_seed(task, seed, data, alone_seeds):
-    catalogue.fit_trees = remembering(fit_trees)
+    trees.fit_trees = remembering(fit_trees)
     source, epsilon = TASKS[task]
     learner = LearnerName.LINEAR if source else LearnerName.TREES
     spec = SimulationSpec(source or Tables([str(data / f"{task}.csv.gz")], "label", "site"), seed)
     records = {}
     for series, (algorithm, mode) in SERIES.items():
         if series != "alone" or (seed <= alone_seeds and task not in TOO_SLOW_ALONE):
-            settings = Settings(epsilon, seed, mode=mode, algorithm=algorithm, learner=learner)
+            settings = Settings(
+                epsilon=epsilon, seed=seed, mode=mode, algorithm=algorithm, learner=learner
+            )
             records[series] = run_trial(Trial(0, algorithm, spec, settings), Transport.MEMORY)
     return records
 

@@ -13,30 +13,25 @@ import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
 
-from collab_core.algorithms.modes import Mode
 from collab_core.algorithms.paper.boosting import boosting
 from collab_core.algorithms.paper.centralized import algorithm_2
 from collab_core.algorithms.paper.naive import naive
 from collab_core.algorithms.paper.needs import needs
 from collab_core.algorithms.paper.personalized import algorithm_1
 from collab_core.algorithms.paper.proof import MAX_CELLS_A_FIT
+from collab_core.algorithms.settings import AlgorithmName, ConstantsName, Mode, Settings
 from collab_core.data.rows import Rows
 from collab_core.learners.oracles.finite import WorstCaseFiniteClass
 from collab_core.learners.oracles.oracle import Oracle
-from collab_core.protocol.metrics import Rate
+from collab_core.learners.registry import LearnerName
+from collab_core.protocol.metrics import ERROR
 from collab_core.protocol.policy import BLOCK
 from collab_core.simulation.populations import hard
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.spec import SimulationSpec, Synthetic
 from collab_core.simulation.truth import true_rates
 from collab_core.stats.sample_sizes import Capacity, lower_bound, uniform_convergence_bound
-from coordinator.options.settings import (
-    AlgorithmName,
-    ConstantsName,
-    LearnerName,
-    Settings,
-    Transport,
-)
+from coordinator.options.sites import Transport
 from coordinator.simulation.simulate import simulate
 
 EPSILON = DELTA = 0.05
@@ -59,7 +54,9 @@ def measure(series, population, k, d, learner, seeds):
     results = [
         simulate(
             SimulationSpec(Synthetic(population, k, d, epsilon=EPSILON), seed),
-            Settings(EPSILON, seed, DELTA, learner=LearnerName(learner), **options),
+            Settings(
+                epsilon=EPSILON, seed=seed, delta=DELTA, learner=LearnerName(learner), **options
+            ),
             Transport.MEMORY,
             "figure",
         )
@@ -104,7 +101,7 @@ def rows_until_every_consistent_model_is_good(k, seed):
 
     def enough(rows_each):
         worst = oracle(Rows.concat([rows[:rows_each] for rows in draws]))
-        return all(true_rates(site, worst, seed)[Rate.ERROR] <= EPSILON + 1e-12 for site in sites)
+        return all(true_rates(site, worst, seed)[ERROR] <= EPSILON + 1e-12 for site in sites)
 
     return k * bisect_left(range(1_024), True, lo=1, key=enough)
 

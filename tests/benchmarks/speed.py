@@ -22,14 +22,18 @@ import numpy as np
 import polars as pl
 import psutil
 
+from collab_core.algorithms.settings import Settings
 from collab_core.learners.logistic.linear import fit_linear
-from collab_core.protocol.queries import Sample, Score
+from collab_core.learners.registry import LearnerName
+from collab_core.protocol.codec import CHUNK_BYTES
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
+from collab_core.protocol.score import Score
 from collab_core.simulation.spec import SimulationSpec, Synthetic
-from collab_core.transport.channels import CHUNK_BYTES, Address, client_options
+from collab_core.transport.channels import Address, client_options
 from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection, Endpoint
-from coordinator.options.settings import LearnerName, Settings
 from coordinator.run.conduct import conduct
 
 BIN, HERE = Path(sys.executable).parent, Path(__file__).parent
@@ -98,7 +102,9 @@ def error_tests(folder, flower_python):
         asyncio.Runner() as runner,
     ):
         sites = network.describe()
-        (rows,) = network.exchange([(sites[0].name, Sample("fit", sites[0].stream_id, range(500)))])
+        (rows,) = network.exchange(
+            [(sites[0].name, Request("fit", sites[0].stream_id, range(500), Sample()))]
+        )
         model = replace(fit_linear(rows), caseless=True)  # as a run sends it
 
         async def open_channels():
@@ -112,7 +118,7 @@ def error_tests(folder, flower_python):
         echoes, times = runner.run(open_channels()), []
         for start in range(0, 9_000, 30):  # fresh rows, so that every test is written to the ledger
             span = range(start, start + 30)
-            wave = [(s.name, Score("run", s.stream_id, span, model, True)) for s in sites]
+            wave = [(s.name, Request("run", s.stream_id, span, Score(model, True))) for s in sites]
             times.append((seconds(network.exchange, wave), runner.run(echo_round())))
     tests, echo = np.median(times[20:], axis=0)
     print(f"A round of {NODES} error tests: {tests * 1e3:.1f} ms, {tests / echo:.2f} times an echo")
@@ -128,7 +134,7 @@ def streaming(folder, _):
     table = write_table(folder / "large.csv", 1_000_000)
     with nodes(table) as ours, bare_servers() as (bare,), connect(ours) as network:
         (site,) = network.describe()
-        wave = [(site.name, Sample("run", site.stream_id, range(site.capacity)))]
+        wave = [(site.name, Request("run", site.stream_id, range(site.capacity), Sample()))]
         size = network.exchange(wave)[0].payload_bytes
 
         async def stream():
@@ -157,7 +163,9 @@ def round_trips(*_):
         for seed in range(5):
             sites = SimulationSpec(Synthetic("shifted", k, 16), seed).build()
             network = Counting(site.player for site in sites.values())
-            assert conduct(Settings(0.05, seed, learner=LearnerName.LINEAR), network, "r").certified
+            assert conduct(
+                Settings(epsilon=0.05, seed=seed, learner=LearnerName.LINEAR), network, "r"
+            ).certified
             counts.append(network.waves)
         print(f"k = {k}: {median(counts)} round trips")
 
@@ -186,8 +194,8 @@ def node_size(folder, _):
         with nodes(table) as (node,), connect([node]) as network:
             (site,) = network.describe()
             request = ("run", site.stream_id, range(size))
-            (rows,) = network.exchange([(site.name, Sample(*request))])
-            network.exchange([(site.name, Score(*request, fit_linear(rows[:200]), False))])
+            (rows,) = network.exchange([(site.name, Request(*request, Sample()))])
+            network.exchange([(site.name, Request(*request, Score(fit_linear(rows[:200]), False)))])
             took, serving = time.perf_counter() - start, peak_memory(node.pid)
         reading = helper_peak(table)
         figures[size] = np.array([took, serving, reading])

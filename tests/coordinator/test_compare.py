@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from collab_core.certify.certifier import Finding
-from collab_core.protocol.metrics import Confusion, Rate
+from collab_core.protocol.metrics import ERROR, Confusion
 from coordinator.compare import tables, trials
 from coordinator.results.result import Result, SiteResult, Status
 from tests.support import command, frame, here, on_synthetic, settings_for
@@ -115,8 +115,8 @@ def test_a_false_claim_is_counted(monkeypatch, status, bound, expected):
     site = SiteResult(
         "a",
         status,
-        finding=Finding(Confusion(), {Rate.ERROR: bound}),
-        true_rates={Rate.ERROR: 0.12},
+        finding=Finding(Confusion(), {ERROR: bound}),
+        true_rates={ERROR: 0.12},
     )
     settings = settings_for(0.1, 0)
     monkeypatch.setattr(trials, "simulate", lambda *_, **__: Result("r", settings, [site]))

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import AlgorithmName, Mode
 from collab_core.base.errors import InputError
+from collab_core.learners.registry import LearnerName
 from collab_core.protocol.policy import Share
-from coordinator.options.settings import AlgorithmName, LearnerName
 from tests.support import PERSONALIZED, as_rows, by_name, frame, learn, on_synthetic, table_player
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from collab_core.certify.account import DeltaAccount, OverdrawnError
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import ERROR
 from collab_core.stats.forecast import Belief
 from coordinator.network.driver import drive
 from tests.support import expecting, noisy_player, open_run, threshold_model
@@ -39,10 +39,10 @@ def test_a_certificate_is_for_the_tested_model_and_on_fresh_rows():
     drive(run.sample({"s0": range(50, 70)}), network)
     steps = certifier.certify_together(dict.fromkeys(run.sites, PLAN), 0.03, 10_000)
     ((_, first),) = next(steps)
-    assert first.certifying
+    assert first.query.certifying
     assert first.span.start == 70
     assert drive(certifier.certify_together(dict.fromkeys(run.sites, PLAN), 0.02, 10**4), network)
-    assert certifier.finding("s1", MODEL).bounds[Rate.ERROR] == 0.1
+    assert certifier.finding("s1", MODEL).bounds[ERROR] == 0.1
     assert not certifier.is_certified("s1", threshold_model(0.001))
 
 
@@ -60,7 +60,7 @@ def test_separate_bounds_each_pay_their_own_alpha():
     drive(certifier.bound_each({"s0": PLAN, "s1": FixedPlan(MODEL, 200)}, 0.04), network)
     assert [spend.alpha for spend in certifier.spends] == [0.02, 0.02]
     assert certifier.is_certified("s0", MODEL)
-    assert 0.4 < certifier.finding("s1", MODEL).bounds[Rate.ERROR] < 0.6
+    assert 0.4 < certifier.finding("s1", MODEL).bounds[ERROR] < 0.6
 
 
 def test_the_study_refuses_to_go_over_budget():

@@ -7,7 +7,7 @@ import pytest
 from collab_core.learners.logistic import linear
 from collab_core.learners.trees import boosted, extra_trees, learner, random_forest
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import ERROR
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.truth import true_rates
@@ -124,4 +124,4 @@ def test_two_classes_on_few_rows_get_the_mean_of_boosting_and_a_forest():
 def test_linear_loosens_its_penalty_on_separable_data():
     (site,) = population("shifted", Shape(1, 16, seed=0))
     model = linear.fit_linear(site.draw(np.random.default_rng(0), 4_000))
-    assert true_rates(site, model, 0)[Rate.ERROR] < 0.004
+    assert true_rates(site, model, 0)[ERROR] < 0.004

@@ -7,9 +7,10 @@ import pytest
 from collab_core.base.errors import InputError
 from collab_core.learners.logistic import linear
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import FALSE_ALARM_RATE, MISS_RATE
 from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import Score
+from collab_core.protocol.queries import Request
+from collab_core.protocol.score import Score
 from collab_core.protocol.sums.thresholds import SHIFTS, confusions
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
@@ -28,9 +29,9 @@ def test_both_rates_are_certified_and_true_at_3_percent_prevalence(share, mode):
     result = on_synthetic("rare", 3, 4, None, share=share, mode=mode, **BOTH)
     assert result.certified
     for site in result.sites:
-        assert site.true_rates[Rate.MISS] <= site.bound(Rate.MISS) <= 0.2
-        assert site.true_rates[Rate.FALSE_ALARM] <= site.bound(Rate.FALSE_ALARM) <= 0.1
-        assert site.bill.test >= site.finding.seen.rows > 10 * site.tally(Rate.MISS).rows
+        assert site.true_rates[MISS_RATE] <= site.bound(MISS_RATE) <= 0.2
+        assert site.true_rates[FALSE_ALARM_RATE] <= site.bound(FALSE_ALARM_RATE) <= 0.1
+        assert site.bill.test >= site.finding.seen.rows > 10 * site.tally(MISS_RATE).rows
     assert sum(spend.alpha for spend in result.spends) <= 0.05
 
 
@@ -41,7 +42,7 @@ def test_the_constant_no_meets_epsilon_but_never_a_miss_rate(monkeypatch):
     assert "Always guessing '0'" in plain.cautions[0]
     for seed in range(10):
         result = on_synthetic("rare", 2, 2, 0.1, seed=seed, positive="1", max_miss_rate=0.5)
-        assert [(site.status, site.bound(Rate.MISS)) for site in result.sites] == [
+        assert [(site.status, site.bound(MISS_RATE)) for site in result.sites] == [
             ("not_certified", 1)
         ] * 2
 
@@ -57,7 +58,7 @@ def test_the_threshold_moves_to_meet_uneven_targets():
         assert result.certified
         return measured_rates(as_rows(table), result.predictor.by_site["a"], "ill")
 
-    assert rates(0.1, 0.75)[Rate.MISS] < 0.1 < 0.3 < rates(0.75, 0.1)[Rate.MISS]
+    assert rates(0.1, 0.75)[MISS_RATE] < 0.1 < 0.3 < rates(0.75, 0.1)[MISS_RATE]
 
 
 def test_a_site_with_too_few_positives_is_told_how_many_it_needs():
@@ -70,7 +71,7 @@ def test_a_site_with_too_few_positives_is_told_how_many_it_needs():
     has, needs = result.advice.positives_needed["small"]
     assert 20 < has < 50 < np.log(0.05) / np.log(0.95) < needs
     assert result.as_json()["sites"][1]["rows_needed"] > 5 * needs
-    assert by_name(result)["small"].bound(Rate.MISS) > 0.05
+    assert by_name(result)["small"].bound(MISS_RATE) > 0.05
 
 
 def test_with_three_classes_only_the_positive_one_is_a_false_alarm():
@@ -79,8 +80,8 @@ def test_with_three_classes_only_the_positive_one_is_a_false_alarm():
     table = confusions(model.scores(rows.features), rows.labels.codes, 0, SHIFTS)
     for i in (40, 60, 75):
         moved = model.favouring("ill", SHIFTS[i])
-        counts = player.score(
-            Score("r", player.description.stream_id, range(400), moved, False, "ill")
+        counts = player.answer(
+            Request("r", player.description.stream_id, range(400), Score(moved, False, "ill"))
         )
         called, ill = moved.predict(rows.features).codes == 0, counts.by_class["ill"]
         assert counts.false_alarms == (called & (rows.labels.codes != 0)).sum()

@@ -7,7 +7,10 @@ from collab_core.data.seeds import shuffled_order
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Tally
 from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import Bill, Sample, Score, Usage
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
+from collab_core.protocol.score import Score
+from collab_core.protocol.usage import Bill, Usage
 from tests.support import frame, noisy_player, table_player, threshold_model
 
 ILL, WELL = Model.constant("ill"), Model.constant("well")
@@ -19,12 +22,12 @@ def player():
 
 
 def sample(player, start, stop, run="a"):
-    return player.sample(Sample(run, player.description.stream_id, range(start, stop)))
+    return player.answer(Request(run, player.description.stream_id, range(start, stop), Sample()))
 
 
 def score(player, start, stop, model=ILL, run="a", certifying=False):
     stream = player.description.stream_id
-    return player.score(Score(run, stream, range(start, stop), model, certifying))
+    return player.answer(Request(run, stream, range(start, stop), Score(model, certifying)))
 
 
 def ids(rows):
@@ -63,7 +66,7 @@ def test_a_row_counts_once_and_as_train_if_it_was_ever_released(player):
     sample(player, 0, 20)
     sample(player, 10, 30)
     sample(player, 60, 70, run="b")
-    assert player.usage(Usage("a")).bill == Bill(train=30, test=20, released=30)
+    assert player.answer(Usage("a")).bill == Bill(train=30, test=20, released=30)
 
 
 def test_a_certifying_test_needs_fresh_rows_or_an_identical_repeat(player):
@@ -83,25 +86,25 @@ def test_it_counts_the_earlier_runs_that_touched_the_test_rows(player):
     score(player, 20, 40, certifying=True)
     score(player, 40, 50, certifying=True)
     sample(player, 0, 100, run="later")
-    assert player.usage(Usage("a")).earlier_runs == 1
+    assert player.answer(Usage("a")).earlier_runs == 1
 
 
 @pytest.mark.parametrize(("start", "stop"), [(0, 0), (20, 10), (0, 5), (5, 10), (100, 110)])
 def test_a_range_off_the_grid_is_refused_and_costs_nothing(player, start, stop):
     with pytest.raises(InputError, match="multiples of 10"):
         sample(player, start, stop)
-    assert player.usage(Usage("a")).bill.total == 0
+    assert player.answer(Usage("a")).bill.total == 0
 
 
 def test_a_model_for_other_columns_is_refused_and_costs_nothing(player):
     with pytest.raises(InputError, match="'x'"):
         score(player, 0, 10, threshold_model(0))
-    assert player.usage(Usage("a")).bill.total == 0
+    assert player.answer(Usage("a")).bill.total == 0
 
 
 def test_a_request_for_another_shuffle_is_refused(player):
     with pytest.raises(RefusalError, match="another table or shuffle"):
-        player.sample(Sample("a", "not this stream", range(10)))
+        player.answer(Request("a", "not this stream", range(10), Sample()))
 
 
 def test_a_counts_site_releases_nothing():
@@ -109,7 +112,7 @@ def test_a_counts_site_releases_nothing():
     with pytest.raises(RefusalError, match="releases no rows"):
         sample(player, 0, 10)
     assert score(player, 0, 10).overall.rows == 10
-    assert player.usage(Usage("a")).bill == Bill(test=10)
+    assert player.answer(Usage("a")).bill == Bill(test=10)
 
 
 def test_a_sample_names_no_category_of_the_rows_that_stay():

@@ -8,7 +8,10 @@ import pytest
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.models.model import Model
 from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import Sample, Score, SumMoments
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
+from collab_core.protocol.score import Score
+from collab_core.protocol.sums.moments import SumMoments
 from collab_core.site.ledger import Ledger
 from coordinator.network.driver import MemoryNetwork
 from coordinator.run.conduct import conduct
@@ -17,7 +20,7 @@ from tests.support import by_name, frame, learn, settings_for, table_player
 
 def ask(player, kind, span, run="a"):
     extra = (Model.constant("ill"), False) if kind is Score else ()
-    return player.answer(kind(run, player.description.stream_id, span, *extra))
+    return player.answer(Request(run, player.description.stream_id, span, kind(*extra)))
 
 
 def reason(*query):

@@ -1,6 +1,7 @@
 """Fits from sums, against scikit-learn's on the pooled rows."""
 
 import contextlib
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -12,16 +13,27 @@ from sklearn.linear_model import LogisticRegression
 from collab_core.algorithms.steering.pool import Pool
 from collab_core.base.errors import InputError
 from collab_core.data.rows import Rows
+from collab_core.learners.logistic.design import design_from
 from collab_core.learners.logistic.learner import Logistic
-from collab_core.protocol import codec, sums_codec
+from collab_core.learners.logistic.newton import minimise
+from collab_core.protocol.codec import parse
 from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import SumDerivatives, SumHeldOut, SumMoments
-from collab_core.protocol.sums.logistic import _summed_batches
-from collab_core.protocol.sums.moments import moments_of
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sums.derivatives import SumDerivatives
+from collab_core.protocol.sums.held_out import SumHeldOut
+from collab_core.protocol.sums.moments import SumMoments
+from collab_core.protocol.sums.registry import (
+    SUMS,
+    decode_sum_query,
+    decode_summary,
+    encode_sum_request,
+    encode_summary,
+)
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.run.listener import SILENT
+from collab_core.site.floors import BatchFloors
 from coordinator.network.driver import MemoryNetwork, drive
-from coordinator.run.preparation import Overrides, prepare
+from coordinator.run.preparation import prepare
 from tests.support import as_rows, by_name, frame, learn, on_synthetic, settings_for, table_player
 
 SIZE = 300
@@ -40,10 +52,22 @@ def summed(learner, classes, size=SIZE):
     network = MemoryNetwork(
         table_player(f"s{i}", t, shares[i], min_batch=1) for i, t in enumerate(tables)
     )
-    task, _ = prepare(settings_for(0.2, 0, learner), network.describe(), "run", SILENT, Overrides())
+    task = prepare(settings_for(0.2, 0, learner), network.describe(), "run", SILENT)
     pool = Pool(task)
     drive(pool.grow(dict.fromkeys(task.run.sites, size)), network)
-    return drive(pool.group(list(task.run.sites)), network), Rows.concat([*map(as_rows, tables)])
+    optima = []
+
+    def spy(*arguments):
+        optima.append((yield from minimise(*arguments)))
+        return optima[0]
+
+    with mock.patch("collab_core.learners.logistic.learner.minimise", spy):
+        group = drive(pool.group(list(task.run.sites)), network)
+    return group, optima[0], Rows.concat([*map(as_rows, tables)])
+
+
+def moments_of(rows, minimum=1):
+    return SumMoments().compute(rows, BatchFloors(minimum))
 
 
 def chances(model, rows):
@@ -54,8 +78,8 @@ def chances(model, rows):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("learner", ["linear", "spline"])
 def test_the_fit_from_sums_is_the_pooled_fit(learner, classes):
-    group, rows = summed(learner, classes)
-    model, optimum = group.plain_model, group._optimum
+    group, optimum, rows = summed(learner, classes)
+    model = group.plain_model
     inputs = (model.inputs(rows.features) - optimum.point.centre) / optimum.point.scale
     pooled = LogisticRegression(C=1 / optimum.penalty, solver="newton-cholesky", tol=1e-10)
     pooled.fit(inputs, rows.labels.codes)
@@ -68,8 +92,8 @@ def test_the_fit_from_sums_is_the_pooled_fit(learner, classes):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_held_out_mistakes_are_close_to_refitting_without_each_row(classes):
-    group, rows = summed("spline", classes, size=40)
-    point, fit = group._optimum.point, LogisticRegression(C=1 / group._optimum.penalty)
+    group, optimum, rows = summed("spline", classes, size=40)
+    point, fit = optimum.point, LogisticRegression(C=1 / optimum.penalty)
     inputs, truth = (
         (point.model.inputs(rows.features) - point.centre) / point.scale,
         rows.labels.codes,
@@ -89,7 +113,7 @@ def test_rare_values_are_suppressed_and_not_zero():
         )
     )
     moments = moments_of(rows, minimum=10)
-    assert moments.suppressed == {"ward", "spare"}
+    assert set(moments.suppressed) == {"ward", "spare"}
     assert (moments.categories["ward"], set(moments.numeric)) == ({"east": 37}, {"age", "dose"})
 
 
@@ -107,13 +131,13 @@ ONE_ROW_ALONE = {
 
 @pytest.mark.parametrize("rarity", ONE_ROW_ALONE)
 def test_no_part_of_a_sum_is_one_rows_own(rarity):
-    design = Logistic(bends=True).design([moments_of(as_rows(table(1, 3)))])
+    design = design_from(moments_of(as_rows(table(1, 3))), bends=True)
     point, rows = design.point(np.zeros(design.shape)), table(0, 2, 200)
     rows = as_rows(rows.with_columns(ONE_ROW_ALONE[rarity]))
 
     def highest_leverage(minimum):
         """It is 1 for a row that some combination of the inputs and classes singles out."""
-        ((_, inputs, _, truth),) = _summed_batches(point, rows, minimum)
+        ((_, inputs, _, truth),) = point.summable(rows, BatchFloors(minimum))
         columns = np.column_stack([inputs, np.eye(3)[truth]])
         return np.diag(columns @ np.linalg.pinv(columns, 1e-9)).max()
 
@@ -176,24 +200,28 @@ def test_a_draw_of_one_class_is_no_obstacle():
 @pytest.fixture(scope="module")
 def exchanges():
     optimum, player = (
-        summed("spline", 3)[0]._optimum,
+        summed("spline", 3)[1],
         table_player("a", table(0, 3), Share.SUMMARIES),
     )
     rows = ("run", player.description.stream_id, range(50))
     queries = [
-        SumMoments(*rows, True),
-        SumDerivatives(*rows, optimum.point),
-        SumHeldOut(*rows, optimum.point, optimum.covariance, "ill"),
+        SumMoments(True),
+        SumDerivatives(optimum.point),
+        SumHeldOut(optimum.point, optimum.covariance, "ill"),
     ]
-    return player, [(query, sums_codec.encode_summary(player.answer(query))) for query in queries]
+    assert [type(query) for query in queries] == SUMS
+    requests = [Request(*rows, query) for query in queries]
+    return player, [(r, encode_summary(r.query, player.answer(r))) for r in requests]
 
 
 def test_sums_survive_the_wire(exchanges):
     player, pairs = exchanges
-    for query, reply in pairs:
-        received = sums_codec.decode_request(sums_codec.encode_request(query))
-        assert sums_codec.encode_summary(player.answer(received)) == reply
-        assert sums_codec.encode_summary(sums_codec.decode_summary(reply, query)) == reply
+    for request, reply in pairs:
+        message, query = encode_sum_request(request, request.query), request.query
+        received = Request.about(message.range, decode_sum_query(message))
+        assert received.query.fingerprint == query.fingerprint
+        assert encode_summary(query, player.answer(received)) == reply
+        assert encode_summary(query, decode_summary(query, reply, 50)) == reply
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -204,11 +232,10 @@ def test_a_corrupted_request_or_summary_is_rejected_or_whole(exchanges, kind, po
         data[position % len(data)] = byte
         return bytes(data)
 
-    query, reply = exchanges[1][kind]
+    request, reply = exchanges[1][kind]
+    query = request.query
     with contextlib.suppress(InputError):
-        request = codec.parse(pb.SumRequest, corrupted(sums_codec.encode_request(query)))
-        assert isinstance(sums_codec.decode_request(request), type(query))
+        message = parse(pb.SumRequest, corrupted(encode_sum_request(request, query)))
+        assert isinstance(decode_sum_query(message), type(query))
     with contextlib.suppress(InputError):
-        assert sums_codec.decode_summary(
-            codec.parse(pb.Summary, corrupted(reply)), query
-        ).payload_bytes
+        assert decode_summary(query, parse(pb.Summary, corrupted(reply)), 50).payload_bytes

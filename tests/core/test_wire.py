@@ -14,9 +14,11 @@ from collab_core.base.errors import InputError
 from collab_core.learners.logistic.linear import fit_linear
 from collab_core.learners.trees.learner import fit_trees
 from collab_core.models.model import Model
-from collab_core.protocol import codec
+from collab_core.protocol.codec import parse
+from collab_core.protocol.description import decode_description, encode_description
 from collab_core.protocol.model_codec import decode_model, encode_model
 from collab_core.protocol.policy import MAX_MESSAGE_BYTES
+from collab_core.protocol.sample import RowAssembler, decode_rows, encode_rows
 from collab_core.protocol.v1 import model_pb2, node_pb2, node_pb2_grpc
 from collab_core.transport.channels import Address
 from tests.support import ROOT, as_rows, frame, table_player
@@ -43,22 +45,22 @@ def test_the_declared_minimum_versions_are_those_of_the_stubs():
 
 def test_a_description_survives_the_wire():
     site = table_player("north", frame(20).with_columns(blank=None)).description
-    assert codec.decode_description(codec.encode_description(site)) == site
+    assert decode_description(encode_description(site)) == site
 
 
 @pytest.mark.parametrize(("size", "text"), [(1, 1), (150_000, 1), (300, 50_000)])
 def test_rows_survive_the_wire_in_messages_that_fit(size, text):
     notes = [f"{i % 300}{'x' * text}" for i in range(size)]
     rows = as_rows(frame(size).with_columns(notes=pl.Series(notes)), include=("notes",))
-    chunks = [node_pb2.RowChunk.FromString(data) for data in codec.encode_rows(rows)]
+    chunks = [node_pb2.RowChunk.FromString(data) for data in encode_rows(rows)]
     assert max(chunk.ByteSize() for chunk in chunks) < MAX_MESSAGE_BYTES
-    assembler = codec.RowAssembler(size)
+    assembler = RowAssembler(size)
     for chunk in chunks:
         with pytest.raises(InputError, match="fewer rows"):
             assembler.rows()
-        assembler.add(codec.decode_rows(chunk))
+        assembler.add(decode_rows(chunk))
     with pytest.raises(InputError, match="more rows"):
-        assembler.add(codec.decode_rows(chunks[0]))
+        assembler.add(decode_rows(chunks[0]))
     back = assembler.rows()
     assert back.labels.texts() == rows.labels.texts()
     assert back.features.as_coded("notes").texts() == notes
@@ -143,15 +145,15 @@ edits = st.lists(st.tuples(st.integers(0, 10**5), st.integers(0, 255)), min_size
 def test_a_corrupted_model_is_rejected_or_predicts(kind, edits):
     with contextlib.suppress(InputError):
         data = corrupt(encode_model(MODELS[kind]), edits)
-        model = decode_model(codec.parse(model_pb2.Model, data))
+        model = decode_model(parse(model_pb2.Model, data))
         assert set(model.predict(ROWS.features).texts()) <= set(model.classes)
 
 
 @given(edits)
 def test_a_corrupted_chunk_is_rejected_or_whole(edits):
     with contextlib.suppress(InputError):
-        data = corrupt(node_pb2.RowChunk.FromString(next(codec.encode_rows(ROWS[:5]))), edits)
-        rows = codec.decode_rows(codec.parse(node_pb2.RowChunk, data))
+        data = corrupt(node_pb2.RowChunk.FromString(next(encode_rows(ROWS[:5]))), edits)
+        rows = decode_rows(parse(node_pb2.RowChunk, data))
         assert len(rows.features) == len(rows.labels.texts())
 
 

@@ -12,22 +12,26 @@ import sys
 import numpy as np
 import pytest
 
+from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import PeerError
+from collab_core.learners.registry import LearnerName
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Trees
 from collab_core.protocol.model_codec import encode_model
 from collab_core.protocol.policy import MAX_MESSAGE_BYTES
-from collab_core.protocol.queries import Sample, Score, Usage
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
+from collab_core.protocol.score import Score
+from collab_core.protocol.usage import Usage
 from collab_core.run.listener import Listener
 from coordinator.network.client import NodeClient
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
-from coordinator.options.settings import LearnerName, Settings
 from coordinator.run.conduct import conduct
 from tests.support import by_name, command, connect, frame, free_address, here, saved
 
-SETTINGS = Settings(0.15, seed=1, learner=LearnerName.LINEAR)
+SETTINGS = Settings(epsilon=0.15, seed=1, learner=LearnerName.LINEAR)
 # A node's shuffle is secret and random, so these tables leave no doubt about the outcome.
 EASY = {"size": 20_000, "noise": 0}
 
@@ -133,10 +137,10 @@ def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
     with GrpcNetwork(Connection.from_options(given)) as network:
         (site,) = network.describe()
         request = ("run", site.stream_id, range(size))
-        (rows,) = network.exchange([("a", Sample(*request))])
+        (rows,) = network.exchange([("a", Request(*request, Sample()))])
         with pytest.raises(PeerError, match="has 0 left"):
-            network.exchange([("a", Sample("run", site.stream_id, range(size + 10)))])
-        (counts,) = network.exchange([("a", Score(*request, model, certifying=False))])
+            network.exchange([("a", Request("run", site.stream_id, range(size + 10), Sample()))])
+        (counts,) = network.exchange([("a", Request(*request, Score(model, certifying=False)))])
     assert min(rows.payload_bytes, encode_model(model).ByteSize()) > MAX_MESSAGE_BYTES
     assert counts.overall.mistakes == rows.labels.texts().count("well")
 

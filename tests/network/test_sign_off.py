@@ -7,9 +7,9 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import Mode
 from collab_core.learners.logistic.linear import fit_linear
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import FALSE_ALARM_RATE
 from coordinator.network.driver import MemoryNetwork
 from coordinator.results.predictor import Predictor
 from coordinator.results.wording import notes
@@ -60,7 +60,7 @@ def test_positives_are_found_in_any_letter_case_where_two_columns_differ_only_in
     plain, odd = (
         certified_as_it_is([table_player("a", t)], positive="ill").sites[0] for t in (table, twins)
     )
-    assert plain.tally(Rate.FALSE_ALARM).mistakes > 0
+    assert plain.tally(FALSE_ALARM_RATE).mistakes > 0
     assert odd.finding == plain.finding
 
 

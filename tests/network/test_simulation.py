@@ -7,9 +7,10 @@ import polars as pl
 import psutil
 import pytest
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import Mode, Settings
+from collab_core.learners.registry import LearnerName
 from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
-from coordinator.options.settings import LearnerName, Settings, Transport
+from coordinator.options.sites import Transport
 from coordinator.simulation.simulate import simulate
 from tests.support import frame, saved
 
@@ -26,19 +27,19 @@ def test_trees_on_a_table_are_identical_on_both_transports(tmp_path):
     table = frame(6_000).with_columns(site=pl.int_range(6_000) % 2)
     table.write_parquet(tmp_path / "all.parquet")
     source = Tables([str(tmp_path / "all.parquet")], "label", "site")
-    result = both_ways(SimulationSpec(source, seed=1, holdout=0.3), Settings(0.2, seed=1))
+    result = both_ways(SimulationSpec(source, seed=1, holdout=0.3), Settings(epsilon=0.2, seed=1))
     assert result.certified
     assert all(site.rows == 2_100 and site.holdout_error < 0.2 for site in result.sites)
 
 
 def test_personalized_synthetic_sites_are_identical_on_both_transports():
-    settings = Settings(0.1, seed=1, mode=Mode.PERSONALIZED, learner=LearnerName.LINEAR)
+    settings = Settings(epsilon=0.1, seed=1, mode=Mode.PERSONALIZED, learner=LearnerName.LINEAR)
     assert both_ways(SimulationSpec(Synthetic("conflicting", 10, 4), seed=1), settings).certified
 
 
 def test_repeated_runs_leak_no_thread_or_descriptor():
     def after_a_run():
-        settings = Settings(0.3, seed=1, learner=LearnerName.LINEAR)
+        settings = Settings(epsilon=0.3, seed=1, learner=LearnerName.LINEAR)
         simulate(
             SimulationSpec(Synthetic("shifted", 1, 2), seed=1), settings, Transport.GRPC, "run"
         )

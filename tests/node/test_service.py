@@ -6,11 +6,12 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from collab_core.base.errors import InputError
 from collab_core.models.model import Model
+from collab_core.protocol.codec import CHUNK_BYTES
 from collab_core.protocol.model_codec import encode_model
 from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.protocol.v1.node_pb2_grpc import NodeStub
-from collab_core.transport.channels import CHUNK_BYTES, Address
+from collab_core.transport.channels import Address
 from player_node.serving.server import serving
 from player_node.serving.service import NodeService
 from tests.support import frame, table_player
@@ -103,7 +104,7 @@ async def test_an_unexpected_failure_sends_no_detail_off_site(player, stub, rows
     def fail(*_):
         raise ValueError("a cell's value")
 
-    monkeypatch.setattr(player, "sample", fail)
+    monkeypatch.setattr(player, "answer", fail)
     code, text = await refusal(stub.Sample(pb.SampleRequest(range=rows(0, 10))).read())
     assert (code, "cell" in text) == (Code.INTERNAL, False)
 

@@ -9,7 +9,10 @@ import pytest
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.models.model import Model
 from collab_core.protocol.policy import Policy, Share
-from collab_core.protocol.queries import Sample, Score, Usage
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
+from collab_core.protocol.score import Score
+from collab_core.protocol.usage import Usage
 from collab_core.site.player import Player
 from collab_core.site.streams import TableStream
 from collab_core.tables.options import ReadOptions
@@ -44,14 +47,14 @@ def node(tmp_path):
 def marks(player, run, span, fresh=False):
     site = player.description
     stream = site.fresh.stream_id if fresh else site.stream_id
-    rows = player.sample(Sample(run, stream, span), "coordinator 'hub'")
+    rows = player.answer(Request(run, stream, span, Sample()), "coordinator 'hub'")
     return rows.features.folded().as_numbers(["mark"])[:, 0].tolist()
 
 
 def certify(player, run, span, fresh=False, model=ILL):
     site = player.description
-    return player.score(
-        Score(run, site.fresh.stream_id if fresh else site.stream_id, span, model, True)
+    return player.answer(
+        Request(run, site.fresh.stream_id if fresh else site.stream_id, span, Score(model, True))
     )
 
 
@@ -122,9 +125,9 @@ def test_a_changed_table_resets_neither_the_cap_nor_what_is_touched(node, tmp_pa
         assert player.description.fresh.rows == 280 - len(released & set(changed["mark"]))
     with node(changed) as player:
         assert untouched_marks(player).isdisjoint(released)
-        assert player.usage(Usage("look")).earlier_runs == 0
+        assert player.answer(Usage("look")).earlier_runs == 0
         certify(player, "again", range(280))
-        assert player.usage(Usage("again")).earlier_runs == 2
+        assert player.answer(Usage("again")).earlier_runs == 2
     assert audit(tmp_path / "state", "a")["samples"]["released"] == 50
 
 
@@ -176,7 +179,7 @@ def test_a_fresh_run_trains_on_rows_that_have_already_left_and_can_be_replayed(n
         certify(player, "a", range(30, 60))
         assert marks(player, "b", range(20), fresh=True) == released[:20]
         counts = certify(player, "b", range(20, 60), fresh=True)
-        assert player.usage(Usage("b")).earlier_runs == 0
+        assert player.answer(Usage("b")).earlier_runs == 0
         assert player.description.fresh.rows == 100
     with node() as player:
         assert certify(player, "b", range(20, 60), fresh=True) == counts

@@ -14,11 +14,12 @@ from collab_core.algorithms.paper.naive import naive
 from collab_core.algorithms.paper.personalized import algorithm_1
 from collab_core.algorithms.paper.proof import Proof
 from collab_core.algorithms.task import Task
+from collab_core.data.domain import Domain
 from collab_core.learners.oracles.finite import FiniteClass
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import ERROR
 from collab_core.protocol.policy import Policy, Share
-from collab_core.simulation.populations.hard import Domain, PointSite
+from collab_core.simulation.populations.hard import PointSite
 from collab_core.simulation.truth import true_rates
 from collab_core.site.player import Player
 from collab_core.site.streams import SyntheticStream
@@ -68,7 +69,7 @@ def run(construction, k, test_epsilon):
     oracle = BarelyGoodEnough(Task(run, certifier, None, None, None), sites)
     learned = drive(construction(oracle, list(sites), EPSILON, DELTA), network)
     assert learned.proven == set(sites)
-    assert all(true_rates(sites[i], learned.models[i], 0)[Rate.ERROR] <= EPSILON for i in sites)
+    assert all(true_rates(sites[i], learned.models[i], 0)[ERROR] <= EPSILON for i in sites)
     return oracle, learned
 
 

@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collab_core.base.errors import NotRealizableError
+from collab_core.data.domain import POINT_COLUMN
 from collab_core.data.rows import Coded, Features, Rows
 from collab_core.learners.oracles.boxes import Boxes
 from collab_core.learners.oracles.finite import FiniteClass, WorstCaseFiniteClass
 from collab_core.learners.oracles.halfspaces import Halfspaces
 from collab_core.learners.oracles.oracle import Oracle
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import ERROR
 from collab_core.protocol.policy import Policy, Share
 from collab_core.simulation.populations import hard, population
 from collab_core.simulation.populations.site import Shape
@@ -86,7 +87,7 @@ def test_the_best_interval_is_exact(sample):
 def test_the_best_finite_function_is_exact(sample):
     codes, labels = np.array(sample).T
     names = (hard.BOTTOM, *"abcdefgh")
-    features = Features((), np.empty((len(codes), 0)), {hard.COLUMN: Coded(names, codes)})
+    features = Features((), np.empty((len(codes), 0)), {POINT_COLUMN: Coded(names, codes)})
     rows = Rows(features, Coded(hard.CLASSES, labels))
     subsets = [ones for n in range(3) for ones in itertools.combinations(range(1, 9), n)]
     best = min((np.isin(codes, ones) != labels).sum() for ones in subsets)
@@ -122,7 +123,7 @@ def test_the_worst_consistent_function_fails_the_player_who_showed_least():
     )
     model = Oracle(WorstCaseFiniteClass(hard.uniform_convergence_domain(shape)))(rows)
     assert not model.mistakes(rows).any()
-    errors = [true_rates(site, model, 0)[Rate.ERROR] for site in sites]
+    errors = [true_rates(site, model, 0)[ERROR] for site in sites]
     assert errors[0] == errors[2] == 0
     assert 0.05 < errors[1] <= 0.1
 

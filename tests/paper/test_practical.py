@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collab_core.algorithms.modes import Mode
 from collab_core.algorithms.paper.practical import Practical
+from collab_core.algorithms.settings import Mode
 from collab_core.protocol.policy import Share
 from tests.support import frame, here, learn, on_synthetic, table_player
 

@@ -9,9 +9,9 @@ from collab_core.base.errors import InputError
 from collab_core.learners.oracles.oracle import Oracle
 from collab_core.models.model import Model
 from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import Usage
+from collab_core.protocol.usage import Usage
 from collab_core.run.listener import Listener
-from coordinator.options.settings import Transport
+from coordinator.options.sites import Transport
 from tests.support import PERSONALIZED, frame, learn, on_synthetic, table_player
 
 ALGORITHMS = {
@@ -156,4 +156,4 @@ def test_it_refuses_before_touching_a_row(options, complaint):
     player = table_player("a", table, options.pop("share", Share.ROWS))
     with pytest.raises(InputError, match=complaint):
         learn([player], algorithm="naive", constants="proof", **options)
-    assert player.usage(Usage("run")).bill.total == 0
+    assert player.answer(Usage("run")).bill.total == 0

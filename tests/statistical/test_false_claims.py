@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from collab_core.algorithms.modes import Mode
+from collab_core.algorithms.settings import Mode
 from collab_core.certify.account import DeltaAccount, Spend
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import ERROR
 from collab_core.stats.forecast import Belief
 from coordinator.network.driver import MemoryNetwork, drive
 from coordinator.results.predictor import Predictor
@@ -57,7 +57,7 @@ def some_false_bound(seed):
     ]
     plans = {site: kinds[i % 2] for i, site in enumerate(run.sites)}
     drive(certifier.bound_each(plans, certifier.alpha_left), network)
-    bounds = [certifier.finding(site, model).bounds[Rate.ERROR] for site in run.sites]
+    bounds = [certifier.finding(site, model).bounds[ERROR] for site in run.sites]
     return bool(np.less(bounds, noises).any())
 
 
@@ -136,5 +136,5 @@ def test_per_class_bounds_from_certify_hold_together():
 def test_that_check_fails_when_each_class_and_site_takes_all_of_delta(monkeypatch):
     monkeypatch.setattr("collab_core.certify.certifier.DeltaAccount", BottomlessAccount)
     monkeypatch.setattr(BottomlessAccount, "left", 6 * DELTA)
-    monkeypatch.setattr("collab_core.algorithms.certify_only.ALPHA_SHARE", 0.01)
+    monkeypatch.setattr("collab_core.algorithms.steering.tuning.ATTEMPT_ALPHA_SHARE", 0.01)
     assert rate(certify_prints_something_false, 60).low > DELTA

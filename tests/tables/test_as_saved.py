@@ -8,8 +8,9 @@ from datetime import date, timedelta
 import polars as pl
 import pytest
 
+from collab_core.algorithms.settings import Settings
 from collab_core.simulation.spec import SimulationSpec, Tables
-from coordinator.options.settings import Settings, Transport
+from coordinator.options.sites import Transport
 from coordinator.results.predict import predict_file
 from coordinator.simulation.simulate import simulate
 from tests.support import frame
@@ -88,7 +89,9 @@ def learn(folder, forms, label="label", learner="linear"):
         content = form(table)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     spec = SimulationSpec(Tables([str(folder / name) for name in SITES], label), seed=1)
-    return simulate(spec, Settings(0.3, 1, learner=learner), Transport.MEMORY, "run").predictor
+    return simulate(
+        spec, Settings(epsilon=0.3, seed=1, learner=learner), Transport.MEMORY, "run"
+    ).predictor
 
 
 def predictions(predictor, folder):

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from collab_core.algorithms.steering.allowances import CLOSING_ROWS, Allowances
+from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import estimates_from
 from collab_core.algorithms.steering.closing import close
-from collab_core.algorithms.steering.planner import ALPHA_SHARE, MAX_ATTEMPTS, WORTH_TRYING
 from collab_core.algorithms.task import Outcome, Task
 from collab_core.certify.site_tests import SequentialPlan
 from collab_core.models.model import Model
@@ -26,12 +26,17 @@ _PROMISING = 0.8
 
 def rows_to_certify(epsilon: float, delta: float) -> int:
     """The most that an ending takes from a site. It suits errors up to about 0.7 epsilon."""
-    test = 12 * rows_to_pass(epsilon / 2, epsilon, evidence_to_pass(ALPHA_SHARE * delta))
-    return math.ceil(test + _WINDOW_MISTAKES / epsilon) + CLOSING_ROWS
+    test = 12 * rows_to_pass(
+        epsilon / 2, epsilon, evidence_to_pass(tuning.ATTEMPT_ALPHA_SHARE * delta)
+    )
+    return math.ceil(test + _WINDOW_MISTAKES / epsilon) + tuning.CLOSING_ROWS
 
 
 class Ending:
-    """`trained_on` gives, for a site, the position from which no model has seen its rows."""
+    """Estimates, attempts and the closing test, for models that a construction has made.
+
+    `trained_on` gives, for a site, the position from which no model has seen its rows.
+    """
 
     def __init__(
         self, task: Task, allowances: Allowances, trained_on: Callable[[str], int]
@@ -58,7 +63,7 @@ class Ending:
         scored = yield from run.score(spans, models)
         seen = {site: scored.get(site, Confusion()) for site in models}
         estimates = estimates_from(seen, self._certifier.targets, {})
-        run.report("testing", {site: estimate.shown for site, estimate in estimates.items()})
+        run.report("testing", {site: estimate.worst_rate for site, estimate in estimates.items()})
         return estimates
 
     def affordable_error(self) -> float:
@@ -78,8 +83,8 @@ class Ending:
         if rows > self._allowances.for_attempt:
             return False
         if last_chance:
-            return bool(chance >= WORTH_TRYING)
-        return bool(chance >= _PROMISING and rows <= 1.5 * self._run.spent)
+            return bool(chance >= tuning.WORTH_TRYING)
+        return bool(chance >= _PROMISING and rows <= tuning.TEST_PER_ROW_SPENT * self._run.spent)
 
     def attempt(
         self, models: Mapping[str, Model], estimates: Mapping[str, SiteEstimate]
@@ -94,17 +99,17 @@ class Ending:
             )
             for site in sorted(self._testable(), key=lambda site: -estimates[site].rate_over_limit)
         }
-        alpha = ALPHA_SHARE * self._certifier.alpha_left
+        alpha = tuning.ATTEMPT_ALPHA_SHARE * self._certifier.alpha_left
         yield from self._certifier.certify_together(plans, alpha, self._allowances.for_attempt)
 
     def is_over(self, models: Mapping[str, Model]) -> bool:
         passed = any(self._certifier.is_certified(*pair) for pair in models.items())
-        return passed or not self._testable() or len(self._certifier.spends) >= MAX_ATTEMPTS
+        return passed or not self._testable() or len(self._certifier.spends) >= tuning.MAX_ATTEMPTS
 
     def close(
         self, models: Mapping[str, Model], estimates: Mapping[str, SiteEstimate]
     ) -> Steps[Outcome]:
-        if all(self._certifier.is_certified(*pair) for pair in models.items()):
+        if self._certifier.all_certified(models):
             return Outcome(models)
         starved = self._allowances.budget_is_spent
         self._run.report("closing")
@@ -113,7 +118,7 @@ class Ending:
 
     @property
     def _evidence(self) -> float:
-        return evidence_to_pass(ALPHA_SHARE * self._certifier.alpha_left)
+        return evidence_to_pass(tuning.ATTEMPT_ALPHA_SHARE * self._certifier.alpha_left)
 
     def _testable(self) -> list[str]:
         """Sites with fresh rows enough for a good model to pass."""
@@ -122,7 +127,9 @@ class Ending:
 
     def _longest_test(self, site: str) -> int:
         easy_test = float(rows_to_pass(self._epsilon / 2, self._epsilon, self._evidence))
-        return int(min(self._allowances.to_attempt(site), self._run.spent + 8 * easy_test))
+        return int(
+            min(self._allowances.to_attempt(site), self._run.spent + tuning.EASY_TESTS * easy_test)
+        )
 
 
 def certify_as_they_are(task: Task, models: Mapping[str, Model], rows: int) -> Steps[Outcome]:

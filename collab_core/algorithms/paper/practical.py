@@ -12,6 +12,7 @@ import numpy as np
 
 from collab_core.algorithms.paper.constants import Constants, Construction, Mixture, Players, split
 from collab_core.algorithms.paper.ending import Ending
+from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import assess
 from collab_core.algorithms.steering.planner import Planner
@@ -71,7 +72,7 @@ class Practical(Constants):
     def test(self, f: Model, players: Players, epsilon: float, delta: float) -> Steps[set[str]]:
         estimates = yield from self.ending.estimate(dict.fromkeys(players, f))
         cut = self.ending.affordable_error()
-        return {i for i in players if estimates[i].shown <= cut}
+        return {i for i in players if estimates[i].worst_rate <= cut}
 
     def can_stop(self, voters: Sequence[Model]) -> Steps[bool]:
         if self.stuck:
@@ -110,12 +111,13 @@ class Practical(Constants):
         return [
             mixture
             for mixture in mixtures
-            if np.average([estimates[i].shown for i in mixture], weights=[*mixture.values()]) > cut
+            if np.average([estimates[i].worst_rate for i in mixture], weights=[*mixture.values()])
+            > cut
         ]
 
     def _out_of_reach(self) -> Steps[bool]:
-        if sum(map(self._pool.size, self._everyone)) < 1_000:
+        if sum(map(self._pool.size, self._everyone)) < tuning.EARLY_ROWS:
             return False
         groups = yield from assess(self._task, self._pool, self._allowances, [self._everyone])
         planner = Planner(self._task, self._allowances, steer=False)
-        return not planner.hopeful.isdisjoint(planner.out_of_reach(groups))
+        return not planner.candidates.isdisjoint(planner.out_of_reach(groups))

@@ -4,42 +4,38 @@ import math
 import sys
 from collections.abc import Sequence
 
+from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
-from collab_core.learners.logistic.learner import Logistic
+from collab_core.learners.learner import SumLearner
 from collab_core.protocol.policy import Share
-
-TRAINING_SHARE = 0.5  # of a table; the rest is its reserve to certify with
-CLOSING_ROWS = 200  # enough to bound an error to about 0.1
-
-_CLOSING_SHARE = 0.1  # of a table, and of the budget
-_TRAINING_SHARE_OF_BUDGET = 0.6
-_FIRST_DRAW = 60
-# An endless site is planned as a table with room for this many mistakes at rate epsilon,
-# so that a run which cannot succeed still ends.
-_ENDLESS_MISTAKES = 5_000
-_RAREST_CLASS = 0.05  # and with per-class targets, as if only this share of its rows counted
 
 
 class Allowances:
-    """It divides what is untouched when it is made: proof constants may already have used some."""
+    """How many rows training, attempts and the closing test may each take at a site.
+
+    It divides what is untouched when it is made: proof constants may already have used some.
+    """
 
     def __init__(self, task: Task, most_a_site: int = sys.maxsize, *, trains: bool = True) -> None:
         self._run = run = task.run
-        self.reserve_share = 1 - TRAINING_SHARE * trains
-        self._usable = {Share.ROWS, *[Share.SUMMARIES] * isinstance(task.learner, Logistic)}
+        self.reserve_share = 1 - tuning.TRAINING_SHARE if trains else 1
+        self._usable = {Share.ROWS}  # the share levels that the learner can train at
+        if isinstance(task.learner, SumLearner):
+            self._usable.add(task.learner.share)
         self._budget = 0 if run.budget is None else run.budget_left
         self._starts = {name: run.frontier(name) for name in run.sites}
-        counted = 1 if run.positive is None else _RAREST_CLASS
-        endless = int(_ENDLESS_MISTAKES / task.certifier.epsilon / counted)
+        counted = 1 if run.positive is None else tuning.RAREST_CLASS
+        endless = int(tuning.ENDLESS_MISTAKES / task.certifier.epsilon / counted)
         self.sizes = {
             name: min(most_a_site, endless if site.rows is None else run.fresh_rows(name))
             for name, site in run.sites.items()
         }
         self._one_block_each = sum(site.block for site in run.sites.values())
-        if run.budget_left < (least := (1 + trains) * self._one_block_each):
+        if run.budget_left < (least := (2 if trains else 1) * self._one_block_each):
+            work = "train and test" if trains else "test"
             raise InputError(
-                f"A budget of {run.budget:,} cannot {'train and ' * trains}test at "
+                f"A budget of {run.budget:,} cannot {work} at "
                 f"{len(run.sites)} site(s). Raise --budget to {least:,} at the very least."
             )
 
@@ -59,7 +55,9 @@ class Allowances:
 
     def before_reserve(self, site: str) -> int:
         """The position at which the site's reserve begins."""
-        return self.start(site) + self._run.whole_blocks(site, TRAINING_SHARE * self.sizes[site])
+        return self.start(site) + self._run.whole_blocks(
+            site, tuning.TRAINING_SHARE * self.sizes[site]
+        )
 
     def to_train(self, site: str) -> int:
         """Fresh rows that training may still take."""
@@ -69,7 +67,7 @@ class Allowances:
     def is_capped(self, site: str) -> bool:
         """Whether its owner's cap on rows or queries has stopped the run from asking for more."""
         run = self._run
-        stop, trained = run.lendable(site), run.billing.footprints[site].trained.end
+        stop, trained = run.lendable(site), run.trained_to(site)
         lent_all = self.reserve_share < 1 and stop <= trained and stop < self.before_reserve(site)
         return run.queries_left(site) < 1 or (lent_all and run.sites[site].share in self._usable)
 
@@ -77,7 +75,7 @@ class Allowances:
         """Fresh rows that an attempt may take, leaving some for the closing test."""
         if self._run.queries_left(site) < 2:
             return 0
-        kept = min(CLOSING_ROWS, _CLOSING_SHARE * self.sizes[site])
+        kept = min(tuning.CLOSING_ROWS, tuning.CLOSING_SHARE * self.sizes[site])
         return self._run.whole_blocks(site, self.to_close(site) - kept)
 
     def to_close(self, site: str) -> int:
@@ -87,13 +85,13 @@ class Allowances:
     def for_training(self) -> int:
         """What is left of the budget for training."""
         run = self._run
-        reserve = (1 - _TRAINING_SHARE_OF_BUDGET) * self._budget
+        reserve = (1 - tuning.TRAINING_SHARE_OF_BUDGET) * self._budget
         return max(0, min(int(run.budget_left - reserve), self.for_attempt))
 
     @property
     def for_attempt(self) -> int:
         run = self._run
-        kept = min(_CLOSING_SHARE * self._budget, CLOSING_ROWS * len(run.sites))
+        kept = min(tuning.CLOSING_SHARE * self._budget, tuning.CLOSING_ROWS * len(run.sites))
         return max(0, run.budget_left - max(int(kept), self._one_block_each))
 
     @property
@@ -115,6 +113,6 @@ class Allowances:
                 )
             for site in training_sites:
                 block = run.sites[site].block
-                wanted = math.ceil(_FIRST_DRAW / len(training_sites) / block) * block
+                wanted = math.ceil(tuning.FIRST_DRAW / len(training_sites) / block) * block
                 draw[site] = run.whole_blocks(site, min(wanted, block + spare, self.to_train(site)))
         return draw

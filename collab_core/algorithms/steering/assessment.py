@@ -7,30 +7,31 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln, softmax
 
+from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
-from collab_core.algorithms.steering.groups import FOLDS, Group
+from collab_core.algorithms.steering.groups import GroupFit
 from collab_core.algorithms.steering.pool import Pool
 from collab_core.algorithms.task import Task
 from collab_core.data.rows import Floats
-from collab_core.protocol.metrics import Confusion, Rate, Target
+from collab_core.protocol.metrics import Confusion, Target
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import RunState
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.stats.forecast import Belief
 
-_SMALL, _LARGE = 1 / FOLDS, 1 - 1 / FOLDS  # the shares of the rows that the two kinds of fit see
-_USUAL_GAIN, _USUAL_GAIN_SPREAD = 0.3, 0.4
+# The shares of the rows that the two kinds of fit see.
+_SMALL, _LARGE = 1 / tuning.FOLDS, 1 - 1 / tuning.FOLDS
 # How much sites' errors may differ, as the standard deviation over the mean.
 _DISPERSIONS = np.geomspace(0.05, 3, 12)
 
 
 @dataclass(frozen=True)
-class Curve:
+class LearningCurve:
     """Error against training size: a floor, plus a part that falls as a power of the size."""
 
     gain: float  # ln(error of a small fit / error of a large one)
     doubt: float  # the standard error of gain
-    slowest: float = 0.5
+    slowest: float = tuning.SLOWEST_POWER
 
     def factor(self, growth: float) -> float:
         """The error after multiplying the training rows by `growth`, over the error now."""
@@ -40,12 +41,12 @@ class Curve:
         falling = min(1.0, (ratio - 1) / max(1e-9, (small - 1) - ratio * (large - 1)))
         return float(1 - falling + falling * growth**-power)
 
-    def hopeful(self) -> "Curve":
+    def for_planning(self) -> "LearningCurve":
         """For planning: training a little too long costs less than testing too soon."""
-        return Curve(self.gain + self.doubt, self.doubt)
+        return LearningCurve(self.gain + self.doubt, self.doubt)
 
-    def optimistic(self) -> "Curve":
-        return Curve(self.gain + self.doubt, self.doubt, slowest=1 / 3)
+    def optimistic(self) -> "LearningCurve":
+        return LearningCurve(self.gain + self.doubt, self.doubt, slowest=tuning.OPTIMISTIC_POWER)
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,18 @@ class GroupEstimate:
 
     rows: int
     estimates: Mapping[str, SiteEstimate]
-    curve: Curve
+    curve: LearningCurve
+
+    @property
+    def typical_rate_over_limit(self) -> float:
+        return float(np.median([site.rate_over_limit for site in self.estimates.values()]))
 
 
 def assess(
     task: Task, pool: Pool, allowances: Allowances, partition: Sequence[Sequence[str]]
 ) -> Steps[list[GroupEstimate]]:
-    groups = []
+    """Fit each group of sites, and estimate how its model does at each."""
+    estimated = []
     for sites in partition:
         group = yield from pool.group(sites)
         curve = _learning_curve(group)
@@ -69,38 +75,38 @@ def assess(
         seen = group.held_out | {site: probes.get(site, Confusion()) for site in others}
         # The fit on all the rows is a little better than those of cross-validation.
         handicaps = dict.fromkeys(group.training_sites, curve.factor(group.fitted_share))
-        groups.append(
+        estimated.append(
             GroupEstimate(
                 group.size, estimates_from(seen, task.certifier.targets, handicaps), curve
             )
         )
-    return groups
+    return estimated
 
 
 def estimates_from(
     seen: Mapping[str, Confusion], targets: Sequence[Target], handicaps: Mapping[str, float]
 ) -> dict[str, SiteEstimate]:
-    """`handicaps` divide the mistakes at sites where they were counted for a worse model."""
+    """Estimates from counts. `handicaps` divide mistakes that were counted for a worse model."""
     rates = []
     for target in targets:
-        tallies = {site: confusion.tally(target.kind) for site, confusion in seen.items()}
+        tallies = {site: target.metric.tally(confusion) for site, confusion in seen.items()}
         beliefs = shrink(
             {s: (t.mistakes / handicaps.get(s, 1), t.rows) for s, t in tallies.items()}
         )
         shares = {}
-        if target.kind is not Rate.ERROR:
+        if target.metric.per_class:
             shares = shrink({site: (tallies[site].rows, seen[site].rows) for site in seen})
         rates.append({site: RateEstimate(target, beliefs[site], shares.get(site)) for site in seen})
     return {site: SiteEstimate(tuple(by_site[site] for by_site in rates)) for site in seen}
 
 
 def _probe(
-    run: RunState, allowances: Allowances, group: Group, sites: Sequence[str]
+    run: RunState, allowances: Allowances, group: GroupFit, sites: Sequence[str]
 ) -> Steps[dict[str, Confusion]]:
-    """Score sites that lend no rows: on all that is paid for, and on half a lender's share."""
+    """Score sites that lend no rows: on all that is paid for, and in step with training."""
     if not sites:
         return {}
-    share = group.size / len(group.training_sites) / 2
+    share = group.size / len(group.training_sites) * tuning.PROBE_SHARE
     affordable = allowances.for_training / len(sites)
     spans = {}
     for site in filter(run.may_steer, sites):
@@ -111,13 +117,15 @@ def _probe(
     return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
 
 
-def _learning_curve(group: Group) -> Curve:
+def _learning_curve(group: GroupFit) -> LearningCurve:
     rows, mistakes = group.size, group.mistakes
     measured = math.log((group.small_fit_error * rows + 1) / (mistakes + 1))
     # Noise from counting mistakes, and from which rows a small fit happened to get.
-    variance = 1 / (mistakes + 1) + 5 / rows
-    trust = _USUAL_GAIN_SPREAD**2 / (_USUAL_GAIN_SPREAD**2 + variance)
-    return Curve(_USUAL_GAIN + trust * (measured - _USUAL_GAIN), math.sqrt(trust * variance))
+    variance = 1 / (mistakes + 1) + tuning.SMALL_FIT_NOISE / rows
+    trust = tuning.USUAL_GAIN_SPREAD**2 / (tuning.USUAL_GAIN_SPREAD**2 + variance)
+    return LearningCurve(
+        tuning.USUAL_GAIN + trust * (measured - tuning.USUAL_GAIN), math.sqrt(trust * variance)
+    )
 
 
 def shrink(counts: Mapping[str, tuple[float, int]]) -> dict[str, Belief]:

@@ -5,30 +5,25 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from collab_core.algorithms.steering.allowances import CLOSING_ROWS, Allowances
+from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.task import Advice, Task
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import ERROR, MISS_RATE
 from collab_core.protocol.queries import Steps
 from collab_core.stats.estimates import RateEstimate, SiteEstimate, chances
-from collab_core.stats.forecast import (
-    SCENARIO_WEIGHTS,
-    chance_to_pass,
-    evidence_to_pass,
-    rows_to_pass,
-)
+from collab_core.stats.forecast import chance_to_pass, evidence_to_pass, rows_to_pass
 
-_EASY_TESTS = 6  # a site that may yet pass gets as many rows as this many easy tests would take
-_LIKELY = 0.9
-_RARE_ROWS, _MOST_CLOSING_ROWS = 50, 2_000  # a bound for a rare class wants some of its rows
+_Models = Mapping[str, Model]
+_Estimates = Mapping[str, SiteEstimate]
+_LIKELY = 0.9  # the chance at which an epsilon is suggested
+_GOOD, _MIGHT_BE_GOOD = 0.9, 0.02  # a rate over its limit, and a chance of being under it
+_TEST_SHARE, _TEST_SHARE_OF_BUDGET, _LONGEST_TEST = 0.4, 0.7, 4_000  # that a new run would have
 
 
 def close(
-    task: Task,
-    allowances: Allowances,
-    models: Mapping[str, Model],
-    estimates: Mapping[str, SiteEstimate],
+    task: Task, allowances: Allowances, models: _Models, estimates: _Estimates
 ) -> Steps[Advice]:
     """Spend the rest of delta on bounds for each site that is not certified."""
     run, certifier = task.run, task.certifier
@@ -37,17 +32,22 @@ def close(
     plans: dict[str, SequentialPlan | FixedPlan] = {}
     for site in open_sites:
         estimate = estimates[site]
-        rarest = min(rate.share for rate in estimate.rates)
-        enough = int(np.clip(_RARE_ROWS / rarest, CLOSING_ROWS, _MOST_CLOSING_ROWS))
-        longest = max(enough, _EASY_TESTS * estimate.easy_test(evidence))
+        rarest = min(rate.counted_share for rate in estimate.rates)
+        enough = int(min(max(tuning.RARE_ROWS / rarest, tuning.CLOSING_ROWS), tuning.MOST_CLOSING))
+        longest = max(enough, tuning.CLOSING_EASY_TESTS * estimate.easy_test(evidence))
         available = min(allowances.to_close(site), run.budget_left / len(open_sites))
         rows = run.whole_blocks(site, min(available, longest))
-        if rows > enough and chances([estimate], evidence, np.array([float(rows)]))[0] > 0.3:
+        chance = chances([estimate], evidence, np.array([float(rows)]))[0]
+        if rows > enough and chance > tuning.CLOSING_CHANCE:
             plans[site] = SequentialPlan(models[site], estimate, rows, rows, enough)
         else:
             plans[site] = FixedPlan(models[site], min(rows, enough))
     yield from certifier.bound_each(plans, certifier.alpha_left)
+    return _advice(task, allowances, models, estimates)
 
+
+def _advice(task: Task, allowances: Allowances, models: _Models, estimates: _Estimates) -> Advice:
+    run, certifier = task.run, task.certifier
     informed = {
         site: estimates[site].after(finding.seen)
         for site, model in models.items()
@@ -63,10 +63,10 @@ def close(
             continue
         for rate in estimate.rates:
             counted = _rows_needed(rate, size, evidence) / allowances.reserve_share
-            if counted / rate.share > max(size, rows_needed.get(site, 0)):
-                rows_needed[site] = int(_round_up(counted / rate.share))
-                if rate.target.kind is Rate.MISS:
-                    has = 0 if run.lacks_positives(site) else max(1, round(size * rate.share))
+            if counted / (share := rate.counted_share) > max(size, rows_needed.get(site, 0)):
+                rows_needed[site] = int(_round_up(counted / share))
+                if rate.target.metric is MISS_RATE:
+                    has = 0 if run.lacks_positives(site) else max(1, round(size * share))
                     positives_needed[site] = (has, int(_round_up(counted)))
     testable = all(run.queries_left(site) > 1 for site in run.sites)
     epsilon = _likely_epsilon(task, allowances, informed, evidence) if testable else None
@@ -77,24 +77,23 @@ def close(
 def _rows_needed(rate: RateEstimate, size: int, evidence: float) -> float:
     """Test rows that count for the target, if it fails for want of them and not of a good model."""
     belief, limit = rate.belief, rate.target.limit
-    hopeless_size = size * rate.share < rows_to_pass(0.0, limit, evidence)
-    might_be_good = rate.counted or (belief.scenarios < limit) @ SCENARIO_WEIGHTS > 0.02
-    if not ((hopeless_size and might_be_good) or rate.rate_over_limit < 0.9):
+    hopeless_size = size * rate.counted_share < rows_to_pass(0.0, limit, evidence)
+    might_be_good = rate.counted or belief.chance_below(limit) > _MIGHT_BE_GOOD
+    if not ((hopeless_size and might_be_good) or rate.rate_over_limit < _GOOD):
         return 0
-    # Twice the mean length of a test, so that most runs would pass.
-    return 2 * float(
-        rows_to_pass(belief.mean if rate.rate_over_limit < 0.9 else limit / 2, limit, evidence)
-    )
+    expected = belief.mean if rate.rate_over_limit < _GOOD else limit / 2
+    return 2 * float(rows_to_pass(expected, limit, evidence))  # so that most runs would pass
 
 
 def _likely_epsilon(
-    task: Task, allowances: Allowances, estimates: Mapping[str, SiteEstimate], evidence: float
+    task: Task, allowances: Allowances, estimates: _Estimates, evidence: float
 ) -> float | None:
     """The least epsilon at which models like these would probably pass at every site."""
-    if [target.kind for target in task.certifier.targets] != [Rate.ERROR]:
+    if [target.metric for target in task.certifier.targets] != [ERROR]:
         return None
     budget_each = (task.run.budget or math.inf) / len(estimates)
-    limits = np.array([min(0.4 * allowances.sizes[s], 0.7 * budget_each, 4_000) for s in estimates])
+    longest = min(_TEST_SHARE_OF_BUDGET * budget_each, _LONGEST_TEST)
+    limits = np.array([min(_TEST_SHARE * allowances.sizes[site], longest) for site in estimates])
     errors = np.array([estimate.rates[0].belief.scenarios for estimate in estimates.values()])
     epsilon = task.certifier.epsilon
     while (epsilon := _round_up(epsilon * 1.02)) < 1:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from collab_core.algorithms.steering import tuning
 from collab_core.data.rows import Floats, Ints
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.stats.forecast import SCENARIO_WEIGHTS, evidence_per_row, log_odds_gap
-
-_STEEPEST = 0.75  # of epsilon; nearer than this, a test's cost is too steep to steer by
 
 
 def training_weights(estimates: Sequence[SiteEstimate]) -> Floats:
@@ -19,9 +18,9 @@ def training_weights(estimates: Sequence[SiteEstimate]) -> Floats:
 
 def _savings(rates: Sequence[RateEstimate]) -> Floats:
     errors, epsilon = np.array([g.belief.scenarios for g in rates]), rates[0].target.limit
-    capped = errors.clip(max=_STEEPEST * epsilon)
+    capped = errors.clip(max=tuning.STEEPEST * epsilon)
     savings = errors * log_odds_gap(capped, epsilon) / evidence_per_row(capped, epsilon) ** 2
-    return np.asarray(savings @ SCENARIO_WEIGHTS / [rate.share for rate in rates])
+    return np.asarray(savings @ SCENARIO_WEIGHTS / [rate.counted_share for rate in rates])
 
 
 def apportion(

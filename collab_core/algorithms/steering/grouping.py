@@ -10,13 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.groups import Mistakes
 from collab_core.algorithms.steering.pool import Pool
 from collab_core.protocol.queries import Steps
 
 Sites: TypeAlias = tuple[str, ...]
-
-_CLEAR_GAIN = 2.0  # in standard errors
 
 
 def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[list[Sites]]:
@@ -26,7 +25,7 @@ def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[lis
     while pending:
         sites = pending.pop()
         group = yield from pool.group(sites)
-        good_enough = group.mistakes / group.size < epsilon / 4
+        good_enough = group.mistakes / group.size < tuning.GOOD_ENOUGH * epsilon
         if not good_enough and (halves := (yield from split(pool, sites))):
             pending += halves
         else:
@@ -44,12 +43,12 @@ def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
     group = yield from pool.group(sites)
     if len(group.training_sites) < 2:
         return []
-    proposing, judging = yield from group.pulls()
+    proposing, judging = yield from group.gradients()
     direction = np.linalg.svd(proposing, full_matrices=False).Vh[0]
     along = proposing @ direction
     agreement = along @ (judging @ direction) / max(np.linalg.norm(along), 1e-12)
     side = dict(zip(group.training_sites, along > 0, strict=True))
-    if agreement < _CLEAR_GAIN or len(set(side.values())) < 2:
+    if agreement < tuning.SPLIT_GAIN or len(set(side.values())) < 2:
         return []
     larger = sum(side.values()) * 2 > len(side)  # sites that lend no rows follow the majority
     halves = [tuple(s for s in sites if side.get(s, larger) == which) for which in (False, True)]
@@ -63,7 +62,7 @@ def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
         else (before[1::2], after[1::2])
         for before, after in pairs
     ]
-    return halves if _gain(*judged) > _CLEAR_GAIN else []
+    return halves if _gain(*judged) > tuning.SPLIT_GAIN else []
 
 
 def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> Steps[list[Sites]]:
@@ -73,7 +72,8 @@ def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> St
         group, leaving = (yield from pool.group(sites)), []
         for site in (site for site in group.training_sites if site in failing):
             alone = yield from pool.group([site])
-            leaving += [site] * (_gain((group.mistakes_at(site), alone.mistakes_at(site))) > 1)
+            if _gain((group.mistakes_at(site), alone.mistakes_at(site))) > tuning.DETACH_GAIN:
+                leaving.append(site)
         leaving = leaving[: len(group.training_sites) - 1]
         groups += [tuple(s for s in sites if s not in leaving), *((site,) for site in leaving)]
     return sorted(groups) if len(groups) > len(partition) else []
@@ -91,7 +91,7 @@ def _reassign(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
             now, gains = groups[home].mistakes_at(site), []
             for group in groups:
                 if group is groups[home]:
-                    gains.append(1.0)
+                    gains.append(tuning.MOVE_GAIN)
                 else:
                     gains.append(_gain((now, (yield from pool.mistakes(site, group.plain_model)))))
             members[int(np.argmax(gains))].append(site)

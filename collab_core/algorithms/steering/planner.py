@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr
 
+from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import GroupEstimate
 from collab_core.algorithms.steering.draws import apportion, training_weights
@@ -16,17 +17,6 @@ from collab_core.data.rows import Floats
 from collab_core.models.model import Model
 from collab_core.stats.estimates import chances, fewest_rows, lengths
 from collab_core.stats.forecast import evidence_to_pass
-
-ALPHA_SHARE = 0.8  # of what is left, so later attempts and the closing test always have some
-MAX_ATTEMPTS = 5
-_GROWTHS = np.array([1.2, 1.4, 2, 4, 8])  # the training sizes weighed against attempting now
-_GROWTH_PER_FAILURE = 0.25
-_FARTHEST_GROWTH = 32
-_GROWTH_AFTER_GIVING_UP = 2  # a run that has failed somewhere spends little more on the rest
-_SAFE_ENOUGH = 0.8
-_TOO_UNSURE = 0.6  # below this chance of passing, more rows are worth it for the estimates alone
-_RISK_AVERSION = 3  # a failed attempt costs more than its rows: it may use up a small table
-WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
 
 
 @dataclass(frozen=True)
@@ -38,57 +28,58 @@ class _Forecast:
 
 
 class Planner:
+    """Decides each round's next step, from the estimates and the rows that are left."""
+
     def __init__(self, task: Task, allowances: Allowances, *, steer: bool) -> None:
         self._run, self._certifier, self._rng = task.run, task.certifier, task.rng
         self._allowances = allowances
         self._steer = steer
-        self._ceilings: dict[str, int] = {}
-        self._max_attempts = MAX_ATTEMPTS
+        self._most_rows: dict[str, int] = {}  # to train on, once some site has been given up
+        self._max_attempts = tuning.MAX_ATTEMPTS
         self.short_of_budget = False
         # The sites that we still mean to certify. The others get a bound when the run closes.
         fewest = max(fewest_rows(target, self.alpha) for target in task.certifier.targets)
-        self.hopeful = {site for site in task.run.sites if allowances.to_attempt(site) >= fewest}
+        self.candidates = {site for site in task.run.sites if allowances.to_attempt(site) >= fewest}
 
     @property
     def alpha(self) -> float:
         """What the next attempt would spend."""
-        return ALPHA_SHARE * self._certifier.alpha_left
+        return tuning.ATTEMPT_ALPHA_SHARE * self._certifier.alpha_left
 
     def out_of_reach(self, groups: Sequence[GroupEstimate]) -> list[str]:
         """Sites that would probably fail even after all the training that is to be had."""
         lost = set()
-        for group in self._narrow(groups):
+        for group in self._of_candidates(groups):
             lost |= self._used_up(group)
             used = group.rows / (group.rows + self._room(group))
             columns = len(self._run.sites[min(group.estimates)].columns)
-            if used < 1 / 4 and group.rows < max(1_000, 40 * columns):
+            early = max(tuning.EARLY_ROWS, tuning.EARLY_ROWS_A_COLUMN * columns)
+            if used < tuning.EARLY_SHARE and group.rows < early:
                 continue  # a learning curve can start flat
-            growth = min(_FARTHEST_GROWTH, 1 / used)
+            growth = min(tuning.FARTHEST_GROWTH, 1 / used)
             # The group's curve says little of a site unlike the rest, until its own rows are in.
-            unusual = 3 * np.median(
-                [estimate.rate_over_limit for estimate in group.estimates.values()]
-            )
+            enough = max(tuning.OWN_ROWS, tuning.OWN_ROWS_A_COLUMN * columns)
+            unusual = tuning.UNUSUAL * group.typical_rate_over_limit
             best = {
                 site: self._best_chance(group, site, growth)
                 for site, estimate in group.estimates.items()
                 if estimate.rate_over_limit < unusual
-                or self._run.frontier(site) >= max(200, 10 * columns)
+                or self._run.frontier(site) >= enough
                 or not self._allowances.to_train(site)
             }
-            # The more of the tables is gone, the better the odds must be to take more.
-            together = 1.0
+            together, needed = 1.0, min(tuning.WORTH_TRYING, tuning.ODDS_PER_SHARE_USED * used)
             for site in sorted(best, key=best.__getitem__, reverse=True):
                 together *= best[site]
-                if best[site] < WORTH_TRYING or together < min(WORTH_TRYING, 3 * used):
+                if best[site] < tuning.WORTH_TRYING or together < needed:
                     lost.add(site)
         return sorted(lost)
 
     def next_draw(self, groups: Sequence[GroupEstimate]) -> dict[str, int]:
-        """Fresh training rows by site. Nothing means: attempt now, at the sites still hopeful."""
+        """Fresh training rows by site. Nothing means: attempt now, at the candidate sites."""
         if len(self._certifier.spends) >= self._max_attempts:
-            self.hopeful.clear()
+            self.candidates.clear()
         self._give_up(self.out_of_reach(groups), groups)
-        while live := self._narrow(groups):
+        while live := self._of_candidates(groups):
             now = [self._forecast(group, 1) for group in live]
             total = sum(o.rows + f.rows.sum() for o, f in zip(live, now, strict=True))
             draw: dict[str, int] = {}
@@ -108,17 +99,17 @@ class Planner:
     def attempt(
         self, groups: Sequence[GroupEstimate], models: Mapping[str, Model]
     ) -> dict[str, SequentialPlan]:
-        """A test for each hopeful site, most doubtful first."""
+        """A test for each candidate site, most doubtful first."""
         plans, doubts = {}, {}
-        for group in self._narrow(groups):
-            forecast = self._forecast(group, 1)
+        for group in self._of_candidates(groups):
+            forecast, longest = self._forecast(group, 1), self._longest_test(group, 0)
             # A long test is dropped for a retry sooner where more training clearly helps.
-            retry = 0.4 * forecast.rows.sum() + self._longest_test(group, 0) / 6
-            helps = np.clip(4 * (1 - group.curve.factor(2)), 0.1, 1)
+            retry = tuning.RETRY_SHARE * forecast.rows.sum() + longest / tuning.RETRY_TEST_DIVISOR
+            helps = np.clip(tuning.HELP_SCALE * (1 - group.curve.factor(2)), tuning.LEAST_HELP, 1)
             for i, (site, estimate) in enumerate(group.estimates.items()):
                 rows = self._allowances.to_attempt(site)
-                if self._ceilings:
-                    rows = min(rows, 2 * self._longest_test(group, 0))
+                if self._most_rows:
+                    rows = min(rows, tuning.TEST_AFTER_GIVING_UP * longest)
                 # With no more to train on, a second attempt would be no better than this one.
                 patience = retry / helps if self._room(group) else rows
                 plans[site] = SequentialPlan(models[site], estimate, rows, int(patience))
@@ -128,8 +119,8 @@ class Planner:
     def draw_after_failure(self, groups: Sequence[GroupEstimate]) -> dict[str, int]:
         """The estimates were too hopeful, and may be so at sites that the attempt never reached."""
         draw: dict[str, int] = {}
-        for group in self._narrow(groups):
-            rows = _GROWTH_PER_FAILURE * len(self._certifier.spends) * group.rows
+        for group in self._of_candidates(groups):
+            rows = tuning.GROWTH_PER_FAILURE * len(self._certifier.spends) * group.rows
             room = min(self._room(group), self._allowances.for_training - sum(draw.values()))
             draw |= self._draw(group, min(rows, room), np.ones(len(group.estimates)))
         return draw
@@ -151,24 +142,20 @@ class Planner:
             chances([group.estimates[site]], self._evidence, limit, curve.factor(growth))[0]
         )
 
-    def _narrow(self, groups: Sequence[GroupEstimate]) -> list[GroupEstimate]:
-        narrowed = (
-            GroupEstimate(
-                o.rows, {s: b for s, b in o.estimates.items() if s in self.hopeful}, o.curve
-            )
-            for o in groups
-        )
-        return [group for group in narrowed if group.estimates]
+    def _of_candidates(self, groups: Sequence[GroupEstimate]) -> list[GroupEstimate]:
+        """The groups, without the sites that have been given up."""
+        kept = ({s: e for s, e in g.estimates.items() if s in self.candidates} for g in groups)
+        return [replace(g, estimates=left) for g, left in zip(groups, kept, strict=True) if left]
 
     def _give_up(self, sites: Sequence[str], groups: Sequence[GroupEstimate]) -> None:
-        for group in self._narrow(groups):
+        for group in self._of_candidates(groups):
             if not group.estimates.keys().isdisjoint(sites):
                 self._max_attempts = min(self._max_attempts, len(self._certifier.spends) + 1)
                 self.short_of_budget |= self._limited_by_budget(group, sites)
                 for site in group.estimates:
-                    ceiling = _GROWTH_AFTER_GIVING_UP * max(group.rows, 1_000)
-                    self._ceilings.setdefault(site, ceiling)
-        self.hopeful.difference_update(sites)
+                    most = tuning.GROWTH_AFTER_GIVING_UP * max(group.rows, tuning.EARLY_ROWS)
+                    self._most_rows.setdefault(site, most)
+        self.candidates.difference_update(sites)
 
     def _limited_by_budget(self, group: GroupEstimate, sites: Sequence[str]) -> bool:
         """Whether one of these sites might have got below epsilon with the tables' own rows."""
@@ -183,15 +170,15 @@ class Planner:
     def _room(self, group: GroupEstimate) -> int:
         """How many more rows this group may train on."""
         in_tables = sum(map(self._allowances.to_train, group.estimates))
-        ceilings = [self._ceilings.get(site, math.inf) - group.rows for site in group.estimates]
-        return int(max(0, min(in_tables, self._allowances.for_training, max(ceilings))))
+        rooms = [self._most_rows.get(site, math.inf) - group.rows for site in group.estimates]
+        return int(max(0, min(in_tables, self._allowances.for_training, max(rooms))))
 
     def _longest_test(self, group: GroupEstimate, extra_rows: float) -> int:
         """The longest test that a forecast counts as a pass."""
-        rarest = min(group.estimates.values(), key=lambda p: min(g.share for g in p.rates))
+        rarest = min(group.estimates.values(), key=lambda e: min(r.counted_share for r in e.rates))
         easy_test = rarest.easy_test(self._evidence)
-        stake = 0 if self._ceilings else self._run.spent + extra_rows  # little, once it has failed
-        return int(1.5 * stake + 8 * easy_test)
+        stake = 0 if self._most_rows else self._run.spent + extra_rows  # little, once it has failed
+        return int(tuning.TEST_PER_ROW_SPENT * stake + tuning.EASY_TESTS * easy_test)
 
     def _weights(self, group: GroupEstimate) -> Floats:
         estimates = list(group.estimates.values())
@@ -205,7 +192,7 @@ class Planner:
         )
         fresh = np.array([self._allowances.to_attempt(s) for s in group.estimates]) - trained
         limits = fresh.clip(0, self._longest_test(group, extra))
-        estimates, factor = [*group.estimates.values()], group.curve.hopeful().factor(growth)
+        estimates, factor = [*group.estimates.values()], group.curve.for_planning().factor(growth)
         return _Forecast(
             lengths(estimates, self._evidence, limits, factor),
             chances(estimates, self._evidence, limits, factor),
@@ -213,21 +200,24 @@ class Planner:
 
     def _best_growth(self, group: GroupEstimate, now: _Forecast, elsewhere: float) -> float:
         """The factor by which to grow the group's training set this round."""
-        most = 1 + self._room(group) / group.rows
-        if now.chances.prod() < WORTH_TRYING:
-            typical = np.median([estimate.rate_over_limit for estimate in group.estimates.values()])
-            return min(most, 2 if typical > 1.2 else 1.4)
+        most, chance = 1 + self._room(group) / group.rows, now.chances.prod()
+        if chance < tuning.WORTH_TRYING:
+            far_off = group.typical_rate_over_limit > tuning.FAR_OVER_LIMIT
+            return min(most, tuning.LARGE_STEP if far_off else tuning.STEP)
 
-        if now.chances.prod() < _TOO_UNSURE and group.rows < 2 * now.rows.sum():
-            return min(most, 1.4)
+        if chance < tuning.TOO_UNSURE and group.rows < tuning.UNSURE_TRAINING * now.rows.sum():
+            return min(most, tuning.STEP)
 
         def rows_per_success(growth: float) -> float:
             forecast = self._forecast(group, growth)
             rows = elsewhere + growth * group.rows + forecast.rows.sum()
-            return float(rows / max(forecast.chances.prod(), 1e-9) ** _RISK_AVERSION)
+            return float(rows / max(forecast.chances.prod(), 1e-9) ** tuning.RISK_AVERSION)
 
-        best: float = min([1.0, *np.unique(_GROWTHS.clip(max=most))], key=rows_per_success)
-        return min(best, 1.4 if best > 1.4 else 1.2)
+        best: float = min([1.0, *np.unique(tuning.GROWTHS.clip(max=most))], key=rows_per_success)
+        # The curve is a guess, so go only part of the way, and then look again.
+        if best > tuning.STEP:
+            return tuning.STEP
+        return min(best, tuning.SMALL_STEP)
 
     def _draw(self, group: GroupEstimate, rows: float, weights: Floats) -> dict[str, int]:
         sites = list(group.estimates)
@@ -241,8 +231,7 @@ class Planner:
         sites = [site for group in groups for site in group.estimates]
         rows = np.concatenate([forecast.rows for forecast in now])
         passing = np.concatenate([forecast.chances for forecast in now])
-        # Once a site is given up, the aim is to certify most of the others, not all or none.
-        needed = _SAFE_ENOUGH if self._ceilings else WORTH_TRYING
+        needed = tuning.SAFE_ENOUGH if self._most_rows else tuning.WORTH_TRYING
         if passing.prod() < needed:
             return sites[int(passing.argmin())]
         # A test's length varies by about as much as its mean.

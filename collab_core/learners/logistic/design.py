@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,7 @@ from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, Numbe
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.protocol.sums.logistic import MAX_WEIGHTS, Point, free_classes
-from collab_core.protocol.sums.moments import Moment, Moments
+from collab_core.protocol.sums.moments import Moments
 
 # In standard deviations from the mean. Quantiles would be cells' values, which may not leave.
 KNOTS = (-1.0, -0.4, 0.2, 1.2)
@@ -23,7 +22,7 @@ _INDICATOR_SCALE = 0.5  # stretching a rare indicator would let it escape the pe
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Weights are a row for each free class: one for each scaled input, then a bias."""
+    """A fit's inputs. Its weights are a row for each free class: the scaled inputs, then a bias."""
 
     class_counts: dict[str, int]
     encoder: Encoder
@@ -50,29 +49,17 @@ class Design:
         return self._linear(unscaled, weights[:, -1] - unscaled @ self.centre)
 
     def _linear(self, weights: Floats, bias: Floats) -> Model:
-        if len(self.class_counts) == 2:
-            weights, bias = np.vstack([np.zeros_like(weights), weights]), np.append(0.0, bias)
-        return Model(tuple(self.class_counts), self.encoder, Linear(weights.copy(), bias.copy()))
+        return Model(tuple(self.class_counts), self.encoder, Linear.of(weights.copy(), bias.copy()))
 
 
-def design_from(parts: Sequence[Moments], *, bends: bool) -> Design:
-    """With `bends`, each numeric column gets a linear spline."""
-    classes = dict(sorted(sum((Counter(part.classes) for part in parts), Counter()).items()))
-    rows = sum(part.summed for part in parts)
-    hidden: Counter[str] = Counter()  # rows at sites where the column is suppressed
-    numeric: defaultdict[str, Moment] = defaultdict(Moment)
-    levels: Counter[tuple[str, str]] = Counter()
-    for part in parts:
-        for name, moment in part.numeric.items():
-            numeric[name] += moment
-        hidden.update(dict.fromkeys(part.suppressed, part.summed))
-        levels.update(
-            {(c, v): n for c, counts in part.categories.items() for v, n in counts.items()}
-        )
-
+def design_from(moments: Moments, *, bends: bool) -> Design:
+    """The inputs that these moments call for. With `bends`, numeric columns get a linear spline."""
+    classes, rows = dict(sorted(moments.classes.items())), moments.summed
+    categories = moments.categories.items()
+    levels = Counter({(c, v): n for c, counts in categories for v, n in counts.items()})
     numbers, flags, hinges = {}, {}, {}  # each input's centre and scale
-    for name, moment in sorted(numeric.items()):
-        among = max(moment.count, rows - hidden[name])
+    for name, moment in sorted(moments.numeric.items()):
+        among = max(moment.count, rows - moments.suppressed.get(name, 0))
         spread, present = math.sqrt(moment.squares / among), moment.count / among
         if spread > 1e-12 * abs(moment.mean):
             numbers[NumberInput(name, moment.mean)] = (moment.mean, spread)

@@ -10,12 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from collab_core.data.rows import Floats, Ints, Rows
 from collab_core.learners.encoding import commonest_class, fit_encoder
-from collab_core.learners.logistic.penalty import (
-    FIRST_PENALTY,
-    MAX_REFITS,
-    is_settled,
-    next_penalty,
-)
+from collab_core.learners.logistic.penalty import FIRST_PENALTY, MAX_REFITS, next_penalty
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 
@@ -34,10 +29,9 @@ def fit_linear(rows: Rows) -> Model:
     scale[scale == 0] = 1
     estimator = fit_estimator((inputs - centre) / scale, labels.codes)
     weights = estimator.coef_ / scale
-    bias = estimator.intercept_ - weights @ centre
-    if len(labels.levels) == 2:
-        weights, bias = np.vstack([np.zeros_like(weights), weights]), np.append(0.0, bias)
-    return Model(labels.levels, encoder, Linear(weights, bias))
+    return Model(
+        labels.levels, encoder, Linear.of(weights, estimator.intercept_ - weights @ centre)
+    )
 
 
 def fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
@@ -53,10 +47,10 @@ def fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
         warnings.filterwarnings("ignore", "The number of unique classes")
         for _ in range(MAX_REFITS):
             estimator.set_params(C=1 / penalty).fit(inputs, codes)
-            previous = penalty
-            penalty = next_penalty(_hessians(estimator, inputs), estimator.coef_, penalty)
-            if is_settled(previous, penalty):
+            proposed = next_penalty(_hessians(estimator, inputs), estimator.coef_, penalty)
+            if proposed is None:
                 break
+            penalty = proposed
     return estimator
 
 

@@ -7,14 +7,10 @@ import numpy as np
 
 from collab_core.data.rows import Floats
 from collab_core.learners.logistic.design import Design
-from collab_core.learners.logistic.penalty import (
-    FIRST_PENALTY,
-    MAX_REFITS,
-    is_settled,
-    next_penalty,
-)
+from collab_core.learners.logistic.penalty import FIRST_PENALTY, MAX_REFITS, next_penalty
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.logistic import Derivatives, Point
+from collab_core.protocol.sums.derivatives import Derivatives
+from collab_core.protocol.sums.logistic import Point
 
 _MAX_QUERIES = 80  # a rough fit is only a worse candidate: it is tested like any other
 _TOLERANCE = 1e-9  # the fall in mean loss that another step would bring
@@ -28,9 +24,7 @@ class Optimum:
     covariance: Floats  # the inverse Hessian of the penalised loss
 
 
-def fit_from_sums(
-    design: Design, total_at: Callable[[Point], Steps[Derivatives]]
-) -> Steps[Optimum]:
+def minimise(design: Design, total_at: Callable[[Point], Steps[Derivatives]]) -> Steps[Optimum]:
     """The fit that `linear.py` makes from pooled rows, by the same sequence of penalties."""
     free, width = design.shape
     penalised = np.tile(np.arange(width) < width - 1, free).astype(float)
@@ -57,7 +51,7 @@ def fit_from_sums(
             sums.hessian[i : i + width - 1, i : i + width - 1] for i in range(0, len(step), width)
         ]
         proposed = next_penalty(blocks, penalised * weights, penalty)
-        if is_settled(penalty, proposed) or not refits_left or queries >= _MAX_QUERIES:
+        if proposed is None or not refits_left or queries >= _MAX_QUERIES:
             break
         penalty = proposed
     covariance, fitted = np.linalg.inv(hessian), weights.reshape(free, width)

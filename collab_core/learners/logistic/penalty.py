@@ -13,10 +13,11 @@ from collab_core.data.rows import Floats
 FIRST_PENALTY = 1.0
 MAX_REFITS = 8
 _PENALTY_RANGE = (1e-3, 1e3)
+_SETTLED = 1.25  # a smaller change is not worth another fit
 
 
-def next_penalty(hessians: Iterable[Floats], weights: Floats, penalty: float) -> float:
-    """The number of weights that the data pins down, over their squared size.
+def next_penalty(hessians: Iterable[Floats], weights: Floats, penalty: float) -> float | None:
+    """The number of weights that the data pins down, over their squared size. None once settled.
 
     `hessians` has, for each class, a matrix with the eigenvalues of its weights' Hessian.
     """
@@ -24,8 +25,5 @@ def next_penalty(hessians: Iterable[Floats], weights: Floats, penalty: float) ->
     for hessian in hessians:
         curvature = np.linalg.eigvalsh(hessian).clip(0)
         pinned += (curvature / (curvature + penalty)).sum()
-    return float(np.clip(pinned / max((weights**2).sum(), 1e-12), *_PENALTY_RANGE))
-
-
-def is_settled(penalty: float, proposed: float) -> bool:
-    return 0.8 < proposed / penalty < 1.25
+    proposed = float(np.clip(pinned / max((weights**2).sum(), 1e-12), *_PENALTY_RANGE))
+    return None if 1 / _SETTLED < proposed / penalty < _SETTLED else proposed

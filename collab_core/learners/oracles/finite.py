@@ -5,12 +5,13 @@ import math
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
+from collab_core.base.errors import InputError
+from collab_core.data.domain import POINT_CLASSES, POINT_COLUMN, Domain
 from collab_core.data.rows import Bools, Features, Floats
 from collab_core.learners.oracles.oracle import HypothesisClass
 from collab_core.models.encoder import CategoryInput, Encoder
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
-from collab_core.simulation.populations.hard import CLASSES, COLUMN, Domain
 from collab_core.stats.sample_sizes import Capacity
 
 
@@ -18,9 +19,14 @@ class FiniteClass(HypothesisClass):
     """Its consistent hypothesis is 1 only where it must be."""
 
     name = "function of the finite class"
-    classes = CLASSES
+    classes = POINT_CLASSES
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: Domain | None) -> None:
+        if domain is None:
+            raise InputError(
+                "The finite learners are for --synthetic lower-bound or uniform-convergence, whose "
+                "points they know. Choose another learner."
+            )
         self._domain = domain
         self._points = [point for points in domain.points_by_player for point in points]
         n, ones = len(self._points), np.arange(domain.most_ones + 1)
@@ -29,14 +35,14 @@ class FiniteClass(HypothesisClass):
 
     def consistent(self, features: Features, positive: Bools) -> Model | None:
         ones, zeros = (
-            set(features.as_coded(COLUMN)[s].compact().levels) for s in (positive, ~positive)
+            set(features.as_coded(POINT_COLUMN)[s].compact().levels) for s in (positive, ~positive)
         )
         if ones & zeros or len(ones) > self._domain.most_ones or not ones <= set(self._points):
             return None
         return self._model(sorted(ones) + self._guesses(ones | zeros, len(ones)))
 
     def least_error(self, features: Features, positive: Bools, weights: Floats) -> Model:
-        codes = features.as_coded(COLUMN).codes_in(self._points)
+        codes = features.as_coded(POINT_COLUMN).codes_in(self._points)
         gains = np.bincount(codes + 1, np.where(positive, weights, -weights))[1:]
         best = np.argsort(-gains, kind="stable")[: self._domain.most_ones]
         return self._model([self._points[i] for i in best if gains[i] > 0])
@@ -46,10 +52,9 @@ class FiniteClass(HypothesisClass):
 
     def _model(self, ones: list[str]) -> Model:
         if not ones:
-            return Model.constant(CLASSES[0])
-        encoder = Encoder(categories=(CategoryInput(COLUMN, tuple(sorted(ones))),))
-        weights = np.vstack([np.zeros(len(ones)), np.ones(len(ones))])
-        return Model(CLASSES, encoder, Linear(weights, np.array([0.0, -0.5])))
+            return Model.constant(POINT_CLASSES[0])
+        encoder = Encoder(categories=(CategoryInput(POINT_COLUMN, tuple(sorted(ones))),))
+        return Model(POINT_CLASSES, encoder, Linear.of(np.ones(len(ones)), -0.5))
 
 
 class WorstCaseFiniteClass(FiniteClass):

@@ -70,8 +70,7 @@ class Halfspaces(HypothesisClass):
         return self._model(np.zeros(self._encoder.width), 1.0 if positive.any() else -1.0)
 
     def _model(self, weights: Floats, bias: float) -> Model:
-        rule = Linear(np.vstack([np.zeros_like(weights), weights]), np.array([0.0, bias]))
-        return Model(self.classes, self._encoder, rule)
+        return Model(self.classes, self._encoder, Linear.of(weights, bias))
 
 
 def _standardisation(x: Floats) -> tuple[Floats, Floats]:

@@ -32,7 +32,7 @@ class HypothesisClass(Protocol):
 
 @dataclass(frozen=True)
 class Oracle:
-    """With `tolerates_errors`, it minimises error where nothing is consistent (Appendix D)."""
+    """A learner that finds a consistent hypothesis or, if it `tolerates_errors`, a best one."""
 
     hypotheses: HypothesisClass
     tolerates_errors: bool = False

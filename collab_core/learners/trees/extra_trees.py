@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier
 
 from collab_core.data.rows import Floats, Ints
-from collab_core.models.rules import LEAF, Trees
+from collab_core.learners.trees.random_forest import joined
+from collab_core.models.rules import Trees
 
 _MIN_CLASSES = 6
 # A forest grows with its rows, and scikit-learn keeps a count of every class at every node.
@@ -28,23 +29,6 @@ def fit_estimator(inputs: Floats, codes: Ints) -> ExtraTreesClassifier:
 def export(estimator: ExtraTreesClassifier) -> Trees:
     """A leaf votes for its commonest class, which is its only one unless rows coincide."""
     trees = [member.tree_ for member in estimator.estimators_]
-    sizes = [tree.node_count for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]])
-    root_of_node = np.repeat(roots, sizes)
-
-    def joined(field: str) -> Ints:
-        return np.concatenate([getattr(tree, field) for tree in trees])
-
-    leaf = joined("children_left") < 0
+    winners = [np.where(t.children_left < 0, t.value[:, 0].argmax(axis=1), 0) for t in trees]
     shares = np.concatenate([tree.value[:, 0].max(axis=1) for tree in trees])
-    winners = np.concatenate([tree.value[:, 0].argmax(axis=1) for tree in trees])
-    return Trees(
-        bias=np.zeros(estimator.n_classes_),
-        roots=roots,
-        target=np.where(leaf, winners, 0),
-        feature=np.where(leaf, LEAF, joined("feature")),
-        value=np.where(leaf, shares, np.nan_to_num(joined("threshold"))),
-        left=np.where(leaf, 0, joined("children_left") + root_of_node),
-        right=np.where(leaf, 0, joined("children_right") + root_of_node),
-        missing_goes_left=joined("missing_go_to_left").astype(bool),
-    )
+    return joined(trees, estimator.n_classes_, np.concatenate(winners), shares, np.nan_to_num)

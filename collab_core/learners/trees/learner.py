@@ -35,24 +35,19 @@ def _boost(inputs: Floats, codes: Ints, classes: int) -> Trees:
     if not random_forest.suits(len(inputs), classes):
         return rule
     votes = random_forest.export(random_forest.fit_estimator(inputs, codes))
-    return _weighted_sum([(1 / 2, rule), (_UNANIMOUS / random_forest.TREES / 2, votes)])
+    return _weighted_sum(1 / 2, rule, _UNANIMOUS / random_forest.TREES / 2, votes)
 
 
-def _weighted_sum(terms: list[tuple[float, Trees]]) -> Trees:
-    parts, start = [], 0
-    for weight, trees in terms:
-        leaf = trees.feature == LEAF
-        parts.append(
-            {
-                "roots": trees.roots + start,
-                "target": trees.target,
-                "feature": trees.feature,
-                "value": trees.value * np.where(leaf, weight, 1),
-                "left": np.where(leaf, 0, trees.left + start),
-                "right": np.where(leaf, 0, trees.right + start),
-                "missing_goes_left": trees.missing_goes_left,
-            }
-        )
-        start += len(leaf)
-    bias = np.sum([weight * trees.bias for weight, trees in terms], axis=0)
-    return Trees(bias, **{name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
+def _weighted_sum(weight: float, first: Trees, other_weight: float, second: Trees) -> Trees:
+    leaves, start = [trees.feature == LEAF for trees in (first, second)], len(first.feature)
+    weights = np.where(leaves[0], weight, 1), np.where(leaves[1], other_weight, 1)
+    return Trees(
+        bias=weight * first.bias + other_weight * second.bias,
+        roots=np.append(first.roots, second.roots + start),
+        target=np.append(first.target, second.target),
+        feature=np.append(first.feature, second.feature),
+        value=np.append(first.value * weights[0], second.value * weights[1]),
+        left=np.append(first.left, np.where(leaves[1], 0, second.left + start)),
+        right=np.append(first.right, np.where(leaves[1], 0, second.right + start)),
+        missing_goes_left=np.append(first.missing_goes_left, second.missing_goes_left),
+    )

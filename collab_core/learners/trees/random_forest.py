@@ -4,6 +4,7 @@ Boosting alone misses rules that rest on a handful of rows, and the forest alone
 the boundary is smooth.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,23 +38,35 @@ def export(estimator: Any) -> Trees:
     # A leaf of ours scores one class, so a tree is repeated for each class but the first.
     members, classes = getattr(estimator, "estimators_", [estimator]), len(estimator.classes_)
     copies = [(member.tree_, c) for member in members for c in range(1, classes)]
-    sizes = [tree.node_count for tree, _ in copies]
+    return joined(
+        [tree for tree, _ in copies],
+        classes,
+        target=np.concatenate([np.full(tree.node_count, c) for tree, c in copies]),
+        leaves=np.concatenate([tree.value[:, 0, c] - tree.value[:, 0, 0] for tree, c in copies]),
+        moved=_in_single_precision,
+    )
+
+
+def joined(
+    trees: Sequence[Any], classes: int, target: Ints, leaves: Floats, moved: Callable[[Any], Floats]
+) -> Trees:
+    """scikit-learn's trees as one rule. `moved` gives our thresholds from theirs."""
+
+    def each(field: str) -> Ints:
+        return np.concatenate([getattr(tree, field) for tree in trees])
+
+    sizes = [tree.node_count for tree in trees]
     roots = np.cumsum([0, *sizes[:-1]])
-
-    def joined(field: str) -> Ints:
-        return np.concatenate([getattr(tree, field) for tree, _ in copies])
-
-    leaf, root_of_node = joined("children_left") < 0, np.repeat(roots, sizes)
-    leads = np.concatenate([tree.value[:, 0, c] - tree.value[:, 0, 0] for tree, c in copies])
+    leaf, root_of_node = each("children_left") < 0, np.repeat(roots, sizes)
     return Trees(
         bias=np.zeros(classes),
         roots=roots,
-        target=np.repeat([c for _, c in copies], sizes),
-        feature=np.where(leaf, LEAF, joined("feature")),
-        value=np.where(leaf, leads, _in_single_precision(joined("threshold"))),
-        left=np.where(leaf, 0, joined("children_left") + root_of_node),
-        right=np.where(leaf, 0, joined("children_right") + root_of_node),
-        missing_goes_left=joined("missing_go_to_left").astype(bool),
+        target=target,
+        feature=np.where(leaf, LEAF, each("feature")),
+        value=np.where(leaf, leaves, moved(each("threshold"))),
+        left=np.where(leaf, 0, each("children_left") + root_of_node),
+        right=np.where(leaf, 0, each("children_right") + root_of_node),
+        missing_goes_left=each("missing_go_to_left").astype(bool),
     )
 
 

@@ -1,12 +1,17 @@
 """Each column's moments or category counts."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from collab_core.data.rows import Coded, Rows
-from collab_core.protocol.sums.suppression import in_common_classes, stand_out
+from collab_core.data.rows import Rows
+from collab_core.protocol.codec import malformed
+from collab_core.protocol.queries import Fingerprint, Floors, merged
+from collab_core.protocol.sums.query import SumQuery
+from collab_core.protocol.v1 import node_pb2 as pb
 
 
 @dataclass(frozen=True)
@@ -29,16 +34,25 @@ class Moment:
 
 @dataclass(frozen=True)
 class Moments:
-    """A column in `suppressed` has cells that are left out, and so unknown rather than absent."""
+    """What is known of each column of some rows. A `suppressed` cell is unknown, not absent."""
 
     classes: Mapping[str, int]
     numeric: Mapping[str, Moment]
-    categories: Mapping[str, Mapping[str, int]]
-    suppressed: frozenset[str]
+    categories: Mapping[str, Counter[str]]
+    suppressed: Mapping[str, int]  # for each such column, the summed rows that it is unknown among
     summed: int  # rows, without those of a class that is too rare
 
     def __len__(self) -> int:
         return sum(self.classes.values())
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(
+            merged([*self.classes.items(), *other.classes.items()]),
+            merged([*self.numeric.items(), *other.numeric.items()]),
+            merged([*self.categories.items(), *other.categories.items()]),
+            merged([*self.suppressed.items(), *other.suppressed.items()]),
+            self.summed + other.summed,
+        )
 
     @property
     def payload_bytes(self) -> int:
@@ -46,25 +60,68 @@ class Moments:
         return 8 * (len(self.classes) + 3 * len(self.numeric) + levels)
 
 
-def moments_of(rows: Rows, minimum: int = 1, *, caseless: bool = False) -> Moments:
-    """Leaves out whatever would be a sum over fewer than `minimum` rows."""
-    numeric, categories, suppressed = {}, {}, set()
-    classes, labels = _counts(rows.labels), rows.labels.respelled() if caseless else rows.labels
-    rows = rows[in_common_classes(labels.codes, minimum)]
-    for name, column in zip(rows.features.numeric, rows.features.numbers.T, strict=True):
-        cells = column[~np.isnan(column)]
-        if len(cells) >= minimum and not stand_out(cells, minimum).any():
-            squares = float(((cells - cells.mean()) ** 2).sum())
-            numeric[name] = Moment(len(cells), float(cells.sum()), squares)
-        elif len(cells):
-            suppressed.add(name)
-    for name, coded in rows.features.categorical.items():
-        counts = _counts(coded.respelled() if caseless else coded)
-        categories[name] = {level: n for level, n in counts.items() if n >= minimum}
-        if len(categories[name]) < len(counts):
-            suppressed.add(name)
-    return Moments(classes, numeric, categories, frozenset(suppressed), len(rows))
+@dataclass(frozen=True)
+class SumMoments(SumQuery[Moments]):
+    """Sum each numeric column, and count each category and class."""
+
+    field = "moments"
+
+    caseless: bool = False
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(detail=f"moments {self.caseless}")
+
+    def ignoring_case(self) -> Self:
+        return replace(self, caseless=True)
+
+    def compute(self, rows: Rows, floors: Floors) -> Moments:
+        numeric, categories, suppressed = {}, {}, []
+        classes = rows.labels.counts_by_level()
+        labels = rows.labels.respelled() if self.caseless else rows.labels
+        rows = rows[floors.summable(labels.codes)]
+        for name, column in zip(rows.features.numeric, rows.features.numbers.T, strict=True):
+            if floors.allows_moments(cells := column[~np.isnan(column)]):
+                squares = float(((cells - cells.mean()) ** 2).sum())
+                numeric[name] = Moment(len(cells), float(cells.sum()), squares)
+            elif len(cells):
+                suppressed.append(name)
+        for name, coded in rows.features.categorical.items():
+            counts = (coded.respelled() if self.caseless else coded).counts_by_level()
+            categories[name] = Counter({v: n for v, n in counts.items() if floors.allows_count(n)})
+            if len(categories[name]) < len(counts):
+                suppressed.append(name)
+        summed = len(rows)
+        return Moments(classes, numeric, categories, dict.fromkeys(suppressed, summed), summed)
+
+    def encode(self) -> pb.MomentsRequest:
+        return pb.MomentsRequest(caseless=self.caseless)
+
+    @classmethod
+    def decode(cls, message: pb.MomentsRequest) -> Self:
+        return cls(message.caseless)
+
+    def encode_reply(self, reply: Moments) -> pb.Moments:
+        message = pb.Moments(suppressed=sorted(reply.suppressed), summed=reply.summed)
+        message.classes.extend(_encode_levels(reply.classes))
+        for name, moment in reply.numeric.items():
+            message.numeric.add(column=name, **asdict(moment))
+        for name, levels in reply.categories.items():
+            message.categories.add(column=name, levels=_encode_levels(levels))
+        return message
+
+    def decode_reply(self, message: pb.Moments, rows: int) -> Moments:
+        numeric = {n.column: Moment(n.count, n.total, n.squares) for n in message.numeric}
+        if not all(np.isfinite(m.total + m.squares) and m.squares >= 0 for m in numeric.values()):
+            raise malformed("a moment is not finite")
+        return Moments(
+            {count.level: count.rows for count in message.classes},
+            numeric,
+            {c.column: Counter({v.level: v.rows for v in c.levels}) for c in message.categories},
+            dict.fromkeys(message.suppressed, message.summed),
+            message.summed,
+        )
 
 
-def _counts(column: Coded) -> dict[str, int]:
-    return {level: n for level, n in zip(column.levels, column.counts().tolist(), strict=True) if n}
+def _encode_levels(counts: Mapping[str, int]) -> list[pb.LevelCount]:
+    return [pb.LevelCount(level=level, rows=rows) for level, rows in counts.items()]

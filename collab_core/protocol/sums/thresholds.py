@@ -3,9 +3,13 @@
 import numpy as np
 
 from collab_core.data.rows import MISSING_CODE, Floats, Ints
+from collab_core.protocol.metrics import Confusion
 
 # Close together near 0, and far enough out for a forest's votes. node.proto fixes them.
 SHIFTS: Floats = 2 * np.sinh(np.arange(-60, 61) * 0.075)
+
+
+NO_CHANCE = -1e9  # the score of a class that a fit has never seen
 
 
 def shifts_for(positive: str | None) -> Floats:
@@ -13,7 +17,7 @@ def shifts_for(positive: str | None) -> Floats:
 
 
 def confusions(scores: Floats, truth: Ints, positive: int, shifts: Floats) -> Ints:
-    """The fields of a Confusion, for each shift. `positive` is MISSING_CODE if it has no score."""
+    """A Confusion's fields for each shift. `positive` is MISSING_CODE if it has no score."""
     others = scores.copy()
     own = np.full(len(scores), -np.inf)
     if positive != MISSING_CODE:
@@ -29,3 +33,8 @@ def confusions(scores: Floats, truth: Ints, positive: int, shifts: Floats) -> In
     rows, positives = len(truth), int(is_positive.sum())
     mistakes = rows - hits - (otherwise_right.sum() - spoiled)
     return np.column_stack(np.broadcast_arrays(rows, mistakes, positives, positives - hits, alarms))
+
+
+def at_shift(table: Ints, index: int | None = None) -> Confusion:
+    """One line of a table of `confusions`: by default the middle one, whose shift is 0."""
+    return Confusion(*table[len(table) // 2 if index is None else index].tolist())

@@ -5,288 +5,256 @@ A classifier as plain data. The same messages go to nodes and, as JSON, into mod
 A model holds numbers and names, never code, and a reader checks its size and shape before use.
 """
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-import builtins as _builtins
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.message
 import sys
-import typing as _typing
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
 else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+    import typing_extensions
 
-DESCRIPTOR: _descriptor.FileDescriptor
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-@_typing.final
-class Model(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Model(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CLASSES_FIELD_NUMBER: _builtins.int
-    ENCODER_FIELD_NUMBER: _builtins.int
-    LINEAR_FIELD_NUMBER: _builtins.int
-    TREES_FIELD_NUMBER: _builtins.int
-    VOTE_FIELD_NUMBER: _builtins.int
-    CASELESS_FIELD_NUMBER: _builtins.int
-    caseless: _builtins.bool
+    CLASSES_FIELD_NUMBER: builtins.int
+    ENCODER_FIELD_NUMBER: builtins.int
+    LINEAR_FIELD_NUMBER: builtins.int
+    TREES_FIELD_NUMBER: builtins.int
+    VOTE_FIELD_NUMBER: builtins.int
+    CASELESS_FIELD_NUMBER: builtins.int
+    caseless: builtins.bool
     """When set, names of columns, levels and classes match in any letter case (Unicode case
     folding), and 63 matches 63.0. The members of a vote follow it, and must leave it unset.
     """
-    @_builtins.property
-    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The labels that the model can predict. It gives each a score and predicts the highest;
         a tie goes to the first.
         """
 
-    @_builtins.property
+    @property
     def encoder(self) -> Global___Encoder: ...
-    @_builtins.property
+    @property
     def linear(self) -> Global___Linear: ...
-    @_builtins.property
+    @property
     def trees(self) -> Global___Trees: ...
-    @_builtins.property
+    @property
     def vote(self) -> Global___Vote: ...
     def __init__(
         self,
         *,
-        classes: _abc.Iterable[_builtins.str] | None = ...,
+        classes: collections.abc.Iterable[builtins.str] | None = ...,
         encoder: Global___Encoder | None = ...,
         linear: Global___Linear | None = ...,
         trees: Global___Trees | None = ...,
         vote: Global___Vote | None = ...,
-        caseless: _builtins.bool = ...,
+        caseless: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caseless", b"caseless", "classes", b"classes", "encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_rule: _TypeAlias = _typing.Literal["linear", "trees", "vote"]  # noqa: Y015
-    _WhichOneofArgType_rule: _TypeAlias = _typing.Literal["rule", b"rule"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_rule) -> _WhichOneofReturnType_rule | None: ...
+    def HasField(self, field_name: typing.Literal["encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["caseless", b"caseless", "classes", b"classes", "encoder", b"encoder", "linear", b"linear", "rule", b"rule", "trees", b"trees", "vote", b"vote"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["rule", b"rule"]) -> typing.Literal["linear", "trees", "vote"] | None: ...
 
-Global___Model: _TypeAlias = Model  # noqa: Y015
+Global___Model: typing_extensions.TypeAlias = Model
 
-@_typing.final
-class Encoder(_message.Message):
+@typing.final
+class Encoder(google.protobuf.message.Message):
     """Turns a row into a vector of inputs: `numbers`, `missing_flags`, `categories`, then `hinges`.
     Columns are found by name.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NUMBERS_FIELD_NUMBER: _builtins.int
-    MISSING_FLAGS_FIELD_NUMBER: _builtins.int
-    CATEGORIES_FIELD_NUMBER: _builtins.int
-    HINGES_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def numbers(self) -> _containers.RepeatedCompositeFieldContainer[Global___NumberInput]: ...
-    @_builtins.property
-    def missing_flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    NUMBERS_FIELD_NUMBER: builtins.int
+    MISSING_FLAGS_FIELD_NUMBER: builtins.int
+    CATEGORIES_FIELD_NUMBER: builtins.int
+    HINGES_FIELD_NUMBER: builtins.int
+    @property
+    def numbers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___NumberInput]: ...
+    @property
+    def missing_flags(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Numeric columns that add one input each: 1 where the cell is missing, else 0."""
 
-    @_builtins.property
-    def categories(self) -> _containers.RepeatedCompositeFieldContainer[Global___CategoryInput]: ...
-    @_builtins.property
-    def hinges(self) -> _containers.RepeatedCompositeFieldContainer[Global___HingeInput]: ...
+    @property
+    def categories(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___CategoryInput]: ...
+    @property
+    def hinges(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___HingeInput]: ...
     def __init__(
         self,
         *,
-        numbers: _abc.Iterable[Global___NumberInput] | None = ...,
-        missing_flags: _abc.Iterable[_builtins.str] | None = ...,
-        categories: _abc.Iterable[Global___CategoryInput] | None = ...,
-        hinges: _abc.Iterable[Global___HingeInput] | None = ...,
+        numbers: collections.abc.Iterable[Global___NumberInput] | None = ...,
+        missing_flags: collections.abc.Iterable[builtins.str] | None = ...,
+        categories: collections.abc.Iterable[Global___CategoryInput] | None = ...,
+        hinges: collections.abc.Iterable[Global___HingeInput] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "hinges", b"hinges", "missing_flags", b"missing_flags", "numbers", b"numbers"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["categories", b"categories", "hinges", b"hinges", "missing_flags", b"missing_flags", "numbers", b"numbers"]) -> None: ...
 
-Global___Encoder: _TypeAlias = Encoder  # noqa: Y015
+Global___Encoder: typing_extensions.TypeAlias = Encoder
 
-@_typing.final
-class HingeInput(_message.Message):
+@typing.final
+class HingeInput(google.protobuf.message.Message):
     """One input: how far a numeric column's cell is above the knot, or 0 if it is not, or is missing."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COLUMN_FIELD_NUMBER: _builtins.int
-    KNOT_FIELD_NUMBER: _builtins.int
-    column: _builtins.str
-    knot: _builtins.float
+    COLUMN_FIELD_NUMBER: builtins.int
+    KNOT_FIELD_NUMBER: builtins.int
+    column: builtins.str
+    knot: builtins.float
     def __init__(
         self,
         *,
-        column: _builtins.str = ...,
-        knot: _builtins.float = ...,
+        column: builtins.str = ...,
+        knot: builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "knot", b"knot"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["column", b"column", "knot", b"knot"]) -> None: ...
 
-Global___HingeInput: _TypeAlias = HingeInput  # noqa: Y015
+Global___HingeInput: typing_extensions.TypeAlias = HingeInput
 
-@_typing.final
-class NumberInput(_message.Message):
+@typing.final
+class NumberInput(google.protobuf.message.Message):
     """One input: the value of a numeric column."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COLUMN_FIELD_NUMBER: _builtins.int
-    FILL_FIELD_NUMBER: _builtins.int
-    column: _builtins.str
-    fill: _builtins.float
+    COLUMN_FIELD_NUMBER: builtins.int
+    FILL_FIELD_NUMBER: builtins.int
+    column: builtins.str
+    fill: builtins.float
     """Stands in for a missing cell. When unset the input stays missing, which only trees accept."""
     def __init__(
         self,
         *,
-        column: _builtins.str = ...,
-        fill: _builtins.float | None = ...,
+        column: builtins.str = ...,
+        fill: builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_fill", b"_fill", "fill", b"fill"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fill", b"_fill", "column", b"column", "fill", b"fill"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__fill: _TypeAlias = _typing.Literal["fill"]  # noqa: Y015
-    _WhichOneofArgType__fill: _TypeAlias = _typing.Literal["_fill", b"_fill"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__fill) -> _WhichOneofReturnType__fill | None: ...
+    def HasField(self, field_name: typing.Literal["_fill", b"_fill", "fill", b"fill"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_fill", b"_fill", "column", b"column", "fill", b"fill"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_fill", b"_fill"]) -> typing.Literal["fill"] | None: ...
 
-Global___NumberInput: _TypeAlias = NumberInput  # noqa: Y015
+Global___NumberInput: typing_extensions.TypeAlias = NumberInput
 
-@_typing.final
-class CategoryInput(_message.Message):
+@typing.final
+class CategoryInput(google.protobuf.message.Message):
     """One input for each level: 1 where the cell equals it, else 0.
     A missing or unseen value leaves them all 0.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COLUMN_FIELD_NUMBER: _builtins.int
-    LEVELS_FIELD_NUMBER: _builtins.int
-    column: _builtins.str
-    @_builtins.property
-    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    COLUMN_FIELD_NUMBER: builtins.int
+    LEVELS_FIELD_NUMBER: builtins.int
+    column: builtins.str
+    @property
+    def levels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
-        column: _builtins.str = ...,
-        levels: _abc.Iterable[_builtins.str] | None = ...,
+        column: builtins.str = ...,
+        levels: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "levels", b"levels"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["column", b"column", "levels", b"levels"]) -> None: ...
 
-Global___CategoryInput: _TypeAlias = CategoryInput  # noqa: Y015
+Global___CategoryInput: typing_extensions.TypeAlias = CategoryInput
 
-@_typing.final
-class Linear(_message.Message):
+@typing.final
+class Linear(google.protobuf.message.Message):
     """score[c] = bias[c] + sum over j of weights[c * inputs + j] * input[j]"""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    WEIGHTS_FIELD_NUMBER: _builtins.int
-    BIAS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    @_builtins.property
-    def bias(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    BIAS_FIELD_NUMBER: builtins.int
+    @property
+    def weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def bias(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     def __init__(
         self,
         *,
-        weights: _abc.Iterable[_builtins.float] | None = ...,
-        bias: _abc.Iterable[_builtins.float] | None = ...,
+        weights: collections.abc.Iterable[builtins.float] | None = ...,
+        bias: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias", b"bias", "weights", b"weights"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bias", b"bias", "weights", b"weights"]) -> None: ...
 
-Global___Linear: _TypeAlias = Linear  # noqa: Y015
+Global___Linear: typing_extensions.TypeAlias = Linear
 
-@_typing.final
-class Trees(_message.Message):
+@typing.final
+class Trees(google.protobuf.message.Message):
     """score[c] = bias[c] + the values of the leaves that the row reaches whose target is c."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    BIAS_FIELD_NUMBER: _builtins.int
-    ROOTS_FIELD_NUMBER: _builtins.int
-    TARGET_FIELD_NUMBER: _builtins.int
-    FEATURE_FIELD_NUMBER: _builtins.int
-    VALUE_FIELD_NUMBER: _builtins.int
-    LEFT_FIELD_NUMBER: _builtins.int
-    RIGHT_FIELD_NUMBER: _builtins.int
-    MISSING_GOES_LEFT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def bias(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    @_builtins.property
-    def roots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    BIAS_FIELD_NUMBER: builtins.int
+    ROOTS_FIELD_NUMBER: builtins.int
+    TARGET_FIELD_NUMBER: builtins.int
+    FEATURE_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    LEFT_FIELD_NUMBER: builtins.int
+    RIGHT_FIELD_NUMBER: builtins.int
+    MISSING_GOES_LEFT_FIELD_NUMBER: builtins.int
+    @property
+    def bias(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def roots(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """One entry a tree: its first node."""
 
-    @_builtins.property
-    def target(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def target(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """One entry a node. A split sends a row left when input[feature] <= value, and a leaf
         (feature -1) adds value to the score of class target. Children come after their parent, so
         there are no cycles.
         """
 
-    @_builtins.property
-    def feature(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
-    @_builtins.property
-    def value(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    @_builtins.property
-    def left(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
-    @_builtins.property
-    def right(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
-    @_builtins.property
-    def missing_goes_left(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
+    @property
+    def feature(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def value(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def left(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def right(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def missing_goes_left(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bool]: ...
     def __init__(
         self,
         *,
-        bias: _abc.Iterable[_builtins.float] | None = ...,
-        roots: _abc.Iterable[_builtins.int] | None = ...,
-        target: _abc.Iterable[_builtins.int] | None = ...,
-        feature: _abc.Iterable[_builtins.int] | None = ...,
-        value: _abc.Iterable[_builtins.float] | None = ...,
-        left: _abc.Iterable[_builtins.int] | None = ...,
-        right: _abc.Iterable[_builtins.int] | None = ...,
-        missing_goes_left: _abc.Iterable[_builtins.bool] | None = ...,
+        bias: collections.abc.Iterable[builtins.float] | None = ...,
+        roots: collections.abc.Iterable[builtins.int] | None = ...,
+        target: collections.abc.Iterable[builtins.int] | None = ...,
+        feature: collections.abc.Iterable[builtins.int] | None = ...,
+        value: collections.abc.Iterable[builtins.float] | None = ...,
+        left: collections.abc.Iterable[builtins.int] | None = ...,
+        right: collections.abc.Iterable[builtins.int] | None = ...,
+        missing_goes_left: collections.abc.Iterable[builtins.bool] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias", b"bias", "feature", b"feature", "left", b"left", "missing_goes_left", b"missing_goes_left", "right", b"right", "roots", b"roots", "target", b"target", "value", b"value"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bias", b"bias", "feature", b"feature", "left", b"left", "missing_goes_left", b"missing_goes_left", "right", b"right", "roots", b"roots", "target", b"target", "value", b"value"]) -> None: ...
 
-Global___Trees: _TypeAlias = Trees  # noqa: Y015
+Global___Trees: typing_extensions.TypeAlias = Trees
 
-@_typing.final
-class Vote(_message.Message):
+@typing.final
+class Vote(google.protobuf.message.Message):
     """score[c] = the number of members that predict c. Each member has its own encoder, and the
     voting model has an empty one. No member may itself be a vote.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MEMBERS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def members(self) -> _containers.RepeatedCompositeFieldContainer[Global___Model]: ...
+    MEMBERS_FIELD_NUMBER: builtins.int
+    @property
+    def members(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Model]: ...
     def __init__(
         self,
         *,
-        members: _abc.Iterable[Global___Model] | None = ...,
+        members: collections.abc.Iterable[Global___Model] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["members", b"members"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["members", b"members"]) -> None: ...
 
-Global___Vote: _TypeAlias = Vote  # noqa: Y015
+Global___Vote: typing_extensions.TypeAlias = Vote

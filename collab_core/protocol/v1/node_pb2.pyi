@@ -12,28 +12,28 @@ in the trailing metadata `collab-refusal`, by name, and gives the status code.
 Nodes also serve grpc.health.v1.Health and reflection. No message may exceed 4 MiB.
 """
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
-import builtins as _builtins
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
+import google.protobuf.message
 import sys
-import typing as _typing
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
 else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+    import typing_extensions
 
-DESCRIPTOR: _descriptor.FileDescriptor
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 class _Reason:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _ReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Reason.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     REASON_UNSPECIFIED: _Reason.ValueType  # 0
     REASON_MALFORMED: _Reason.ValueType  # 1
     """INVALID_ARGUMENT: the request or its model is malformed, or does not fit the table."""
@@ -91,14 +91,14 @@ REASON_UNKNOWN_MODEL: Reason.ValueType  # 13
 """NOT_FOUND: the node does not hold the model. Call LoadModel, then ask again."""
 REASON_FAILED: Reason.ValueType  # 14
 """INTERNAL: the node's log has the cause."""
-Global___Reason: _TypeAlias = Reason  # noqa: Y015
+Global___Reason: typing_extensions.TypeAlias = Reason
 
 class _Kind:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Kind.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _KindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Kind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     KIND_UNSPECIFIED: _Kind.ValueType  # 0
     KIND_NUMERIC: _Kind.ValueType  # 1
     KIND_CATEGORICAL: _Kind.ValueType  # 2
@@ -112,14 +112,14 @@ KIND_NUMERIC: Kind.ValueType  # 1
 KIND_CATEGORICAL: Kind.ValueType  # 2
 KIND_EMPTY: Kind.ValueType  # 3
 """Every cell is missing, so the column agrees with either kind at other sites."""
-Global___Kind: _TypeAlias = Kind  # noqa: Y015
+Global___Kind: typing_extensions.TypeAlias = Kind
 
 class _Share:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _ShareEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Share.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _ShareEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Share.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     SHARE_UNSPECIFIED: _Share.ValueType  # 0
     SHARE_ROWS: _Share.ValueType  # 1
     """Sample and Score."""
@@ -138,589 +138,512 @@ SHARE_COUNTS: Share.ValueType  # 2
 """Score only."""
 SHARE_SUMMARIES: Share.ValueType  # 3
 """Summarize and Score."""
-Global___Share: _TypeAlias = Share  # noqa: Y015
+Global___Share: typing_extensions.TypeAlias = Share
 
-@_typing.final
-class Call(_message.Message):
+@typing.final
+class Call(google.protobuf.message.Message):
     """One request message of a call."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    METHOD_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
-    MORE_FIELD_NUMBER: _builtins.int
-    method: _builtins.str
+    METHOD_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    MORE_FIELD_NUMBER: builtins.int
+    method: builtins.str
     """The name of a method of Node."""
-    message: _builtins.bytes
-    more: _builtins.bool
+    message: builtins.bytes
+    more: builtins.bool
     """Set on every request message of the call but its last."""
     def __init__(
         self,
         *,
-        method: _builtins.str = ...,
-        message: _builtins.bytes = ...,
-        more: _builtins.bool = ...,
+        method: builtins.str = ...,
+        message: builtins.bytes = ...,
+        more: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "method", b"method", "more", b"more"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "method", b"method", "more", b"more"]) -> None: ...
 
-Global___Call: _TypeAlias = Call  # noqa: Y015
+Global___Call: typing_extensions.TypeAlias = Call
 
-@_typing.final
-class Answer(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Answer(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    SITE_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
-    DONE_FIELD_NUMBER: _builtins.int
-    REFUSAL_FIELD_NUMBER: _builtins.int
-    site: _builtins.str
-    message: _builtins.bytes
+    SITE_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    DONE_FIELD_NUMBER: builtins.int
+    REFUSAL_FIELD_NUMBER: builtins.int
+    site: builtins.str
+    message: builtins.bytes
     """One reply message."""
-    done: _builtins.bool
+    done: builtins.bool
     """Either of these ends the call."""
-    @_builtins.property
+    @property
     def refusal(self) -> Global___Refusal: ...
     def __init__(
         self,
         *,
-        site: _builtins.str = ...,
-        message: _builtins.bytes = ...,
-        done: _builtins.bool = ...,
+        site: builtins.str = ...,
+        message: builtins.bytes = ...,
+        done: builtins.bool = ...,
         refusal: Global___Refusal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "done", b"done", "message", b"message", "refusal", b"refusal", "site", b"site"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "done", b"done", "message", b"message", "refusal", b"refusal", "site", b"site"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["site", "message", "done", "refusal"]  # noqa: Y015
-    _WhichOneofArgType_content: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "done", b"done", "message", b"message", "refusal", b"refusal", "site", b"site"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "done", b"done", "message", b"message", "refusal", b"refusal", "site", b"site"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["site", "message", "done", "refusal"] | None: ...
 
-Global___Answer: _TypeAlias = Answer  # noqa: Y015
+Global___Answer: typing_extensions.TypeAlias = Answer
 
-@_typing.final
-class Refusal(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Refusal(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    REASON_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
     reason: Global___Reason.ValueType
-    message: _builtins.str
+    message: builtins.str
     def __init__(
         self,
         *,
         reason: Global___Reason.ValueType = ...,
-        message: _builtins.str = ...,
+        message: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "reason", b"reason"]) -> None: ...
 
-Global___Refusal: _TypeAlias = Refusal  # noqa: Y015
+Global___Refusal: typing_extensions.TypeAlias = Refusal
 
-@_typing.final
-class DescribeRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class DescribeRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DescribeRequest: _TypeAlias = DescribeRequest  # noqa: Y015
+Global___DescribeRequest: typing_extensions.TypeAlias = DescribeRequest
 
-@_typing.final
-class Description(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Description(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    STREAM_ID_FIELD_NUMBER: _builtins.int
-    COLUMNS_FIELD_NUMBER: _builtins.int
-    LABEL_FIELD_NUMBER: _builtins.int
-    CLASSES_FIELD_NUMBER: _builtins.int
-    ROWS_FIELD_NUMBER: _builtins.int
-    BLOCK_FIELD_NUMBER: _builtins.int
-    SHARE_FIELD_NUMBER: _builtins.int
-    LIMITS_FIELD_NUMBER: _builtins.int
-    FRESH_FIELD_NUMBER: _builtins.int
-    WITHHELD_FIELD_NUMBER: _builtins.int
-    REVISION_FIELD_NUMBER: _builtins.int
-    MISSING_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    stream_id: _builtins.str
+    NAME_FIELD_NUMBER: builtins.int
+    STREAM_ID_FIELD_NUMBER: builtins.int
+    COLUMNS_FIELD_NUMBER: builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    BLOCK_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    LIMITS_FIELD_NUMBER: builtins.int
+    FRESH_FIELD_NUMBER: builtins.int
+    WITHHELD_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
+    MISSING_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    stream_id: builtins.str
     """Names the table and its shuffle. Positions mean nothing in another stream."""
-    label: _builtins.str
+    label: builtins.str
     """The name of the label column, and the values that it takes."""
-    rows: _builtins.int
+    rows: builtins.int
     """Labelled rows in the table. Unset for a synthetic site, which never runs out."""
-    block: _builtins.int
+    block: builtins.int
     """Every range must start and stop at a multiple of this."""
     share: Global___Share.ValueType
-    revision: _builtins.int
+    revision: builtins.int
     """1 for this file. A node at 0 knows no caseless model, hinge, sum or fresh stream."""
-    @_builtins.property
-    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]:
+    @property
+    def columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Column]:
         """The feature columns."""
 
-    @_builtins.property
-    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
     def limits(self) -> Global___Limits: ...
-    @_builtins.property
+    @property
     def fresh(self) -> Global___FreshStream:
         """Unset for a synthetic site."""
 
-    @_builtins.property
-    def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def withheld(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Columns that stay at the site: the first 16 hex digits of the SHA-256 of each folded name."""
 
-    @_builtins.property
-    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def missing(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Text that this site reads as a gap, besides the usual markers."""
 
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        stream_id: _builtins.str = ...,
-        columns: _abc.Iterable[Global___Column] | None = ...,
-        label: _builtins.str = ...,
-        classes: _abc.Iterable[_builtins.str] | None = ...,
-        rows: _builtins.int | None = ...,
-        block: _builtins.int = ...,
+        name: builtins.str = ...,
+        stream_id: builtins.str = ...,
+        columns: collections.abc.Iterable[Global___Column] | None = ...,
+        label: builtins.str = ...,
+        classes: collections.abc.Iterable[builtins.str] | None = ...,
+        rows: builtins.int | None = ...,
+        block: builtins.int = ...,
         share: Global___Share.ValueType = ...,
         limits: Global___Limits | None = ...,
         fresh: Global___FreshStream | None = ...,
-        withheld: _abc.Iterable[_builtins.str] | None = ...,
-        revision: _builtins.int = ...,
-        missing: _abc.Iterable[_builtins.str] | None = ...,
+        withheld: collections.abc.Iterable[builtins.str] | None = ...,
+        revision: builtins.int = ...,
+        missing: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "rows", b"rows"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "block", b"block", "classes", b"classes", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
-    _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__rows) -> _WhichOneofReturnType__rows | None: ...
+    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "rows", b"rows"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "block", b"block", "classes", b"classes", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
 
-Global___Description: _TypeAlias = Description  # noqa: Y015
+Global___Description: typing_extensions.TypeAlias = Description
 
-@_typing.final
-class Limits(_message.Message):
+@typing.final
+class Limits(google.protobuf.message.Message):
     """What is left of the owner's caps. An unset one is no cap."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    RELEASE_ROOM_FIELD_NUMBER: _builtins.int
-    REUSABLE_FIELD_NUMBER: _builtins.int
-    QUERIES_LEFT_FIELD_NUMBER: _builtins.int
-    MAX_MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
-    release_room: _builtins.int
+    RELEASE_ROOM_FIELD_NUMBER: builtins.int
+    REUSABLE_FIELD_NUMBER: builtins.int
+    QUERIES_LEFT_FIELD_NUMBER: builtins.int
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: builtins.int
+    release_room: builtins.int
     """Rows that may yet leave for the first time."""
-    reusable: _builtins.int
+    reusable: builtins.int
     """The stream may be released up to this position plus release_room."""
-    queries_left: _builtins.int
+    queries_left: builtins.int
     """Requests for rows, tests and sums. An identical repeat is free."""
-    max_message_bytes: _builtins.int
+    max_message_bytes: builtins.int
     """The largest message that the node accepts."""
     def __init__(
         self,
         *,
-        release_room: _builtins.int | None = ...,
-        reusable: _builtins.int = ...,
-        queries_left: _builtins.int | None = ...,
-        max_message_bytes: _builtins.int = ...,
+        release_room: builtins.int | None = ...,
+        reusable: builtins.int = ...,
+        queries_left: builtins.int | None = ...,
+        max_message_bytes: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_queries_left", b"_queries_left", "_release_room", b"_release_room", "queries_left", b"queries_left", "release_room", b"release_room"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_queries_left", b"_queries_left", "_release_room", b"_release_room", "max_message_bytes", b"max_message_bytes", "queries_left", b"queries_left", "release_room", b"release_room", "reusable", b"reusable"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__queries_left: _TypeAlias = _typing.Literal["queries_left"]  # noqa: Y015
-    _WhichOneofArgType__queries_left: _TypeAlias = _typing.Literal["_queries_left", b"_queries_left"]  # noqa: Y015
-    _WhichOneofReturnType__release_room: _TypeAlias = _typing.Literal["release_room"]  # noqa: Y015
-    _WhichOneofArgType__release_room: _TypeAlias = _typing.Literal["_release_room", b"_release_room"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__queries_left) -> _WhichOneofReturnType__queries_left | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__release_room) -> _WhichOneofReturnType__release_room | None: ...
+    def HasField(self, field_name: typing.Literal["_queries_left", b"_queries_left", "_release_room", b"_release_room", "queries_left", b"queries_left", "release_room", b"release_room"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_queries_left", b"_queries_left", "_release_room", b"_release_room", "max_message_bytes", b"max_message_bytes", "queries_left", b"queries_left", "release_room", b"release_room", "reusable", b"reusable"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_queries_left", b"_queries_left"]) -> typing.Literal["queries_left"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_release_room", b"_release_room"]) -> typing.Literal["release_room"] | None: ...
 
-Global___Limits: _TypeAlias = Limits  # noqa: Y015
+Global___Limits: typing_extensions.TypeAlias = Limits
 
-@_typing.final
-class FreshStream(_message.Message):
+@typing.final
+class FreshStream(google.protobuf.message.Message):
     """A second stream of the same table. Its positions get their rows when a run first asks for them:
     rows that no run has touched for a certifying test, and otherwise rows that runs have, while
     there are any.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    STREAM_ID_FIELD_NUMBER: _builtins.int
-    ROWS_FIELD_NUMBER: _builtins.int
-    REUSABLE_FIELD_NUMBER: _builtins.int
-    GONE_FIELD_NUMBER: _builtins.int
-    stream_id: _builtins.str
-    rows: _builtins.int
+    STREAM_ID_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    REUSABLE_FIELD_NUMBER: builtins.int
+    GONE_FIELD_NUMBER: builtins.int
+    stream_id: builtins.str
+    rows: builtins.int
     """Rows that no run has touched."""
-    reusable: _builtins.int
+    reusable: builtins.int
     """Rows that were released before."""
-    gone: _builtins.int
+    gone: builtins.int
     """Touched rows that are no longer in the table, unless in a form that cannot be recognised."""
     def __init__(
         self,
         *,
-        stream_id: _builtins.str = ...,
-        rows: _builtins.int = ...,
-        reusable: _builtins.int = ...,
-        gone: _builtins.int = ...,
+        stream_id: builtins.str = ...,
+        rows: builtins.int = ...,
+        reusable: builtins.int = ...,
+        gone: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gone", b"gone", "reusable", b"reusable", "rows", b"rows", "stream_id", b"stream_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gone", b"gone", "reusable", b"reusable", "rows", b"rows", "stream_id", b"stream_id"]) -> None: ...
 
-Global___FreshStream: _TypeAlias = FreshStream  # noqa: Y015
+Global___FreshStream: typing_extensions.TypeAlias = FreshStream
 
-@_typing.final
-class Column(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Column(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    KIND_FIELD_NUMBER: _builtins.int
-    DATES_FIELD_NUMBER: _builtins.int
-    NA_MISSING_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
+    NAME_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    DATES_FIELD_NUMBER: builtins.int
+    NA_MISSING_FIELD_NUMBER: builtins.int
+    name: builtins.str
     kind: Global___Kind.ValueType
-    dates: _builtins.bool
+    dates: builtins.bool
     """A numeric column of days since 1970."""
-    na_missing: _builtins.bool
+    na_missing: builtins.bool
     """A categorical column whose level NA marks a gap, and should be trained on as one."""
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
+        name: builtins.str = ...,
         kind: Global___Kind.ValueType = ...,
-        dates: _builtins.bool = ...,
-        na_missing: _builtins.bool = ...,
+        dates: builtins.bool = ...,
+        na_missing: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dates", b"dates", "kind", b"kind", "na_missing", b"na_missing", "name", b"name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dates", b"dates", "kind", b"kind", "na_missing", b"na_missing", "name", b"name"]) -> None: ...
 
-Global___Column: _TypeAlias = Column  # noqa: Y015
+Global___Column: typing_extensions.TypeAlias = Column
 
-@_typing.final
-class Range(_message.Message):
+@typing.final
+class Range(google.protobuf.message.Message):
     """Positions start (included) to stop (excluded), on behalf of one run."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    RUN_ID_FIELD_NUMBER: _builtins.int
-    STREAM_ID_FIELD_NUMBER: _builtins.int
-    START_FIELD_NUMBER: _builtins.int
-    STOP_FIELD_NUMBER: _builtins.int
-    run_id: _builtins.str
+    RUN_ID_FIELD_NUMBER: builtins.int
+    STREAM_ID_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
+    STOP_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
     """1 to 64 letters, digits, hyphens and underscores, chosen by the coordinator."""
-    stream_id: _builtins.str
+    stream_id: builtins.str
     """From the Description."""
-    start: _builtins.int
-    stop: _builtins.int
+    start: builtins.int
+    stop: builtins.int
     def __init__(
         self,
         *,
-        run_id: _builtins.str = ...,
-        stream_id: _builtins.str = ...,
-        start: _builtins.int = ...,
-        stop: _builtins.int = ...,
+        run_id: builtins.str = ...,
+        stream_id: builtins.str = ...,
+        start: builtins.int = ...,
+        stop: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id", "start", b"start", "stop", b"stop", "stream_id", b"stream_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id", "start", b"start", "stop", b"stop", "stream_id", b"stream_id"]) -> None: ...
 
-Global___Range: _TypeAlias = Range  # noqa: Y015
+Global___Range: typing_extensions.TypeAlias = Range
 
-@_typing.final
-class SampleRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class SampleRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    RANGE_FIELD_NUMBER: _builtins.int
-    @_builtins.property
+    RANGE_FIELD_NUMBER: builtins.int
+    @property
     def range(self) -> Global___Range: ...
     def __init__(
         self,
         *,
         range: Global___Range | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["range", b"range"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["range", b"range"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["range", b"range"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["range", b"range"]) -> None: ...
 
-Global___SampleRequest: _TypeAlias = SampleRequest  # noqa: Y015
+Global___SampleRequest: typing_extensions.TypeAlias = SampleRequest
 
-@_typing.final
-class RowChunk(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class RowChunk(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NUMERIC_COLUMNS_FIELD_NUMBER: _builtins.int
-    NUMBERS_FIELD_NUMBER: _builtins.int
-    CATEGORICAL_COLUMNS_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    numbers: _builtins.bytes
+    NUMERIC_COLUMNS_FIELD_NUMBER: builtins.int
+    NUMBERS_FIELD_NUMBER: builtins.int
+    CATEGORICAL_COLUMNS_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    numbers: builtins.bytes
     """Little-endian doubles, row after row. NaN is a missing cell."""
-    @_builtins.property
-    def numeric_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def categorical_columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___CodedColumn]: ...
-    @_builtins.property
+    @property
+    def numeric_columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def categorical_columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___CodedColumn]: ...
+    @property
     def labels(self) -> Global___CodedColumn:
         """One code for each row; none is missing."""
 
     def __init__(
         self,
         *,
-        numeric_columns: _abc.Iterable[_builtins.str] | None = ...,
-        numbers: _builtins.bytes = ...,
-        categorical_columns: _abc.Iterable[Global___CodedColumn] | None = ...,
+        numeric_columns: collections.abc.Iterable[builtins.str] | None = ...,
+        numbers: builtins.bytes = ...,
+        categorical_columns: collections.abc.Iterable[Global___CodedColumn] | None = ...,
         labels: Global___CodedColumn | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categorical_columns", b"categorical_columns", "labels", b"labels", "numbers", b"numbers", "numeric_columns", b"numeric_columns"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["labels", b"labels"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["categorical_columns", b"categorical_columns", "labels", b"labels", "numbers", b"numbers", "numeric_columns", b"numeric_columns"]) -> None: ...
 
-Global___RowChunk: _TypeAlias = RowChunk  # noqa: Y015
+Global___RowChunk: typing_extensions.TypeAlias = RowChunk
 
-@_typing.final
-class CodedColumn(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class CodedColumn(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    LEVELS_FIELD_NUMBER: _builtins.int
-    CODES_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    codes: _builtins.bytes
+    NAME_FIELD_NUMBER: builtins.int
+    LEVELS_FIELD_NUMBER: builtins.int
+    CODES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    codes: builtins.bytes
     """Little-endian 32-bit indices into levels. -1 is a missing cell."""
-    @_builtins.property
-    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def levels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Only the values that occur in this chunk."""
 
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        levels: _abc.Iterable[_builtins.str] | None = ...,
-        codes: _builtins.bytes = ...,
+        name: builtins.str = ...,
+        levels: collections.abc.Iterable[builtins.str] | None = ...,
+        codes: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "levels", b"levels", "name", b"name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["codes", b"codes", "levels", b"levels", "name", b"name"]) -> None: ...
 
-Global___CodedColumn: _TypeAlias = CodedColumn  # noqa: Y015
+Global___CodedColumn: typing_extensions.TypeAlias = CodedColumn
 
-@_typing.final
-class ModelChunk(_message.Message):
+@typing.final
+class ModelChunk(google.protobuf.message.Message):
     """A piece of a serialized Model (model.proto). The whole may have 64 MiB."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    DATA_FIELD_NUMBER: _builtins.int
-    data: _builtins.bytes
+    DATA_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
     def __init__(
         self,
         *,
-        data: _builtins.bytes = ...,
+        data: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
 
-Global___ModelChunk: _TypeAlias = ModelChunk  # noqa: Y015
+Global___ModelChunk: typing_extensions.TypeAlias = ModelChunk
 
-@_typing.final
-class LoadedModel(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class LoadedModel(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_SHA256_FIELD_NUMBER: _builtins.int
-    model_sha256: _builtins.str
+    MODEL_SHA256_FIELD_NUMBER: builtins.int
+    model_sha256: builtins.str
     """Computed by the node from the model's content."""
     def __init__(
         self,
         *,
-        model_sha256: _builtins.str = ...,
+        model_sha256: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_sha256", b"model_sha256"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model_sha256", b"model_sha256"]) -> None: ...
 
-Global___LoadedModel: _TypeAlias = LoadedModel  # noqa: Y015
+Global___LoadedModel: typing_extensions.TypeAlias = LoadedModel
 
-@_typing.final
-class ScoreRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ScoreRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    RANGE_FIELD_NUMBER: _builtins.int
-    MODEL_SHA256_FIELD_NUMBER: _builtins.int
-    CERTIFYING_FIELD_NUMBER: _builtins.int
-    POSITIVE_FIELD_NUMBER: _builtins.int
-    model_sha256: _builtins.str
-    certifying: _builtins.bool
+    RANGE_FIELD_NUMBER: builtins.int
+    MODEL_SHA256_FIELD_NUMBER: builtins.int
+    CERTIFYING_FIELD_NUMBER: builtins.int
+    POSITIVE_FIELD_NUMBER: builtins.int
+    model_sha256: builtins.str
+    certifying: builtins.bool
     """Set when the counts will back a certificate. The node then accepts only rows that the run has
     not touched, or the identical repeat of an earlier certifying test.
     """
-    positive: _builtins.str
+    positive: builtins.str
     """A class to count false alarms for."""
-    @_builtins.property
+    @property
     def range(self) -> Global___Range: ...
     def __init__(
         self,
         *,
         range: Global___Range | None = ...,
-        model_sha256: _builtins.str = ...,
-        certifying: _builtins.bool = ...,
-        positive: _builtins.str | None = ...,
+        model_sha256: builtins.str = ...,
+        certifying: builtins.bool = ...,
+        positive: builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "range", b"range"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model_sha256", b"model_sha256", "positive", b"positive", "range", b"range"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
-    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive", "range", b"range"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model_sha256", b"model_sha256", "positive", b"positive", "range", b"range"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
 
-Global___ScoreRequest: _TypeAlias = ScoreRequest  # noqa: Y015
+Global___ScoreRequest: typing_extensions.TypeAlias = ScoreRequest
 
-@_typing.final
-class Counts(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Counts(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CLASSES_FIELD_NUMBER: _builtins.int
-    FALSE_ALARMS_FIELD_NUMBER: _builtins.int
-    false_alarms: _builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    FALSE_ALARMS_FIELD_NUMBER: builtins.int
+    false_alarms: builtins.int
     """Rows of other classes that the model called the request's positive class."""
-    @_builtins.property
-    def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassCount]:
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___ClassCount]:
         """One entry for each true class that occurs in the range."""
 
     def __init__(
         self,
         *,
-        classes: _abc.Iterable[Global___ClassCount] | None = ...,
-        false_alarms: _builtins.int | None = ...,
+        classes: collections.abc.Iterable[Global___ClassCount] | None = ...,
+        false_alarms: builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_false_alarms", b"_false_alarms", "false_alarms", b"false_alarms"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_false_alarms", b"_false_alarms", "classes", b"classes", "false_alarms", b"false_alarms"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__false_alarms: _TypeAlias = _typing.Literal["false_alarms"]  # noqa: Y015
-    _WhichOneofArgType__false_alarms: _TypeAlias = _typing.Literal["_false_alarms", b"_false_alarms"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__false_alarms) -> _WhichOneofReturnType__false_alarms | None: ...
+    def HasField(self, field_name: typing.Literal["_false_alarms", b"_false_alarms", "false_alarms", b"false_alarms"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_false_alarms", b"_false_alarms", "classes", b"classes", "false_alarms", b"false_alarms"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_false_alarms", b"_false_alarms"]) -> typing.Literal["false_alarms"] | None: ...
 
-Global___Counts: _TypeAlias = Counts  # noqa: Y015
+Global___Counts: typing_extensions.TypeAlias = Counts
 
-@_typing.final
-class ClassCount(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ClassCount(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    LABEL_FIELD_NUMBER: _builtins.int
-    ROWS_FIELD_NUMBER: _builtins.int
-    MISTAKES_FIELD_NUMBER: _builtins.int
-    label: _builtins.str
-    rows: _builtins.int
-    mistakes: _builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    MISTAKES_FIELD_NUMBER: builtins.int
+    label: builtins.str
+    rows: builtins.int
+    mistakes: builtins.int
     def __init__(
         self,
         *,
-        label: _builtins.str = ...,
-        rows: _builtins.int = ...,
-        mistakes: _builtins.int = ...,
+        label: builtins.str = ...,
+        rows: builtins.int = ...,
+        mistakes: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "mistakes", b"mistakes", "rows", b"rows"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["label", b"label", "mistakes", b"mistakes", "rows", b"rows"]) -> None: ...
 
-Global___ClassCount: _TypeAlias = ClassCount  # noqa: Y015
+Global___ClassCount: typing_extensions.TypeAlias = ClassCount
 
-@_typing.final
-class UsageRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class UsageRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    RUN_ID_FIELD_NUMBER: _builtins.int
-    run_id: _builtins.str
+    RUN_ID_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
     def __init__(
         self,
         *,
-        run_id: _builtins.str = ...,
+        run_id: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id"]) -> None: ...
 
-Global___UsageRequest: _TypeAlias = UsageRequest  # noqa: Y015
+Global___UsageRequest: typing_extensions.TypeAlias = UsageRequest
 
-@_typing.final
-class Piece(_message.Message):
+@typing.final
+class Piece(google.protobuf.message.Message):
     """A piece of a serialized message. The whole may have 64 MiB."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    DATA_FIELD_NUMBER: _builtins.int
-    data: _builtins.bytes
+    DATA_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
     def __init__(
         self,
         *,
-        data: _builtins.bytes = ...,
+        data: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
 
-Global___Piece: _TypeAlias = Piece  # noqa: Y015
+Global___Piece: typing_extensions.TypeAlias = Piece
 
-@_typing.final
-class SumRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class SumRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    RANGE_FIELD_NUMBER: _builtins.int
-    MOMENTS_FIELD_NUMBER: _builtins.int
-    DERIVATIVES_FIELD_NUMBER: _builtins.int
-    HELD_OUT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
+    RANGE_FIELD_NUMBER: builtins.int
+    MOMENTS_FIELD_NUMBER: builtins.int
+    DERIVATIVES_FIELD_NUMBER: builtins.int
+    HELD_OUT_FIELD_NUMBER: builtins.int
+    @property
     def range(self) -> Global___Range: ...
-    @_builtins.property
+    @property
     def moments(self) -> Global___MomentsRequest: ...
-    @_builtins.property
+    @property
     def derivatives(self) -> Global___Point: ...
-    @_builtins.property
+    @property
     def held_out(self) -> Global___HeldOutRequest: ...
     def __init__(
         self,
@@ -730,110 +653,94 @@ class SumRequest(_message.Message):
         derivatives: Global___Point | None = ...,
         held_out: Global___HeldOutRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "range", b"range", "sum", b"sum"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "range", b"range", "sum", b"sum"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_sum: _TypeAlias = _typing.Literal["moments", "derivatives", "held_out"]  # noqa: Y015
-    _WhichOneofArgType_sum: _TypeAlias = _typing.Literal["sum", b"sum"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_sum) -> _WhichOneofReturnType_sum | None: ...
+    def HasField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "range", b"range", "sum", b"sum"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "range", b"range", "sum", b"sum"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out"] | None: ...
 
-Global___SumRequest: _TypeAlias = SumRequest  # noqa: Y015
+Global___SumRequest: typing_extensions.TypeAlias = SumRequest
 
-@_typing.final
-class MomentsRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class MomentsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CASELESS_FIELD_NUMBER: _builtins.int
-    caseless: _builtins.bool
+    CASELESS_FIELD_NUMBER: builtins.int
+    caseless: builtins.bool
     """Count all the spellings of a category as one."""
     def __init__(
         self,
         *,
-        caseless: _builtins.bool = ...,
+        caseless: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caseless", b"caseless"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["caseless", b"caseless"]) -> None: ...
 
-Global___MomentsRequest: _TypeAlias = MomentsRequest  # noqa: Y015
+Global___MomentsRequest: typing_extensions.TypeAlias = MomentsRequest
 
-@_typing.final
-class Point(_message.Message):
+@typing.final
+class Point(google.protobuf.message.Message):
     """A logistic model: a linear Model whose weights apply to (inputs - centre) / scale. Its free
     weights are, class by class, one for each input and then the bias; of two classes, only the
     second's. There may be 2,000.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    CENTRE_FIELD_NUMBER: _builtins.int
-    SCALE_FIELD_NUMBER: _builtins.int
-    model: _builtins.bytes
+    MODEL_FIELD_NUMBER: builtins.int
+    CENTRE_FIELD_NUMBER: builtins.int
+    SCALE_FIELD_NUMBER: builtins.int
+    model: builtins.bytes
     """Serialized, as in model.proto."""
-    @_builtins.property
-    def centre(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    @_builtins.property
-    def scale(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @property
+    def centre(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def scale(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     def __init__(
         self,
         *,
-        model: _builtins.bytes = ...,
-        centre: _abc.Iterable[_builtins.float] | None = ...,
-        scale: _abc.Iterable[_builtins.float] | None = ...,
+        model: builtins.bytes = ...,
+        centre: collections.abc.Iterable[builtins.float] | None = ...,
+        scale: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["centre", b"centre", "model", b"model", "scale", b"scale"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["centre", b"centre", "model", b"model", "scale", b"scale"]) -> None: ...
 
-Global___Point: _TypeAlias = Point  # noqa: Y015
+Global___Point: typing_extensions.TypeAlias = Point
 
-@_typing.final
-class HeldOutRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class HeldOutRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    POINT_FIELD_NUMBER: _builtins.int
-    COVARIANCE_FIELD_NUMBER: _builtins.int
-    POSITIVE_FIELD_NUMBER: _builtins.int
-    covariance: _builtins.bytes
+    POINT_FIELD_NUMBER: builtins.int
+    COVARIANCE_FIELD_NUMBER: builtins.int
+    POSITIVE_FIELD_NUMBER: builtins.int
+    covariance: builtins.bytes
     """The inverse Hessian of the fit, as its upper triangle row by row, in little-endian doubles."""
-    positive: _builtins.str
-    @_builtins.property
+    positive: builtins.str
+    @property
     def point(self) -> Global___Point: ...
     def __init__(
         self,
         *,
         point: Global___Point | None = ...,
-        covariance: _builtins.bytes = ...,
-        positive: _builtins.str | None = ...,
+        covariance: builtins.bytes = ...,
+        positive: builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "point", b"point", "positive", b"positive"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "covariance", b"covariance", "point", b"point", "positive", b"positive"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
-    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "point", b"point", "positive", b"positive"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "covariance", b"covariance", "point", b"point", "positive", b"positive"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
 
-Global___HeldOutRequest: _TypeAlias = HeldOutRequest  # noqa: Y015
+Global___HeldOutRequest: typing_extensions.TypeAlias = HeldOutRequest
 
-@_typing.final
-class Summary(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Summary(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MOMENTS_FIELD_NUMBER: _builtins.int
-    DERIVATIVES_FIELD_NUMBER: _builtins.int
-    HELD_OUT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
+    MOMENTS_FIELD_NUMBER: builtins.int
+    DERIVATIVES_FIELD_NUMBER: builtins.int
+    HELD_OUT_FIELD_NUMBER: builtins.int
+    @property
     def moments(self) -> Global___Moments: ...
-    @_builtins.property
+    @property
     def derivatives(self) -> Global___Derivatives: ...
-    @_builtins.property
+    @property
     def held_out(self) -> Global___HeldOut: ...
     def __init__(
         self,
@@ -842,35 +749,31 @@ class Summary(_message.Message):
         derivatives: Global___Derivatives | None = ...,
         held_out: Global___HeldOut | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "sum", b"sum"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "sum", b"sum"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_sum: _TypeAlias = _typing.Literal["moments", "derivatives", "held_out"]  # noqa: Y015
-    _WhichOneofArgType_sum: _TypeAlias = _typing.Literal["sum", b"sum"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_sum) -> _WhichOneofReturnType_sum | None: ...
+    def HasField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "sum", b"sum"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "sum", b"sum"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out"] | None: ...
 
-Global___Summary: _TypeAlias = Summary  # noqa: Y015
+Global___Summary: typing_extensions.TypeAlias = Summary
 
-@_typing.final
-class Moments(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Moments(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CLASSES_FIELD_NUMBER: _builtins.int
-    NUMERIC_FIELD_NUMBER: _builtins.int
-    CATEGORIES_FIELD_NUMBER: _builtins.int
-    SUPPRESSED_FIELD_NUMBER: _builtins.int
-    SUMMED_FIELD_NUMBER: _builtins.int
-    summed: _builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    NUMERIC_FIELD_NUMBER: builtins.int
+    CATEGORIES_FIELD_NUMBER: builtins.int
+    SUPPRESSED_FIELD_NUMBER: builtins.int
+    SUMMED_FIELD_NUMBER: builtins.int
+    summed: builtins.int
     """The rows in these sums: all but those of a class that has fewer than a block in the range."""
-    @_builtins.property
-    def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
-    @_builtins.property
-    def numeric(self) -> _containers.RepeatedCompositeFieldContainer[Global___NumericSums]: ...
-    @_builtins.property
-    def categories(self) -> _containers.RepeatedCompositeFieldContainer[Global___CategorySums]: ...
-    @_builtins.property
-    def suppressed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
+    @property
+    def numeric(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___NumericSums]: ...
+    @property
+    def categories(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___CategorySums]: ...
+    @property
+    def suppressed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Columns with cells that are left out, because fewer than a block of rows have a number there,
         have that category, or differ from all the rest. What is left out is unknown, not zero.
         """
@@ -878,142 +781,122 @@ class Moments(_message.Message):
     def __init__(
         self,
         *,
-        classes: _abc.Iterable[Global___LevelCount] | None = ...,
-        numeric: _abc.Iterable[Global___NumericSums] | None = ...,
-        categories: _abc.Iterable[Global___CategorySums] | None = ...,
-        suppressed: _abc.Iterable[_builtins.str] | None = ...,
-        summed: _builtins.int = ...,
+        classes: collections.abc.Iterable[Global___LevelCount] | None = ...,
+        numeric: collections.abc.Iterable[Global___NumericSums] | None = ...,
+        categories: collections.abc.Iterable[Global___CategorySums] | None = ...,
+        suppressed: collections.abc.Iterable[builtins.str] | None = ...,
+        summed: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "classes", b"classes", "numeric", b"numeric", "summed", b"summed", "suppressed", b"suppressed"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["categories", b"categories", "classes", b"classes", "numeric", b"numeric", "summed", b"summed", "suppressed", b"suppressed"]) -> None: ...
 
-Global___Moments: _TypeAlias = Moments  # noqa: Y015
+Global___Moments: typing_extensions.TypeAlias = Moments
 
-@_typing.final
-class LevelCount(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class LevelCount(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    LEVEL_FIELD_NUMBER: _builtins.int
-    ROWS_FIELD_NUMBER: _builtins.int
-    level: _builtins.str
-    rows: _builtins.int
+    LEVEL_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    level: builtins.str
+    rows: builtins.int
     def __init__(
         self,
         *,
-        level: _builtins.str = ...,
-        rows: _builtins.int = ...,
+        level: builtins.str = ...,
+        rows: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["level", b"level", "rows", b"rows"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["level", b"level", "rows", b"rows"]) -> None: ...
 
-Global___LevelCount: _TypeAlias = LevelCount  # noqa: Y015
+Global___LevelCount: typing_extensions.TypeAlias = LevelCount
 
-@_typing.final
-class NumericSums(_message.Message):
+@typing.final
+class NumericSums(google.protobuf.message.Message):
     """Of the cells that are not missing."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COLUMN_FIELD_NUMBER: _builtins.int
-    COUNT_FIELD_NUMBER: _builtins.int
-    TOTAL_FIELD_NUMBER: _builtins.int
-    SQUARES_FIELD_NUMBER: _builtins.int
-    column: _builtins.str
-    count: _builtins.int
-    total: _builtins.float
-    squares: _builtins.float
+    COLUMN_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    TOTAL_FIELD_NUMBER: builtins.int
+    SQUARES_FIELD_NUMBER: builtins.int
+    column: builtins.str
+    count: builtins.int
+    total: builtins.float
+    squares: builtins.float
     """The sum of squared distances from their mean."""
     def __init__(
         self,
         *,
-        column: _builtins.str = ...,
-        count: _builtins.int = ...,
-        total: _builtins.float = ...,
-        squares: _builtins.float = ...,
+        column: builtins.str = ...,
+        count: builtins.int = ...,
+        total: builtins.float = ...,
+        squares: builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "count", b"count", "squares", b"squares", "total", b"total"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["column", b"column", "count", b"count", "squares", b"squares", "total", b"total"]) -> None: ...
 
-Global___NumericSums: _TypeAlias = NumericSums  # noqa: Y015
+Global___NumericSums: typing_extensions.TypeAlias = NumericSums
 
-@_typing.final
-class CategorySums(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class CategorySums(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COLUMN_FIELD_NUMBER: _builtins.int
-    LEVELS_FIELD_NUMBER: _builtins.int
-    column: _builtins.str
-    @_builtins.property
-    def levels(self) -> _containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
+    COLUMN_FIELD_NUMBER: builtins.int
+    LEVELS_FIELD_NUMBER: builtins.int
+    column: builtins.str
+    @property
+    def levels(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
     def __init__(
         self,
         *,
-        column: _builtins.str = ...,
-        levels: _abc.Iterable[Global___LevelCount] | None = ...,
+        column: builtins.str = ...,
+        levels: collections.abc.Iterable[Global___LevelCount] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "levels", b"levels"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["column", b"column", "levels", b"levels"]) -> None: ...
 
-Global___CategorySums: _TypeAlias = CategorySums  # noqa: Y015
+Global___CategorySums: typing_extensions.TypeAlias = CategorySums
 
-@_typing.final
-class Derivatives(_message.Message):
+@typing.final
+class Derivatives(google.protobuf.message.Message):
     """Of the log loss, in the free weights, summed over the same rows as the moments. A category, gap
     or stretch between knots that has fewer than a block of rows is merged into a common one first.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    ROWS_FIELD_NUMBER: _builtins.int
-    LOSS_FIELD_NUMBER: _builtins.int
-    GRADIENT_FIELD_NUMBER: _builtins.int
-    HESSIAN_FIELD_NUMBER: _builtins.int
-    rows: _builtins.int
-    loss: _builtins.float
-    hessian: _builtins.bytes
+    ROWS_FIELD_NUMBER: builtins.int
+    LOSS_FIELD_NUMBER: builtins.int
+    GRADIENT_FIELD_NUMBER: builtins.int
+    HESSIAN_FIELD_NUMBER: builtins.int
+    rows: builtins.int
+    loss: builtins.float
+    hessian: builtins.bytes
     """Packed like HeldOutRequest.covariance."""
-    @_builtins.property
-    def gradient(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @property
+    def gradient(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     def __init__(
         self,
         *,
-        rows: _builtins.int = ...,
-        loss: _builtins.float = ...,
-        gradient: _abc.Iterable[_builtins.float] | None = ...,
-        hessian: _builtins.bytes = ...,
+        rows: builtins.int = ...,
+        loss: builtins.float = ...,
+        gradient: collections.abc.Iterable[builtins.float] | None = ...,
+        hessian: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gradient", b"gradient", "hessian", b"hessian", "loss", b"loss", "rows", b"rows"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gradient", b"gradient", "hessian", b"hessian", "loss", b"loss", "rows", b"rows"]) -> None: ...
 
-Global___Derivatives: _TypeAlias = Derivatives  # noqa: Y015
+Global___Derivatives: typing_extensions.TypeAlias = Derivatives
 
-@_typing.final
-class HeldOut(_message.Message):
+@typing.final
+class HeldOut(google.protobuf.message.Message):
     """How the fit would do on each row if that row were taken out of it by one Newton step."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COUNTS_FIELD_NUMBER: _builtins.int
-    FITTED_MISTAKES_FIELD_NUMBER: _builtins.int
-    fitted_mistakes: _builtins.int
+    COUNTS_FIELD_NUMBER: builtins.int
+    FITTED_MISTAKES_FIELD_NUMBER: builtins.int
+    fitted_mistakes: builtins.int
     """The mistakes of the fit itself."""
-    @_builtins.property
-    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Five counts: rows, mistakes, positive rows, misses and false alarms. With a positive class
         they come 121 times, for its score raised by 2 sinh(0.075 i), with i from -60 to 60.
         """
@@ -1021,44 +904,36 @@ class HeldOut(_message.Message):
     def __init__(
         self,
         *,
-        counts: _abc.Iterable[_builtins.int] | None = ...,
-        fitted_mistakes: _builtins.int = ...,
+        counts: collections.abc.Iterable[builtins.int] | None = ...,
+        fitted_mistakes: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "fitted_mistakes", b"fitted_mistakes"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["counts", b"counts", "fitted_mistakes", b"fitted_mistakes"]) -> None: ...
 
-Global___HeldOut: _TypeAlias = HeldOut  # noqa: Y015
+Global___HeldOut: typing_extensions.TypeAlias = HeldOut
 
-@_typing.final
-class RunUsage(_message.Message):
+@typing.final
+class RunUsage(google.protobuf.message.Message):
     """Distinct rows. A row that was scored and also released or summed counts once, as train."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TRAIN_FIELD_NUMBER: _builtins.int
-    TEST_FIELD_NUMBER: _builtins.int
-    RELEASED_FIELD_NUMBER: _builtins.int
-    EARLIER_RUNS_FIELD_NUMBER: _builtins.int
-    train: _builtins.int
-    test: _builtins.int
-    released: _builtins.int
-    earlier_runs: _builtins.int
+    TRAIN_FIELD_NUMBER: builtins.int
+    TEST_FIELD_NUMBER: builtins.int
+    RELEASED_FIELD_NUMBER: builtins.int
+    EARLIER_RUNS_FIELD_NUMBER: builtins.int
+    train: builtins.int
+    test: builtins.int
+    released: builtins.int
+    earlier_runs: builtins.int
     """How many other runs had touched any row of this run's certifying tests."""
     def __init__(
         self,
         *,
-        train: _builtins.int = ...,
-        test: _builtins.int = ...,
-        released: _builtins.int = ...,
-        earlier_runs: _builtins.int = ...,
+        train: builtins.int = ...,
+        test: builtins.int = ...,
+        released: builtins.int = ...,
+        earlier_runs: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier_runs", b"earlier_runs", "released", b"released", "test", b"test", "train", b"train"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["earlier_runs", b"earlier_runs", "released", b"released", "test", b"test", "train", b"train"]) -> None: ...
 
-Global___RunUsage: _TypeAlias = RunUsage  # noqa: Y015
+Global___RunUsage: typing_extensions.TypeAlias = RunUsage

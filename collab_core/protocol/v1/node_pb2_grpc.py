@@ -5,7 +5,7 @@ import warnings
 
 from collab_core.protocol.v1 import node_pb2 as collab__core_dot_protocol_dot_v1_dot_node__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.76.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -25,7 +25,7 @@ if _version_not_supported:
     )
 
 
-class NodeStub:
+class NodeStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -66,7 +66,7 @@ class NodeStub:
                 _registered_method=True)
 
 
-class NodeServicer:
+class NodeServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Describe(self, request, context):
@@ -152,7 +152,7 @@ def add_NodeServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Node:
+class Node(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -318,7 +318,7 @@ class Node:
             _registered_method=True)
 
 
-class HubStub:
+class HubStub(object):
     """Served by a coordinator, for nodes that dial out.
     """
 
@@ -335,7 +335,7 @@ class HubStub:
                 _registered_method=True)
 
 
-class HubServicer:
+class HubServicer(object):
     """Served by a coordinator, for nodes that dial out.
     """
 
@@ -363,7 +363,7 @@ def add_HubServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Hub:
+class Hub(object):
     """Served by a coordinator, for nodes that dial out.
     """
 

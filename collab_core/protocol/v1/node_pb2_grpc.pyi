@@ -12,147 +12,335 @@ in the trailing metadata `collab-refusal`, by name, and gives the status code.
 Nodes also serve grpc.health.v1.Health and reflection. No message may exceed 4 MiB.
 """
 
-from collab_core.protocol.v1 import node_pb2 as _node_pb2
-from collections import abc as _abc
-from grpc import aio as _aio
-import abc as _abc_1
-import grpc as _grpc
+import abc
+import collab_core.protocol.v1.node_pb2
+import collections.abc
+import grpc
+import grpc.aio
 import sys
-import typing as _typing
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import Self as _Self
+if sys.version_info >= (3, 13):
+    import typing as typing_extensions
 else:
-    from typing_extensions import Self as _Self
+    import typing_extensions
 
-_T = _typing.TypeVar("_T")
+_T = typing.TypeVar("_T")
 
-class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+class _MaybeAsyncIterator(collections.abc.AsyncIterator[_T], collections.abc.Iterator[_T], metaclass=abc.ABCMeta): ...
 
-class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
+class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
 GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
+_NodeDescribeType = typing_extensions.TypeVar(
+    '_NodeDescribeType',
+    grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.DescribeRequest,
+        collab_core.protocol.v1.node_pb2.Description,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.DescribeRequest,
+        collab_core.protocol.v1.node_pb2.Description,
+    ],
+    default=grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.DescribeRequest,
+        collab_core.protocol.v1.node_pb2.Description,
+    ],
+)
 
-class NodeStub:
-    @_typing.overload
-    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
-    @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> NodeAsyncStub: ...
-    Describe: _grpc.UnaryUnaryMultiCallable[_node_pb2.DescribeRequest, _node_pb2.Description]
+_NodeSampleType = typing_extensions.TypeVar(
+    '_NodeSampleType',
+    grpc.UnaryStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.SampleRequest,
+        collab_core.protocol.v1.node_pb2.RowChunk,
+    ],
+    grpc.aio.UnaryStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.SampleRequest,
+        collab_core.protocol.v1.node_pb2.RowChunk,
+    ],
+    default=grpc.UnaryStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.SampleRequest,
+        collab_core.protocol.v1.node_pb2.RowChunk,
+    ],
+)
+
+_NodeLoadModelType = typing_extensions.TypeVar(
+    '_NodeLoadModelType',
+    grpc.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.ModelChunk,
+        collab_core.protocol.v1.node_pb2.LoadedModel,
+    ],
+    grpc.aio.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.ModelChunk,
+        collab_core.protocol.v1.node_pb2.LoadedModel,
+    ],
+    default=grpc.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.ModelChunk,
+        collab_core.protocol.v1.node_pb2.LoadedModel,
+    ],
+)
+
+_NodeScoreType = typing_extensions.TypeVar(
+    '_NodeScoreType',
+    grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.ScoreRequest,
+        collab_core.protocol.v1.node_pb2.Counts,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.ScoreRequest,
+        collab_core.protocol.v1.node_pb2.Counts,
+    ],
+    default=grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.ScoreRequest,
+        collab_core.protocol.v1.node_pb2.Counts,
+    ],
+)
+
+_NodeUsageType = typing_extensions.TypeVar(
+    '_NodeUsageType',
+    grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.UsageRequest,
+        collab_core.protocol.v1.node_pb2.RunUsage,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.UsageRequest,
+        collab_core.protocol.v1.node_pb2.RunUsage,
+    ],
+    default=grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.UsageRequest,
+        collab_core.protocol.v1.node_pb2.RunUsage,
+    ],
+)
+
+_NodeSummarizeType = typing_extensions.TypeVar(
+    '_NodeSummarizeType',
+    grpc.StreamStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.Piece,
+    ],
+    grpc.aio.StreamStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.Piece,
+    ],
+    default=grpc.StreamStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.Piece,
+    ],
+)
+
+class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModelType, _NodeScoreType, _NodeUsageType, _NodeSummarizeType]):
+    @typing.overload
+    def __init__(self: NodeStub[
+        grpc.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.DescribeRequest,
+            collab_core.protocol.v1.node_pb2.Description,
+        ],
+        grpc.UnaryStreamMultiCallable[
+            collab_core.protocol.v1.node_pb2.SampleRequest,
+            collab_core.protocol.v1.node_pb2.RowChunk,
+        ],
+        grpc.StreamUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.ModelChunk,
+            collab_core.protocol.v1.node_pb2.LoadedModel,
+        ],
+        grpc.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.ScoreRequest,
+            collab_core.protocol.v1.node_pb2.Counts,
+        ],
+        grpc.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.UsageRequest,
+            collab_core.protocol.v1.node_pb2.RunUsage,
+        ],
+        grpc.StreamStreamMultiCallable[
+            collab_core.protocol.v1.node_pb2.Piece,
+            collab_core.protocol.v1.node_pb2.Piece,
+        ],
+    ], channel: grpc.Channel) -> None: ...
+
+    @typing.overload
+    def __init__(self: NodeStub[
+        grpc.aio.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.DescribeRequest,
+            collab_core.protocol.v1.node_pb2.Description,
+        ],
+        grpc.aio.UnaryStreamMultiCallable[
+            collab_core.protocol.v1.node_pb2.SampleRequest,
+            collab_core.protocol.v1.node_pb2.RowChunk,
+        ],
+        grpc.aio.StreamUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.ModelChunk,
+            collab_core.protocol.v1.node_pb2.LoadedModel,
+        ],
+        grpc.aio.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.ScoreRequest,
+            collab_core.protocol.v1.node_pb2.Counts,
+        ],
+        grpc.aio.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.UsageRequest,
+            collab_core.protocol.v1.node_pb2.RunUsage,
+        ],
+        grpc.aio.StreamStreamMultiCallable[
+            collab_core.protocol.v1.node_pb2.Piece,
+            collab_core.protocol.v1.node_pb2.Piece,
+        ],
+    ], channel: grpc.aio.Channel) -> None: ...
+
+    Describe: _NodeDescribeType
     """Who the site is and what its table looks like. Touches no row."""
-    Sample: _grpc.UnaryStreamMultiCallable[_node_pb2.SampleRequest, _node_pb2.RowChunk]
+
+    Sample: _NodeSampleType
     """Releases rows, in order, in chunks of about 1 MiB."""
-    LoadModel: _grpc.StreamUnaryMultiCallable[_node_pb2.ModelChunk, _node_pb2.LoadedModel]
+
+    LoadModel: _NodeLoadModelType
     """Gives the node a model to score. It keeps the most recently used ones in memory."""
-    Score: _grpc.UnaryUnaryMultiCallable[_node_pb2.ScoreRequest, _node_pb2.Counts]
+
+    Score: _NodeScoreType
     """An error test, run at the site. Only counts leave."""
-    Usage: _grpc.UnaryUnaryMultiCallable[_node_pb2.UsageRequest, _node_pb2.RunUsage]
+
+    Usage: _NodeUsageType
     """The node's own count of what a run has cost it."""
-    Summarize: _grpc.StreamStreamMultiCallable[_node_pb2.Piece, _node_pb2.Piece]
+
+    Summarize: _NodeSummarizeType
     """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
 
-@_typing.type_check_only
-class NodeAsyncStub(NodeStub):
-    def __init__(self, channel: _aio.Channel) -> None: ...
-    Describe: _aio.UnaryUnaryMultiCallable[_node_pb2.DescribeRequest, _node_pb2.Description]  # type: ignore[assignment]
-    """Who the site is and what its table looks like. Touches no row."""
-    Sample: _aio.UnaryStreamMultiCallable[_node_pb2.SampleRequest, _node_pb2.RowChunk]  # type: ignore[assignment]
-    """Releases rows, in order, in chunks of about 1 MiB."""
-    LoadModel: _aio.StreamUnaryMultiCallable[_node_pb2.ModelChunk, _node_pb2.LoadedModel]  # type: ignore[assignment]
-    """Gives the node a model to score. It keeps the most recently used ones in memory."""
-    Score: _aio.UnaryUnaryMultiCallable[_node_pb2.ScoreRequest, _node_pb2.Counts]  # type: ignore[assignment]
-    """An error test, run at the site. Only counts leave."""
-    Usage: _aio.UnaryUnaryMultiCallable[_node_pb2.UsageRequest, _node_pb2.RunUsage]  # type: ignore[assignment]
-    """The node's own count of what a run has cost it."""
-    Summarize: _aio.StreamStreamMultiCallable[_node_pb2.Piece, _node_pb2.Piece]  # type: ignore[assignment]
-    """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
+NodeAsyncStub: typing_extensions.TypeAlias = NodeStub[
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.DescribeRequest,
+        collab_core.protocol.v1.node_pb2.Description,
+    ],
+    grpc.aio.UnaryStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.SampleRequest,
+        collab_core.protocol.v1.node_pb2.RowChunk,
+    ],
+    grpc.aio.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.ModelChunk,
+        collab_core.protocol.v1.node_pb2.LoadedModel,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.ScoreRequest,
+        collab_core.protocol.v1.node_pb2.Counts,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.UsageRequest,
+        collab_core.protocol.v1.node_pb2.RunUsage,
+    ],
+    grpc.aio.StreamStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.Piece,
+    ],
+]
 
-class NodeServicer(metaclass=_abc_1.ABCMeta):
-    @_abc_1.abstractmethod
+class NodeServicer(metaclass=abc.ABCMeta):
+    @abc.abstractmethod
     def Describe(
         self,
-        request: _node_pb2.DescribeRequest,
+        request: collab_core.protocol.v1.node_pb2.DescribeRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_node_pb2.Description, _abc.Awaitable[_node_pb2.Description]]:
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.Description, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Description]]:
         """Who the site is and what its table looks like. Touches no row."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Sample(
         self,
-        request: _node_pb2.SampleRequest,
+        request: collab_core.protocol.v1.node_pb2.SampleRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_node_pb2.RowChunk], _abc.AsyncIterator[_node_pb2.RowChunk]]:
+    ) -> typing.Union[collections.abc.Iterator[collab_core.protocol.v1.node_pb2.RowChunk], collections.abc.AsyncIterator[collab_core.protocol.v1.node_pb2.RowChunk]]:
         """Releases rows, in order, in chunks of about 1 MiB."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def LoadModel(
         self,
-        request_iterator: _MaybeAsyncIterator[_node_pb2.ModelChunk],
+        request_iterator: _MaybeAsyncIterator[collab_core.protocol.v1.node_pb2.ModelChunk],
         context: _ServicerContext,
-    ) -> _typing.Union[_node_pb2.LoadedModel, _abc.Awaitable[_node_pb2.LoadedModel]]:
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.LoadedModel, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.LoadedModel]]:
         """Gives the node a model to score. It keeps the most recently used ones in memory."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Score(
         self,
-        request: _node_pb2.ScoreRequest,
+        request: collab_core.protocol.v1.node_pb2.ScoreRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_node_pb2.Counts, _abc.Awaitable[_node_pb2.Counts]]:
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.Counts, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Counts]]:
         """An error test, run at the site. Only counts leave."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Usage(
         self,
-        request: _node_pb2.UsageRequest,
+        request: collab_core.protocol.v1.node_pb2.UsageRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_node_pb2.RunUsage, _abc.Awaitable[_node_pb2.RunUsage]]:
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.RunUsage, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.RunUsage]]:
         """The node's own count of what a run has cost it."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Summarize(
         self,
-        request_iterator: _MaybeAsyncIterator[_node_pb2.Piece],
+        request_iterator: _MaybeAsyncIterator[collab_core.protocol.v1.node_pb2.Piece],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_node_pb2.Piece], _abc.AsyncIterator[_node_pb2.Piece]]:
+    ) -> typing.Union[collections.abc.Iterator[collab_core.protocol.v1.node_pb2.Piece], collections.abc.AsyncIterator[collab_core.protocol.v1.node_pb2.Piece]]:
         """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
 
-def add_NodeServicer_to_server(servicer: NodeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+def add_NodeServicer_to_server(servicer: NodeServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
 
-class HubStub:
+_HubAttendType = typing_extensions.TypeVar(
+    '_HubAttendType',
+    grpc.StreamStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.Answer,
+        collab_core.protocol.v1.node_pb2.Call,
+    ],
+    grpc.aio.StreamStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.Answer,
+        collab_core.protocol.v1.node_pb2.Call,
+    ],
+    default=grpc.StreamStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.Answer,
+        collab_core.protocol.v1.node_pb2.Call,
+    ],
+)
+
+class HubStub(typing.Generic[_HubAttendType]):
     """Served by a coordinator, for nodes that dial out."""
 
-    @_typing.overload
-    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
-    @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> HubAsyncStub: ...
-    Attend: _grpc.StreamStreamMultiCallable[_node_pb2.Answer, _node_pb2.Call]
+    @typing.overload
+    def __init__(self: HubStub[
+        grpc.StreamStreamMultiCallable[
+            collab_core.protocol.v1.node_pb2.Answer,
+            collab_core.protocol.v1.node_pb2.Call,
+        ],
+    ], channel: grpc.Channel) -> None: ...
+
+    @typing.overload
+    def __init__(self: HubStub[
+        grpc.aio.StreamStreamMultiCallable[
+            collab_core.protocol.v1.node_pb2.Answer,
+            collab_core.protocol.v1.node_pb2.Call,
+        ],
+    ], channel: grpc.aio.Channel) -> None: ...
+
+    Attend: _HubAttendType
     """The node sends its name, and an empty Call admits it. It then answers one call of the Node
     service at a time, exactly as it would on a port of its own.
     """
 
-@_typing.type_check_only
-class HubAsyncStub(HubStub):
+HubAsyncStub: typing_extensions.TypeAlias = HubStub[
+    grpc.aio.StreamStreamMultiCallable[
+        collab_core.protocol.v1.node_pb2.Answer,
+        collab_core.protocol.v1.node_pb2.Call,
+    ],
+]
+
+class HubServicer(metaclass=abc.ABCMeta):
     """Served by a coordinator, for nodes that dial out."""
 
-    def __init__(self, channel: _aio.Channel) -> None: ...
-    Attend: _aio.StreamStreamMultiCallable[_node_pb2.Answer, _node_pb2.Call]  # type: ignore[assignment]
-    """The node sends its name, and an empty Call admits it. It then answers one call of the Node
-    service at a time, exactly as it would on a port of its own.
-    """
-
-class HubServicer(metaclass=_abc_1.ABCMeta):
-    """Served by a coordinator, for nodes that dial out."""
-
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Attend(
         self,
-        request_iterator: _MaybeAsyncIterator[_node_pb2.Answer],
+        request_iterator: _MaybeAsyncIterator[collab_core.protocol.v1.node_pb2.Answer],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_node_pb2.Call], _abc.AsyncIterator[_node_pb2.Call]]:
+    ) -> typing.Union[collections.abc.Iterator[collab_core.protocol.v1.node_pb2.Call], collections.abc.AsyncIterator[collab_core.protocol.v1.node_pb2.Call]]:
         """The node sends its name, and an empty Call admits it. It then answers one call of the Node
         service at a time, exactly as it would on a port of its own.
         """
 
-def add_HubServicer_to_server(servicer: HubServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+def add_HubServicer_to_server(servicer: HubServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from collab_core.base.errors import InputError
+from collab_core.data.domain import Domain
 from collab_core.simulation.populations import boxes, gaussian, hard, stories
 from collab_core.simulation.populations.site import NoisySite, Shape, SyntheticSite
 
@@ -17,7 +18,7 @@ POPULATIONS: dict[str, Callable[[Shape], list[SyntheticSite]]] = {
     "lower-bound": hard.lower_bound,
     "uniform-convergence": hard.uniform_convergence,
 }
-DOMAINS: dict[str, Callable[[Shape], hard.Domain]] = {
+DOMAINS: dict[str, Callable[[Shape], Domain]] = {
     "lower-bound": hard.lower_bound_domain,
     "uniform-convergence": hard.uniform_convergence_domain,
 }

@@ -1,26 +1,16 @@
 """The instances behind the lower bounds of Section 4."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from collab_core.base.errors import InputError
+from collab_core.data.domain import POINT_CLASSES, POINT_COLUMN, Domain
 from collab_core.data.rows import Coded, Features, Floats, Ints, Rows
 from collab_core.data.seeds import generator
 from collab_core.simulation.populations.site import Shape, SyntheticSite, numbered
 
-COLUMN = "point"
 BOTTOM = "bottom"  # the point that every hypothesis maps to 0
-CLASSES = ("0", "1")
-
-
-@dataclass(frozen=True)
-class Domain:
-    """A finite class: every function that is 1 on at most `most_ones` of these points."""
-
-    points_by_player: Sequence[tuple[str, ...]]
-    most_ones: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +30,8 @@ class PointSite:
 
     def rows_at(self, codes: Ints) -> Rows:
         """Code 0 is BOTTOM."""
-        column = {COLUMN: Coded((BOTTOM, *self.points), codes)}
-        labels = Coded(CLASSES, ((codes > 0) & self.positive).astype(np.int32))
+        column = {POINT_COLUMN: Coded((BOTTOM, *self.points), codes)}
+        labels = Coded(POINT_CLASSES, ((codes > 0) & self.positive).astype(np.int32))
         return Rows(Features((), np.empty((len(codes), 0)), column), labels)
 
     def draw(self, rng: np.random.Generator, size: int) -> Rows:

@@ -22,7 +22,7 @@ _CRL_START = b"-----BEGIN X509 CRL-----"
 
 
 class Credentials:
-    """Checked when loaded, so that a mistake of our own is never blamed on a peer."""
+    """A party's keys. They are checked when loaded, so our mistake is never blamed on a peer."""
 
     def __init__(self, folder: Path, role: Role, warn: Callable[[str], None]) -> None:
         self.folder = folder
@@ -41,9 +41,8 @@ class Credentials:
             self.admit(self.identity, Admission(role))
         except RefusalError as refusal:
             raise InputError(f"{folder}: {refusal}") from None
-        if (expires := self.identity.certificate.not_valid_after_utc) < datetime.now(
-            UTC
-        ) + _RENEW_SOON:
+        expires = self.identity.certificate.not_valid_after_utc
+        if expires < datetime.now(UTC) + _RENEW_SOON:
             warn(f"{folder / CERTIFICATE} expires on {expires:%Y-%m-%d}. Have it signed again.")
 
     def admit(self, peer: Identity | bytes, admission: Admission) -> Identity:

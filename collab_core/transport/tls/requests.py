@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from collab_core.base.errors import InputError
+from collab_core.base.errors import InputError, explained
 from collab_core.base.files import PRIVATE, write_atomically
 from collab_core.protocol.description import check_site_name
 from collab_core.transport.tls.certificates import fingerprint, subject_for
@@ -26,13 +26,11 @@ def make_request(folder: Path, role: Role, name: str, hosts: Sequence[str] = ())
     builder = x509.CertificateSigningRequestBuilder().subject_name(subject_for(role, name))
     if hosts:
         builder = builder.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), False)
-    try:
+    with explained(f"Cannot write to {folder}", "Check the path."):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         key = load_key(folder / KEY) if (folder / KEY).exists() else new_key(folder / KEY)
         request = builder.sign(key, hashes.SHA256())
         write_atomically(folder / REQUEST, request.public_bytes(serialization.Encoding.PEM))
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Check the path.") from None
     return (
         f"Have {folder / REQUEST} signed by the study's authority. It holds no secret, and "
         f"{folder / KEY} stays here.\nRequest fingerprint: {fingerprint(request)}"

@@ -11,7 +11,7 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined, Template
 
 from collab_core.cli.output import printable
-from collab_core.protocol.metrics import Rate
+from collab_core.protocol.metrics import Metric
 from coordinator.results import wording as words
 from coordinator.results.result import Result, SiteResult, Status
 
@@ -24,7 +24,7 @@ _LIBRARIES = ("collab-pac", "numpy", "scipy", "scikit-learn", "grpcio")
 class _Axis:
     """One rate's chart, from 0 to `top`."""
 
-    kind: Rate
+    metric: Metric
     limit: float | None
     top: float
 
@@ -65,11 +65,11 @@ def render(result: Result, *, whole_page: bool = True) -> str:
         result=result,
         settings=result.settings,
         words=words,
-        Rate=Rate,
+        unbounded=[metric for metric in result.metrics if metric not in result.limits],
         whole_page=whole_page,
         sites=sorted(result.sites, key=lambda site: site.status is Status.CERTIFIED),
         many=len(result.sites) > _MANY_SITES,
-        axes=[_axis(result, kind, limit) for kind, limit in result.limits.items()],
+        axes=[_axis(result, metric, limit) for metric, limit in result.limits.items()],
         worst_first=_worst_first,
         rounds=_rounds(result),
         sent=sent,
@@ -89,14 +89,14 @@ def _template() -> Template:
     return environment.from_string(folder.joinpath("report.html.jinja").read_text("utf-8"))
 
 
-def _axis(result: Result, kind: Rate, limit: float | None) -> _Axis:
-    highest = max(limit or 0, *(site.bound(kind) or 0 for site in result.sites)) or 1
+def _axis(result: Result, metric: Metric, limit: float | None) -> _Axis:
+    highest = max(limit or 0, *(site.bound(metric) or 0 for site in result.sites)) or 1
     step = 10 ** math.floor(math.log10(highest)) / 2
-    return _Axis(kind, limit, min(1, round(step * (math.floor(1.1 * highest / step) + 1), 12)))
+    return _Axis(metric, limit, min(1, round(step * (math.floor(1.1 * highest / step) + 1), 12)))
 
 
-def _worst_first(sites: list[SiteResult], kind: Rate) -> list[SiteResult]:
-    return sorted(sites, key=lambda s: (-(s.bound(kind) or 1), -(s.tally(kind).rate or 0)))
+def _worst_first(sites: list[SiteResult], metric: Metric) -> list[SiteResult]:
+    return sorted(sites, key=lambda s: (-(s.bound(metric) or 1), -(s.tally(metric).rate or 0)))
 
 
 def _rounds(result: Result) -> _Rounds:

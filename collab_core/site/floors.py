@@ -5,39 +5,54 @@ class, category or gap, that sum is the row. So before summing, a node leaves ou
 rare class, and makes any other rare cell look like its neighbours.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from collab_core.data.rows import MISSING_CODE, Bools, Coded, Features, Floats, Ints
 from collab_core.models.model import Model
+from collab_core.protocol.queries import Floors
 
 
-def in_common_classes(labels: Ints, minimum: int) -> Bools:
-    _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return np.asarray(counts[inverse] >= minimum)
+@dataclass(frozen=True)
+class BatchFloors(Floors):
+    """A site's floors: no part of a sum may cover fewer rows than its `--min-batch`."""
+
+    minimum: int
+
+    def summable(self, labels: Ints) -> Bools:
+        _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        return np.asarray(counts[inverse] >= self.minimum)
+
+    def allows_count(self, rows: int) -> bool:
+        return rows >= self.minimum
+
+    def allows_moments(self, cells: Floats) -> bool:
+        return len(cells) >= self.minimum and not _stand_out(cells, self.minimum).any()
+
+    def blurred(self, features: Features, model: Model) -> Features:
+        if self.minimum == 1 or not len(features):
+            return features
+        features, encoder = features.folded() if model.caseless else features, model.exact.encoder
+        fills = {number.column: number.fill or 0.0 for number in encoder.numbers}
+        names = tuple(
+            dict.fromkeys([*fills, *encoder.missing_flags, *(h.column for h in encoder.hinges)])
+        )
+        numbers = features.as_numbers(names).copy()
+        for name, column in zip(names, numbers.T, strict=True):
+            knots = np.unique([hinge.knot for hinge in encoder.hinges if hinge.column == name])
+            _blur_numbers(column, fills.get(name), knots, self.minimum)
+        categorical = {
+            c.column: _blur_levels(features.as_coded(c.column), c.levels, self.minimum)
+            for c in encoder.categories
+        }
+        return Features(names, numbers, categorical)
 
 
-def stand_out(cells: Floats, minimum: int) -> Bools:
+def _stand_out(cells: Floats, minimum: int) -> Bools:
     """The few cells that differ from a value that all the rest share."""
     differing = cells != np.median(cells)
     return np.asarray(differing & (differing.sum() < min(minimum, len(cells) / 2)))
-
-
-def blurred(features: Features, model: Model, minimum: int) -> Features:
-    """The columns that the model reads, such that none of its inputs singles out a few rows."""
-    features, encoder = features.folded() if model.caseless else features, model.exact.encoder
-    fills = {number.column: number.fill or 0.0 for number in encoder.numbers}
-    names = tuple(
-        dict.fromkeys([*fills, *encoder.missing_flags, *(h.column for h in encoder.hinges)])
-    )
-    numbers = features.as_numbers(names).copy()
-    for name, column in zip(names, numbers.T, strict=True):
-        knots = np.unique([hinge.knot for hinge in encoder.hinges if hinge.column == name])
-        _blur_numbers(column, fills.get(name), knots, minimum)
-    categorical = {
-        c.column: _blur_levels(features.as_coded(c.column), c.levels, minimum)
-        for c in encoder.categories
-    }
-    return Features(names, numbers, categorical)
 
 
 def _blur_numbers(column: Floats, fill: float | None, knots: Floats, minimum: int) -> None:
@@ -46,7 +61,7 @@ def _blur_numbers(column: Floats, fill: float | None, knots: Floats, minimum: in
         column[:] = np.nan
         return
     cells = column[present]
-    cells[stand_out(cells, minimum)] = usual = np.median(cells)
+    cells[_stand_out(cells, minimum)] = usual = np.median(cells)
     # Blurred gaps take the usual value if there is one, or they would stand out themselves.
     shared = 2 * (cells == usual).sum() > len(cells)
     column[present] = cells

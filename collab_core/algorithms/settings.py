@@ -1,0 +1,137 @@
+"""What the user asks of a run. One `Settings` travels from the command to the algorithm.
+
+The names of the fields are keys of study.toml, result.json and journals: never change them.
+"""
+
+import secrets
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import partial
+from typing import Annotated
+
+from collab_core.base.errors import InputError
+from collab_core.base.options import Option, OptionGroup, flag
+from collab_core.learners.registry import LearnerName
+from collab_core.protocol.metrics import ERROR, FALSE_ALARM_RATE, METRICS, MISS_RATE, Metric, Target
+
+CERTIFY = "certify"  # in place of an algorithm, in a run that only tests a model
+CUSTOM = "custom"  # in place of an algorithm or a learner that is the user's own
+_SMALLEST_RATE = 1e-9
+_target, _learning = partial(Option, panel="Targets"), partial(Option, panel="Learning")
+
+
+class Mode(StrEnum):
+    CENTRALIZED = "centralized"  # one model for all sites
+    PERSONALIZED = "personalized"  # a model for each
+
+
+class AlgorithmName(StrEnum):
+    ADAPTIVE = "adaptive"
+    PAPER = "paper"
+    BOOSTING = "boosting"
+    NAIVE = "naive"
+    UNIFORM = "uniform"
+    ALONE = "alone"
+
+
+FROM_THE_PAPER = (AlgorithmName.PAPER, AlgorithmName.BOOSTING, AlgorithmName.NAIVE)
+
+
+class ConstantsName(StrEnum):
+    PRACTICAL = "practical"
+    PROOF = "proof"
+
+
+def _limit(metric: Metric) -> Option:
+    complement = f": 1 - {metric.complement}" if metric.complement else ""
+    return _target(f"The highest share of {metric.meaning}{complement}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions(OptionGroup):
+    """What to certify, and what that may cost."""
+
+    epsilon: Annotated[float | None, _limit(ERROR)] = None
+    max_miss_rate: Annotated[float | None, _limit(MISS_RATE)] = None
+    max_false_alarm_rate: Annotated[float | None, _limit(FALSE_ALARM_RATE)] = None
+    positive: Annotated[str | None, _target("The class that is a case.", "LABEL")] = None
+    delta: Annotated[float, _target("The chance of a false certificate to accept.")] = 0.05
+    budget: Annotated[int | None, _target("The most rows to touch, over all sites.")] = None
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(Target(m, limit) for m in METRICS if (limit := getattr(self, m.option)))
+
+    @property
+    def per_class(self) -> bool:
+        return any(target.metric.per_class for target in self.targets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningOptions(TargetOptions):
+    """And how to learn."""
+
+    mode: Annotated[Mode | str, _learning("One model for all sites, or one each.")] = (
+        Mode.CENTRALIZED
+    )
+    algorithm: Annotated[
+        AlgorithmName | str,
+        _learning("paper is Algorithm 1 or 2, by mode. naive, uniform and alone are baselines."),
+    ] = AlgorithmName.ADAPTIVE
+    constants: Annotated[
+        ConstantsName | str | None,
+        _learning("Sample sizes for paper, boosting and naive.", default_help="practical"),
+    ] = None
+    learner: Annotated[
+        LearnerName | str | None,
+        _learning(
+            "trees, linear and spline suit real tables. The rest are the paper's exact oracles.",
+            default_help="trees, or linear with summaries",
+        ),
+    ] = None
+    match_case: Annotated[bool, _learning("Tell apart text that differs only in case.")] = False
+
+    @property
+    def personalized(self) -> bool:
+        return self.mode == Mode.PERSONALIZED
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeededOptions(LearningOptions):
+    seed: Annotated[int, Option("Makes a run repeatable.", default_help="random")] = field(
+        default_factory=lambda: secrets.randbelow(2**31)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(SeededOptions):
+    """All of a run's options, checked against each other."""
+
+    fresh: Annotated[bool, Option("Certify only on rows that no run has touched.")] = False
+
+    def __post_init__(self) -> None:
+        for name in (*(metric.option for metric in METRICS), "delta"):
+            if (rate := getattr(self, name)) is not None and not _SMALLEST_RATE <= rate < 1:
+                raise InputError(
+                    f"{flag(name)} is {rate:g}, and must be between 0 and 1 (at least "
+                    f"{_SMALLEST_RATE:g}). Give a share, such as 0.05 for 5%."
+                )
+        if not self.targets and self.algorithm != CERTIFY:
+            limits = " or ".join(flag(metric.option) for metric in METRICS if metric.per_class)
+            raise InputError(f"There is no target. Give --epsilon, or --positive with {limits}.")
+        if self.per_class and self.positive is None:
+            raise InputError("A per-class target needs --positive: the label that means a case.")
+        if self.algorithm in FROM_THE_PAPER:
+            object.__setattr__(self, "constants", self.constants or ConstantsName.PRACTICAL)
+            if self.per_class:
+                raise InputError(
+                    f"--algorithm {self.algorithm} is defined for the overall error only. For "
+                    "per-class targets, choose adaptive, uniform or alone."
+                )
+        elif self.constants is not None:
+            raise InputError(
+                f"--algorithm {self.algorithm} has no --constants. Leave it out, or choose "
+                "--algorithm paper, boosting or naive."
+            )
+        if self.budget is not None and self.budget < 1:
+            raise InputError(f"--budget is {self.budget}. Give a positive number of rows.")

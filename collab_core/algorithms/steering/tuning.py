@@ -1,0 +1,70 @@
+"""The tuned numbers of steering. They change what a run costs, never whether its claims are true.
+
+Each comment says what the number is, and then what a higher value gains and loses.
+`tests/benchmarks/goals.py` measures a change.
+"""
+
+import numpy as np
+
+# Dividing delta, a table and the budget.
+ATTEMPT_ALPHA_SHARE = 0.8  # of the delta left: a shorter attempt, but looser retries and bounds
+MAX_ATTEMPTS = 5  # more chances, each on very little alpha
+TRAINING_SHARE = 0.5  # of a table: a better model, but fewer rows to certify it with
+TRAINING_SHARE_OF_BUDGET = 0.6  # the same trade, for the budget
+CLOSING_ROWS = 200  # kept at a site for its closing bound: a tighter one, but shorter attempts
+CLOSING_SHARE = 0.1  # the most of a table or the budget that is kept so
+FIRST_DRAW = 60  # rows for a group's first fit: fewer rounds, but too many for an easy task
+ENDLESS_MISTAKES = 5_000  # an endless site's room, in mistakes: harder tasks, but slower failures
+RAREST_CLASS = 0.05  # the share of its rows taken to count for a per-class target
+
+# Growing the training set. A larger step saves rounds, and overshoots by more.
+SMALL_STEP, STEP, LARGE_STEP = 1.2, 1.4, 2
+FAR_OVER_LIMIT = 1.2  # the typical rate over its limit that calls for a large step
+GROWTHS = np.array([SMALL_STEP, STEP, LARGE_STEP, 4, 8])  # weighed against attempting now
+GROWTH_PER_FAILURE = 0.25  # after each failed attempt: a likelier retry, but a dearer one
+STEEPEST = 0.75  # of a limit, where leaning on a site levels off: more focus, but on noise too
+
+# When to attempt. A higher value makes fewer attempts fail, for more training rows.
+WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
+SAFE_ENOUGH = 0.8  # the same once a site is given up, when the aim is to keep the others
+TOO_UNSURE = 0.6  # below this chance, more rows are worth it for the estimates alone,
+UNSURE_TRAINING = 2  # until they are this many times the rows of the attempt
+RISK_AVERSION = 3  # the power of the chance by which an attempt's rows are divided
+
+# How long a test may go on. A higher value passes more near misses, and makes failures dearer.
+TEST_PER_ROW_SPENT, EASY_TESTS = 1.5, 8  # added up; an easy test is of a model at half the limit
+TEST_AFTER_GIVING_UP = 2  # the most of those tests at a site, once the run has failed elsewhere
+RETRY_SHARE, RETRY_TEST_DIVISOR = 0.4, 6  # a retry's cost, from the attempt and the longest test
+HELP_SCALE, LEAST_HELP = 4, 0.1  # how far a steep learning curve shortens that patience
+
+# Giving a site up. A higher value gives up later: fewer lost sites, but dearer hopeless runs.
+EARLY_SHARE, EARLY_ROWS, EARLY_ROWS_A_COLUMN = 0.25, 1_000, 40  # a curve can start flat
+FARTHEST_GROWTH = 32  # how far ahead a learning curve is believed
+OWN_ROWS, OWN_ROWS_A_COLUMN = 200, 10  # before an unusual site is judged
+GROWTH_AFTER_GIVING_UP = 2  # of the other sites' training rows
+# A higher value gives up sooner.
+UNUSUAL = 3  # times the median rate, from which the group's curve says little of a site
+ODDS_PER_SHARE_USED = 3  # the more of the tables is gone, the better the odds must be
+
+# Estimating. More folds and rows give steadier estimates, for more time and samples.
+FOLDS = 5
+PROBE_SHARE = 0.5  # of a training site's rows, scored at a site that lends none
+USUAL_GAIN, USUAL_GAIN_SPREAD = 0.3, 0.4  # the prior on a learning curve's gain
+SMALL_FIT_NOISE = 5  # over the rows, the variance of that gain from which rows a fold got
+SLOWEST_POWER, OPTIMISTIC_POWER = 0.5, 1 / 3  # a slower curve has a lower floor, and so more hope
+
+# Parting sites in personalized mode. A higher bar makes fewer false splits, and later true ones.
+SPLIT_GAIN, DETACH_GAIN, MOVE_GAIN = 2.0, 1.0, 1.0  # in standard errors
+GOOD_ENOUGH = 0.25  # of epsilon: a group with a lower error is never split
+
+# Choosing a threshold. A higher value follows noise less, and real differences too.
+BORROWED_ROWS = 60  # how far a site's rates are pulled toward all the sites'
+OWN_THRESHOLD_GAIN = 1.5  # how many times shorter its own threshold must make a site's test
+TIED_COST = 1.02  # thresholds this close in cost are told apart by their mistakes
+OVERSHOOT_SLACK = 0.5  # in log odds, how far one target may be missed to ease another
+LOW_ENOUGH, NEAR_LIMIT = 0.35, 0.85  # of a limit: a test's cost is taken as flat below the first,
+OVER_LIMIT_SLOPE = 10  # and as rising this steeply above the second
+
+# Closing a run that fell short. More rows give tighter bounds, and a higher bill.
+CLOSING_EASY_TESTS, CLOSING_CHANCE = 6, 0.3  # for a site with this chance of passing yet
+RARE_ROWS, MOST_CLOSING = 50, 2_000  # a bound for a rare class wants some of its rows

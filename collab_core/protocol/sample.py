@@ -1,0 +1,98 @@
+"""The query for whole rows, and their form in chunks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from collab_core.data.rows import MISSING_CODE, Coded, Features, Rows
+from collab_core.protocol.codec import CHUNK_BYTES, malformed
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import Floors, Query
+from collab_core.protocol.usage import Action
+from collab_core.protocol.v1 import node_pb2 as pb
+
+
+class Sample(Query[Rows]):
+    """Send the rows themselves."""
+
+    rpc, action, share = "Sample", Action.SAMPLE, Share.ROWS
+
+    def compute(self, rows: Rows, floors: Floors) -> Rows:
+        return rows.compact()
+
+
+def encode_rows(rows: Rows, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+    """Serialized RowChunks that each fit in a message."""
+    step = max(1, size // rows[:1].payload_bytes)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step].compact()
+        chunk = pb.RowChunk(
+            numeric_columns=part.features.numeric,
+            numbers=part.features.numbers.astype("<f8", copy=False).tobytes(),
+            categorical_columns=[_encode_coded(*c) for c in part.features.categorical.items()],
+            labels=_encode_coded("", part.labels),
+        ).SerializeToString()
+        if len(part) > 1 and len(chunk) > 2 * size:  # long texts among the levels
+            yield from encode_rows(part[: len(part) // 2], size)
+            yield from encode_rows(part[len(part) // 2 :], size)
+        else:
+            yield chunk
+
+
+def decode_rows(chunk: pb.RowChunk) -> Rows:
+    size, width = len(chunk.labels.codes) // 4, len(chunk.numeric_columns)
+    data = chunk.numbers  # each access copies
+    if len(data) != 8 * size * width:
+        raise malformed("its numbers do not fill its rows")
+    numbers = np.frombuffer(data, "<f8").reshape(size, width)
+    if np.isinf(numbers).any():
+        raise malformed("it holds an infinite number")
+    columns = {c.name: _decode_coded(c, size, MISSING_CODE) for c in chunk.categorical_columns}
+    features = Features(tuple(chunk.numeric_columns), numbers, columns)
+    return Rows(features, _decode_coded(chunk.labels, size, 0))
+
+
+class RowAssembler:
+    """Joins a sample's chunks as they arrive, so that its numbers are only ever held once."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._filled = size, 0
+        self._numeric: tuple[str, ...] = ()
+        self._numbers = np.empty((size, 0))
+        self._labels: list[Coded] = []
+        self._columns: dict[str, list[Coded]] = {}
+
+    def add(self, part: Rows) -> None:
+        features, stop = part.features, self._filled + len(part)
+        if not self._labels:
+            self._numeric = features.numeric
+            self._numbers = np.empty((self._size, len(features.numeric)))
+            self._columns = {name: [] for name in features.categorical}
+        if features.numeric != self._numeric or features.categorical.keys() != self._columns.keys():
+            raise malformed("its chunks differ in their columns")
+        if stop > self._size:
+            raise malformed("it has more rows than were asked for")
+        self._numbers[self._filled : stop], self._filled = features.numbers, stop
+        self._labels.append(part.labels)
+        for name, column in features.categorical.items():
+            self._columns[name].append(column)
+
+    def rows(self) -> Rows:
+        if self._filled < self._size:
+            raise malformed("it has fewer rows than were asked for")
+        columns = {name: Coded.concat(parts) for name, parts in self._columns.items()}
+        return Rows(Features(self._numeric, self._numbers, columns), Coded.concat(self._labels))
+
+
+def _encode_coded(name: str, column: Coded) -> pb.CodedColumn:
+    codes = column.codes.astype("<i4", copy=False).tobytes()
+    return pb.CodedColumn(name=name, levels=column.levels, codes=codes)
+
+
+def _decode_coded(message: pb.CodedColumn, size: int, lowest: int) -> Coded:
+    if len(message.codes) != 4 * size:
+        raise malformed("its columns differ in length")
+    codes = np.frombuffer(message.codes, "<i4")
+    if ((codes < lowest) | (codes >= len(message.levels))).any():
+        raise malformed("a code has no level")
+    return Coded(tuple(message.levels), codes)

@@ -1,0 +1,43 @@
+"""A node's own options: its name, its state, and its link to a coordinator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from collab_core.base.errors import InputError
+from collab_core.base.options import Option, OptionGroup
+from collab_core.transport.channels import Address
+
+_LISTEN = "127.0.0.1:50051"
+_link = partial(Option, panel="The link")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions(OptionGroup):
+    name: Annotated[
+        str | None, Option("The site's name.", default_help="the certificate's or the file's")
+    ] = None
+    state: Annotated[
+        Path | None, Option("The folder for the ledger and seed.", default_help="node-state/NAME")
+    ] = None
+    listen: Annotated[
+        str | None, _link("Port 0 picks a free one.", "HOST:PORT", default_help=_LISTEN)
+    ] = None
+    connect: Annotated[str | None, _link("Dial out to a coordinator instead.", "HOST:PORT")] = None
+    credentials: Annotated[Path | None, _link("This site's keys, for mutual TLS.", "DIR")] = None
+    coordinator: Annotated[Sequence[str], _link("Admit only this one. Repeat it.", "NAME")] = ()
+    insecure: Annotated[bool, _link("Allow plaintext beyond loopback.")] = False
+
+    def __post_init__(self) -> None:
+        if self.listen and self.connect:
+            raise InputError("A node either listens or dials out. Give --listen or --connect.")
+        if self.coordinator and not self.credentials:
+            raise InputError(
+                "Only a certificate proves a --coordinator's name. Give --credentials."
+            )
+
+    def address(self) -> Address:
+        text = self.connect or self.listen or _LISTEN
+        return Address.parse(text, insecure=self.insecure, tls=bool(self.credentials))
