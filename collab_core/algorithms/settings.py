@@ -12,7 +12,15 @@ from typing import Annotated
 from collab_core.base.errors import InputError
 from collab_core.base.options import Option, OptionGroup, flag
 from collab_core.learners.registry import LearnerName
-from collab_core.protocol.metrics import ERROR, FALSE_ALARM_RATE, METRICS, MISS_RATE, Metric, Target
+from collab_core.protocol.metrics import (
+    ERROR,
+    FALSE_ALARM_RATE,
+    FALSE_DISCOVERY_RATE,
+    METRICS,
+    MISS_RATE,
+    Metric,
+    Target,
+)
 
 CERTIFY = "certify"  # in place of an algorithm, in a run that only tests a model
 CUSTOM = "custom"  # in place of an algorithm or a learner that is the user's own
@@ -54,6 +62,7 @@ class TargetOptions(OptionGroup):
     epsilon: Annotated[float | None, _limit(ERROR)] = None
     max_miss_rate: Annotated[float | None, _limit(MISS_RATE)] = None
     max_false_alarm_rate: Annotated[float | None, _limit(FALSE_ALARM_RATE)] = None
+    max_false_discovery_rate: Annotated[float | None, _limit(FALSE_DISCOVERY_RATE)] = None
     positive: Annotated[str | None, _target("The class that is a case.", "LABEL")] = None
     delta: Annotated[float, _target("The chance of a false certificate to accept.")] = 0.05
     budget: Annotated[int | None, _target("The most rows to touch, over all sites.")] = None

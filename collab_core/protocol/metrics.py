@@ -109,7 +109,23 @@ FALSE_ALARM_RATE = Metric(
     counted_share=lambda prevalence, _: 1 - prevalence,
     loophole="seldom or never",
 )
-METRICS = (ERROR, MISS_RATE, FALSE_ALARM_RATE)
+FALSE_DISCOVERY_RATE = Metric(
+    name="false_discovery_rate",
+    option="max_false_discovery_rate",
+    words="false-discovery rate",
+    meaning="the rows called positive to be something else",
+    counted=lambda seen: seen.positives - seen.misses + seen.false_alarms,
+    failures=lambda seen: seen.false_alarms,
+    complement="PPV",
+    counted_rows="rows called positive",
+    counted_share=lambda prevalence, rates: min(
+        1, prevalence * (1 - rates.get("miss_rate", 0)) / (1 - rates.get("false_discovery_rate", 0))
+    ),
+    loophole="seldom or never",
+    needs_positives=True,
+    by_default=False,
+)
+METRICS = (ERROR, MISS_RATE, FALSE_ALARM_RATE, FALSE_DISCOVERY_RATE)
 
 
 def default_metrics(positive: str | None) -> list[Metric]:

@@ -40,6 +40,7 @@ LIMIT, EASY_RATE, RATES = 0.2, 0.1, (0.175, 0.201)
 ROWS, TOUCHED_BEFORE = 12_000, 1_000
 ENCODER = Encoder((NumberInput("x", 0.0),))
 ERROR = {"epsilon": LIMIT}
+DISCOVERIES = {"positive": "1", "max_false_discovery_rate": LIMIT}
 BOTH = {"positive": "1", "max_miss_rate": LIMIT, "max_false_alarm_rate": LIMIT}
 
 
@@ -56,6 +57,8 @@ class Case:
 
     def noise(self, rate):
         """At which the best model has this rate for the rarer class, and so for both if equal."""
+        if "max_false_discovery_rate" in self.options:
+            return rate  # it calls the true cases positive, and the noise flips some of them
         rarer = min(self.positives, 1 - self.positives)
         odds = rate / (1 - rate) * rarer / (1 - rarer)
         return odds / (1 + odds)
@@ -80,9 +83,11 @@ CASES = {
     "summaries": Case(share=Share.SUMMARIES),
     "per-class": Case(BOTH | {"max_false_alarm_rate": 0.1}, positives=0.4),
     "per-class, summaries": Case(BOTH | {"max_false_alarm_rate": 0.1}, Share.SUMMARIES, 0.4),
+    "false discoveries": Case(DISCOVERIES | {"max_miss_rate": LIMIT}),
     "certify": Case(under_test=best),
     "certify, misses": Case(BOTH, positives=0.4, under_test=best),
     "certify, false alarms": Case(BOTH, positives=0.6, under_test=best),
+    "certify, false discoveries": Case(DISCOVERIES, positives=0.3, under_test=best),
     "certify, memorised": Case(under_test=memoriser),
 }
 

@@ -48,11 +48,8 @@ def close(
 
 def _advice(task: Task, allowances: Allowances, models: _Models, estimates: _Estimates) -> Advice:
     run, certifier = task.run, task.certifier
-    informed = {
-        site: estimates[site].after(finding.seen)
-        for site, model in models.items()
-        if (finding := certifier.finding(site, model))
-    }
+    seen = {s: found.seen for s, model in models.items() if (found := certifier.finding(s, model))}
+    informed = {site: estimates[site].after(seen[site]) for site in seen}
     # A new run starts with the whole of delta.
     evidence = evidence_to_pass(sum(spend.alpha for spend in certifier.spends) / 2)
     rows_needed: dict[str, int] = {}
@@ -62,10 +59,13 @@ def _advice(task: Task, allowances: Allowances, models: _Models, estimates: _Est
         if size is None or certifier.is_certified(site, models[site]):
             continue
         for rate in estimate.rates:
+            metric = rate.target.metric
+            if metric.needs_positives and 2 * metric.counted(seen[site]) < seen[site].positives:
+                continue  # a good model would call more rows positive, so the table is not to blame
             counted = _rows_needed(rate, size, evidence) / allowances.reserve_share
             if counted / (share := rate.counted_share) > max(size, rows_needed.get(site, 0)):
                 rows_needed[site] = int(_round_up(counted / share))
-                if rate.target.metric is MISS_RATE:
+                if metric is MISS_RATE:
                     has = 0 if run.lacks_positives(site) else max(1, round(size * share))
                     positives_needed[site] = (has, int(_round_up(counted)))
     testable = all(run.queries_left(site) > 1 for site in run.sites)
