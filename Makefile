@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint stubs figures
+.PHONY: demo test test-slow test-lowest lint stubs figures
 
 demo: $(VENV)/.base
 	$(BIN)/collab-pac demo
@@ -12,6 +12,14 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow -rs
+
+# It leaves the old versions in place, so it has an environment of its own.
+test-lowest:
+	$(PYTHON) -m venv $(VENV)-lowest
+	$(PYTHON) tests/releases/lowest.py > $(VENV)-lowest/constraints.txt
+	$(VENV)-lowest/bin/pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable '.[test]'
+	touch $(VENV)-lowest/.base $(VENV)-lowest/.test
+	$(MAKE) test VENV=$(VENV)-lowest
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
