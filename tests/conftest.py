@@ -33,10 +33,12 @@ def spawn(tmp_path):
     """Starts a command in the test's folder, and ends it when the test does."""
     processes = []
 
-    def start(line, **options):
+    def start(line, commands=BIN, **options):
         program, *arguments = words(line)
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        processes.append(subprocess.Popen([BIN / program, *arguments], cwd=tmp_path, **options))
+        processes.append(
+            subprocess.Popen([commands / program, *arguments], cwd=tmp_path, **options)
+        )
         return processes[-1]
 
     yield start

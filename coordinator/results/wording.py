@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from collab_core.base.errors import listing
+from collab_core.protocol.metrics import ERROR
 from coordinator.results.result import Result, SiteResult, Status
 
 
@@ -39,6 +40,13 @@ def notes(result: Result) -> Iterator[str]:
         what = "untouched rows" if result.settings.fresh else "rows"
         needs = listing(_shortage(result, site) for site in small)
         yield f"Too few {what} for these targets, even with a good model: {needs}."
+    for metric in (metric for metric in result.limits if metric.per_class):
+        tested = [site for site in result.sites if site.tally(ERROR).rows]
+        if unseen := [site.name for site in tested if not site.tally(metric).rows]:
+            yield (
+                f"The test had no {metric.counted_rows} at {listing(unseen)}, so it says nothing "
+                f"of the {metric.words} there."
+            )
     if advice.more_budget:
         yield f"The budget of {result.settings.budget:,} samples cut the run short. Raise --budget."
     if advice.capped:

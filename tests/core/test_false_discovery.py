@@ -10,6 +10,7 @@ from collab_core.models.model import Model
 from collab_core.protocol.metrics import FALSE_DISCOVERY_RATE, MISS_RATE
 from collab_core.protocol.policy import Share
 from collab_core.simulation.truth import measured_rates
+from coordinator.results.wording import notes
 from tests.support import as_rows, frame, here, learn, on_synthetic, saved, table_player
 
 TARGETS = {"positive": "1", "max_false_discovery_rate": 0.3, "max_miss_rate": 0.3}
@@ -43,6 +44,7 @@ def test_a_model_that_never_says_positive_is_not_certified(monkeypatch):
     result = learn(players, None, positive="ill", max_false_discovery_rate=0.5)
     for site in result.sites:
         assert (site.status, site.bound(FALSE_DISCOVERY_RATE)) == ("not_certified", 1)
+    assert "no rows called positive at a, b" in " ".join(notes(result))
 
 
 def test_the_commands_certify_it_and_bound_it_only_when_asked(serve, tmp_path):
