@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collab_core.base.errors import NotRealizableError
-from collab_core.data.domain import POINT_COLUMN
+from collab_core.data.domain import POINT_CLASSES, POINT_COLUMN
 from collab_core.data.rows import Coded, Features, Rows
 from collab_core.learners.oracles.boxes import Boxes
 from collab_core.learners.oracles.finite import FiniteClass, WorstCaseFiniteClass
@@ -88,7 +88,7 @@ def test_the_best_finite_function_is_exact(sample):
     codes, labels = np.array(sample).T
     names = (hard.BOTTOM, *"abcdefgh")
     features = Features((), np.empty((len(codes), 0)), {POINT_COLUMN: Coded(names, codes)})
-    rows = Rows(features, Coded(hard.CLASSES, labels))
+    rows = Rows(features, Coded(POINT_CLASSES, labels))
     subsets = [ones for n in range(3) for ones in itertools.combinations(range(1, 9), n)]
     best = min((np.isin(codes, ones) != labels).sum() for ones in subsets)
     hypotheses = FiniteClass(hard.Domain([names[1:]], most_ones=2))

@@ -144,7 +144,7 @@ def test_players_that_keep_failing_are_not_certified(monkeypatch):
     ("options", "complaint"),
     [
         ({"learner": "trees"}, "known VC dimension"),
-        ({"learner": "finite"}, "is for --synthetic lower-bound"),
+        ({"learner": "finite"}, "are for --synthetic lower-bound"),
         ({"learner": "halfspace", "epsilon": 0.01}, r"at most [\d,]+.*at a \(500 rows\)"),
         ({"learner": "halfspace", "epsilon": 0.5, "budget": 50}, "more than the budget of 50"),
         ({"learner": "halfspace", "share": Share.COUNTS}, "release none"),

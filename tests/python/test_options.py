@@ -1,4 +1,4 @@
-"""An option is declared once, and reaches the command line, study.toml, Python and the estimator."""
+"""An option is declared once, and reaches the commands, study.toml, Python and the estimator."""
 
 import inspect
 import pickle
