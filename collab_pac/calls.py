@@ -12,9 +12,11 @@ from collab_core.algorithms.settings import CUSTOM, Settings
 from collab_core.base.errors import InputError, StoppedError
 from collab_core.base.options import Given
 from collab_core.cli.output import say
-from collab_core.data.rows import Kind, SiteTable
+from collab_core.data.rows import Kind
+from collab_core.data.traits import SiteTable
 from collab_core.run.listener import Listener
 from collab_core.simulation.spec import SiteOptions
+from collab_core.tables.labelled import by_site, labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 from collab_core.tables.sources import Location
@@ -39,7 +41,9 @@ _LISTENER = Listener(warn=warn, announce=say)
 
 
 @takes(keywords.Simulate)
-def simulate(table: Any, *, label: str, site_column: str | None = None, **options: Any) -> Result:
+def simulate(
+    table: Any, *, label: str | None = None, site_column: str | None = None, **options: Any
+) -> Result:
     """Learn across sites in this process, and certify the model at each.
 
     Parameters
@@ -47,7 +51,7 @@ def simulate(table: Any, *, label: str, site_column: str | None = None, **option
     table : frame, path, or a mapping from site names to those
         A pandas or polars frame or a file. One table needs a `site_column`.
     label : str
-        The column to predict.
+        The column to predict, unless a `codebook` names it.
     **options
         Those of ``collab-pac simulate``, such as `epsilon`, `mode`, `seed` or `id_column`.
         `learner` may also be a scikit-learn classifier or pipeline, and `algorithm` a function
@@ -58,7 +62,7 @@ def simulate(table: Any, *, label: str, site_column: str | None = None, **option
 
 
 def in_memory(
-    table: Any, label: str, site_column: str | None, options: Given, example: object
+    table: Any, label: str | None, site_column: str | None, options: Given, example: object
 ) -> Result:
     """Tables that go back to the user have the form of `example`."""
     at_sites = SiteOptions.from_options(options)
@@ -67,7 +71,10 @@ def in_memory(
     tables, read = _site_tables(table, label, site_column, reading, settings.seed)
     if settings.learner == CUSTOM:
         learner = OwnLearner(
-            options["learner"], _kinds(tables, read), example, _own_labels(read, label)
+            options["learner"],
+            _kinds(tables, read),
+            example,
+            _own_labels(read, next(iter(tables.parsing())).label),
         )
         overrides = replace(overrides, learner=learner)
     sites = {n: at_sites.table_site(n, rows, settings.seed) for n, rows in tables.items()}
@@ -155,26 +162,26 @@ def _finished(result: _result.Result) -> _result.Result:
 
 
 def _site_tables(
-    table: Any, label: str, site_column: str | None, options: ReadOptions, seed: int
+    table: Any, label: str | None, site_column: str | None, options: ReadOptions, seed: int
 ) -> tuple[dict[str, SiteTable], Table]:
     """Also gives one of the tables as it was read."""
     if not isinstance(table, Mapping):
         if site_column is None:
             raise InputError("There are no sites. Give site_column, or a table for each by name.")
         whole = as_table(table, options, [label, site_column])
-        return whole.by_site(label, site_column, seed), whole
+        return by_site(whole, label, site_column, seed), whole
     if site_column is not None or not table:
         raise InputError(
             "Give either one table with site_column, or a table for each site by name."
         )
     each = {str(name): as_table(t, options, [label], f"Site {name!r}") for name, t in table.items()}
-    sites = {name: read.labelled(label, seed=seed).as_site() for name, read in each.items()}
+    sites = {name: labelled(read, label, seed=seed).as_site() for name, read in each.items()}
     return sites, next(iter(each.values()))
 
 
 def _kinds(tables: Mapping[str, SiteTable], read: Table) -> dict[str, Kind]:
     """The columns that every site offers, in the user's order."""
-    kinds = [table.rows.features.kinds() for table in tables.values()]
+    kinds = [table.rows.features.kinds() for table in tables.parsing()]
     return {
         name: Kind.CATEGORICAL if any(k[name] is Kind.CATEGORICAL for k in kinds) else Kind.NUMERIC
         for name in read.columns.series

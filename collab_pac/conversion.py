@@ -17,13 +17,19 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import check_is_fitted
 
+from collab_core.algorithms.settings import Mode
 from collab_core.base.errors import InputError
+from collab_core.data.formats import ColumnFormat, Content, DecimalMark
+from collab_core.data.rows import Kind
 from collab_core.learners.trees import boosted, random_forest
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Linear, Trees
 from collab_core.tables.reader import Table
+from collab_core.tables.unlabelled import features
 from collab_pac.frames import as_polars, warn
 from collab_pac.preprocessing import Inputs, as_class, follow, unsupported
+from coordinator.results.predictor import ANY_SITE, Predictor
+from coordinator.results.readings import SiteReading
 
 _LINEAR = (
     LogisticRegression,
@@ -37,7 +43,7 @@ _FORESTS = (RandomForestClassifier, ExtraTreesClassifier)
 _TOLERATED = 0.005  # of rows, whose tied scores may round the other way
 
 
-def converted(estimator: Any, example: Any) -> Model:
+def converted(estimator: Any, example: Any) -> Predictor:
     estimator = getattr(estimator, "best_estimator_", estimator)
     *steps, last = (
         [s for _, s in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
@@ -63,7 +69,12 @@ def converted(estimator: Any, example: Any) -> Model:
         model = Model(classes, inputs.encoder, rule, caseless=True)
     except InputError:  # it tells apart names that differ only in case
         model = Model(classes, inputs.encoder, rule)
-    ours = model.predict(Table(frame, "The example", warn).features(model.columns)).texts()
+    numbers = ColumnFormat(Content.NUMBER, decimal=DecimalMark.POINT)
+    formats = {name: numbers for name, kind in model.columns.items() if kind is Kind.NUMERIC}
+    rows = features(
+        Table(frame, "The example", warn), np.arange(len(frame)), model.columns, formats
+    )
+    ours = model.predict(rows).texts()
     theirs = [as_class(label) for label in estimator.predict(example)]
     differing = sum(a != b for a, b in zip(ours, theirs, strict=True))
     news = f"The converted model differs from the original on {differing:,} of {len(ours):,} rows."
@@ -71,7 +82,7 @@ def converted(estimator: Any, example: Any) -> Model:
         raise InputError(f"{news} Simplify its preprocessing, or refit it with collab-pac.")
     if differing:
         warn(f"{news} A certificate is for the converted one.")
-    return model
+    return Predictor(Mode.CENTRALIZED, {ANY_SITE: model}, readings={ANY_SITE: SiteReading(formats)})
 
 
 def _linear(estimator: Any, inputs: Inputs) -> Linear:

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from collab_core.base.errors import InputError
-from collab_core.base.spelling import fold
+from collab_core.base.spelling import fold, tidy
 from collab_core.tables.options import CellOptions, ReadOptions
 from collab_pac import keywords
 from collab_pac.calls import in_memory
@@ -75,7 +75,7 @@ class CollabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         reading = {name: getattr(self, name) for name in CellOptions.options()}
         predicted = self.result_.model.predict(frame, site=sites, **reading)
         texts, rows = np.unique(predicted, return_inverse=True)
-        spelled = [str(label).strip() for label in self.classes_]
+        spelled = [tidy(str(label)) for label in self.classes_]
         place = {fold(text): i for i, text in enumerate(spelled)}
         exact = {text: i for i, text in enumerate(spelled)}
         return np.asarray(self.classes_[[exact.get(t, place[fold(t)]) for t in texts]][rows])

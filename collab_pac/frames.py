@@ -12,6 +12,7 @@ import polars as pl
 
 from collab_core.base.errors import InputError
 from collab_core.data.rows import Features
+from collab_core.tables.codebook import Codebook
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 
@@ -49,20 +50,27 @@ def as_series(name: str, values: Any) -> pl.Series:
     # Anything else goes through its text, as a file's cells do. That needs no pyarrow.
     cells = np.asarray(values, dtype=object).ravel()
     gaps = np.asarray(values.isna()) if hasattr(values, "isna") else [c is None for c in cells]
+    # As text, 1.234 could be taken for thousands.
+    if all(gap or isinstance(cell, float) for cell, gap in zip(cells, gaps, strict=True)):
+        return pl.Series(name, np.where(gaps, np.nan, cells).astype(float), nan_to_null=True)
     texts = [None if gap else str(cell) for cell, gap in zip(cells, gaps, strict=True)]
     return pl.Series(name, texts, pl.String)
 
 
 def as_table(
-    table: Any, options: ReadOptions, expected: Iterable[str | None], source: str = "The table"
+    table: Any,
+    options: ReadOptions,
+    expected: Iterable[str | None],
+    source: str = "The table",
+    codebook: Codebook | None = None,
 ) -> Table:
     if isinstance(table, str | PathLike):
-        return Table.read(table, warn, options, expected)
+        return Table.read(table, warn, options, expected, codebook=codebook)
     if is_pandas(table):
         options = with_categories(table, options)
     if (frame := as_polars(table)).is_empty():
         raise InputError(f"{source} has no rows. Give it some.")
-    return Table(frame, source, warn, options)
+    return Table(frame, source, warn, options, codebook=codebook)
 
 
 def with_categories(frame: Any, options: ReadOptions) -> ReadOptions:

@@ -49,7 +49,7 @@ class _Seeded(_Objects):
 class Simulate(_Seeded, ReadOptions, SiteOptions, LearningOptions):
     table: Any
     _: KW_ONLY
-    label: str
+    label: str | None = None
     site_column: str | None = None
 
 

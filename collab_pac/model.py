@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from collab_core.algorithms.settings import Mode
 from collab_core.base.errors import InputError
 from collab_core.tables.cells import coded
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import Location
 from collab_pac import keywords
-from collab_pac.frames import as_series, as_table, warn
+from collab_pac.frames import as_series, as_table
 from collab_pac.keywords import takes
 from coordinator.results import folder as run_folder
-from coordinator.results.predict import predict
-from coordinator.results.predictor import ANY_SITE, Predictor
+from coordinator.results.predict import codebook_for, predict
+from coordinator.results.predictor import Predictor
 
 
 class Model:
@@ -55,19 +54,17 @@ class Model:
         **reading
             The options of docs/tables.md, such as ``decimal="comma"``.
         """
-        columns = {name for model in self._predictor.by_site.values() for name in model.columns}
+        predictor, options = self._predictor, ReadOptions.from_options(reading)
         one_site = None if site is None or np.ndim(site) else str(site)
-        options = self._predictor.read_as_certified(
-            ReadOptions.from_options(reading), one_site, warn
-        )
-        rows = as_table(table, options, [*columns, site_column])
-        sites = rows.sites(site_column) if site_column else None
+        expected, codebook = [*predictor.columns, site_column], codebook_for(predictor, options)
+        rows = as_table(table, options, expected, codebook=codebook)
+        sites = rows.sites(site_column, classic=not predictor.readings) if site_column else None
         if np.ndim(site):
             names = as_series("site", site).cast(str).str.strip_chars()
             if len(names) != len(rows) or names.has_nulls():
                 raise InputError(f"There are {len(rows):,} rows. Give a site for each.")
             sites = coded(names)
-        return np.array(predict(self._predictor, rows, one_site, sites, warn))
+        return np.array(predict(predictor, rows, one_site, sites))
 
     def save(self, folder: Location) -> None:
         """Write model.json into a new folder, for `predict`, `certify` and `load`."""
@@ -91,4 +88,4 @@ def convert(estimator: Any, example: Any) -> Model:
     """
     from collab_pac.conversion import converted
 
-    return Model(Predictor(Mode.CENTRALIZED, {ANY_SITE: converted(estimator, example)}))
+    return Model(converted(estimator, example))

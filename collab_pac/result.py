@@ -60,7 +60,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What result.json holds."""
-        return self._result.as_json()
+        return self._result.as_json(wording.notes(self._result))
 
     def save(self, folder: Location) -> None:
         """Write the run's files, with report.html, into a new folder."""

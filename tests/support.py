@@ -164,3 +164,11 @@ def connect(nodes, timeout=30):
 
 def saved(folder):
     return json.loads((folder / "result.json").read_text())
+
+
+def read_table(table, **options):
+    """A frame or a file, and the list that its warnings go to."""
+    warnings, reading = [], ReadOptions(**options)
+    if isinstance(table, pl.DataFrame):
+        return Table(table, "test", warnings.append, reading), warnings
+    return Table.read(table, warnings.append, reading, ["label"]), warnings

@@ -7,6 +7,7 @@ An option is a field of the `OptionGroup` that it configures:
 Its flag, its key in study.toml, its Python keyword and its place in stored files follow from that.
 """
 
+import json
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
@@ -83,7 +84,7 @@ class OptionGroup:
         """Those that differ from their defaults, as JSON would give them back."""
         values, defaults = vars(self), vars(type(self)())
         return {
-            name: list(value) if isinstance(value, tuple) else value
+            name: json.loads(json.dumps(value, default=str))
             for name, value in values.items()
             if value != defaults[name]
         }

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
+_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
 
 
@@ -22,3 +23,8 @@ def fold_all(texts: tuple[str, ...]) -> tuple[str, ...]:
 def name_digest(column: str) -> str:
     """Lets a site say that it keeps a column back, to those who already know its name."""
     return hashlib.sha256(fold(column).encode()).hexdigest()[:16]
+
+
+def tidy(text: str) -> str:
+    """With one plain space between words, as they look on a screen."""
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())

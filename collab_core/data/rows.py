@@ -28,16 +28,6 @@ class Kind(StrEnum):
     EMPTY = "empty"
 
 
-@dataclass(frozen=True)
-class Traits:
-    """What a table's reader found that the kinds of its columns do not say."""
-
-    dates: frozenset[str] = frozenset()  # numeric columns that hold days
-    na_missing: frozenset[str] = frozenset()  # categorical columns where NA marks a gap
-    withheld: frozenset[str] = frozenset()  # digests of the names of columns that stay at home
-    missing: frozenset[str] = frozenset()  # further text that marks a gap
-
-
 @dataclass(frozen=True, eq=False)
 class Coded:
     """A column of text: each cell is an index into `levels`, or MISSING_CODE."""
@@ -146,6 +136,15 @@ class Features:
         self._require_empty(name, Kind.CATEGORICAL)
         return Coded((), np.full(len(self), MISSING_CODE, dtype=np.int32))
 
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Floats | Coded], height: int) -> Self:
+        numbers = {name: c for name, c in columns.items() if not isinstance(c, Coded)}
+        matrix = np.empty((height, len(numbers)))
+        for i, values in enumerate(numbers.values()):
+            matrix[:, i] = values
+        texts = {name: c for name, c in columns.items() if isinstance(c, Coded)}
+        return cls(tuple(numbers), matrix, texts)
+
     def _require_empty(self, name: str, wanted: Kind) -> None:
         if self.kinds().get(name) is not Kind.EMPTY:
             raise InputError(
@@ -201,10 +200,3 @@ class Rows:
             Features.concat([part.features for part in parts]),
             Coded.concat([part.labels for part in parts]),
         )
-
-
-@dataclass(frozen=True)
-class SiteTable:
-    rows: Rows
-    label: str
-    traits: Traits

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 
 from collab_core.base.errors import InputError
-from collab_core.data.rows import Kind, Traits
+from collab_core.data.formats import ColumnFormat, Content
+from collab_core.data.rows import Kind
+from collab_core.data.traits import Traits
 from collab_core.protocol.codec import malformed
 from collab_core.protocol.policy import MAX_MESSAGE_BYTES, Share
 from collab_core.protocol.v1 import node_pb2 as pb
@@ -57,7 +59,7 @@ class Description:
     traits: Traits = field(default_factory=Traits)
     limits: Limits = field(default_factory=Limits)
     fresh: FreshStream | None = None
-    revision: int = 0  # of the protocol; 0 knows no caseless model, hinge or fresh stream
+    revision: int = 0  # of the protocol, as in node.proto
 
     def __post_init__(self) -> None:
         check_site_name(self.name)
@@ -67,6 +69,10 @@ class Description:
         """The rows that can be asked for: the table, less a last partial block."""
         rows = _ENDLESS if self.rows is None else self.rows
         return rows - rows % self.block
+
+    @property
+    def tells_formats(self) -> bool:
+        return self.revision > 1
 
     @property
     def is_fresh(self) -> bool:
@@ -84,14 +90,11 @@ class Description:
 
 
 def encode_description(site: Description) -> pb.Description:
-    traits, dates, na_missing = site.traits, site.traits.dates, site.traits.na_missing
+    traits = site.traits
     return pb.Description(
         name=site.name,
         stream_id=site.stream_id,
-        columns=[
-            pb.Column(name=n, kind=_KINDS[k], dates=n in dates, na_missing=n in na_missing)
-            for n, k in site.columns.items()
-        ],
+        columns=[_encode_column(name, kind, traits) for name, kind in site.columns.items()],
         label=site.label,
         classes=site.classes,
         rows=site.rows,
@@ -102,6 +105,9 @@ def encode_description(site: Description) -> pb.Description:
         withheld=sorted(traits.withheld),
         missing=sorted(traits.missing),
         revision=site.revision,
+        codebook=traits.codebook,
+        by_person=traits.by_person,
+        caveats=traits.caveats,
     )
 
 
@@ -123,12 +129,37 @@ def decode_description(message: pb.Description) -> Description:
         block=message.block,
         share=shares[message.share],
         traits=Traits(
-            frozenset(column.name for column in message.columns if column.dates),
+            {column.name: _decode_format(column) for column in message.columns},
             frozenset(column.name for column in message.columns if column.na_missing),
             frozenset(message.withheld),
             frozenset(message.missing),
+            message.codebook,
+            message.by_person,
+            dict(sorted(message.caveats.items())),
         ),
         limits=Limits(**{field.name: value for field, value in message.limits.ListFields()}),
         fresh=fresh if message.HasField("fresh") else None,
         revision=message.revision,
     )
+
+
+def _encode_column(name: str, kind: Kind, traits: Traits) -> pb.Column:
+    found = traits.format(name)
+    fields = found.to_json()
+    fields["categories"] = [pb.Category(name=c, spellings=s) for c, s in found.categories.items()]
+    return pb.Column(
+        name=name,
+        kind=_KINDS[kind],
+        dates=found.content is Content.DATE,
+        na_missing=name in traits.na_missing,
+        format=pb.ColumnFormat(**fields),
+    )
+
+
+def _decode_format(column: pb.Column) -> ColumnFormat:
+    given = {field.name: value for field, value in column.format.ListFields()}
+    given["categories"] = {c.name: c.spellings for c in column.format.categories}
+    try:
+        return ColumnFormat.from_json(given | {"content": Content.DATE} if column.dates else given)
+    except ValueError:
+        raise malformed("it has a column format that this version does not know") from None

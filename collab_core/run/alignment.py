@@ -38,6 +38,9 @@ class SchemaAlignment:
             for label in site.classes:
                 self._labels[self.key(label)][label] += 1
         self.withheld = self._withheld(sites)
+        self.merging_classes = {
+            s.name for s in sites if len({*map(self.key, s.classes)}) < len(s.classes)
+        }
         self._na_missing = {site.name: site.traits.na_missing for site in sites}
 
     def column(self, key: str) -> str:
@@ -49,11 +52,12 @@ class SchemaAlignment:
 
     def site(self, site: Description) -> Description:
         columns = {self.key(name): kind for name, kind in site.columns.items()}
+        formats = {self.key(name): found for name, found in site.traits.formats.items()}
         return replace(
             site,
             columns={name: columns[name] for name in sorted(columns.keys() - self.withheld.keys())},
             classes=tuple(sorted(set(map(self.key, site.classes)))),
-            traits=replace(site.traits, dates=frozenset(map(self.key, site.traits.dates))),
+            traits=replace(site.traits, formats=formats),
         )
 
     def rows(self, site: str, rows: Rows) -> Rows:

@@ -1,9 +1,10 @@
 """Whether some sites can take part in one study, judged before any row is touched."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from collab_core.base.errors import InputError, listing
+from collab_core.data.formats import Content
 from collab_core.data.rows import MAX_CLASSES, Kind
 from collab_core.protocol.description import Description
 from collab_core.run.alignment import SchemaAlignment
@@ -14,20 +15,22 @@ _SHOWN = 20
 def check_compatible(sites: Sequence[Description], alignment: SchemaAlignment) -> list[str]:
     """Raise on sites that cannot learn together. Return warnings about those that can."""
     check_names(sites)
-    sites = [alignment.site(site) for site in sites]
+    described, sites = sites, [alignment.site(site) for site in sites]
     problems = []
     if disagreements := list(_column_disagreements(sites, alignment)):
         shown = [*disagreements[:_SHOWN], "..."] if len(disagreements) > _SHOWN else disagreements
         problems.append(
             "The sites' columns disagree:\n"
             + "".join(f"  - {line}\n" for line in shown)
-            + "Make them agree with --rename, --drop, --categorical or --missing at the sites."
+            + "Make them agree with one --codebook, or with --rename, --drop, --categorical or "
+            "--missing at the sites."
         )
     elif not sites[0].columns:
         problems.append("No column may leave every site. Agree on some with the sites' owners.")
     if problems := problems + list(_class_problems(sites, alignment)):
         raise InputError("\n".join(problems))
-    return [*_withheld_columns(alignment), *_lacking_classes(sites, alignment)]
+    differences = reading_differences(described, alignment)
+    return [*differences, *_withheld_columns(alignment), *_lacking_classes(sites, alignment)]
 
 
 def check_names(sites: Sequence[Description]) -> None:
@@ -45,7 +48,10 @@ def _column_disagreements(
     for column in sorted({column for site in sites for column in site.columns}):
         where: defaultdict[str, list[str]] = defaultdict(list)
         for site in sites:
-            kind = "dates" if column in site.traits.dates else site.columns.get(column, "absent")
+            kind: str = site.columns.get(column, "absent")
+            content = site.traits.format(column).content
+            if kind == Kind.NUMERIC and content in (Content.DATE, Content.TIME):
+                kind = f"{content}s"
             where[kind].append(site.name)
         if "absent" in where or len(where.keys() - {Kind.EMPTY}) > 1:
             kinds = "; ".join(f"{kind} at {listing(names)}" for kind, names in where.items())
@@ -82,8 +88,34 @@ def _class_problems(sites: Sequence[Description], alignment: SchemaAlignment) ->
                 f"at {listing(site.name for site in side)}"
                 for side in sides
             )
-            + ". Spell the classes the same way at every site."
+            + ". Join the classes' spellings in a --codebook, and give it to every site."
         )
+
+
+def reading_differences(sites: Sequence[Description], alignment: SchemaAlignment) -> Iterator[str]:
+    """Signs that the sites do not read their columns alike, though they can learn together."""
+    books = _where(sites, lambda site: site.traits.codebook or "none")
+    if len(books) > 1:
+        groups = "; ".join(f"{digest[:8]} at {listing(names)}" for digest, names in books.items())
+        yield f"The sites' codebooks differ: {groups}. Give every site the same file."
+    aligned = [alignment.site(site) for site in sites]
+    for column in aligned[0].columns:
+        with_values = [site for site in aligned if site.columns.get(column) is Kind.NUMERIC]
+        units = _where(with_values, lambda s, c=column: s.traits.format(c).unit)
+        # A number with no unit agrees with any, but a share may be written as 0.5 or as 50%.
+        if len(units.keys() - {""}) > 1 or units.keys() == {"", "%"}:
+            groups = "; ".join(
+                f"{u or 'no unit'} at {listing(names)}" for u, names in units.items()
+            )
+            name = alignment.column(column)
+            yield f"The unit of {name!r} differs: {groups}. Nothing is converted."
+
+
+def _where(sites: Sequence[Description], fact: Callable[..., str]) -> dict[str, list[str]]:
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for site in sorted(sites, key=lambda site: site.name):
+        names[fact(site)].append(site.name)
+    return names
 
 
 def _withheld_columns(alignment: SchemaAlignment) -> Iterator[str]:

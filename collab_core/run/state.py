@@ -24,6 +24,7 @@ from collab_core.protocol.usage import Bill, RunUsage, Usage
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.billing import Billing
 from collab_core.run.listener import Progress
+from collab_core.run.spreads import Spreads
 
 QUERIES_TO_SUM = 300  # more than a round of fits from summaries asks of a site
 _UNLIMITED = 10**18
@@ -56,6 +57,7 @@ class RunState:
         self.billing = Billing()
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.suppressed: dict[str, set[str]] = {}  # columns, in each site's latest moments
+        self.spreads = Spreads()
         self._observe = observe
         self._estimates: dict[str, float] = {}
         self._activity = "starting"
@@ -139,6 +141,7 @@ class RunState:
         drawn = {site: self.alignment.rows(site, rows) for site, rows in replies.items()}
         for site, rows in drawn.items():
             self.classes_seen[site].update(rows.labels.counts_by_level())
+            self.spreads.add_rows(site, rows.features)
         self.report(self._activity)
         return drawn
 
@@ -157,6 +160,7 @@ class RunState:
         replies = yield from self.ask(spans, SumMoments())
         moments = {site: self.alignment.moments(site, reply) for site, reply in replies.items()}
         for site, reply in moments.items():
+            self.spreads.add_sums(site, reply.numeric)
             self.suppressed[site] = set(reply.suppressed)
             if reply.summed < len(reply):
                 self.suppressed[site].add(self.sites[site].label)

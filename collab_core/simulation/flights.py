@@ -10,7 +10,8 @@ from pathlib import Path
 import polars as pl
 
 from collab_core.base.errors import InputError
-from collab_core.data.rows import SiteTable
+from collab_core.data.traits import SiteTable
+from collab_core.tables.labelled import by_site
 from collab_core.tables.reader import Table
 
 _LABEL = "arrival"
@@ -45,4 +46,4 @@ def flights_by_carrier() -> dict[str, SiteTable]:
         .with_columns(pl.when(late).then(pl.lit("late")).otherwise(pl.lit("on time")).alias(_LABEL))
         .select("carrier", *_FEATURES, _LABEL)
     )
-    return Table(frame, "nycflights13", warn=lambda _: None).by_site(_LABEL, "carrier")
+    return by_site(Table(frame, "nycflights13", warn=lambda _: None), _LABEL, "carrier")

@@ -11,8 +11,9 @@ from typing import Annotated, Self
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.options import Option, OptionGroup
-from collab_core.data.rows import Rows, SiteTable
+from collab_core.data.rows import Rows
 from collab_core.data.seeds import derive_seed, shuffled_order
+from collab_core.data.traits import SiteTable
 from collab_core.protocol.description import check_site_name
 from collab_core.protocol.policy import Policy, Share
 from collab_core.simulation.populations import population
@@ -28,7 +29,7 @@ class Tables:
     """One table with a site column, or a table for each site."""
 
     locations: Sequence[str]
-    label: str
+    label: str | None
     site_column: str | None = None
     options: ReadOptions = DEFAULTS
 
@@ -97,7 +98,7 @@ class SimulationSpec(SiteOptions):
     only: str | None = None  # one site, to see what it would spend by itself
 
     def to_json(self) -> str:
-        return json.dumps({"kind": type(self.source).__name__, **asdict(self)})
+        return json.dumps({"kind": type(self.source).__name__, **asdict(self)}, default=str)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -124,6 +125,7 @@ class SimulationSpec(SiteOptions):
 def _read(source: Tables | Flights, seed: int, warn: Callable[[str], None]) -> dict[str, SiteTable]:
     # Imported here so that synthetic nodes do not pay for polars.
     from collab_core.simulation import flights
+    from collab_core.tables.labelled import by_site, labelled
     from collab_core.tables.reader import Table
 
     if isinstance(source, Flights):
@@ -133,7 +135,7 @@ def _read(source: Tables | Flights, seed: int, warn: Callable[[str], None]) -> d
         if (name := open_source(location).site_name()) in named:
             raise InputError(
                 f"{open_source(named[name])} and {open_source(location)} would both be the site "
-                f"{name!r}. Give each file its own name."
+                f"{name!r}. Give each table its own name, or use one with --site-column."
             )
         named[name] = location
     tables, expected = {}, [source.label, source.site_column]
@@ -142,8 +144,8 @@ def _read(source: Tables | Flights, seed: int, warn: Callable[[str], None]) -> d
         # An option may name a column that only some of several files have.
         table = Table.read(location, warn, source.options, expected, lenient=len(named) > 1)
         if source.site_column is not None:
-            return table.by_site(source.label, source.site_column, seed)
-        tables[name] = table.labelled(source.label, seed=seed).as_site()
+            return by_site(table, source.label, source.site_column, seed)
+        tables[name] = labelled(table, source.label, seed=seed).as_site()
         absent.append(table.columns.absent)
     if nowhere := sorted(set.intersection(*absent)):
         raise InputError(f"No table has the column of {listing(nowhere)}. Check its spelling.")

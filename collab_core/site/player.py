@@ -27,7 +27,7 @@ from collab_core.site.floors import BatchFloors
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.streams import Stream
 
-REVISION = 1
+REVISION = 2
 _RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -43,6 +43,7 @@ class Player:
         self._ledger_lock = threading.Lock()
         self._last_checked = ""  # a test asks about one model many times
         self._fresh_id = None if stream.size is None else f"{stream.stream_id}-fresh"
+        caveats = {c: n if n >= policy.min_batch else 0 for c, n in stream.traits.caveats.items()}
         self._site = Description(
             name=name,
             stream_id=stream.stream_id,
@@ -52,7 +53,7 @@ class Player:
             rows=stream.size,
             block=policy.min_batch,
             share=policy.share,
-            traits=stream.traits,
+            traits=replace(stream.traits, caveats=caveats),
             revision=REVISION,
         )
 

@@ -8,8 +8,10 @@ from typing import Protocol
 
 import numpy as np
 
-from collab_core.data.rows import Ints, Kind, Rows, Traits
+from collab_core.data.formats import ColumnFormat, Content, DecimalMark
+from collab_core.data.rows import Ints, Kind, Rows
 from collab_core.data.seeds import derive_seed, generator, shuffled_order
+from collab_core.data.traits import Traits
 
 _SYNTHETIC_CHUNK = 256
 
@@ -63,6 +65,8 @@ class SyntheticStream(Stream):
         self.label = label
         self.classes = tuple(sorted(first.labels.levels))
         self.size = None
+        numbers = ColumnFormat(Content.NUMBER, decimal=DecimalMark.POINT)
+        self.traits = Traits(dict.fromkeys(first.features.numeric, numbers))
 
     def read(self, span: range | Ints) -> Rows:
         assert isinstance(span, range)  # only a table has a fresh stream, which picks single rows

@@ -1,6 +1,5 @@
-"""What a sheet's cells mean. A column is judged by all its cells, and then by the other columns."""
+"""A table's cells as text, with their gaps, and where each stands in its file."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,93 +7,90 @@ from functools import cached_property
 import polars as pl
 
 from collab_core.base.errors import InputError
+from collab_core.base.spelling import fold, tidy
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded
-from collab_core.tables.dates import has_short_years, parse_dates
-from collab_core.tables.numbers import finite, parse_numbers
-from collab_core.tables.options import DateOrder, DecimalMark, ReadOptions
+from collab_core.tables.markers import Markers
 
-_MISSING = ["", "N/A", "#N/A", "?", "NULL", "NAN"]
-_GLANCE = 200
 _SHORT_CODE = r"^[A-Z0-9]{2}$"
 # Parquet, pandas and spreadsheets each spell booleans in their own letter case.
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 
 @dataclass(frozen=True)
-class Parsed:
-    """A column as numbers or days, and which of its cells are neither that nor missing."""
-
-    values: pl.Series
-    strays: pl.Series
-    is_date: bool = False
-
-
 class Cells:
-    """Reads columns of cells as numbers, dates or categories.
+    """Some rows of a table, by column.
 
-    `place` names a row for a message. `separator` is None unless the file is delimited text.
+    The `classic` reading knows no money, percentage, limit or time, takes `.` for text, and keeps
+    spaces as they are. Ledgers' fingerprints and models of formats 1 and 2 rest on it, so it must
+    never change.
     """
 
-    def __init__(
-        self,
-        columns: Mapping[str, pl.Series],
-        options: ReadOptions,
-        source: str,
-        place: Callable[[int], str],
-        separator: str | None,
-        warn: Callable[[str], None],
-    ) -> None:
-        self.columns = columns
-        self._options, self._source, self._place = options, source, place
-        self._separator, self._warn = separator, warn
-        self._missing = [*_MISSING, *(word.strip().upper() for word in options.missing)]
-        markers = parse_numbers(pl.Series(self._missing), DecimalMark.POINT)
-        self._missing_numbers: list[float] = markers.drop_nulls().to_list()
+    columns: Mapping[str, pl.Series]
+    markers: Markers
+    source: str
+    place: Callable[[int], str]  # names a row for a message
+    warn: Callable[[str], None]
+    separator: str | None = None  # of delimited text
+    as_written: bool = False  # its text is a person's, and is never a number cell's own digits
+    classic: bool = False
 
     def raw_text(self, name: str) -> pl.Series:
         column = self.columns[name]
+        if column.dtype == pl.Duration:
+            column = _as_clock(column)
         try:
             return column.cast(pl.String).str.strip_chars().str.normalize("NFC")
         except pl.exceptions.PolarsError:
             raise InputError(
-                f"{self._source}: column {name!r} holds {column.dtype}. "
+                f"{self.source}: column {name!r} holds {column.dtype}. "
                 "Convert it to numbers or text, or leave it out with --drop."
             ) from None
 
     def text(self, name: str, *, keep_na: bool = False) -> pl.Series:
-        text = self.raw_text(name)
-        missing = self._missing if keep_na else [*self._missing, NOT_AVAILABLE]
+        """Null where there is a gap."""
+        text, missing = self.raw_text(name), self.markers.texts(name, classic=self.classic)
+        missing = missing if keep_na else [*missing, NOT_AVAILABLE]
         return text.set(text.str.to_uppercase().is_in(missing).fill_null(False), None)
+
+    def words(self, text: pl.Series) -> pl.Series:
+        """With spaces that look alike made alike."""
+        if self.classic:
+            return text
+        levels = text.drop_nulls().unique()
+        odd = levels.filter(levels.str.contains(r"\s\s|[^!-~ ]"))
+        changes = {level: tidy(level) or None for level in odd if tidy(level) != level}
+        return text.replace(changes) if changes else text
 
     def categories(self, name: str) -> Coded:
         """NA stays a level: only a model can say whether it is a value or a gap."""
-        return coded(self.text(name, keep_na=True).replace(_BOOLEANS))
+        return coded(self.words(self.text(name, keep_na=True)).replace(_BOOLEANS))
 
-    def parse(self, name: str) -> Parsed:
-        """The reading of the column that leaves the fewest strays."""
-        column = self.columns[name]
-        if column.dtype.is_numeric():
-            cells = column.cast(pl.Float64).fill_nan(None)
-            cells = cells.set(cells.is_in(self._missing_numbers).fill_null(False), None)
-            return _parsed(cells, finite(cells))
-        text = self.text(name)
-        if not text.drop_nulls().head(_GLANCE).str.contains(r"\d").any():
-            return _parsed(text, parse_numbers(text, DecimalMark.POINT))
-        values = self._numbers(name, text)
-        if self._missing_numbers:  # -999 marks a gap also where it is written -999.0
-            marked = values.is_in(self._missing_numbers).fill_null(False)
-            text, values = text.set(marked, None), values.set(marked, None)
-        numbers = _parsed(text, values)
-        if 2 * numbers.strays.sum() <= text.count():
-            return numbers
-        dates = _parsed(text, self._dates(name, text), is_date=True)
-        return min(numbers, dates, key=lambda parsed: parsed.strays.sum())
+    def listed(
+        self, name: str, categories: Mapping[str, tuple[str, ...]]
+    ) -> tuple[Coded, pl.Series]:
+        """The cells as a codebook's categories, and which are none of those, nor a gap."""
+        exact = {text: category for category, texts in categories.items() for text in texts}
+        exact |= {category: category for category in categories}
+        folded = {fold(text): category for text, category in exact.items()}
+        # A listed category is no gap, unless a marker for this very column says so.
+        gaps = {fold(marker.text) for marker in self.markers.own_in(name) if marker.column}
+        text = self.words(self.raw_text(name))
+        meanings = {
+            level: exact.get(level) or folded.get(fold(level))
+            for level in text.drop_nulls().unique()
+            if fold(level) not in gaps
+        }
+        found = text.replace_strict(meanings, default=None, return_dtype=pl.String)
+        is_gap = self.text(name).is_null() | ~text.is_in(list(meanings)).fill_null(False)
+        return coded(found), found.is_null() & ~is_gap
 
     def first(self, name: str, marked: pl.Series) -> str:
         """The start of a message about the first marked cell."""
-        row = int(marked.arg_true()[0])
+        return f"{self.source}, {self.at(name, int(marked.arg_true()[0]))}"
+
+    def at(self, name: str, row: int) -> str:
         cell = str(self.columns[name][row]).strip()[:40]
-        return f"{self._source}, {self._place(row)}: column {name!r} holds {cell!r}"
+        return f"{self.place(row)}: column {name!r} holds {cell!r}"
 
     def na_is_missing(self, name: str) -> bool:
         """Whether NA among these categories is a gap. It may also be a carrier or a region."""
@@ -111,7 +107,7 @@ class Cells:
             remedy = (
                 f"a value, add --categorical {name!r}" if is_missing else "a gap, add --missing NA"
             )
-            self._warn(
+            self.warn(
                 f"{self.first(name, marked)}, which is read as "
                 f"{'a gap' if is_missing else 'a value'}. If it is {remedy}."
             )
@@ -121,7 +117,7 @@ class Cells:
     def _gap_markers(self) -> tuple[bool, bool]:
         """Whether NA marks gaps among numbers, and whether anything else marks a gap."""
         by_na = by_other = False
-        for name in self._readable:
+        for name in self.readable:
             with_na, without = self.text(name, keep_na=True), self.text(name)
             by_other |= with_na.has_nulls()
             if without.count() < with_na.count():
@@ -129,88 +125,8 @@ class Cells:
         return by_na, by_other
 
     @cached_property
-    def _readable(self) -> list[str]:
+    def readable(self) -> list[str]:
         return [n for n, c in self.columns.items() if c.dtype == pl.String or c.dtype.is_numeric()]
-
-    def _numbers(self, name: str, text: pl.Series) -> pl.Series:
-        point, comma = DecimalMark.POINT, DecimalMark.COMMA
-        # Outside delimited text, 1.234 is what a number cell holds, whatever the locale.
-        stated = DecimalMark(self._options.decimal) if self._options.decimal else None
-        if stated and (self._separator or stated is point):
-            return parse_numbers(text, stated)
-        as_point = parse_numbers(text, point)
-        complete = as_point.count() == text.count()
-        if complete and not (
-            _could_differ(text) if self._separator else text.str.contains(",").any()
-        ):
-            return as_point
-        as_comma = parse_numbers(text, comma)
-        mark = stated or self._decimal_mark
-        if as_comma.count() != as_point.count():
-            # In a file of decimal points, 1,2 is more likely a list of codes.
-            wins = as_comma.count() > as_point.count() and mark is not point
-            if wins and not stated and self._separator in (",", None):
-                self._warn(
-                    f"{self.first(name, as_point.ne_missing(as_comma))}, which is read as a number "
-                    f"with a decimal comma. If it is a list of codes, add --categorical {name!r}."
-                )
-            return as_comma if wins else as_point
-        differs = (as_point != as_comma).fill_null(False)
-        if mark is None and differs.any():
-            doubt = f"{self.first(name, differs)}, which may have decimals or thousands."
-            remedy = "Set --decimal point or --decimal comma."
-            has_commas = text.str.contains(",").any()
-            if has_commas and self._separator != ",":
-                raise InputError(f"{doubt} {remedy}")
-            if has_commas or self._separator == ";":
-                self._warn(f"{doubt} It is read as {as_point.filter(differs)[0]:g}. {remedy}")
-        return as_comma if mark is comma else as_point
-
-    @cached_property
-    def _decimal_mark(self) -> DecimalMark | None:
-        """What most of the columns that can be read in only one way say."""
-        votes: Counter[DecimalMark] = Counter()
-        for name in self._readable:
-            text = self.text(name).drop_nulls().unique()
-            fitting = [m for m in DecimalMark if not parse_numbers(text, m).has_nulls()]
-            votes.update(fitting if len(fitting) == 1 else [])
-        tie = DecimalMark.POINT if self._separator == "," else DecimalMark.COMMA
-        return max(votes, key=lambda mark: (votes[mark], mark is tie), default=None)
-
-    def _dates(self, name: str, text: pl.Series) -> pl.Series:
-        glance = text.drop_nulls().head(_GLANCE)
-        if not any(parse_dates(glance, order).count() for order in DateOrder):
-            return pl.Series([None] * len(text), dtype=pl.Float64)
-        stated = DateOrder(self._options.dates) if self._options.dates else None
-        days = {order: parse_dates(text, order) for order in ([stated] if stated else DateOrder)}
-        best = max(days.values(), key=pl.Series.count)
-        rivals = [other for other in days.values() if other.count() == best.count()]
-        differs = rivals[0].ne_missing(rivals[-1])
-        if 2 * best.count() <= text.count():
-            return best
-        if differs.any():
-            if not (order := self._date_order):
-                raise InputError(
-                    f"{self.first(name, differs)}, where the day or the month may come first. "
-                    "Set --dates dmy or --dates mdy."
-                )
-            best = days[order]
-        if has_short_years(text.filter(best.is_not_null())):
-            self._warn(
-                f"{self._source}: column {name!r} has years of two digits, which are read as 1969 "
-                "to 2068. If that is wrong, write them in full."
-            )
-        return best
-
-    @cached_property
-    def _date_order(self) -> DateOrder | None:
-        """What the columns that can be read in only one way all say."""
-        votes = set()
-        for name in self._readable:
-            text = self.text(name).drop_nulls().unique()
-            fitting = [o for o in DateOrder if not parse_dates(text, o).has_nulls()]
-            votes.update(fitting if len(fitting) == 1 else [])
-        return votes.pop() if len(votes) == 1 else None
 
 
 def coded(text: pl.Series) -> Coded:
@@ -219,13 +135,8 @@ def coded(text: pl.Series) -> Coded:
     return Coded(levels, codes.to_numpy())
 
 
-def _parsed(cells: pl.Series, values: pl.Series, *, is_date: bool = False) -> Parsed:
-    return Parsed(values, cells.is_not_null() & values.is_null(), is_date)
-
-
-def _could_differ(text: pl.Series) -> bool:
-    """Whether numbers that read well with a decimal point might be meant with a comma."""
-    glance = text.drop_nulls().head(_GLANCE)
-    return (
-        not parse_numbers(glance, DecimalMark.COMMA).has_nulls() and text.str.contains("[.,]").any()
-    )
+def _as_clock(durations: pl.Series) -> pl.Series:
+    seconds = pl.lit(durations).dt.total_seconds().abs()
+    minutes, rest = ((part % 60).cast(pl.String).str.zfill(2) for part in (seconds // 60, seconds))
+    sign = pl.when(pl.lit(durations).dt.total_seconds() < 0).then(pl.lit("-")).otherwise(pl.lit(""))
+    return pl.select(pl.format("{}{}:{}:{}", sign, seconds // 3_600, minutes, rest)).to_series()

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from collab_core.tables.options import DateOrder
+from collab_core.data.formats import DateOrder
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +"

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from collab_core.tables.options import DecimalMark
+from collab_core.data.formats import DecimalMark
 
 _SPACES = "'\u2019 \u00a0\u202f"
 _GROUPED = {

@@ -2,23 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from collab_core.base.errors import InputError
 from collab_core.base.options import Option, OptionGroup
-
-
-class DecimalMark(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
-
-
-class DateOrder(StrEnum):
-    DMY = "dmy"
-    MDY = "mdy"
-
+from collab_core.data.formats import DateOrder, DecimalMark
 
 _reading = partial(Option, panel="Reading the table")
 _columns = partial(Option, metavar="COL,...", panel="Choosing its columns")
@@ -41,9 +31,12 @@ class FileOptions(OptionGroup):
 class CellOptions(OptionGroup):
     """What its cells and its header mean."""
 
+    codebook: Annotated[Path | str | None, _reading("Says what each column is.", "FILE")] = None
     decimal: Annotated[DecimalMark | str | None, _reading("The decimal mark.")] = None
     dates: Annotated[DateOrder | str | None, _reading("Whether the day or the month leads.")] = None
-    missing: Annotated[Sequence[str], _reading("Also marks a gap. Repeat it.", "TEXT")] = ()
+    missing: Annotated[
+        Sequence[str], _reading("Also marks a gap, in all columns or one. Repeat it.", "[COL=]TEXT")
+    ] = ()
     rename: Annotated[Mapping[str, str], _reading("Renames a column. Repeat it.", "OLD=NEW")] = (
         field(default_factory=dict)
     )
@@ -56,6 +49,9 @@ class ColumnOptions(OptionGroup):
     id_column: Annotated[
         str | None, _columns("Names a person: one random row each is used.", metavar="COL")
     ] = None
+    independent_rows: Annotated[
+        bool, _columns("Use every row, though a column looks like a repeating id.", metavar=None)
+    ] = False
     columns: Annotated[Sequence[str], _columns("Use only these, and the label.")] = ()
     drop: Annotated[Sequence[str], _columns("Never use these.")] = ()
     include: Annotated[Sequence[str], _columns("Use these, though they look like ids.")] = ()

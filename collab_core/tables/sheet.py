@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from collab_core.base.errors import InputError, listing
+from collab_core.base.errors import InputError
 from collab_core.base.spelling import fold
 
 MAX_COLUMNS = 20_000
@@ -34,6 +34,7 @@ class Sheet:
     skipped_lines: list[int] = field(default_factory=list)  # between rows
     unnamed: list[str] = field(default_factory=list)  # columns that the header leaves blank
     notes: list[str] = field(default_factory=list)  # guesses that the owner should hear of
+    repeated: dict[str, str] = field(default_factory=dict)  # columns that share this header name
 
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -76,8 +77,15 @@ def assemble(
     number, cells = head[start]
     check_size(source, 1, len(cells))
     names = [cell.strip() if has_header else "" for cell in cells]
+    if row_names := has_header and _has_row_names(cells, head[start + 1 :]):
+        names.insert(0, "")
     body = (line for line in chain(first, lines) if line[0] >= number + has_header)
     sheet = _read_body(source, body, names, has_header)
+    if row_names:
+        sheet.notes.append(
+            f"{source}: the header is one cell short, so the first column is read as row names, as "
+            "R writes them. If another name is missing, add it."
+        )
     if start and header_line is None:
         sheet.notes.append(
             f"{source}: the table starts on line {number}, and what is above it is skipped. "
@@ -124,6 +132,16 @@ def _is_data(cells: Sequence[str], below: Sequence[Line]) -> bool:
     return alike > unlike
 
 
+def _has_row_names(header: Sequence[str], below: Sequence[Line]) -> bool:
+    """Whether each row starts with a name of its own, for which the header has no cell."""
+    rows = [cells for _, cells in below]
+    return (
+        all(len(cells) == len(header) + 1 for cells in rows)
+        and any(cells[-1].strip() for cells in rows)
+        and len({cells[0] for cells in rows}) == len(rows)
+    )
+
+
 def _read_body(source: str, body: Iterable[Line], header: list[str], has_header: bool) -> Sheet:
     # polars pads a short row and reports no line numbers, so the shape is checked here.
     width, checked, lines = len(header), io.StringIO(), array("i")
@@ -155,22 +173,31 @@ def _read_body(source: str, body: Iterable[Line], header: list[str], has_header:
     if footer:
         sheet.notes.append(f"{source}: the text from line {footer[0][0]} on is not rows: skipped.")
     if lines:
-        names = _column_names(source, header)
+        names = _column_names(header)
         schema = dict.fromkeys(names, pl.String)
         frame = pl.read_csv(checked.getvalue().encode(), has_header=False, schema=schema)
         blank = [name for name, given in zip(names, header, strict=True) if not given]
         empty = [n for n in blank if has_header and not "".join(frame[n].drop_nulls()).strip()]
         sheet.frame = frame.drop(pl.selectors.by_name(empty))
         sheet.unnamed = [name for name in blank if has_header and name not in empty]
+        counts = Counter(filter(None, header))
+        sheet.repeated = {
+            n: given for n, given in zip(names, header, strict=True) if counts[given] > 1
+        }
         sheet.skipped_lines = [line for line in sheet.skipped_lines if line < lines[-1]]
     return sheet
 
 
-def _column_names(source: str, header: Sequence[str]) -> list[str]:
-    names = [name or f"c{i}" for i, name in enumerate(header, 1)]
-    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
-        raise InputError(
-            f"{source}: more than one column is named {listing(repeated)}. Give each its own "
-            "name, or set --header-line 0 if the file has no header."
-        )
+def _column_names(header: Sequence[str]) -> list[str]:
+    """A blank is named after its place, and a name's later copies are numbered."""
+    names, taken = [], set(header)
+    copies: Counter[str] = Counter()
+    for place, given in enumerate(header, 1):
+        name = stem = given or f"c{place}"
+        while name in taken and (copies[stem] or not given):
+            copies[stem] = max(copies[stem], 1) + 1
+            name = f"{stem} ({copies[stem]})"
+        copies[stem] = max(copies[stem], 1)
+        taken.add(name)
+        names.append(name)
     return names

@@ -1,12 +1,20 @@
 """Deciding each feature's kind, or keeping it back."""
 
-from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
 
 from collab_core.base.errors import InputError
+from collab_core.data.formats import UNKNOWN, ColumnFormat, Content, DecimalMark, only
 from collab_core.data.rows import Coded, Floats
-from collab_core.tables.cells import Cells, Parsed
+from collab_core.tables.breaches import Breaches
+from collab_core.tables.cells import Cells
 from collab_core.tables.columns import Columns
 from collab_core.tables.guards import why_keep_back
+from collab_core.tables.markers import marked_by
+from collab_core.tables.numbers import parse_numbers
+from collab_core.tables.parsing import Parsed, Parser
 
 MAX_CATEGORIES = 1_000_000
 _NUMBER_IN_ANOTHER_STYLE = r"^[-+\u2212(]?[$\u00a3\u20ac]?\s?\d[\d.,'\u2019\s]*[%$\u00a3\u20ac)]?$"
@@ -15,23 +23,49 @@ _NUMBER_IN_ANOTHER_STYLE = r"^[-+\u2212(]?[$\u00a3\u20ac]?\s?\d[\d.,'\u2019\s]*[
 class TypedColumns:
     """The features so far, each as numbers or categories, and the columns kept back."""
 
-    def __init__(
-        self,
-        cells: Cells,
-        columns: Columns,
-        unnamed: Collection[str],
-        source: str,
-        warn: Callable[[str], None],
-    ) -> None:
+    def __init__(self, cells: Cells, parser: Parser, columns: Columns, breaches: Breaches) -> None:
         self.used: dict[str, Floats | Coded] = {}
         self.kept_back: dict[str, str] = {}
-        self.dates: set[str] = set()
         self.na_missing: set[str] = set()
-        self._cells, self._columns, self._unnamed = cells, columns, unnamed
-        self._source, self._warn = source, warn
+        self._found: dict[str, ColumnFormat] = {}
+        self._cells, self._parser, self._columns, self._breaches = cells, parser, columns, breaches
+        self._source, self._warn = cells.source, cells.warn
 
     def add(self, name: str) -> None:
-        parsed = None if name in self._columns.categorical else self._cells.parse(name)
+        self._columns.require_single(name)
+        stated = self._parser.stated(name)
+        if stated.content is None:
+            self._infer(name)
+        elif stated.content is not Content.CATEGORY:
+            parsed = self._parser.parse(name)
+            self._breaches.check_values(self._cells, name, stated, parsed)
+            self._use_values(name, parsed)
+        elif stated.categories:
+            self._use_categories(name, self._breaches.categories(self._cells, name, stated))
+        else:
+            self._use_categories(name, self._cells.categories(name))
+
+    def formats(self) -> dict[str, ColumnFormat]:
+        """A column that shows no decimal mark or date order takes the one that the others share."""
+        found = self._found.values()
+        marks = {f.decimal for f in found if f.decimal} if self._cells.separator else set()
+        orders = {f.dates for f in found if f.dates}
+        formats = {}
+        for name, own in self._found.items():
+            stated = self._parser.stated(name)
+            decimal = own.decimal or stated.decimal or only(marks)
+            dates = own.dates or stated.dates or only(orders)
+            formats[name] = replace(
+                stated,
+                content=stated.content or own.content,
+                unit=stated.unit or own.unit,
+                decimal=decimal if own.content is Content.NUMBER else None,
+                dates=dates if own.content is Content.DATE else None,
+            )
+        return formats
+
+    def _infer(self, name: str) -> None:
+        parsed = None if name in self._columns.categorical else self._parser.parse(name)
         numeric = parsed if parsed and parsed.values.count() > parsed.strays.sum() else None
         if suspicion := self._suspicion(name, numeric):
             self.kept_back[name] = f"looks like {suspicion}"
@@ -40,15 +74,13 @@ class TypedColumns:
                 f"it, add --include {name!r}. If it tells people apart, make it the --id-column."
             )
         elif numeric and not numeric.strays.any():
-            self.used[name] = numeric.values.to_numpy()
-            if numeric.is_date:
-                self.dates.add(name)
-            else:
+            self._use_values(name, numeric)
+            if numeric.format.content is Content.NUMBER:
                 self._announce_codes(name)
         else:
             # An empty column is here too. Other sites decide its kind, so its NAs must stay as
             # `predict` would read them.
-            self.used[name] = self._categories(name)
+            self._use_categories(name, self._cells.categories(name))
             if parsed and parsed.strays.any():
                 self._announce_strays(name, parsed)
                 if self._cells.na_is_missing(name):
@@ -57,20 +89,46 @@ class TypedColumns:
     def _suspicion(self, name: str, numeric: Parsed | None) -> str | None:
         if name in self._columns.included:
             return None
-        if name in self._unnamed:
+        if name in self._columns.unnamed:
             return "a row index"
-        if numeric:
-            return None if numeric.is_date else why_keep_back(name, numeric.values.drop_nulls())
-        return why_keep_back(name, self._cells.text(name).drop_nulls())
+        if not numeric:
+            return why_keep_back(name, self._cells.text(name).drop_nulls())
+        is_plain = numeric.format.content is Content.NUMBER and not numeric.bare
+        return why_keep_back(name, numeric.values.drop_nulls()) if is_plain else None
 
-    def _categories(self, name: str) -> Coded:
-        column = self._cells.categories(name)
+    def _use_values(self, name: str, parsed: Parsed) -> None:
+        self.used[name], self._found[name] = parsed.values.to_numpy(), parsed.format
+        if parsed.bare and (limits := parsed.bare.sides.is_not_null()).any():
+            self._warn(
+                f"{self._cells.first(name, limits)}. Its {limits.sum():,} such cell(s) are read as "
+                "numbers just beyond their limit: <5 as 4.995, and >5 as 5.005."
+            )
+        self._announce_markers(name, parsed.values)
+
+    def _announce_markers(self, name: str, values: pl.Series) -> None:
+        """A marker for all columns that lies among this one's values may be a value here."""
+        own = self._cells.markers.own_in(name)
+        for marker in (marker for marker in own if not marker.column and values.count() > 1):
+            number = parse_numbers(pl.Series([marker.text.strip()]), DecimalMark.POINT)[0]
+            cells = values.drop_nulls().to_numpy()
+            margin = max(1, np.ptp(cells) / 20)
+            if number is None or not cells.min() - margin <= number <= cells.max() + margin:
+                continue
+            if count := marked_by(marker, self._cells.raw_text(name)).sum():
+                self._warn(
+                    f"{self._source}: --missing {marker.text!r} blanks {count:,} cell(s) of "
+                    f"{name!r}, where it could be a real value. If it is meant for one column, "
+                    f"write --missing {f'COLUMN={marker.text}'!r}."
+                )
+
+    def _use_categories(self, name: str, column: Coded) -> None:
         if len(column.levels) > MAX_CATEGORIES:
             raise InputError(
                 f"{self._source}: column {name!r} has {len(column.levels):,} categories, and the "
                 f"limit is {MAX_CATEGORIES:,}. Leave it out with --drop."
             )
-        return column
+        self.used[name] = column
+        self._found[name] = UNKNOWN if column.is_blank else ColumnFormat(Content.CATEGORY)
 
     def _announce_codes(self, name: str) -> None:
         column = self._cells.columns[name]
@@ -86,7 +144,7 @@ class TypedColumns:
     def _announce_strays(self, name: str, parsed: Parsed) -> None:
         text = self._cells.text(name)
         if parsed.values.count() > parsed.strays.sum():
-            kind = "dates" if parsed.is_date else "numbers"
+            kind = (parsed.format.content or Content.NUMBER).plural
             remedy = f"If it holds {kind}, correct the cell, or add --missing with that text."
         elif text.str.contains(_NUMBER_IN_ANOTHER_STYLE).sum() > text.count() / 2:
             remedy = "If it holds numbers, write them like 1234.5, or set --decimal."

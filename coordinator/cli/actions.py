@@ -7,7 +7,7 @@ from pathlib import Path
 
 from collab_core.algorithms.settings import CERTIFY, AlgorithmName, Mode, Settings
 from collab_core.base.options import Given
-from collab_core.cli.output import say, show, warn
+from collab_core.cli.output import say, show
 from collab_core.simulation.spec import SimulationSpec
 from coordinator.cli.demos import Demo
 from coordinator.cli.progress import showing_progress
@@ -43,8 +43,6 @@ def certify(connection: Connection, saved: Path, given: Given, out: Path | None)
     model, trained_in = Predictor.load(saved), run_folder.run_that_trained(saved)
     overrides = Overrides(under_test=model, trained_in=trained_in)
     settings = overrides.settings_to_certify(given)
-    if not settings.targets and settings.budget is None:
-        warn("With no target and no --budget, this uses up every untouched row.")
     return run(connection, settings, out, overrides)
 
 

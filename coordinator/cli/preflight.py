@@ -1,7 +1,7 @@
 """`collab-pac preflight`: whether each site is there and suits the study. It touches no row."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from collab_core.algorithms.settings import Settings
 from collab_core.algorithms.steering import tuning
@@ -9,12 +9,15 @@ from collab_core.base.errors import CollabError, InputError, UnreachableError
 from collab_core.cli.output import show
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
+from collab_core.run.alignment import SchemaAlignment
+from collab_core.run.compatibility import reading_differences
 from collab_core.run.listener import Listener
 from collab_core.run.state import QUERIES_TO_SUM
 from collab_core.stats.estimates import fewest_rows
 from coordinator.network.link import Link
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
+from coordinator.results.caveats import caveat_text
 from coordinator.run.preparation import Overrides, prepare
 
 
@@ -34,6 +37,7 @@ def check_sites(connection: Connection, settings: Settings, listener: Listener) 
             raise outcome
         else:
             problems = list(_problems(outcome, settings))
+            problems += filter(None, [connection.codebook_problem(outcome)])
             unsuitable |= bool(problems)
             verdict = "reachable, but UNSUITABLE" if problems else "reachable"
             show("\n  ".join([f"{client}: {verdict}", *_facts(outcome, client.link), *problems]))
@@ -45,6 +49,7 @@ def check_sites(connection: Connection, settings: Settings, listener: Listener) 
                     "No site can lend rows to train on. Such sites suit only `certify`."
                 )
             show(f"\nThe columns and classes agree at the {len(sites)} site(s) that answered.")
+            show(_reading_verdict(sites, task.run.alignment))
         except InputError as error:
             unsuitable = True
             show(f"\n{error}")
@@ -63,14 +68,38 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
     yield f"{size} rows{untouched}, {len(site.columns)} columns, {len(site.classes)} classes"
     caps = [(site.limits.release_room, "more rows"), (site.limits.queries_left, "more queries")]
     left = "".join(f", at most {cap:,} {what}" for cap, what in caps if cap is not None)
+    yield _reading(site)
+    yield from (caveat_text(caveat, rows) for caveat, rows in site.traits.caveats.items())
     yield f"shares {site.share} in batches of {site.block}{left}"
+
+
+def _reading(site: Description) -> str:
+    if not site.tells_formats:
+        return "does not say how it reads its columns: its node is older"
+    formats, book = site.traits.formats.values(), site.traits.codebook
+    marks = sorted({f"a decimal {found.decimal}" for found in formats if found.decimal})
+    orders = sorted({f"{found.dates} dates" for found in formats if found.dates})
+    return ", ".join(
+        [f"reads by codebook {book[:8]}" if book else "has no codebook", *marks, *orders]
+    )
+
+
+def _reading_verdict(sites: Sequence[Description], alignment: SchemaAlignment) -> str:
+    if differences := list(reading_differences(sites, alignment)):
+        return "\n  ".join(["The sites do NOT read their columns alike:", *differences])
+    if sites[0].traits.codebook:
+        return "The sites read their columns alike, by one codebook."
+    return (
+        "The sites read their columns alike, as far as their kinds show. Only a --codebook can "
+        "show that they use the same units and categories."
+    )
 
 
 def _problems(site: Description, settings: Settings) -> Iterator[str]:
     rows = site.fresh.rows if settings.fresh and site.fresh else site.capacity
     alpha = tuning.ATTEMPT_ALPHA_SHARE * settings.delta
     fewest = max((fewest_rows(target, alpha) for target in settings.targets), default=1)
-    needed = math.ceil(max(fewest, site.block) / (1 - tuning.TRAINING_SHARE if _lends(site) else 1))
+    needed = math.ceil(max(fewest, site.block) / (1 - tuning.CLOSING_SHARE))
     if rows < needed:
         yield f"Too few rows: even a perfect model needs {needed:,}. Add rows, or ease the targets."
     if site.limits.queries_left is not None and site.limits.queries_left < 2:

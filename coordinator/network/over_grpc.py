@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
-from collab_core.base.errors import PeerError, UnreachableError, listing
+from collab_core.base.errors import InputError, PeerError, UnreachableError, listing
 from collab_core.protocol.description import Description
 from collab_core.protocol.queries import Wave
 from collab_core.run.listener import SILENT, Listener
@@ -52,6 +52,8 @@ class GrpcNetwork(Network):
 
     def describe(self) -> list[Description]:
         sites = self._all_or_error(self.describe_each())
+        if problems := list(filter(None, map(self._connection.codebook_problem, sites))):
+            raise InputError("\n".join(problems))
         self._by_name = {s.name: client for s, client in zip(sites, self.clients, strict=True)}
         return sites
 

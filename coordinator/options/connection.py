@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given, Option, OptionGroup
-from collab_core.protocol.description import check_site_name
+from collab_core.protocol.description import Description, check_site_name
+from collab_core.tables.codebook import read_codebook
 from collab_core.transport.channels import Address
 
 DEFAULT_TIMEOUT = 60.0
@@ -26,6 +27,7 @@ class LinkOptions(OptionGroup):
     listen: Annotated[str | None, _link("Where nodes that dial out connect.", "HOST:PORT")] = None
     expect: Annotated[Sequence[str], _link("A site that dials out. Repeat it.", "NAME")] = ()
     credentials: Annotated[Path | str | None, _link("Our keys, for mutual TLS.", "DIR")] = None
+    codebook: Annotated[Path | str | None, _link("Every site must read by it.", "FILE")] = None
     insecure: Annotated[bool, _link("Allow plaintext beyond loopback.")] = False
     timeout: Annotated[float, _link("Seconds to wait for a node.")] = DEFAULT_TIMEOUT
 
@@ -56,6 +58,13 @@ class Connection:
     listen: Address | None = None
     credentials: Path | None = None
     insecure: bool = False
+    codebook: str = ""  # the digest of the study's
+
+    def codebook_problem(self, site: Description) -> str | None:
+        if self.codebook in ("", site.traits.codebook):
+            return None
+        has = "another codebook than the study's" if site.traits.codebook else "no codebook"
+        return f"{site.name} reads by {has}. Send its owner the study's, to serve with --codebook."
 
     @classmethod
     def from_options(cls, given: Given) -> "Connection":
@@ -82,7 +91,8 @@ class Connection:
         if not endpoints:
             raise InputError("There are no sites. Give --node HOST:PORT for each, or --study.")
         folder = Path(link.credentials).absolute() if link.credentials else None
-        return cls(endpoints, link.timeout, listen, folder, link.insecure)
+        codebook = read_codebook(link.codebook).digest
+        return cls(endpoints, link.timeout, listen, folder, link.insecure, codebook)
 
     def as_options(self) -> dict[str, Any]:
         return {

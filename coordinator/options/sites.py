@@ -13,6 +13,7 @@ from collab_core.learners.registry import FROM_SUMS, LearnerName
 from collab_core.protocol.policy import Share
 from collab_core.simulation.populations import DOMAINS, POPULATIONS
 from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
+from collab_core.tables.codebook import read_codebook
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import open_source
 
@@ -70,7 +71,7 @@ def default_learner(given: Given) -> LearnerName:
 def _tables(locations: Sequence[str], chosen: SourceOptions, reading: ReadOptions) -> Tables:
     if not (sources := [*map(open_source, locations)]):
         raise InputError("There are no sites. Give one or more tables, or --synthetic NAME.")
-    if chosen.label is None:
+    if chosen.label is None and read_codebook(reading.codebook).label is None:
         raise InputError("--label is missing. Give the name of the column to predict.")
     if len(sources) > 1:
         reject("splits one table, and there are several", {"site_column": chosen.site_column})

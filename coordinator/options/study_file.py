@@ -1,14 +1,13 @@
 """study.toml: a study's sites, credentials and targets, as the options that they stand for."""
 
-import tomllib
 from collections.abc import Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given
+from collab_core.base.toml_file import read_toml, require_known_keys
 from coordinator.options.connection import LinkOptions
 
 FORMAT = 1
@@ -28,28 +27,19 @@ def with_study_file(given: Given) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check --study.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}. Correct it.") from None
+    content = read_toml(path, "--study")
     options = {key.replace("-", "_"): value for key, value in content.items()}
     found, sites = options.pop("format", FORMAT), options.pop("sites", {})
     if found != FORMAT:
         raise InputError(f"{path} has format {found!r}, not {FORMAT}. Upgrade collab-pac.")
+    require_known_keys(path, options, [*_KEYS, "format", "sites"])
     for key, value in options.items():
-        if key not in _KEYS:
-            known = sorted([*_KEYS, "format", "sites"])
-            near = get_close_matches(key, known, 1)
-            remedy = f"Did you mean {near[0]!r}?" if near else f"Use {', '.join(known)}."
-            raise InputError(f"{path} has the unknown key {key!r}. {remedy}")
         if type(value) not in _TOML_TYPES.get(_KEYS[key].kind, (str,)):
             raise InputError(f"{path}: {key} has the wrong type. Give {_KEYS[key].wanted}.")
     if not isinstance(sites, dict):
         raise InputError(f"{path}: sites has the wrong type. Give a [sites.NAME] table for each.")
-    if "credentials" in options:
-        options["credentials"] = path.parent / options["credentials"]
+    for key in options.keys() & {"credentials", "codebook"}:
+        options[key] = path.parent / options[key]
     return options | {"sites": {name: _address(path, name, site) for name, site in sites.items()}}
 
 

@@ -14,6 +14,7 @@ from coordinator.results.predictor import MODEL_FILE, Predictor
 from coordinator.results.report.page import render
 from coordinator.results.result import RESULT_FILE, Result
 from coordinator.results.safe_csv import csv_text
+from coordinator.results.wording import notes
 
 JOURNAL_FILE = "journal.jsonl"
 _LOCK = ".running"
@@ -51,7 +52,7 @@ def save(result: Result, folder: Path) -> None:
     header = [field.name for field in fields(Charge)]
     _write(folder / "samples.csv", csv_text([header, *map(astuple, result.charges)]))
     _write(folder / "report.html", render(result))
-    _write(folder / RESULT_FILE, json.dumps(result.as_json(), indent=2) + "\n")
+    _write(folder / RESULT_FILE, json.dumps(result.as_json(notes(result)), indent=2) + "\n")
 
 
 def save_model(predictor: Predictor, folder: Path) -> None:

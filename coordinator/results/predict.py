@@ -1,19 +1,38 @@
 """Scoring a new table with a saved model."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold
 from collab_core.cli.output import warn
-from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded
+from collab_core.data.formats import UNKNOWN, ColumnFormat
+from collab_core.data.rows import Bools, Coded, Features, Ints
+from collab_core.models.model import Model
+from collab_core.tables.codebook import Codebook, read_codebook
 from collab_core.tables.options import DEFAULTS, ReadOptions
 from collab_core.tables.reader import Table
 from collab_core.tables.sources import Location
+from collab_core.tables.unlabelled import features
+from coordinator.results.drift import drift, known_cells, unknown_values
 from coordinator.results.predictor import ANY_SITE, Predictor
+from coordinator.results.readings import shared_formats
 
-_MANY_UNSEEN = 0.25
+_VALUE = re.compile(r"[-+]?[\d.,/: -]*\d")
+
+
+def codebook_for(predictor: Predictor, options: ReadOptions) -> Codebook:
+    """The one that is given, with the other spellings that the model knows for its columns."""
+    given = read_codebook(options.codebook)
+    names = {
+        name: ColumnFormat(spellings=found.spellings)
+        for name, found in shared_formats(predictor.readings.values()).items()
+        if found.spellings
+    }
+    return replace(given, formats={**names, **given.formats})
 
 
 def predict_file(
@@ -24,26 +43,37 @@ def predict_file(
     options: ReadOptions = DEFAULTS,
     warn: Callable[[str], None] = warn,
 ) -> list[str]:
-    columns = {name for model in predictor.by_site.values() for name in model.columns}
-    options = predictor.read_as_certified(options, site, warn)
-    table = Table.read(location, warn, options, [*columns, site_column])
+    expected, codebook = [*predictor.columns, site_column], codebook_for(predictor, options)
+    table = Table.read(location, warn, options, expected, codebook=codebook)
     if lines := table.sheet.skipped_lines:
         warn(
             f"{table.name}: {len(lines):,} empty row(s), first on line {lines[0]}, get no "
             "prediction. Remove them before lining the predictions up with the table."
         )
-    return predict(predictor, table, site, table.sites(site_column) if site_column else None, warn)
+    if table.captions:
+        warn(
+            f"{table.name}: {table.captions} row(s) from {table.sheet.place(0)} on describe the "
+            "columns, and get no prediction. If they are data, correct their cells."
+        )
+    sites = table.sites(site_column, classic=not predictor.readings) if site_column else None
+    return predict(predictor, table, site, sites, first_row=table.captions)
 
 
 def predict(
-    predictor: Predictor,
-    table: Table,
-    site: str | None,
-    sites: Coded | None,
-    warn: Callable[[str], None],
+    predictor: Predictor, table: Table, site: str | None, sites: Coded | None, first_row: int = 0
 ) -> list[str]:
     """A label for each row, in the table's order. Rows are all from `site`, or from `sites`."""
-    where = {site: np.arange(len(table))}
+    labels = np.empty(len(table), dtype=object)
+    for model, rows, inputs in model_inputs(predictor, table, site, sites, first_row):
+        labels[rows] = model.predict(inputs).texts()
+    return list(labels[first_row:])
+
+
+def model_inputs(
+    predictor: Predictor, table: Table, site: str | None, sites: Coded | None, first_row: int
+) -> list[tuple[Model, Ints, Features]]:
+    """For each site's rows: its model, their places, and their cells as that site reads them."""
+    where: dict[str | None, Ints] = {site: np.arange(first_row, len(table))}
     if sites is not None:
         if site is not None:
             raise InputError("--site and --site-column both say where rows are from. Give one.")
@@ -52,30 +82,93 @@ def predict(
     named, certified = predictor.by_site if None in where else where, predictor.certified_at
     if uncertified := [repr(n) for n in named if n and fold(n) not in map(fold, certified)]:
         where_not = ANY_SITE if uncertified == [repr(ANY_SITE)] else listing(uncertified)
-        warn(f"The model is not certified at {where_not}.")
-    distinct = set(models.values())
-    features = table.features({name: kind for m in distinct for name, kind in m.columns.items()})
-    for column, cells in features.categorical.items():
-        known = sorted({level for model in distinct for level in model.levels(column)})
-        caseless = all(model.caseless for model in distinct)
-        if known and (doubt := _unknown_values(cells, known, caseless)):
-            warn(f"In {column!r}, {doubt}")
-    labels = np.empty(len(table), dtype=object)
-    for name, rows in where.items():
-        labels[rows] = models[name].predict(features[rows]).texts()
-    return list(labels)
+        table.warn(f"The model is not certified at {where_not}.")
+    alike: dict[str, list[str | None]] = {}
+    for name in where:
+        alike.setdefault(repr(_conventions(predictor, name)), []).append(name)
+    found, unusable = [], []
+    for names in alike.values():
+        rows = np.sort(np.concatenate([where[name] for name in names]))
+        its_models = {models[name] for name in names}
+        inputs = _read(predictor, table, names, rows, its_models)
+        unusable += rows[~_usable(inputs, its_models)].tolist()
+        found += [(models[n], where[n], inputs[np.searchsorted(rows, where[n])]) for n in names]
+    if unusable:
+        table.warn(
+            f"{table.name}: {len(unusable):,} row(s), first {table.sheet.place(min(unusable))}, "
+            "have nothing that the model can use. They get the class of a row of gaps."
+        )
+    return found
 
 
-def _unknown_values(cells: Coded, known: list[str], caseless: bool) -> str | None:
-    """A few new values are normal. Many, or a known one in another case, suggest a bad export."""
-    folded = sorted({fold(level) for level in known})
-    expected = [*(folded if caseless else known), NOT_AVAILABLE, fold(NOT_AVAILABLE)]
-    codes = (cells.folded() if caseless else cells).codes_in(expected)
-    unseen = (cells.codes != MISSING_CODE) & (codes == MISSING_CODE)
-    strangers = sorted(cells[unseen].compact().levels, key=lambda v: fold(v) not in folded)
-    if not strangers or (unseen.mean() <= _MANY_UNSEEN and fold(strangers[0]) not in folded):
-        return None
-    return (
-        f"{unseen.mean():.0%} of the cells are values that the model does not know, such as "
-        f"{strangers[0]!r}, and they count as missing. It knows {listing(map(repr, known), 5)}."
-    )
+def _conventions(
+    predictor: Predictor, site: str | None
+) -> tuple[Mapping[str, ColumnFormat] | None, list[str], list[str]]:
+    """The formats for a site's rows, the markers of gaps, and those that only some sites have."""
+    known = predictor.known_as(site)
+    sites = [known] if known else list(predictor.by_site)
+    markers = [set(predictor.missing.get(name, ())) for name in sites]
+    agreed = set.intersection(*markers)
+    readings = [predictor.readings[name] for name in sites if name in predictor.readings]
+    formats = shared_formats(readings) if readings else None
+    if formats is not None:  # a site whose column was empty leaves it to the others
+        shared = shared_formats(predictor.readings.values())
+        formats = {n: formats[n] if formats.get(n, UNKNOWN).content else shared[n] for n in shared}
+    return formats, sorted(agreed), sorted(set.union(*markers) - agreed)
+
+
+def _read(
+    predictor: Predictor,
+    table: Table,
+    sites: Sequence[str | None],
+    rows: Ints,
+    models: set[Model],
+) -> Features:
+    formats, missing, disputed = _conventions(predictor, sites[0])
+    if disputed := [repr(text) for text in disputed if text not in table.options.missing]:
+        table.warn(
+            f"Only some sites read {listing(disputed)} as a gap. If this table does, add "
+            "--missing, or name its --site."
+        )
+    kinds = dict(sorted(item for model in models for item in model.columns.items()))
+    inputs = features(table, rows, kinds, formats, missing)
+    caseless = all(model.caseless for model in models)
+    for column, cells in inputs.categorical.items():
+        known = _levels(models, column)
+        if known and (doubt := unknown_values(cells, known, caseless)):
+            if (
+                formats is not None
+                and _are_values(cells.levels)
+                and not any(map(_VALUE.search, known))
+            ):
+                raise InputError(
+                    f"{table.name}: column {column!r} holds numbers, such as {cells.levels[0]!r}, "
+                    f"where the model expects categories: {listing(map(repr, known), 5)}. Write "
+                    "those, or join the codes to them in a --codebook."
+                )
+            table.warn(f"In {column!r}, {doubt}")
+    for column, values in zip(inputs.numeric, inputs.numbers.T, strict=True):
+        usual = [r.usual[column] for r in predictor.readings.values() if column in r.usual]
+        own = [predictor.readings.get(predictor.known_as(site) or "") for site in sites]
+        if all(reading and column in reading.usual for reading in own):
+            usual = [reading.usual[column] for reading in own if reading]
+        if doubt := drift(values, usual, (formats or {}).get(column, UNKNOWN).content):
+            table.warn(f"{column!r} {doubt}, and the certificate does not cover that.")
+    return inputs
+
+
+def _are_values(levels: Iterable[str]) -> bool:
+    return all(_VALUE.fullmatch(level) or level.upper() == "NA" for level in levels)
+
+
+def _levels(models: Iterable[Model], column: str) -> list[str]:
+    return sorted({level for model in models for level in model.levels(column)})
+
+
+def _usable(inputs: Features, models: set[Model]) -> Bools:
+    usable = np.asarray(~np.isnan(inputs.numbers).all(axis=1))
+    caseless = all(model.caseless for model in models)
+    for column, cells in inputs.categorical.items():
+        known = _levels(models, column)  # a user's own estimator does not say which it knows
+        usable |= known_cells(cells, known or cells.levels, caseless)
+    return usable if inputs.numeric or inputs.categorical else ~usable

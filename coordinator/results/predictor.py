@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from google.protobuf import json_format
@@ -14,9 +14,9 @@ from collab_core.base.spelling import fold
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.protocol.model_codec import decode_model, encode_model
 from collab_core.protocol.v1 import model_pb2
-from collab_core.tables.options import ReadOptions
+from coordinator.results.readings import SiteReading
 
-FORMAT = 2  # which adds caseless models and hinges
+FORMAT = 3  # 2 adds caseless models and hinges, and 3 how each site read its table
 MODEL_FILE = "model.json"
 _MAX_FILE_BYTES = 2**30
 ANY_SITE = "any site"  # the one entry of a model that was fitted elsewhere
@@ -30,6 +30,7 @@ class Predictor:
     by_site: Mapping[str, Model]
     certified_at: tuple[str, ...] = ()
     missing: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sites' --missing
+    readings: Mapping[str, SiteReading] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         distinct = len(self._distinct())
@@ -51,8 +52,7 @@ class Predictor:
     def model_for(self, site: str | None) -> Model:
         if self.mode is Mode.CENTRALIZED or (site is None and len(self.by_site) == 1):
             return next(iter(self.by_site.values()))
-        alike = [name for name in self.by_site if site and fold(name) == fold(site)]
-        site = alike[0] if len(alike) == 1 else site
+        site = self.known_as(site) or site
         if site is None or site not in self.by_site:
             problem = "This model is personalized" if site is None else f"There is no site {site!r}"
             raise InputError(
@@ -61,30 +61,29 @@ class Predictor:
             )
         return self.by_site[site]
 
-    def read_as_certified(
-        self, options: ReadOptions, site: str | None, warn: Callable[[str], None]
-    ) -> ReadOptions:
-        """With the sites' own markers of gaps, or -999 would be taken for a number."""
-        sites = [site] if site and site in self.by_site else self.by_site
-        markers = [set(self.missing.get(name, ())) for name in sites]
-        agreed = set.intersection(*markers)
-        if disputed := sorted(set.union(*markers) - agreed - set(options.missing)):
-            warn(
-                f"Only some sites read {listing(map(repr, disputed))} as a gap. If this table "
-                "does, add --missing, or name its --site."
-            )
-        return replace(options, missing=(*options.missing, *sorted(agreed)))
+    def known_as(self, site: str | None) -> str | None:
+        """The run's own name for a site, if it had that site."""
+        alike = [name for name in self.by_site if site and fold(name) == fold(site)]
+        return site if site in self.by_site else alike[0] if len(alike) == 1 else None
+
+    @property
+    def columns(self) -> set[str]:
+        return {name for model in self.by_site.values() for name in model.columns}
 
     def to_json(self) -> str:
         distinct = self._distinct()
         index = {sha256: i for i, sha256 in enumerate(distinct)}
+        oldest = 2 if any(map(_is_beyond_format_1, distinct.values())) else 1
+        readings = {site: reading.to_json() for site, reading in self.readings.items()}
+        stored = {"readings": readings, "readings_sha256": _digest(readings, self.missing)}
         return json.dumps(
             {
-                "format": FORMAT if any(map(_is_beyond_format_1, distinct.values())) else 1,
+                "format": FORMAT if readings else oldest,
                 "mode": self.mode,
                 "model_sha256": self.sha256,
                 "certified_at": self.certified_at,
                 **({"missing": self.missing} if self.missing else {}),
+                **(stored if readings else {}),
                 "sites": {site: index[model.sha256] for site, model in self.by_site.items()},
                 "models": [
                     json_format.MessageToDict(encode_model(m), preserving_proto_field_name=True)
@@ -127,8 +126,11 @@ class Predictor:
         by_site = {site: models[index] for site, index in saved["sites"].items()}
         missing = {site: [*map(str, texts)] for site, texts in saved.get("missing", {}).items()}
         certified_at = tuple(map(str, saved["certified_at"]))
-        predictor = cls(Mode(saved["mode"]), by_site, certified_at, missing)
-        if predictor.sha256 != saved["model_sha256"]:
+        stored = saved["readings"] if saved["format"] > 2 else saved.get("readings", {})
+        readings = {site: SiteReading.from_json(reading) for site, reading in stored.items()}
+        predictor = cls(Mode(saved["mode"]), by_site, certified_at, missing, readings)
+        is_altered = "readings" in saved and _digest(stored, missing) != saved["readings_sha256"]
+        if is_altered or predictor.sha256 != saved["model_sha256"]:
             raise InputError(
                 "The model does not match its hash, so it is not the one that was tested. "
                 "Restore the original file."
@@ -142,3 +144,8 @@ class Predictor:
 def _is_beyond_format_1(model: Model) -> bool:
     members = model.rule.members if isinstance(model.rule, Vote) else (model,)
     return model.caseless or any(member.encoder.hinges for member in members)
+
+
+def _digest(readings: object, missing: Mapping[str, Sequence[str]]) -> str:
+    """Apart from the model's hash, which is the same however its sites wrote their tables."""
+    return hashlib.sha256(json.dumps([readings, missing], sort_keys=True).encode()).hexdigest()

@@ -1,6 +1,6 @@
 """What a run found, and its form in result.json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from importlib.metadata import version
@@ -15,10 +15,12 @@ from collab_core.protocol.metrics import ERROR, METRICS, Metric, Tally, default_
 from collab_core.protocol.policy import Share
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
+from coordinator.results.caveats import caveat_text
 from coordinator.results.predictor import Predictor
 
 FORMAT = 1
 RESULT_FILE = "result.json"
+FEWEST_SHOWN = 30  # rows, for an observed rate in a table or a chart
 
 
 class Status(StrEnum):
@@ -40,12 +42,18 @@ class SiteResult:
     usage: RunUsage | None = None  # the node's own count
     share: Share | None = None
     suppressed: Sequence[str] = ()  # columns of which its sums left something out
+    by_person: bool = False  # its claim is about one row of a new person
+    caveats: Mapping[str, int] = field(default_factory=dict)  # as in its description
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
     holdout_rates: Mapping[Metric, float] = field(default_factory=dict)
 
     def tally(self, metric: Metric) -> Tally:
         """In its final test."""
         return metric.tally(self.finding.seen) if self.finding else Tally()
+
+    def shown_rate(self, metric: Metric) -> float | None:
+        """A test stops as soon as it passes, so the rate of a short one flatters the model."""
+        return tally.rate if (tally := self.tally(metric)).rows >= FEWEST_SHOWN else None
 
     def bound(self, metric: Metric) -> float | None:
         return self.finding.bounds.get(metric) if self.finding else None
@@ -93,6 +101,10 @@ class Result:
     def certified(self) -> bool:
         return all(site.status is Status.CERTIFIED for site in self.sites)
 
+    def status_text(self, site: SiteResult) -> str:
+        """With no target there is nothing to certify, though result.json keeps the word."""
+        return site.status if self.settings.targets else site.status.replace("certified", "bounded")
+
     @property
     def limits(self) -> dict[Metric, float | None]:
         """The rates that the run bounds. With no target, there is no limit to them."""
@@ -107,12 +119,14 @@ class Result:
         return [metric for metric in METRICS if metric in self.limits or metric in usual]
 
     @property
+    def has_no_ledger(self) -> bool:
+        """At some site, nothing counts the earlier runs on its rows."""
+        return (self.simulated and not self.synthetic) or not all(s.usage for s in self.sites)
+
+    @property
     def freshness_is_assumed(self) -> bool:
         """No ledger can say whether the model, or earlier runs, saw these tables' rows."""
-        unrecorded = (self.simulated and not self.synthetic) or bool(
-            self.origin_unknown_at or self.changed_at
-        )
-        return unrecorded or not all(site.usage for site in self.sites)
+        return self.has_no_ledger or bool(self.origin_unknown_at or self.changed_at)
 
     @property
     def by_theorem(self) -> bool:
@@ -130,7 +144,7 @@ class Result:
     def exit_status(self) -> int:
         return self.failure.exit_status if self.failure else 0 if self.certified else 3
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, notes: Iterable[str]) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "version": version("collab-pac"),
@@ -145,6 +159,7 @@ class Result:
             "model_sha256": self.model_sha256,
             "samples": self.bill.as_dict(),
             "suggested_epsilon": self.advice.epsilon,
+            "warnings": [*notes, *self.cautions],
             "sites": [self._site_json(site) for site in self.sites],
             "claims": [asdict(spend) for spend in self.spends],
         }
@@ -182,6 +197,8 @@ class Result:
             "rows_needed": self.advice.rows_needed.get(site.name),
             "positives_needed": self.advice.positives_needed.get(site.name, (None, None))[1],
             "suppressed": list(site.suppressed),
+            "claim_about": "person" if site.by_person else "row",
+            "warnings": [caveat_text(caveat, rows) for caveat, rows in site.caveats.items()],
             "targets": targets,
             "samples": site.bill.as_dict(),
             "node_samples": site.usage.bill.as_dict() if site.usage else None,

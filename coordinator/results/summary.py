@@ -52,7 +52,9 @@ def _table(result: Result, columns: list[_Column], *, with_status: bool) -> Tabl
     for heading, _, total in columns:
         table.add_column(heading, total, justify="right", no_wrap=True)
     for i, site in enumerate(result.sites):
-        status = Text(site.status, "green" if site.status is Status.CERTIFIED else "red")
+        status = Text(
+            result.status_text(site), "green" if site.status is Status.CERTIFIED else "red"
+        )
         leading = [Text(site.name), status] if with_status else [Text(site.name)]
         table.add_row(*leading, *(cells[i] for _, cells, _ in columns))
     return table
@@ -64,7 +66,7 @@ def _rates(result: Result) -> Iterator[_Column]:
     for metric in result.metrics:
         name, flipped = metric.complement or metric.words, bool(metric.complement)
         shown = words.complement if flipped else words.rate
-        yield f"observed\n{name}", [shown(site.tally(metric).rate) for site in sites], ""
+        yield f"observed\n{name}", [shown(site.shown_rate(metric)) for site in sites], ""
         if metric in result.limits:
             bounds = [words.bound(site.bound(metric), from_below=flipped) for site in sites]
             yield "at\nleast" if flipped else "bound", bounds, ""

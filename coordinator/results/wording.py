@@ -5,33 +5,45 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from collab_core.base.errors import listing
 from collab_core.protocol.metrics import ERROR
-from coordinator.results.result import Result, SiteResult, Status
+from coordinator.results.caveats import caveat_text
+from coordinator.results.result import FEWEST_SHOWN, Result, SiteResult, Status
 
 
 def verdict(result: Result) -> str:
     settings, count = result.settings, len(result.sites)
     if result.failure:
         return "Not certified: the run could not finish."
-    confidence = f"With probability at least {percent(1 - Decimal(str(settings.delta)))}"
+    confidence = f"With {percent(1 - Decimal(str(settings.delta)))} confidence"
     if result.by_theorem:
         confidence = f"By theorem, which assumes the paper's model, w{confidence[1:]}"
     kind = "synthetic site" if result.synthetic else "site"
     rates = " and ".join(metric.words for metric in result.limits)
-    bounds = f"{confidence}, each bound in the table holds for that site's {rates} on new rows."
+    new = _new_cases(result)
+    bounds = f"{confidence}, each bound in the table holds for that site's {rates} on {new}."
     if not result.certified:
         failed = [site.name for site in result.sites if site.status is not Status.CERTIFIED]
-        return (
-            f"Not certified at {len(failed)} of {count} {kind}s: {listing(failed, 20)}.\n{bounds}"
-        )
+        word = "certified" if settings.targets else "bounded"
+        return f"Not {word} at {len(failed)} of {count} {kind}s: {listing(failed, 20)}.\n{bounds}"
     if not settings.targets:
-        return f"No target was set, so only the bounds are certified. {bounds}"
+        return f"No target was set, so the model is only bounded. {bounds}"
     claim = " and ".join(f"{t.metric.words} at most {percent(t.limit)}" for t in settings.targets)
     cases = f" The positive class is {settings.positive!r}." if settings.per_class else ""
     if settings.personalized and count > 1:
         models = f"each of the {count} {kind}s' models"
-        return f"{confidence}, {models} has {claim} on new rows at its site.{cases}"
+        return f"{confidence}, {models} has {claim} at its site, on {new}.{cases}"
     where = f"at each of the {count} {kind}s" if count > 1 else f"at this {kind}"
-    return f"{confidence}, the model has {claim} on new rows {where}.{cases}"
+    return f"{confidence}, the model has {claim} {where}, on {new}.{cases}"
+
+
+def _new_cases(result: Result) -> str:
+    """What the claim is about."""
+    by_person = [site.name for site in result.sites if site.by_person]
+    origin = "" if result.synthetic else " from the population that the site's table was drawn from"
+    if len(by_person) == len(result.sites):
+        return f"one random row of a new person{origin}"
+    if by_person:
+        return f"new rows{origin} (at {listing(by_person)}, one random row of a new person)"
+    return f"new rows{origin}"
 
 
 def notes(result: Result) -> Iterator[str]:
@@ -57,26 +69,50 @@ def notes(result: Result) -> Iterator[str]:
     if advice.personalize:
         yield "The sites seem to need different models. Try --mode personalized."
     if advice.epsilon:
-        yield f"--epsilon {advice.epsilon:g} is likely to succeed (an estimate, not a guarantee)."
+        yield (
+            f"--epsilon {advice.epsilon:g} is likely to succeed (an estimate, not a guarantee). "
+            "It comes from this run's test rows, so certify it on others: on nodes, add --fresh."
+        )
+    tallies = (site.tally(metric) for site in result.sites for metric in result.metrics)
+    if any(0 < tally.rows < FEWEST_SHOWN for tally in tallies):
+        yield f"An observed rate from under {FEWEST_SHOWN} rows is not shown. Its bound holds."
     if columns := sorted({repr(column) for site in result.sites for column in site.suppressed}):
         yield f"Rare values were suppressed (unknown, not zero) in {listing(columns)}."
+    yield from _caveats(result)
+    yield from _assumptions(result)
+
+
+def _caveats(result: Result) -> Iterator[str]:
+    by_caveat: dict[str, dict[str, int]] = {}
+    for site in result.sites:
+        for caveat, rows in site.caveats.items():
+            by_caveat.setdefault(caveat, {})[site.name] = rows
+    for caveat, counts in by_caveat.items():
+        total = sum(counts.values())
+        text = caveat_text(caveat, total)
+        if total and not all(counts.values()):
+            text = text.replace(f"{total:,} rows", f"over {total:,} rows")
+        yield f"At {listing(counts, 20)}: {text[0].lower()}{text[1:]}"
+
+
+def _assumptions(result: Result) -> Iterator[str]:
     if earlier := max(site.usage.earlier_runs if site.usage else 0 for site in result.sites):
         yield (
             f"At least {earlier} earlier run(s) touched rows that this run tested on. The "
             "guarantee is for one run: it is void if their results shaped this one, and the best "
             "of n runs risks n times delta. For a sign-off, use --fresh."
         )
-    elif result.origin_unknown_at:
+    if result.origin_unknown_at:
         yield (
             "Assumed, not checked: the model was not fitted or chosen on the rows at "
             f"{listing(result.origin_unknown_at)}. No ledger there knows the run that made it."
         )
-    elif result.changed_at:
+    if result.changed_at:
         yield (
             f"Assumed, not checked: rows that earlier runs touched at {listing(result.changed_at)} "
             "have left the table there, and are not still in it with changed values."
         )
-    elif result.freshness_is_assumed and not result.failure:
+    if result.has_no_ledger and not result.failure:
         yield "Assumed, not checked: no earlier run on these rows shaped this one's settings."
 
 

@@ -58,7 +58,13 @@ def conduct(
             unknown = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
             return Result(run_id, settings, unknown, failure=error)
 
-    task = prepare(settings, sites, run_id, listener, overrides)
+    warnings: list[str] = []
+
+    def warn_and_keep(warning: str) -> None:
+        listener.warn(warning)
+        warnings.append(warning)
+
+    task = prepare(settings, sites, run_id, replace(listener, warn=warn_and_keep), overrides)
     outcome = Outcome({})
     while not (failure or outcome.models):
         if journal:
@@ -86,14 +92,14 @@ def conduct(
     spends = task.certifier.spends
     if journal and journal.is_ahead:
         task.run.billing, spends = journal.billing(), tuple(journal.all_spends())
-    usage = {} if failure else _node_counts(task, network, listener.warn)
-    result = replace(result_of(task, outcome, usage, failure), spends=spends)
+    usage = {} if failure else _node_counts(task, network, warn_and_keep)
+    result = replace(result_of(task, outcome, usage, failure, overrides.under_test), spends=spends)
     if overrides.under_test and not failure:
         unseen = _unseen_origin(task, network, overrides.trained_in)
         result = replace(result, trained_in=overrides.trained_in, origin_unknown_at=unseen)
     for caution in result.cautions:
         listener.warn(caution)
-    return result
+    return replace(result, cautions=(*warnings, *result.cautions))
 
 
 def _learn(task: Task, overrides: Overrides, network: Network) -> Outcome:

@@ -1,6 +1,6 @@
 """From settings and the sites' descriptions to a task, with every check that needs no row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from collab_core.algorithms.settings import CERTIFY, Mode, Settings
@@ -10,6 +10,7 @@ from collab_core.base.options import Given, flag
 from collab_core.base.spelling import fold
 from collab_core.certify.certifier import Certifier
 from collab_core.data.domain import Domain
+from collab_core.data.formats import UNKNOWN
 from collab_core.data.seeds import generator
 from collab_core.learners.encoding import commonest_class
 from collab_core.learners.learner import Learner
@@ -22,6 +23,7 @@ from collab_core.run.listener import Listener
 from collab_core.run.state import RunState
 from coordinator.network.driver import Network
 from coordinator.results.predictor import Predictor
+from coordinator.results.readings import shared_formats
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ def prepare(
     learner: Learner = commonest_class  # where nothing is learned
     if overrides.under_test:
         alignment = _check_under_test(overrides.under_test, sites, listener.warn)
+        if not settings.targets and settings.budget is None:
+            listener.warn("With no target and no --budget, this uses up every untouched row.")
     else:
         # A user's own estimator may name columns and categories, so it gets them as they are.
         alignment = SchemaAlignment(
@@ -91,6 +95,7 @@ def _check_under_test(
             model.check_columns(site.columns)
         except InputError as error:
             problems.append(f"{site.name}: {error}")
+        problems += _other_contents(predictor, site, warn)
         spell = fold if model.caseless else str
         if strange := [c for c in site.classes if spell(c) not in map(spell, model.classes)]:
             untested = set(map(fold, site.classes)).isdisjoint(map(fold, model.classes))
@@ -103,6 +108,22 @@ def _check_under_test(
     if problems:
         raise InputError("\n".join(problems))
     return SchemaAlignment(sites, exact=not all(m.caseless for m in predictor.by_site.values()))
+
+
+def _other_contents(
+    predictor: Predictor, site: Description, warn: Callable[[str], None]
+) -> Iterator[str]:
+    """Dates, times and numbers are all numeric, and only their formats tell them apart."""
+    here = {fold(name): found for name, found in site.traits.formats.items()}
+    for name, trained in shared_formats(predictor.readings.values()).items():
+        found = here.get(fold(name), UNKNOWN)
+        if found.content and trained.content and found.content is not trained.content:
+            yield (
+                f"{site.name}: {name!r} holds {found.content.plural}, and the model was trained on "
+                f"{trained.content.plural}. Serve it as it was then."
+            )
+        elif found.unit and trained.unit not in ("", found.unit):
+            warn(f"{name!r} is in {found.unit} at {site.name}, and was in {trained.unit}.")
 
 
 def _positive(

@@ -1,23 +1,31 @@
 """From a finished or stopped task to its result."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from collab_core.algorithms.settings import Mode, Settings
+from collab_core.algorithms.settings import Mode
 from collab_core.algorithms.task import Outcome, Task
-from collab_core.base.errors import CollabError, UnreachableError, listing
+from collab_core.base.errors import CollabError, UnreachableError
+from collab_core.base.spelling import fold
+from collab_core.data.formats import UNKNOWN
+from collab_core.models.model import Model
 from collab_core.protocol.usage import RunUsage
 from collab_core.run.state import RunState
 from collab_core.run.sums import total
+from coordinator.results.caveats import MERGED_CLASSES
 from coordinator.results.predictor import Predictor
+from coordinator.results.readings import SiteReading
 from coordinator.results.result import Result, SiteResult, Status
-
-_FEW_ROWS = 200  # a class can look rare in fewer than this by chance
+from coordinator.run.cautions import cautions
 
 
 def result_of(
-    task: Task, outcome: Outcome, usage: Mapping[str, RunUsage], failure: CollabError | None
+    task: Task,
+    outcome: Outcome,
+    usage: Mapping[str, RunUsage],
+    failure: CollabError | None,
+    under_test: Predictor | None = None,
 ) -> Result:
     """A task's result. Statuses and bounds are the certifier's, for the very models returned."""
     run, certifier, alignment = task.run, task.certifier, task.run.alignment
@@ -37,39 +45,52 @@ def result_of(
         site, finding = run.sites[name], certifier.finding(name, model) if model else None
         suppressed = sorted(map(alignment.column, run.suppressed.get(name, ())))
         facts = site.rows, finding, usage.get(name), site.share, suppressed
-        sites.append(SiteResult(name, status, bill, *facts))
+        merged = {MERGED_CLASSES: 0} if name in alignment.merging_classes else {}
+        caveats = {**site.traits.caveats, **merged}
+        sites.append(SiteResult(name, status, bill, *facts, site.traits.by_person, caveats))
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
     models = alignment.finished(outcome.models)
     missing = {n: sorted(s.traits.missing) for n, s in run.sites.items() if s.traits.missing}
     changed = tuple(n for n, s in run.sites.items() if s.is_fresh and s.fresh and s.fresh.gone)
+    readings = {
+        name: _reading(run, name, model, under_test)
+        for name, model in models.items()
+        if run.sites[name].tells_formats
+    }
+    predictor = (
+        Predictor(Mode(settings.mode), models, certified, missing, readings) if models else None
+    )
+    advice = outcome.advice
+    if advice.epsilon and advice.epsilon >= _pointless_epsilon(run, sites):
+        advice = replace(advice, epsilon=None)
     return Result(
         run.run_id,
         settings,
         sites,
         rounds=run.round,
-        predictor=Predictor(Mode(settings.mode), models, certified, missing) if models else None,
+        predictor=predictor,
         charges=run.billing.charges(),
-        advice=outcome.advice,
+        advice=advice,
         failure=failure,
         changed_at=changed,
-        cautions=() if failure else tuple(_cautions(run, settings)),
+        cautions=() if failure else tuple(cautions(run, settings)),
     )
 
 
-def _cautions(run: RunState, settings: Settings) -> Iterator[str]:
-    for column, site, levels in run.alignment.spelled_apart():
-        yield (
-            f"In {column!r}, {site} has {listing(map(repr, levels))}, and no other site has any of "
-            "those. If they mean the same things, spell them alike."
-        )
-    seen: Counter[str] = total(run.classes_seen) if run.classes_seen else Counter()
-    if settings.epsilon and seen and settings.max_miss_rate is None:
-        ((label, count),) = seen.most_common(1)
-        error = 1 - count / seen.total()
-        margin = math.sqrt(error / seen.total()) if seen.total() < _FEW_ROWS else 0
-        if error + 2 * margin <= settings.epsilon:
-            yield (
-                f"Always guessing {run.alignment.label(label)!r} has an error of about {error:.1%} "
-                "on the rows seen, which would meet this epsilon too. Lower it, or set --positive "
-                "and --max-miss-rate for the class that matters."
-            )
+def _reading(run: RunState, site: str, model: Model, under_test: Predictor | None) -> SiteReading:
+    key = fold if model.caseless else str
+    formats = {key(name): found for name, found in run.sites[site].traits.formats.items()}
+    usual = {key(name): moment for name, moment in run.spreads.at(site).items()}
+    if under_test and site in under_test.readings:  # no row leaves for `certify`
+        usual = {key(name): moment for name, moment in under_test.readings[site].usual.items()}
+    return SiteReading(
+        {name: formats.get(key(name), UNKNOWN) for name in model.columns},
+        {name: usual[key(name)] for name in model.columns if key(name) in usual},
+    )
+
+
+def _pointless_epsilon(run: RunState, sites: Sequence[SiteResult]) -> float:
+    """From this one on, a certificate says no more than guessing does, or than this run proved."""
+    proved = max(1.0 if site.error_bound is None else site.error_bound for site in sites)
+    seen = total(run.classes_seen) if run.classes_seen else Counter()
+    return min(proved, 1 - max(seen.values()) / seen.total()) if seen.total() else proved

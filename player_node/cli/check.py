@@ -1,23 +1,39 @@
 """`collab-node check`: how a table is read, and what would leave."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
-from collab_core.base.errors import listing
+from collab_core.base.errors import InputError, explained, listing
+from collab_core.base.files import write_atomically
 from collab_core.cli.output import printable, warn
+from collab_core.data.formats import Content
 from collab_core.data.rows import Coded, Kind
 from collab_core.protocol.policy import Share
+from collab_core.tables.breaches import value_text
+from collab_core.tables.draft import draft_codebook
+from collab_core.tables.labelled import SET_ASIDE, Reading, labelled
+from collab_core.tables.markers import marked_by
 from collab_core.tables.options import ReadOptions
-from collab_core.tables.reader import Reading, Table
-from player_node.cli.disclosure import ALWAYS_LEAVES, WHAT_LEAVES
+from collab_core.tables.reader import Table
+from player_node.cli.disclosure import ALWAYS_LEAVES, CODEBOOK_LEAVES, WHAT_LEAVES
 
 
 def check(
-    location: str, label: str, options: ReadOptions, share: Share | None, epsilon: float | None
+    location: str,
+    label: str | None,
+    options: ReadOptions,
+    share: Share | None,
+    epsilon: float | None,
+    draft: Path | None,
 ) -> str:
+    if draft and draft.exists():
+        raise InputError(
+            f"{draft} exists, and is never overwritten. Give --write-codebook a new file."
+        )
     table = Table.read(location, warn, options, [label])
-    reading = table.labelled(label)
+    reading = labelled(table, label)
     labels = reading.rows.labels.respelled()
     counts = sorted(zip(labels.counts().tolist(), labels.levels, strict=True), reverse=True)
     guessing = 1 - counts[0][0] / len(labels)
@@ -26,11 +42,16 @@ def check(
             f"Always guessing {counts[0][1]!r} would meet epsilon {epsilon:g} here, so such a "
             "certificate says little. Lower it, or set --max-miss-rate for the class that matters."
         )
-    set_aside = "".join(f" {n:,} more {why}." for why, n in reading.set_aside.items())
+    set_aside = "".join(
+        f" {len(rows):,} more {SET_ASIDE[caveat]}."
+        for caveat, rows in reading.caveats.items()
+        if caveat in SET_ASIDE
+    )
     lines = [
         f"{table.name}: {len(labels):,} rows would be served.{set_aside}",
         "",
         *_aligned([("column", "read as", "missing", "values"), *_columns(table, reading)]),
+        *_blanked(table, reading),
         "",
         f"Classes: {listing((f'{name!r} {count:,}' for count, name in counts), 12)}.",
         f"Always guessing {counts[0][1]!r} has error {guessing:.3f}: choose an epsilon below that.",
@@ -38,6 +59,12 @@ def check(
         ALWAYS_LEAVES,
         *(f"With --share {level}: {WHAT_LEAVES[level]}" for level in ([share] if share else Share)),
     ]
+    if options.codebook:
+        lines.append(CODEBOOK_LEAVES)
+    if draft:
+        with explained(f"Cannot write {draft}", "Check --write-codebook."):
+            write_atomically(draft, draft_codebook(table, reading))
+        lines += ["", f"Drafted {draft}. Read it, then give it to every site with --codebook."]
     return "\n".join(lines)
 
 
@@ -52,18 +79,26 @@ def _columns(table: Table, reading: Reading) -> Iterator[tuple[str, ...]]:
         elif kinds[name] is Kind.EMPTY:
             yield name, "empty", f"{len(features):,}", ""
         elif kinds[name] is Kind.NUMERIC:
-            cells, dates = features.as_numbers([name]), name in reading.traits.dates
-            ends = (np.nanmin(cells), np.nanmax(cells))
-            span = " to ".join(
-                str(np.datetime64(int(x // 1), "D")) if dates else f"{x:.10g}" for x in ends
-            )
-            yield name, "dates" if dates else "numeric", f"{np.isnan(cells).sum():,}", span
+            cells, found = features.as_numbers([name]), reading.traits.format(name)
+            ends = (value_text(end, found.content) for end in (np.nanmin(cells), np.nanmax(cells)))
+            kind = "numeric" if found.content in (None, Content.NUMBER) else f"{found.content}s"
+            yield name, kind, f"{np.isnan(cells).sum():,}", f"{' to '.join(ends)} {found.unit}"
         else:
             column = features.as_coded(name).respelled()
             if name in reading.traits.na_missing:
                 levels = tuple(level for level in column.levels if level.upper() != "NA")
                 column = Coded(levels, column.codes_in(levels))
             yield name, "categorical", f"{len(column) - column.counts().sum():,}", _levels(column)
+
+
+def _blanked(table: Table, reading: Reading) -> Iterator[str]:
+    cells = table.cells()
+    used = [name for name in cells.readable if name not in reading.unused]
+    for marker in table.markers.own:
+        names = [marker.column] if marker.column else used
+        counts = {name: marked_by(marker, cells.raw_text(name)).sum() for name in names}
+        where = ", ".join(f"{count:,} in {name!r}" for name, count in counts.items() if count)
+        yield f"The marker {str(marker)!r} blanks {where or 'no cell'}."
 
 
 def _levels(column: Coded) -> str:

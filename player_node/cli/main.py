@@ -22,12 +22,12 @@ from player_node.cli.options import ServeOptions
 _app = new_app("Serve one site's table to a collab-pac coordinator.")
 
 _Table = Annotated[str, Argument(help=TABLE_HELP)]
-_Label = Annotated[str, Option(help="The column to predict.")]
+_Label = Annotated[str | None, Option(help="The column to predict.", show_default="the codebook's")]
 
 
 @_app.command()
 @with_flags(given=flags(Policy) + flags(ReadOptions) + flags(ServeOptions))
-def serve(table: _Table, label: _Label, given: Given) -> None:
+def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
     """Answer a coordinator's queries from a table, until stopped."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the event loop takes over
     policy, node = Policy.from_options(given), ServeOptions.from_options(given)
@@ -44,16 +44,21 @@ def serve(table: _Table, label: _Label, given: Given) -> None:
 @_app.command()
 @with_flags(given=flags(ReadOptions))
 def check(
+    *,
     table: _Table,
-    label: _Label,
+    label: _Label = None,
     given: Given,
     share: Annotated[Share | None, Option(help="Say what leaves at this level only.")] = None,
     epsilon: Annotated[float | None, Option(help="Warn if guessing would meet it.")] = None,
+    write_codebook: Annotated[
+        Path | None, Option(metavar="FILE", help="Draft a codebook from this reading.")
+    ] = None,
 ) -> None:
     """Show how a table is read, and what would leave. Uses no network."""
     from player_node.cli import check as checking
 
-    show(checking.check(table, label, ReadOptions.from_options(given), share, epsilon))
+    options = ReadOptions.from_options(given)
+    show(checking.check(table, label, options, share, epsilon, write_codebook))
 
 
 @_app.command()

@@ -22,6 +22,7 @@ class ServeOptions(OptionGroup):
     state: Annotated[
         Path | None, Option("The folder for the ledger and seed.", default_help="node-state/NAME")
     ] = None
+    new_people: Annotated[bool, Option("Nobody in this table was in an earlier one.")] = False
     listen: Annotated[
         str | None, _link("Port 0 picks a free one.", "HOST:PORT", default_help=_LISTEN)
     ] = None

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def serve_table(
-    table: str, label: str, options: ReadOptions, policy: Policy, node: ServeOptions
+    table: str, label: str | None, options: ReadOptions, policy: Policy, node: ServeOptions
 ) -> None:
     address, name, keys = node.address(), node.name, None
     if node.credentials:
@@ -46,7 +46,8 @@ def serve_table(
     check_site_name(name)
     folder = node.state or Path("node-state", quote(name, safe=""))
     with state_to_serve(folder) as state:
-        adopted = state.adopt(load_table(table, label, options, state.recognition))
+        loaded = load_table(table, label, options, folder)
+        adopted = state.adopt(loaded, new_people=node.new_people)
         if adopted.news:
             warn(adopted.news)
         policy = state.keep_caps(policy)

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from collab_core.base.errors import InputError
 from collab_core.data.rows import Bools, Fingerprints, Ints
 from collab_core.data.seeds import sort_keys
 from player_node.state.loader import Loaded
 
 _NOBODY = -1
 _LAST = 2**62
-_FEW_COINCIDENCES = 0.02  # of the untouched rows
+_FEW_COINCIDENCES = 0.001  # of the untouched rows, which is also the most that they move a rate
+_ENOUGH_UNIQUE = 20  # rows without a twin, to tell whether a table's rows are here again
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class KnownRows:
     fingerprints: Fingerprints
     ids: Fingerprints  # 0 where there is none
     places: Ints  # in the file, to tell identical rows apart
+
+    @property
+    def current(self) -> Fingerprints:
+        """Of the rows in the stream."""
+        return np.asarray(self.fingerprints[self.places != _LAST])
 
     def kin(self, touched: Bools) -> Ints:
         """Untouched rows of people who have a touched row."""
@@ -38,6 +45,7 @@ class Recognised:
     renumbered: Ints  # each earlier number's new one; only touched rows are sure to have one
     new_rows: int
     doubtful: bool  # identical rows leave it unknown which are touched
+    unchanged: bool
 
 
 def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
@@ -51,20 +59,35 @@ def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
     return KnownRows(keys[order], fingerprints, ids, np.where(rows == _NOBODY, _LAST, rows))
 
 
-def recognise(table: Loaded, known: KnownRows, touched: Bools) -> Recognised:
+def recognise(
+    table: Loaded, known: KnownRows, touched: Bools, *, new_people: bool = False
+) -> Recognised:
+    """With `new_people`, a row of a changed table is new whatever its values."""
     was = np.full(len(table.fingerprints), _NOBODY)
     _pair(was, table.fingerprints ^ table.ids, known.fingerprints ^ known.ids, known.places)
     by_id = (was != _NOBODY) & (table.ids != 0)
     # The values alone must do where one side has no ids, or where the ids have been made anew.
-    unmatched = np.setdiff1d(np.flatnonzero(known.places != _LAST), was[by_id])
+    current = np.flatnonzero(known.places != _LAST)
+    unmatched = np.setdiff1d(current, was[by_id])
     any_id = not table.ids.any() or _rows_recur(
         table.fingerprints[~by_id], known.fingerprints[unmatched]
     )
     _pair(
         was, table.fingerprints, known.fingerprints, known.places, among=(known.ids == 0) | any_id
     )
-    if doubtful := _may_be_other_people(table, known, touched, was, by_id):
-        was[_repeats(table.fingerprints) & ~by_id] = _NOBODY
+    unchanged = bool((was[table.chosen] != _NOBODY).all() and np.isin(current, was).all())
+    if new_people:
+        earlier = known.fingerprints[known.places == _LAST] if unchanged else known.fingerprints
+        _require_strangers(table.fingerprints[table.chosen], earlier)
+    doubtful = False
+    if not (unchanged or new_people):
+        matched, by_value = (np.isin(np.arange(len(touched)), w) for w in (was, was[~by_id]))
+        strangers = np.count_nonzero(was[table.chosen] == _NOBODY)
+        doubtful = _may_be_look_alikes(
+            known.fingerprints, touched, matched, by_value, len(table.chosen), strangers
+        )
+    if doubtful or (new_people and not unchanged):
+        was[~by_id] = _NOBODY
     found = was != _NOBODY
     keys = np.where(found, known.keys[was], np.random.PCG64().random_raw(len(was)))
     ids = np.where(found & (table.ids == 0), known.ids[was], table.ids)
@@ -87,29 +110,65 @@ def recognise(table: Loaded, known: KnownRows, touched: Bools) -> Recognised:
         np.append(ids[order], former_ids[gone]),
         np.append(order, np.full(len(gone), _LAST)),
     )
-    return Recognised(now, order, renumbered, int(np.count_nonzero(~found[order])), doubtful)
+    return Recognised(
+        now, order, renumbered, int(np.count_nonzero(~found[order])), doubtful, unchanged
+    )
 
 
-def _may_be_other_people(
-    table: Loaded, known: KnownRows, touched: Bools, was: Ints, by_id: Bools
+def took_look_alikes(known: KnownRows, touched_before: Bools, new_rows: int) -> bool:
+    """Whether a ledger of format 2 may have taken new people in its last table for touched rows."""
+    current = known.places != _LAST
+    old = ~current | touched_before
+    by_value = (current & (known.ids == 0))[old]
+    return _may_be_look_alikes(
+        known.fingerprints[old],
+        touched_before[old],
+        current[old],
+        by_value,
+        int(current.sum()),
+        new_rows,
+    )
+
+
+def _may_be_look_alikes(
+    old: Fingerprints, touched: Bools, matched: Bools, by_value: Bools, rows: int, strangers: int
 ) -> bool:
-    """Where rows repeat, a new person may look like a touched one.
+    """Whether some new people are likely to equal touched rows whose own people have left.
 
-    Taking them for one would skew the untouched rows, and let a new row leave uncounted.
+    Taking them for those rows would keep them from every test, because of their values. The masks
+    are over the `old` rows. The new table has `rows`, of which `strangers` match none.
     """
-    found, current = was != _NOBODY, np.flatnonzero(known.places != _LAST)
-    unchanged = found[table.chosen].all() and np.isin(current, was).all()
-    if unchanged or _rows_recur(table.fingerprints, known.fingerprints[current]):
+    if not (taken := np.count_nonzero(by_value & touched)):
         return False
-    taken = found & touched[was]
-    unsure = np.count_nonzero(taken & ~by_id & _repeats(table.fingerprints))
-    return bool(unsure > _FEW_COINCIDENCES * np.count_nonzero(~taken))
+    has_twin = _repeats(old)
+    # A new person equals an old row about as often as an old row equals another.
+    chance = has_twin.mean()
+    newcomers = min(rows, (strangers + 1) / (1 - chance)) if chance < 1 else rows
+    # Chance does not bring back a unique row, so those show how much of the old table has left.
+    unique = matched[~has_twin]
+    left = 1 - min(matched.mean(), unique.mean()) if len(unique) >= _ENOUGH_UNIQUE else 1
+    expected = min(taken, newcomers * chance * left * touched.mean())
+    return bool(expected > max(0.5, _FEW_COINCIDENCES * (rows - taken)))
+
+
+def _require_strangers(new: Fingerprints, old: Fingerprints) -> None:
+    """A flag that was left on must not make an earlier table's rows fresh again."""
+    chance = _repeats(old).mean() if len(old) else 0
+    equal = np.count_nonzero(np.isin(new, old))
+    if equal > _ENOUGH_UNIQUE + len(new) * (chance + min(chance, (1 - chance) / 2)):
+        raise InputError(
+            f"--new-people says that nobody here was in an earlier table, but {equal:,} of the "
+            f"{len(new):,} rows equal earlier ones, far more than chance explains. Leave it out, "
+            "or export only the new people."
+        )
 
 
 def _rows_recur(new: Fingerprints, old: Fingerprints) -> bool:
     """Whether the old rows are surely here again: chance would not bring back the unique ones."""
     unique = old[~_repeats(old)]
-    return len(unique) >= max(20, len(old) / 5) and bool(np.isin(unique, new).mean() > 0.95)
+    return len(unique) >= max(_ENOUGH_UNIQUE, len(old) / 5) and bool(
+        np.isin(unique, new).mean() > 0.95
+    )
 
 
 def _repeats(fingerprints: Fingerprints) -> Bools:

@@ -9,7 +9,8 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from numpy.typing import NDArray
 
 from collab_core.base.errors import CollabError, InputError
 from collab_core.cli.output import warn
-from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows, Traits
+from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows
+from collab_core.data.traits import Traits
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import Location
-from player_node.state.table_helper import JOB, Recognition
+
+JOB = "COLLAB_NODE_JOB"  # it may hold a password, which a command line would show to everyone
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,9 @@ class Loaded:
     first_rows: Ints  # for a ledger of format 1: where each of its rows is now, or -1
 
 
-def load_table(table: Location, label: str, options: ReadOptions, ledger: Recognition) -> Loaded:
-    job = json.dumps([str(table), label, options.as_options(), asdict(ledger)])
+def load_table(table: Location, label: str | None, options: ReadOptions, state: Path) -> Loaded:
+    """The ledger in `state` says how rows are known."""
+    job = json.dumps([str(table), label, options.as_options(), str(state)])
     command = [sys.executable, "-P", "-m", "player_node.state.table_helper"]
     # Each thread would keep memory of its own, and columns are read one at a time anyway.
     environment = {"POLARS_MAX_THREADS": "1", **os.environ, JOB: job}
@@ -55,7 +59,7 @@ def load_table(table: Location, label: str, options: ReadOptions, ledger: Recogn
     labels, *columns = map(Coded, map(tuple, header["levels"]), codes)
     categorical = dict(zip(header["categorical"], columns, strict=True))
     rows = Rows(Features(tuple(header["numeric"]), numbers, categorical), labels)
-    traits = Traits(*map(frozenset, header["traits"]))
+    traits = Traits.from_json(header["traits"])
     return Loaded(rows, header["label"], traits, header["columns"], *others)
 
 

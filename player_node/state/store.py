@@ -4,9 +4,9 @@ import json
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,41 +16,43 @@ import numpy as np
 from collab_core.base.errors import InputError, RefusalError, explained
 from collab_core.base.files import PRIVATE, locked
 from collab_core.data.bitsets import bitset_of, mask_of
+from collab_core.data.rows import Fingerprints
+from collab_core.data.traits import Caveat
 from collab_core.protocol.policy import Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.streams import TableStream
-from player_node.state.known_rows import KnownRows, Recognised, as_first_shuffled, recognise
+from player_node.state.known_rows import (
+    KnownRows,
+    Recognised,
+    as_first_shuffled,
+    recognise,
+    took_look_alikes,
+)
 from player_node.state.loader import Loaded
-from player_node.state.table_helper import Recognition
+from player_node.state.schema import FORMAT, migrate
 
-FORMAT = 2
 _FILE = "ledger.sqlite"
 # A short log is soon overwritten in place, which is quicker to sync than one that grows.
 _DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 32;"
 _REFUSALS_KEPT = 1_000
 _CANNOT_TELL = (
-    "The table has changed, and so many of its rows are identical that the ledger cannot tell "
-    "which were touched. All count as touched, so --fresh and `certify` find none. If these are "
-    "all new people, give them a --state of their own. An --id-column from the start avoids this."
+    "The table has changed, and so many rows are alike that the ledger cannot tell a new person "
+    "from a touched row. All count as touched, so --fresh and `certify` find none. If nobody here "
+    "was in an earlier table, {remedy}. An --id-column from the start avoids this."
 )
-_FORMAT_1 = [
-    "CREATE TABLE node (seed TEXT NOT NULL, stream_id TEXT NOT NULL)",
-    "CREATE TABLE requests (time TEXT NOT NULL, run_id TEXT NOT NULL, action TEXT NOT NULL, "
-    "start INTEGER NOT NULL, stop INTEGER NOT NULL, model_sha256 TEXT NOT NULL)",
-]
-_TO_FORMAT_2 = [
-    *(
-        f"ALTER TABLE requests ADD {column} TEXT NOT NULL DEFAULT ''"
-        for column in ("stream_id", "who", "detail")
-    ),
-    "ALTER TABLE requests ADD placed BLOB",  # row numbers, where they are not start to stop
-    "UPDATE requests SET stream_id = (SELECT stream_id FROM node)",
-    "CREATE TABLE known (columns TEXT, keys BLOB, prints BLOB, ids BLOB, places BLOB)",
-    "CREATE TABLE tables (time TEXT, stream_id TEXT, rows INT, new_rows INT, doubtful INT)",
-    "CREATE TABLE caps (time TEXT, max_released INT, max_queries INT)",
-    "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
-]
+# Values of `doubtful`: some rows were still taken for earlier ones, or all were taken as new.
+_STILL_MATCHED, _ALL_NEW = 1, 2
+
+
+@dataclass(frozen=True)
+class Recognition:
+    """How a ledger knows rows."""
+
+    seed: int
+    columns: Sequence[str] = ()  # those that its fingerprints cover, once it has any
+    fingerprints: Fingerprints = field(default_factory=lambda: np.zeros(0, np.uint64))
+    first_stream_id: str = ""  # for a ledger of format 1, which has no fingerprints
 
 
 @dataclass(frozen=True)
@@ -103,34 +105,40 @@ class NodeState:
         if self._format == 1:
             return Recognition(self._seed, first_stream_id=self._stream_id)
         (columns,) = self._database.execute("SELECT columns FROM known").fetchone()
-        return Recognition(self._seed, json.loads(columns))
+        return Recognition(self._seed, json.loads(columns), self._stored_rows().current)
 
-    def adopt(self, table: Loaded) -> Adopted:
+    def adopt(self, table: Loaded, *, new_people: bool = False) -> Adopted:
         """Serve this table from now on. Rows that the ledger has seen keep their history."""
         entries = [entry for _, entry in self.history()]
-        known, touched = self._known(table, bool(entries)), Ledger(entries).touched
-        rows = recognise(table, known, mask_of(touched, len(known.keys)))
+        known = self._known(table, bool(entries))
+        touched = mask_of(Ledger(entries).touched, len(known.keys))
+        rows = recognise(table, known, touched, new_people=new_people)
         stream = TableStream(table.rows, table.label, self._seed, table.traits, rows.order)
-        changed = stream.stream_id != self._stream_id
+        changed, doubt = stream.stream_id != self._stream_id, self._doubt(known, entries)
+        declared = new_people and (doubt == _ALL_NEW or not rows.unchanged)
+        doubt = 0 if declared else _ALL_NEW if rows.doubtful else doubt
         with _explained(self._folder), self._database:
             self._database.execute("BEGIN")
-            for statement in _TO_FORMAT_2 if self._format == 1 else []:
-                self._database.execute(statement)
-            self._database.execute(f"PRAGMA user_version = {FORMAT}")
+            migrate(self._database, self._format)
             self._store(table, rows, entries)
-            if changed or rows.doubtful:
+            if changed or declared or rows.doubtful or (doubt and self._format < FORMAT):
                 new_rows = rows.new_rows if entries else len(rows.order)
                 self._database.execute("UPDATE node SET stream_id = ?", [stream.stream_id])
-                self._insert("tables", stream.stream_id, len(rows.order), new_rows, rows.doubtful)
+                self._insert("tables", stream.stream_id, len(rows.order), new_rows, doubt, declared)
         self._format, self._stream_id = FORMAT, stream.stream_id
         entries = [entry for _, entry in self.history()]
-        touched = Ledger(entries).touched
-        kin, news = rows.known.kin(mask_of(touched, len(rows.known.keys))), None
-        kin = kin[kin < len(rows.order)]
-        if any(served["doubtful"] for served in self.log("tables")):
-            kin, news = np.arange(len(rows.order)), _CANNOT_TELL
+        used = Ledger(entries).touched
+        kin, news = rows.known.kin(mask_of(used, len(rows.known.keys))), None
+        kin, caveats = kin[kin < len(rows.order)], dict(table.traits.caveats)
+        if doubt:
+            remedy = "add --new-people" if doubt == _ALL_NEW else "give them a --state of their own"
+            kin, news = np.arange(len(rows.order)), _CANNOT_TELL.format(remedy=remedy)
+            caveats[Caveat.CANNOT_TELL] = 0
         elif changed and entries:
-            news = _changes(rows, gone=(touched >> len(rows.order)).bit_count())
+            news = _changes(rows, gone=(used >> len(rows.order)).bit_count())
+        if not doubt and any(served["new_people"] for served in self.log("tables")):
+            caveats[Caveat.NEW_PEOPLE] = 0
+        stream.traits = replace(table.traits, caveats=caveats)
         return Adopted(stream, Ledger(entries, self._append, bitset_of(kin)), news)
 
     def keep_caps(self, policy: Policy) -> Policy:
@@ -157,6 +165,21 @@ class NodeState:
             return as_first_shuffled(table, table.chosen, self._seed)
         if self._format == 1:
             return as_first_shuffled(table, table.first_rows, self._seed)
+        return self._stored_rows()
+
+    def _doubt(self, known: KnownRows, entries: list[Entry]) -> int:
+        """Whether it is unknown which rows of the last table were touched, and in which way."""
+        tables = self.log("tables")
+        if self._format > 2:
+            return int(tables[-1]["doubtful"]) if tables else 0
+        earlier = Ledger(e for e in entries if not e.stream_id.startswith(self._stream_id))
+        new_rows = max((served["new_rows"] for served in tables[1:]), default=0)
+        unsafe = any(served["doubtful"] for served in tables) or took_look_alikes(
+            known, mask_of(earlier.touched, len(known.keys)), new_rows
+        )
+        return _STILL_MATCHED if unsafe else 0
+
+    def _stored_rows(self) -> KnownRows:
         *fingerprints, places = self._database.execute("SELECT * FROM known").fetchone()[1:]
         keys, values, ids = (np.frombuffer(blob, "<u8") for blob in fingerprints)
         return KnownRows(keys, values, ids, np.frombuffer(places, "<i8"))
@@ -211,9 +234,8 @@ def state_to_serve(folder: Path) -> Iterator[NodeState]:
             stack.callback(database.close)
             database.executescript(_DURABLE)
             if database.execute("PRAGMA user_version").fetchone() == (0,):
-                for statement in ["BEGIN", *_FORMAT_1, *_TO_FORMAT_2]:
-                    database.execute(statement)
-                database.execute(f"PRAGMA user_version = {FORMAT}")
+                database.execute("BEGIN")
+                migrate(database, 0)
                 database.execute("INSERT INTO node VALUES (?, '')", [secrets.token_hex(16)])
                 database.commit()
             state = NodeState(folder, database)

@@ -19,8 +19,7 @@ from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 from player_node.state.audit import audit, audit_text
 from player_node.state.loader import load_table
-from player_node.state.store import state_to_serve
-from player_node.state.table_helper import Recognition
+from player_node.state.store import Recognition, state_to_serve
 from tests.support import frame
 
 TABLE = frame(200).with_columns(mark=pl.int_range(200) + 0.5)

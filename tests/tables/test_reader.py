@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collab_core.base.errors import InputError
+from collab_core.data.formats import DateOrder, DecimalMark
 from collab_core.data.rows import Kind
-from collab_core.tables.options import DateOrder, DecimalMark, ReadOptions
+from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 from tests.support import frame, here
 

@@ -4,11 +4,14 @@ import math
 import sys
 from collections.abc import Sequence
 
+from collab_core.algorithms.settings import AlgorithmName
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
 from collab_core.learners.learner import SumLearner
 from collab_core.protocol.policy import Share
+from collab_core.stats.estimates import fewest_rows
+from collab_core.stats.forecast import evidence_to_pass, rows_to_pass
 
 
 class Allowances:
@@ -31,6 +34,7 @@ class Allowances:
             name: min(most_a_site, endless if site.rows is None else run.fresh_rows(name))
             for name, site in run.sites.items()
         }
+        self._lendable = self._training_rows(task) if trains and task.certifier.targets else {}
         self._one_block_each = sum(site.block for site in run.sites.values())
         if run.budget_left < (least := (2 if trains else 1) * self._one_block_each):
             work = "train and test" if trains else "test"
@@ -55,9 +59,42 @@ class Allowances:
 
     def before_reserve(self, site: str) -> int:
         """The position at which the site's reserve begins."""
+        share = tuning.TRAINING_SHARE * self.sizes[site]
         return self.start(site) + self._run.whole_blocks(
-            site, tuning.TRAINING_SHARE * self.sizes[site]
+            site, min(share, self._lendable.get(site, share))
         )
+
+    def _training_rows(self, task: Task) -> dict[str, float]:
+        """The most that each site can lend and still be tested.
+
+        A small site keeps what a good model would need if the others can make up for it, and
+        otherwise what a perfect one would. One that cannot pass anyway lends its usual share.
+        """
+        run, targets = self._run, task.certifier.targets
+        alpha = tuning.ATTEMPT_ALPHA_SHARE * task.settings.delta
+        fewest = max(fewest_rows(target, alpha) for target in targets)
+        evidence = evidence_to_pass(alpha)
+        easy = max(float(rows_to_pass(t.limit / 2, t.limit, evidence)) for t in targets)
+        usual = {site: tuning.TRAINING_SHARE * size for site, size in self.sizes.items()}
+
+        def keeping(rows: float) -> dict[str, float]:
+            lendable = {}
+            for site, size in self.sizes.items():
+                block = run.sites[site].block
+                room = run.whole_blocks(site, size - self._kept_to_close(site))
+                left = max(0, room - math.ceil(rows / block) * block)
+                lendable[site] = min(usual[site], left) if room >= fewest else usual[site]
+            return lendable
+
+        able = [name for name, site in run.sites.items() if site.share in self._usable]
+        generous = keeping(easy)
+        others_suffice = 2 * sum(generous[s] for s in able) >= sum(usual[s] for s in able)
+        if others_suffice and task.settings.algorithm != AlgorithmName.ALONE:
+            return generous
+        return {site: max(rows, run.sites[site].block) for site, rows in keeping(fewest).items()}
+
+    def _kept_to_close(self, site: str) -> float:
+        return min(tuning.CLOSING_ROWS, tuning.CLOSING_SHARE * self.sizes[site])
 
     def to_train(self, site: str) -> int:
         """Fresh rows that training may still take."""
@@ -75,8 +112,7 @@ class Allowances:
         """Fresh rows that an attempt may take, leaving some for the closing test."""
         if self._run.queries_left(site) < 2:
             return 0
-        kept = min(tuning.CLOSING_ROWS, tuning.CLOSING_SHARE * self.sizes[site])
-        return self._run.whole_blocks(site, self.to_close(site) - kept)
+        return self._run.whole_blocks(site, self.to_close(site) - self._kept_to_close(site))
 
     def to_close(self, site: str) -> int:
         return max(0, self.start(site) + self.sizes[site] - self._run.frontier(site))

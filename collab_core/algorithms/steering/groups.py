@@ -84,7 +84,7 @@ class GroupFit(ABC):
 
     @cached_property
     def _best_shifts(self) -> tuple[int, dict[str, int]]:
-        shared, own = best_shifts(np.array(list(self._tables.values())), self._settings.targets)
+        shared, own = best_shifts(np.array(list(self._tables.parsing())), self._settings.targets)
         return shared, dict(zip(self._tables, own, strict=True))
 
 

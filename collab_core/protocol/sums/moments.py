@@ -1,5 +1,6 @@
 """Each column's moments or category counts."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -25,6 +26,11 @@ class Moment:
     @property
     def mean(self) -> float:
         return self.total / self.count if self.count else 0.0
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation."""
+        return math.sqrt(self.squares / self.count) if self.count else 0.0
 
     def __add__(self, other: "Moment") -> "Moment":
         count = self.count + other.count

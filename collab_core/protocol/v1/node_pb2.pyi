@@ -226,6 +226,22 @@ Global___DescribeRequest: typing_extensions.TypeAlias = DescribeRequest
 class Description(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class CaveatsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     NAME_FIELD_NUMBER: builtins.int
     STREAM_ID_FIELD_NUMBER: builtins.int
     COLUMNS_FIELD_NUMBER: builtins.int
@@ -239,6 +255,9 @@ class Description(google.protobuf.message.Message):
     WITHHELD_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
     MISSING_FIELD_NUMBER: builtins.int
+    CODEBOOK_FIELD_NUMBER: builtins.int
+    BY_PERSON_FIELD_NUMBER: builtins.int
+    CAVEATS_FIELD_NUMBER: builtins.int
     name: builtins.str
     stream_id: builtins.str
     """Names the table and its shuffle. Positions mean nothing in another stream."""
@@ -250,7 +269,13 @@ class Description(google.protobuf.message.Message):
     """Every range must start and stop at a multiple of this."""
     share: Global___Share.ValueType
     revision: builtins.int
-    """1 for this file. A node at 0 knows no caseless model, hinge, sum or fresh stream."""
+    """2 for this file. A node at 1 tells no format or caveat. One at 0 also knows no caseless
+    model, hinge, sum or fresh stream.
+    """
+    codebook: builtins.str
+    """A digest of the codebook that the site reads by, if it has one."""
+    by_person: builtins.bool
+    """The site serves one random row of each person."""
     @property
     def columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Column]:
         """The feature columns."""
@@ -269,7 +294,13 @@ class Description(google.protobuf.message.Message):
 
     @property
     def missing(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Text that this site reads as a gap, besides the usual markers."""
+        """Text that this site reads as a gap, besides the usual markers. COLUMN=TEXT is for one column."""
+
+    @property
+    def caveats(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """What bears on a claim about this table, and how many rows it is about: 0 if fewer than a
+        block, or not a matter of rows. The keys are the values of Caveat, in data/traits.py.
+        """
 
     def __init__(
         self,
@@ -287,9 +318,12 @@ class Description(google.protobuf.message.Message):
         withheld: collections.abc.Iterable[builtins.str] | None = ...,
         revision: builtins.int = ...,
         missing: collections.abc.Iterable[builtins.str] | None = ...,
+        codebook: builtins.str = ...,
+        by_person: builtins.bool = ...,
+        caveats: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "block", b"block", "classes", b"classes", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
 
 Global___Description: typing_extensions.TypeAlias = Description
@@ -369,12 +403,15 @@ class Column(google.protobuf.message.Message):
     KIND_FIELD_NUMBER: builtins.int
     DATES_FIELD_NUMBER: builtins.int
     NA_MISSING_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
     name: builtins.str
     kind: Global___Kind.ValueType
     dates: builtins.bool
     """A numeric column of days since 1970."""
     na_missing: builtins.bool
     """A categorical column whose level NA marks a gap, and should be trained on as one."""
+    @property
+    def format(self) -> Global___ColumnFormat: ...
     def __init__(
         self,
         *,
@@ -382,10 +419,77 @@ class Column(google.protobuf.message.Message):
         kind: Global___Kind.ValueType = ...,
         dates: builtins.bool = ...,
         na_missing: builtins.bool = ...,
+        format: Global___ColumnFormat | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["dates", b"dates", "kind", b"kind", "na_missing", b"na_missing", "name", b"name"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["format", b"format"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["dates", b"dates", "format", b"format", "kind", b"kind", "na_missing", b"na_missing", "name", b"name"]) -> None: ...
 
 Global___Column: typing_extensions.TypeAlias = Column
+
+@typing.final
+class ColumnFormat(google.protobuf.message.Message):
+    """How a column is written. Whatever is empty is unknown."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: builtins.int
+    UNIT_FIELD_NUMBER: builtins.int
+    DECIMAL_FIELD_NUMBER: builtins.int
+    DATES_FIELD_NUMBER: builtins.int
+    RANGE_FIELD_NUMBER: builtins.int
+    SPELLINGS_FIELD_NUMBER: builtins.int
+    CATEGORIES_FIELD_NUMBER: builtins.int
+    content: builtins.str
+    """"number", "date" (days since 1970), "time" (hours) or "category"."""
+    unit: builtins.str
+    """The codebook's, or the currency or % that the cells show."""
+    decimal: builtins.str
+    """"point" or "comma"."""
+    dates: builtins.str
+    """"dmy" or "mdy"."""
+    @property
+    def range(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """The rest is what the codebook states: the least and the most, other spellings of the name, and
+        the categories.
+        """
+
+    @property
+    def spellings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def categories(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Category]: ...
+    def __init__(
+        self,
+        *,
+        content: builtins.str = ...,
+        unit: builtins.str = ...,
+        decimal: builtins.str = ...,
+        dates: builtins.str = ...,
+        range: collections.abc.Iterable[builtins.float] | None = ...,
+        spellings: collections.abc.Iterable[builtins.str] | None = ...,
+        categories: collections.abc.Iterable[Global___Category] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["categories", b"categories", "content", b"content", "dates", b"dates", "decimal", b"decimal", "range", b"range", "spellings", b"spellings", "unit", b"unit"]) -> None: ...
+
+Global___ColumnFormat: typing_extensions.TypeAlias = ColumnFormat
+
+@typing.final
+class Category(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SPELLINGS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def spellings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        spellings: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "spellings", b"spellings"]) -> None: ...
+
+Global___Category: typing_extensions.TypeAlias = Category
 
 @typing.final
 class Range(google.protobuf.message.Message):

@@ -1,0 +1,96 @@
+"""Drafting a codebook from how one table was read."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tomlkit
+
+from collab_core.data.formats import Content
+from collab_core.data.rows import NOT_AVAILABLE, Floats
+from collab_core.tables.codebook import FORMAT, UNUSED
+from collab_core.tables.labelled import Reading
+from collab_core.tables.reader import Table
+
+_MOST_CATEGORIES = 300
+_MARGIN = 0.25  # of a column's span, so that a range fits other sites and gives no cell away
+_HEADING = """\
+# A draft, made from one table. Read it before it leaves the site: it names every column, category
+# and class there. Add units and other spellings, and widen the ranges to all that is possible.
+
+"""
+
+
+def draft_codebook(table: Table, reading: Reading) -> str:
+    """With it and no other option about cells or columns, the table reads as it did."""
+    options, book = table.options, table.codebook
+    top = {
+        "format": FORMAT,
+        "decimal": options.decimal or book.decimal,
+        "missing": [marker.text for marker in table.markers.own if marker.column is None],
+    }
+    classes = table.stated(reading.label).categories or reading.labelled.labels.respelled().levels
+    content = _stated(top)
+    content["label"] = _entry(table, reading.label, name=reading.label, classes=classes)
+    if reading.id_column and reading.id_column in reading.unused:
+        content["id"] = _entry(table, reading.id_column, name=reading.id_column)
+    content["columns"] = {
+        name: _entry(table, name, kind=UNUSED)
+        if name in reading.unused
+        else _feature(table, reading, name)
+        for name in table.columns.series
+        if name not in (reading.label, content.get("id", {}).get("name"))
+    }
+    return _HEADING + tomlkit.dumps(content)
+
+
+def _feature(table: Table, reading: Reading, name: str) -> dict[str, Any]:
+    found, features = reading.traits.format(name), reading.labelled.features
+    ends: Any = found.range
+    categories: Any = found.categories
+    if found.content is Content.CATEGORY and not categories:
+        levels = features.as_coded(name).respelled().levels
+        is_gap = name in reading.traits.na_missing
+        levels = tuple(v for v in levels if not (is_gap and v.upper() == NOT_AVAILABLE))
+        categories = levels if len(levels) <= _MOST_CATEGORIES else ()
+    elif found.content is Content.DATE:
+        ends = ends and [np.datetime64(int(end), "D").item() for end in ends]
+    elif found.content in (Content.NUMBER, Content.TIME) and not ends:
+        ends = rough_range(features.as_numbers([name])[:, 0])
+    return _entry(
+        table,
+        name,
+        kind=found.content,
+        unit=found.unit,
+        range=ends,
+        decimal=table.codebook.formats[name].decimal if name in table.codebook.formats else None,
+        dates=found.dates,
+        categories=categories,
+    )
+
+
+def rough_range(values: Floats) -> tuple[float, float] | None:
+    """Round numbers well outside the values."""
+    if np.isnan(values).all():
+        return None
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    if np.isin(values[~np.isnan(values)], (0, 1)).all():
+        return 0, 1
+    span = high - low or abs(high) or 1
+    digits = -math.floor(math.log10(span / 2))
+    scale = 10.0**digits
+    least = round(math.floor((low - _MARGIN * span) * scale) / scale, digits)
+    most = round(math.ceil((high + _MARGIN * span) * scale) / scale, digits)
+    least = max(least, 0) if low >= 0 else least
+    return (int(least), int(most)) if digits <= 0 and most < 1e15 else (least, most)
+
+
+def _entry(table: Table, column: str, /, **values: Any) -> dict[str, Any]:
+    header = table.columns.in_file[column]
+    spellings = sorted({*table.stated(column).spellings, header} - {column})
+    missing = [marker.text for marker in table.markers.own_in(column) if marker.column]
+    return _stated(values | {"spellings": spellings, "missing": missing})
+
+
+def _stated(values: dict[str, Any]) -> dict[str, Any]:
+    return {k: str(v) if isinstance(v, str) else v for k, v in values.items() if v}

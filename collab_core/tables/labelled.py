@@ -1,0 +1,252 @@
+"""From a user's table to the labelled rows that a site serves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from collab_core.base.errors import InputError, listing
+from collab_core.base.spelling import fold, name_digest
+from collab_core.data.rows import MISSING_CODE, Bools, Coded, Features, Fingerprints, Ints, Rows
+from collab_core.data.traits import Caveat, SiteTable, Traits
+from collab_core.tables import guards
+from collab_core.tables.breaches import Breaches
+from collab_core.tables.cells import Cells, coded
+from collab_core.tables.fingerprints import cell_fingerprints, id_fingerprints, row_fingerprints
+from collab_core.tables.labels import read_labels
+from collab_core.tables.parsing import Parser
+from collab_core.tables.people import find_people, one_row_each
+from collab_core.tables.reader import Table
+from collab_core.tables.typed import TypedColumns
+
+SET_ASIDE = {
+    Caveat.CAPTION: "describe the columns",
+    Caveat.NO_LABEL: "have no label",
+    Caveat.MARKED_LABEL: "have a --missing marker as their label",
+    Caveat.NO_ID: "have no id",
+    Caveat.REPEATED_ID: "repeat an id",
+    Caveat.GUESSED_ID: "repeat what looks like a person's id",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A table's labelled rows, and how they were read."""
+
+    labelled: Rows
+    label: str
+    traits: Traits
+    kept: Ints  # each labelled row's place in the table
+    unused: Mapping[str, str]  # why each column that is neither feature nor label is not
+    caveats: Mapping[Caveat, Ints]  # the places of the rows that each is about
+    id_column: str | None
+    ids: Fingerprints  # of each labelled row's person, or 0
+    chosen: Ints  # the labelled rows that are used: one a person
+
+    @property
+    def rows(self) -> Rows:
+        return self.labelled if len(self.chosen) == len(self.kept) else self.labelled[self.chosen]
+
+    def as_site(self) -> SiteTable:
+        return SiteTable(self.rows, self.label, self.traits)
+
+
+def labelled(
+    table: Table, label: str | None, site_column: str | None = None, seed: int = 0
+) -> Reading:
+    """`label` may be left to the codebook. `seed` chooses among a person's rows."""
+    return _Reader(table, label, site_column, seed).read()
+
+
+def by_site(
+    table: Table, label: str | None, site_column: str, seed: int = 0
+) -> dict[str, SiteTable]:
+    sites, reading = table.sites(site_column), labelled(table, label, site_column, seed)
+    codes, rows = sites.codes[reading.kept[reading.chosen]], reading.rows
+    counts = {caveat: sites[places].counts() for caveat, places in reading.caveats.items()}
+    tables = {}
+    for i, site in enumerate(sites.levels):
+        caveats = {str(caveat): int(n[i]) for caveat, n in counts.items() if n[i]}
+        traits = replace(reading.traits, caveats=caveats)
+        tables[site] = SiteTable(rows[codes == i], reading.label, traits)
+    if unlabelled := [repr(site) for site, its in tables.items() if not len(its.rows)]:
+        raise InputError(
+            f"{table.name}: no row of site {listing(unlabelled)} has a label"
+            f"{', and a person of its own' if reading.id_column else ''}. "
+            "Label its rows, or remove them."
+        )
+    return tables
+
+
+@dataclass(frozen=True)
+class _Ids:
+    """The column that names people."""
+
+    column: str
+    guessed: bool = False
+    per_site: bool = False
+
+
+class _Reader:
+    """One reading of a table: its labels, then its people, and then its features."""
+
+    def __init__(self, table: Table, label: str | None, site_column: str | None, seed: int) -> None:
+        if not (label := label or table.codebook.label):
+            raise InputError("--label is missing. Give the name of the column to predict.")
+        self._table, self._seed = table, seed
+        self._label = table.columns.require(label, "--label")
+        self._site_column = site_column and table.columns.require(site_column, "--site-column")
+        self._unused = table.columns.excluded(self._label, site_column)
+        self._caveats: dict[Caveat, Ints] = {}
+        self._breaches = Breaches()
+
+    def read(self) -> Reading:
+        table = self._table
+        table.columns.require_codebooks()
+        kept, labels = self._labelled_rows()
+        cells = table.cells(kept)
+        sites = table.sites(self._site_column)[kept] if self._site_column else None
+        people = self._stated_ids() or self._guessed_ids(cells, sites, kept)
+        typed = self._typed(cells)
+        rows = Rows(Features.from_columns(typed.used, len(kept)), labels)
+        ids, chosen = np.zeros(len(kept), dtype=np.uint64), np.arange(len(kept))
+        if people:
+            ids = self._ids(cells, people, sites)
+            chosen = self._choose(people, ids, typed, labels, kept)
+        else:
+            self._check_repeats(cells, typed, kept)
+        for caveat in (Caveat.NO_LABEL, Caveat.NO_ID, Caveat.REPEATED_ID):
+            if caveat in self._caveats:
+                count = len(self._caveats[caveat])
+                table.warn(f"{table.name}: {count:,} row(s) {SET_ASIDE[caveat]} and are set aside.")
+        markers = [m for m in table.markers.own if m.column is None or m.column in typed.used]
+        traits = Traits(
+            typed.formats(),
+            frozenset(typed.na_missing),
+            frozenset(map(name_digest, self._unused)),
+            frozenset(str(m) for m in markers if m.column or not self._is_for_absent(m.text)),
+            table.codebook.digest,
+            people is not None,
+            {str(caveat): len(places) for caveat, places in self._caveats.items()},
+        )
+        id_column = people.column if people else None
+        return Reading(
+            rows, self._label, traits, kept, self._unused, self._caveats, id_column, ids, chosen
+        )
+
+    def _is_for_absent(self, marker: str) -> bool:
+        return marker.partition("=")[0] in self._table.codebook.formats
+
+    def _note(self, caveat: Caveat, places: Ints, marked: Bools | None = None) -> None:
+        if len(about := places if marked is None else places[marked]):
+            self._caveats[caveat] = about
+
+    def _labelled_rows(self) -> tuple[Ints, Coded]:
+        table, name = self._table, self._label
+        if captions := table.captions:
+            self._note(Caveat.CAPTION, np.arange(captions))
+            table.warn(
+                f"{table.name}: {captions} row(s) from {table.sheet.place(0)} on describe the "
+                "columns, and are skipped. If they are data, correct their cells."
+            )
+        places = np.arange(captions, len(table))
+        keep_na = name in table.columns.categorical
+        labels = read_labels(
+            table.cells(places), name, table.stated(name), self._breaches, keep_na=keep_na
+        )
+        if not labels.classes.levels:
+            self._breaches.require_none(table.name)
+            raise InputError(f"{table.name}: column {name!r} is empty. Check --label.")
+        for caveat, marked in labels.caveats.items():
+            self._note(caveat, places, marked)
+        has_label = labels.classes.codes != MISSING_CODE
+        return places[has_label], labels.classes[has_label]
+
+    def _typed(self, cells: Cells) -> TypedColumns:
+        table = self._table
+        typed = TypedColumns(cells, Parser(cells, table.stated), table.columns, self._breaches)
+        for name in cells.columns:
+            if name != self._label and name not in self._unused:
+                typed.add(name)
+        self._breaches.require_none(table.name)
+        if not typed.used:
+            raise InputError(f"{table.name} has no column to learn from. Add feature columns.")
+        self._unused |= typed.kept_back
+        stated = table.codebook.formats
+        if stated and (unlisted := [repr(name) for name in typed.used if name not in stated]):
+            table.warn(
+                f"{table.name}: the codebook does not list {listing(unlisted)}. Such a column is "
+                "used, and read by its cells. List it, or leave it out with --drop."
+            )
+        return typed
+
+    def _stated_ids(self) -> _Ids | None:
+        table = self._table
+        if not (name := table.options.id_column or table.codebook.id):
+            return None
+        if table.options.independent_rows:
+            raise InputError(
+                f"--independent-rows uses every row, but {name!r} is named as the id of people. "
+                "Leave out one of the two."
+            )
+        return _Ids(table.columns.require(name, "--id-column"))
+
+    def _guessed_ids(self, cells: Cells, sites: Coded | None, kept: Ints) -> _Ids | None:
+        table = self._table
+        candidates = [
+            name
+            for name in cells.readable
+            if name not in (self._label, self._site_column) and not table.stated(name).content
+        ]
+        people = find_people(cells, candidates, self._label, sites.codes if sites else None)
+        if people is None:
+            return None
+        name, overruled = people.columns[0], table.options.independent_rows
+        if people.by_name or not overruled:
+            for column in set(people.columns) - table.columns.included:
+                self._unused.setdefault(column, "looks like a person's id")
+        if overruled:
+            self._note(Caveat.ID_OVERRULED, kept)
+            return None
+        return _Ids(name, guessed=True, per_site=people.per_site)
+
+    def _ids(self, cells: Cells, people: _Ids, sites: Coded | None) -> Fingerprints:
+        text = cells.text(people.column)
+        if sites and people.per_site:
+            text = pl.Series(sites.codes + 1).cast(pl.String) + " " + text
+        ids = id_fingerprints(coded(text), self._seed)
+        if not ids.any():
+            raise InputError(f"{cells.source}: no row has an id. Check --id-column.")
+        return ids
+
+    def _choose(
+        self, people: _Ids, ids: Fingerprints, typed: TypedColumns, labels: Coded, kept: Ints
+    ) -> Ints:
+        columns = [*(typed.used[name] for name in sorted(typed.used, key=fold)), labels]
+        values = row_fingerprints([*map(cell_fingerprints, columns)], self._seed)
+        chosen, unknown = one_row_each(ids, values, self._seed), ids == 0
+        further = ~unknown & ~np.isin(np.arange(len(ids)), chosen)
+        if not people.guessed:
+            self._note(Caveat.NO_ID, kept, unknown)
+            self._note(Caveat.REPEATED_ID, kept, further)
+            return chosen
+        self._note(Caveat.GUESSED_ID, kept, further)
+        home = ", and it is kept back" if people.column in self._unused else ""
+        self._table.warn(
+            f"{self._table.name}: column {people.column!r} looks like the id of people who have "
+            f"several rows{home}. One row a person is used, and {further.sum():,} are set aside. "
+            "If the rows are independent, add --independent-rows."
+        )
+        # Nobody said that every person has an id, so a row without one is a person too.
+        return np.flatnonzero(~further)
+
+    def _check_repeats(self, cells: Cells, typed: TypedColumns, kept: Ints) -> None:
+        names = filter(None, [*typed.used, self._label, self._site_column])
+        if (repeats := guards.many_repeats([cells.columns[name] for name in names])) is not None:
+            self._note(Caveat.REPEATED_ROWS, kept, repeats)
+            cells.warn(
+                f"{cells.source}: {repeats.sum():,} of {len(kept):,} rows repeat another. If they "
+                "are copies, remove them or set --id-column: the certificate holds only for "
+                "independent rows."
+            )

@@ -1,0 +1,224 @@
+"""Finding a column that names people who have several rows, and keeping one row of each.
+
+A column counts by its name, or by its shape: codes whose rows agree on other columns, as one
+person's visits do. Nothing here depends on the order of the rows.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from collab_core.data.rows import MISSING_CODE, Fingerprints, Floats, Ints
+from collab_core.tables.cells import Cells, coded
+from collab_core.tables.fingerprints import row_fingerprints
+from collab_core.tables.guards import FEW_VALUES, name_words
+
+_PERSON = (
+    "patient|patiente|paciente|patienten|pat|pt|person|subject|subj|participant|individual|customer"
+    "|cust|client|member|user|respondent|employee|student|donor|child|resident|beneficiary|bene"
+    "|applicant|borrower|account|household|nhs|medical ?record"
+)
+_NUMBER = "id|uid|uuid|guid|no|nr|nbr|num|number|code|key|hash|ref|name|identifier|pseudonym"
+_NAMES_PEOPLE = re.compile(
+    rf"(\w+ )?(unique|u)?(({_PERSON}) ?({_NUMBER})|mrn|ssn|pid|empi)( hash(ed)?)?|#?({_PERSON}) ?#"
+)
+_MAY_NAME_PEOPLE = re.compile(rf"{_PERSON}|id|uid|uuid|name|full name|e ?mail|pseudonym")
+_NAMES_SOMETHING = re.compile(rf"(^| )({_NUMBER})$|id$")
+_NAMES_OTHER_THINGS = re.compile(
+    r"site|ward|brand|post ?(al )?code|zip|store|shop|branch|hosp|clinic|cent(er|re)|facilit"
+    r"|practice|provider|doctor|physician|surgeon|nurse|depart|region|district|count(y|ry)|city"
+    r"|town|tract|station|school|product|categor|diagnos|procedure|drug|locat|address|airport"
+    r"|carrier|vendor|supplier|merchant|compan|date|time"
+    r"|\b(unit|bed|room|gp|dept|state|area|plz|fips|lsoa|sku|upc|ean|item|model|icd\d*|drg|cpt|atc"
+    r"|dest|origin|route|flight|tailnum|batch|lot|day|week|month|quarter|year|hour|period|wave)\b"
+)
+_PERSONAL = re.compile(r"\b(age|sex|gender|dob|yob|birth\w*|born|height|race|ethnic\w*)\b")
+_MEASURE = r"^\d+\.\d+$|^\d{4}-\d\d-\d\d"
+_FEWEST_NAMED = 3
+_SAME = 0.85  # how far a person's rows agree on a column, from 0 for chance to 1
+_SOME_AGREEMENT, _SMOOTH = 0.3, 0.6
+_FEWEST_PAIRS = 20  # of rows with one code, to judge agreement by
+_LONG_NUMBER = 100_000
+_MOST_CANDIDATES, _MOST_WITNESSES = 20, 60  # so that a wide table costs no more than a narrow one
+
+
+@dataclass(frozen=True)
+class People:
+    """Columns that seem to name people who have several rows. The first groups the most rows."""
+
+    columns: list[str]
+    by_name: bool
+    per_site: bool  # each site numbers its own people, so equal ids at two sites are two people
+
+
+def find_people(
+    cells: Cells, candidates: Collection[str], label: str, sites: Ints | None
+) -> People | None:
+    witnesses = _Witnesses(cells, label, sites)
+    named = {name: ids for name in candidates if (ids := _named_ids(cells, name)) is not None}
+    found = named or dict(_shaped_ids(cells, candidates, witnesses))
+    if not found:
+        return None
+    columns = sorted(found, key=lambda name: (found[name].max(), name))
+    ids = found[columns[0]]
+    per_site = sites is not None and not witnesses.agree_across_sites(columns[0], ids, sites)
+    if sites is not None and per_site and not _repeats(_combined(ids, sites)):
+        return None
+    return People(columns, bool(named), per_site)
+
+
+def one_row_each(ids: Fingerprints, values: Fingerprints, seed: int) -> Ints:
+    """A random row of each id, each as likely as another, however the file is sorted."""
+    known = np.flatnonzero(ids)
+    # Mixed with the id, so that people with the same rows do not all choose alike.
+    ranks = (values ^ ids)[known]
+    copy = (
+        pl.DataFrame({"rank": ranks}).select(pl.int_range(pl.len()).over("rank"))[:, 0].to_numpy()
+    )
+    if (later := copy > 0).any():  # each copy of a row has a chance of its own
+        parts = (ranks[later] >> np.uint64(32), ranks[later], copy[later])
+        ranks[later] = row_fingerprints([part.astype(np.uint32) for part in parts], seed)
+    ranked = known[np.argsort(ranks, kind="stable")]
+    return np.sort(ranked[np.unique(ids[ranked], return_index=True)[1]])
+
+
+def _named_ids(cells: Cells, name: str) -> Ints | None:
+    words = name_words(name)
+    if _NAMES_PEOPLE.fullmatch(words):
+        fewest = _FEWEST_NAMED
+    elif _MAY_NAME_PEOPLE.fullmatch(words):
+        fewest = FEW_VALUES + 1
+    else:
+        return None
+    ids = coded(cells.text(name)).respelled()
+    return ids.codes if len(ids.levels) >= fewest and _repeats(ids.codes) else None
+
+
+def _shaped_ids(
+    cells: Cells, candidates: Collection[str], witnesses: "_Witnesses"
+) -> Iterator[tuple[str, Ints]]:
+    tried = 0
+    for name in sorted(candidates, key=lambda n: (not _NAMES_SOMETHING.search(name_words(n)), n)):
+        words = name_words(name)
+        if _NAMES_OTHER_THINGS.search(words) or _PERSONAL.search(words):
+            continue
+        distinct = cells.columns[name].n_unique()
+        if not FEW_VALUES < distinct <= len(cells.columns[name]) - _FEWEST_PAIRS:
+            continue
+        text, id_like = cells.text(name), bool(_NAMES_SOMETHING.search(words))
+        levels = text.drop_nulls().unique()
+        numbers = levels.cast(pl.Float64, strict=False)
+        if is_numeric := not numbers.has_nulls():
+            if not _could_number_people(numbers.to_numpy(), id_like):
+                continue
+            ids = (text.cast(pl.Float64).rank("dense").cast(pl.Int64) - 1).fill_null(MISSING_CODE)
+            codes = ids.to_numpy()
+        elif levels.str.contains(r"^[\w@.' -]+$").all() and not levels.str.contains(_MEASURE).any():
+            codes = coded(text).codes
+        else:
+            continue
+        same = witnesses.agreeing(name, codes, ordered=is_numeric)
+        is_code = id_like or (not is_numeric and levels.str.contains(r"\d").all())
+        personal = any(_PERSONAL.search(name_words(column)) for column in same)
+        enough = 1 if id_like else 2
+        if personal or (is_code and (len(same) >= enough or witnesses.label in same)):
+            yield name, codes
+        if (tried := tried + 1) == _MOST_CANDIDATES:
+            return
+
+
+def _could_number_people(numbers: Floats, id_like: bool) -> bool:
+    if len(numbers) <= FEW_VALUES or not np.isfinite(numbers).all() or (numbers % 1).any():
+        return False
+    low, high = numbers.min(), numbers.max()
+    return bool(low >= 0 and (id_like or low >= _LONG_NUMBER or high - low < 1.1 * len(numbers)))
+
+
+class _Witnesses:
+    """The other columns, which say whether rows with one code are of one person."""
+
+    def __init__(self, cells: Cells, label: str, sites: Ints | None) -> None:
+        self._cells, self._sites, self.label = cells, sites, label
+        self._read: dict[str, Floats | Ints] = {}
+        self._names = sorted(
+            cells.readable, key=lambda n: (n != label, not _PERSONAL.search(name_words(n)), n)
+        )[:_MOST_WITNESSES]
+
+    def agreeing(self, name: str, ids: Ints, *, ordered: bool) -> list[str]:
+        """The columns that are all but constant for an id. Neighbouring ids must differ in them."""
+        groups = [ids] if self._sites is None else [ids, _combined(ids, self._sites)]
+        return [
+            other
+            for other in self._others(name)
+            if any(_agreement(group, self._column(other)) >= _SAME for group in groups)
+            # What merely follows a measurement is the same for the next value too.
+            and not (ordered and _agreement(_in_fours(ids), self._column(other)) > _SMOOTH)
+        ]
+
+    def agree_across_sites(self, name: str, ids: Ints, sites: Ints) -> bool:
+        """Whether an id at two sites may be one person. Without evidence, it is."""
+        _, firsts = np.unique(_combined(ids, sites), return_index=True)
+        if len(firsts) - len(np.unique(ids)) < max(_FEWEST_PAIRS, len(firsts) / 10):
+            return True
+        return any(
+            _agreement(ids[firsts], self._column(other)[firsts]) >= _SOME_AGREEMENT
+            for other in self._others(name)
+        )
+
+    def _others(self, name: str) -> Iterator[str]:
+        """Not those that name the same thing, or something that the id belongs to."""
+        for other in self._names:
+            words = name_words(other)
+            is_name = _NAMES_SOMETHING.search(words) or _NAMES_OTHER_THINGS.search(words)
+            if other != name and (other == self.label or _PERSONAL.search(words) or not is_name):
+                yield other
+
+    def _column(self, name: str) -> Floats | Ints:
+        """Numbers as their ranks, so that an outlier counts little, or else codes."""
+        if name not in self._read:
+            text = self._cells.text(name)
+            numbers = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+            is_numeric = numbers.count() == text.count() and text.n_unique() > FEW_VALUES
+            ranks = numbers.rank().cast(pl.Float64)
+            self._read[name] = ranks.to_numpy() if is_numeric else coded(text).codes
+        return self._read[name]
+
+
+def _agreement(groups: Ints, column: Floats | Ints) -> float:
+    """How much more alike two rows of a group are than any two rows: 0 by chance, at most 1."""
+    is_numeric = column.dtype.kind == "f"
+    present = (groups != MISSING_CODE) & (~np.isnan(column) if is_numeric else column >= 0)
+    _, groups, sizes = np.unique(groups[present], return_inverse=True, return_counts=True)
+    column, pairs = column[present], int(present.sum()) - len(sizes)
+    if pairs < _FEWEST_PAIRS:
+        return 0.0
+    if is_numeric:
+        within = ((column - (np.bincount(groups, column) / sizes)[groups]) ** 2).sum()
+        overall = column.var()
+    else:
+        codes = column.astype(np.int64)
+        _, firsts, counts = np.unique(
+            _combined(groups, codes), return_index=True, return_counts=True
+        )
+        within = len(codes) - (counts**2 / sizes[groups[firsts]]).sum()
+        overall = 1 - ((np.bincount(codes) / len(codes)) ** 2).sum()
+        if overall * pairs < _FEWEST_PAIRS / 2:  # nearly constant, so agreeing says nothing
+            return 0.0
+    return float(1 - within / pairs / overall) if overall else 0.0
+
+
+def _combined(ids: Ints, others: Ints) -> Ints:
+    joint = ids.astype(np.int64) * (int(others.max()) + 1) + others
+    return np.where(ids == MISSING_CODE, MISSING_CODE, joint)
+
+
+def _in_fours(ids: Ints) -> Ints:
+    return np.where(ids == MISSING_CODE, MISSING_CODE, ids // 4)
+
+
+def _repeats(ids: Ints) -> bool:
+    known = ids[ids != MISSING_CODE]
+    return len(np.unique(known)) < len(known)

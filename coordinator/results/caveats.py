@@ -1,0 +1,34 @@
+"""What nodes say of their tables, in words."""
+
+from collab_core.data.traits import Caveat
+
+MERGED_CLASSES = "merged_classes"  # the coordinator's own finding
+_WORDS: dict[str, str] = {
+    Caveat.NO_LABEL: "{rows} had no label and were set aside, so the claim is about labelled rows.",
+    Caveat.MARKED_LABEL: "{rows} were set aside because a --missing marker matched their label. "
+    "If that was a class, the claim leaves it out.",
+    Caveat.CAPTION: "{rows} under the header described the columns, and were set aside.",
+    Caveat.NO_ID: "{rows} had no id and were set aside, so the claim is about people with one.",
+    Caveat.REPEATED_ID: "{rows} repeated a person's id and were set aside.",
+    Caveat.GUESSED_ID: "A column looked like a person's id. One row a person was used, and "
+    "{rows} were set aside.",
+    Caveat.ID_OVERRULED: "Assumed, not checked: the rows are independent, as the owner says, "
+    "though a column looks like a repeating person's id.",
+    Caveat.REPEATED_ROWS: "{rows} repeat another. If they are copies, the certificate is void.",
+    Caveat.CODE_AS_CLASS: "{rows} have a label that looks like a code for a gap, yet counts as a "
+    "class.",
+    Caveat.LONE_LAST_CLASS: "One class occurs only in the last row, which may be a total.",
+    Caveat.NEW_PEOPLE: "Assumed, not checked: nobody in a table that the owner served with "
+    "--new-people was in an earlier one.",
+    Caveat.CANNOT_TELL: "The table has changed, and its ledger cannot tell new people from touched "
+    "rows, so all count as touched. Its owner can declare --new-people, if that is true.",
+    MERGED_CLASSES: "Classes that differ only in letter case were merged. --match-case keeps them "
+    "apart.",
+}
+
+
+def caveat_text(caveat: str, rows: int) -> str:
+    """A node tells no count under its floor, and gives 0."""
+    words = _WORDS.get(caveat, "The node has a warning that only a later collab-pac can show.")
+    text = words.format(rows=f"{rows:,} rows" if rows else "a few rows")
+    return text[0].upper() + text[1:]

@@ -1,0 +1,72 @@
+"""How each site read its table, which a model keeps so that new rows are read in the same way."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from collab_core.data.formats import ColumnFormat, only
+from collab_core.protocol.sums.moments import Moment
+
+
+@dataclass(frozen=True)
+class SiteReading:
+    """One site's formats, and where its training values lay, for the columns of its model."""
+
+    formats: Mapping[str, ColumnFormat]
+    usual: Mapping[str, Moment] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "formats": {name: found.to_json() for name, found in self.formats.items()},
+            "usual": {
+                name: {
+                    "rows": m.count,
+                    "mean": _rough(m.mean, m.spread),
+                    "sd": _rough(m.spread, m.spread),
+                }
+                for name, m in self.usual.items()
+            },
+        }
+
+    @classmethod
+    def from_json(cls, given: Mapping[str, Any]) -> Self:
+        return cls(
+            {name: ColumnFormat.from_json(found) for name, found in given["formats"].items()},
+            {
+                name: Moment(m["rows"], m["rows"] * m["mean"], m["rows"] * m["sd"] ** 2)
+                for name, m in given["usual"].items()
+            },
+        )
+
+
+def shared_formats(readings: Iterable[SiteReading]) -> dict[str, ColumnFormat]:
+    """What holds for rows that may be from any of these sites."""
+    by_column: dict[str, list[ColumnFormat]] = {}
+    for reading in readings:
+        for name, found in reading.formats.items():
+            by_column.setdefault(name, []).append(found)
+    return {name: _shared(formats) for name, formats in by_column.items()}
+
+
+def _shared(formats: Sequence[ColumnFormat]) -> ColumnFormat:
+    ends = [end for found in formats for end in found.range or ()]
+    categories: dict[str, tuple[str, ...]] = {}
+    # A site without a list may have any category.
+    for found in formats if all(f.categories or not f.content for f in formats) else ():
+        for name, spellings in found.categories.items():
+            categories[name] = tuple(sorted({*categories.get(name, ()), *spellings}))
+    return ColumnFormat(
+        only(found.content for found in formats),
+        only(found.unit for found in formats) or "",
+        only(found.decimal for found in formats),
+        only(found.dates for found in formats),
+        (min(ends), max(ends)) if ends else None,
+        tuple(sorted({spelling for found in formats for spelling in found.spellings})),
+        categories,
+    )
+
+
+def _rough(value: float, spread: float) -> float:
+    """To about a hundredth of the spread, which is all that a warning needs."""
+    return round(value, 2 - math.floor(math.log10(spread))) if spread else value

@@ -1,0 +1,33 @@
+"""The tables of ledger.sqlite, as the steps from each format to the next."""
+
+import sqlite3
+
+_STEPS = [
+    [
+        "CREATE TABLE node (seed TEXT NOT NULL, stream_id TEXT NOT NULL)",
+        "CREATE TABLE requests (time TEXT NOT NULL, run_id TEXT NOT NULL, action TEXT NOT NULL, "
+        "start INTEGER NOT NULL, stop INTEGER NOT NULL, model_sha256 TEXT NOT NULL)",
+    ],
+    [
+        *(
+            f"ALTER TABLE requests ADD {column} TEXT NOT NULL DEFAULT ''"
+            for column in ("stream_id", "who", "detail")
+        ),
+        "ALTER TABLE requests ADD placed BLOB",  # row numbers, where they are not start to stop
+        "UPDATE requests SET stream_id = (SELECT stream_id FROM node)",
+        "CREATE TABLE known (columns TEXT, keys BLOB, prints BLOB, ids BLOB, places BLOB)",
+        "CREATE TABLE tables (time TEXT, stream_id TEXT, rows INT, new_rows INT, doubtful INT)",
+        "CREATE TABLE caps (time TEXT, max_released INT, max_queries INT)",
+        "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
+    ],
+    ["ALTER TABLE tables ADD new_people INT NOT NULL DEFAULT 0"],
+]
+FORMAT = len(_STEPS)
+
+
+def migrate(database: sqlite3.Connection, found: int) -> None:
+    """Within the caller's transaction. An empty file has format 0."""
+    for step in _STEPS[found:]:
+        for statement in step:
+            database.execute(statement)
+    database.execute(f"PRAGMA user_version = {FORMAT}")
