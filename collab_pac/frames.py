@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from collab_core.base.errors import InputError
+from collab_core.base.options import reject
 from collab_core.data.rows import Features
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
@@ -58,6 +59,7 @@ def as_table(
 ) -> Table:
     if isinstance(table, str | PathLike):
         return Table.read(table, warn, options, expected)
+    reject("needs a database URL in place of the frame", {"query": options.query})
     if is_pandas(table):
         options = with_categories(table, options)
     if (frame := as_polars(table)).is_empty():

@@ -10,7 +10,9 @@ import typer
 from collab_core.base.options import Option, OptionGroup, flag
 
 _Command = Callable[..., None]
-TABLE_HELP = "A CSV, TSV, Parquet or xlsx file."
+TABLE_HELP = (
+    "A CSV, TSV, JSON, Parquet, Excel, Stata, SPSS or SAS file, or a database URL with --query."
+)
 
 
 def flags(group: type[OptionGroup], *, without: Collection[str] = ()) -> list[Option]:

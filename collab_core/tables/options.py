@@ -31,6 +31,7 @@ class FileOptions(OptionGroup):
     encoding: Annotated[str | None, _reading("If not UTF-8, UTF-16 or Windows-1252.")] = None
     sheet: Annotated[str | None, _reading("Which sheet of a workbook.")] = None
     header_line: Annotated[int | None, _reading("The header's line, or 0 for none.", "N")] = None
+    query: Annotated[str | None, _reading("The SELECT to run at a database URL.", "SQL")] = None
 
     def __post_init__(self) -> None:
         if (line := self.header_line or 0) < 0:

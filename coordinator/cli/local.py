@@ -34,7 +34,7 @@ _T = TypeVar("_T")
 Out = Annotated[Path | None, Option(help="A new folder for the result.", show_default="runs/ID")]
 _Tables = Annotated[
     list[str] | None,
-    Argument(help="CSV, TSV, Parquet or xlsx: one table with --site-column, or one file a site."),
+    Argument(help=f"{TABLE_HELP} Give one table with --site-column, or one for each site."),
 ]
 _Transport = Annotated[
     Transport, Option(help="Node processes on loopback, or none. The result is the same.")

@@ -9,6 +9,7 @@ import polars as pl
 from joblib import Parallel, delayed, parallel_config
 
 from collab_core.base.errors import InputError, StoppedError, UnreachableError
+from collab_core.base.extras import needs_extra
 from collab_core.base.files import write_atomically
 from collab_core.cli.output import say, warn
 from collab_core.protocol.description import Description
@@ -74,12 +75,8 @@ def _describe_sites(sweep: Sweep) -> list[list[Description]]:
 
 @contextmanager
 def _dask(address: str) -> Iterator[None]:
-    try:
+    with needs_extra("dask", "--scheduler"):
         from distributed import Client
-    except ImportError:
-        raise InputError(
-            "--scheduler needs Dask. Run `pip install '.[dask]'` in the checkout."
-        ) from None
     try:
         client = Client(address, timeout=_SCHEDULER_SECONDS)
     except ValueError as error:

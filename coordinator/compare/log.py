@@ -73,7 +73,8 @@ def _header(sweep: Sweep) -> Record:
     described |= {name: getattr(spec, name) for name in SiteOptions.options()}
     if isinstance(source, Tables):
         del described["locations"]
-        described["tables"] = dict(open_source(x).fingerprint() for x in source.locations)
+        tables = map(open_source, source.locations)
+        described["tables"] = dict(table.fingerprint(source.options) for table in tables)
         described["options"] = source.options.as_options() or None
     shared = {name: value for name, value in described.items() if name not in KEY}
     return {"format": FORMAT, "version": version("collab-pac"), **shared}

@@ -1,11 +1,15 @@
 """A run over simulated sites, and a check of its result against what only a simulation knows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from collab_core.algorithms.settings import Settings
+from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold
+from collab_core.protocol.description import Description
+from collab_core.protocol.queries import Wave
 from collab_core.run.listener import SILENT, Listener
 from collab_core.simulation.populations import DOMAINS
 from collab_core.simulation.spec import SimulatedSite, SimulationSpec, Synthetic
@@ -37,10 +41,35 @@ def simulate(
         if transport is Transport.GRPC:
             addresses = stack.enter_context(local_nodes(spec, list(sites)))
             connection = Connection([Endpoint(address) for address in addresses], timeout)
-            network = stack.enter_context(GrpcNetwork(connection, listener))
+            network = _SameRows(stack.enter_context(GrpcNetwork(connection, listener)), sites)
         else:
             network = MemoryNetwork(site.player for site in sites.values())
         return checked(conduct(settings, network, run_id, listener, overrides), sites, spec.seed)
+
+
+@dataclass(frozen=True)
+class _SameRows(Network):
+    """Each node process reads the tables for itself, and a query may answer each differently.
+
+    The rows held out here could then be rows that a node trains on.
+    """
+
+    network: Network
+    sites: Mapping[str, SimulatedSite]
+
+    def describe(self) -> list[Description]:
+        served = self.network.describe()
+        own = {name: site.player.description.stream_id for name, site in self.sites.items()}
+        if others := [repr(site.name) for site in served if site.stream_id != own[site.name]]:
+            raise InputError(
+                f"The table of site {listing(others)} gave other rows, or another order, when its "
+                "node read it again. End a --query with ORDER BY on a unique key, and keep the "
+                "table unchanged while the simulation starts."
+            )
+        return served
+
+    def exchange(self, wave: Wave) -> Sequence[Any]:
+        return self.network.exchange(wave)
 
 
 def checked(result: Result, sites: Mapping[str, SimulatedSite], seed: int) -> Result:

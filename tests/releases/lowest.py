@@ -1,8 +1,11 @@
 """Prints the lowest version of each dependency that pyproject.toml allows, for `pip install`."""
 
+import re
 import tomllib
 from pathlib import Path
 
 if __name__ == "__main__":
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    print("\n".join(needed.replace(">=", "==") for needed in project["dependencies"]))
+    extras = project["optional-dependencies"]
+    for needed in [*project["dependencies"], *extras["databases"], *extras["statfiles"]]:
+        print(re.sub(r"(\[\w+\])?>=", "==", needed))  # a constraint may name no extra

@@ -1,0 +1,72 @@
+"""CSV and its kin: finding the separator, and splitting text into cells."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from collab_core.base.errors import InputError
+from collab_core.tables.options import ReadOptions
+from collab_core.tables.sheet import (
+    HEAD_LINES,
+    Line,
+    Sheet,
+    assemble,
+    filled,
+    names_found,
+    usual_width,
+)
+
+_SEPARATORS = "|,;\t"  # the later is likelier when both fit, since commas also mark decimals
+_SNIFFED_CHARACTERS = 2**21
+_LONGEST_CELL = 2**31 - 1  # the most that the csv module takes on every platform
+
+
+def read_delimited(path: Path, text: str, options: ReadOptions, wanted: Collection[str]) -> Sheet:
+    csv.field_size_limit(_LONGEST_CELL)
+    start = text[:_SNIFFED_CHARACTERS]
+    separator = max(reversed(_SEPARATORS), key=lambda s: _fitness(path, start, s, wanted))
+    sheet = assemble(str(path), _lines(path, text, separator), wanted, options.header_line)
+    sheet.separator = separator
+    return sheet
+
+
+def _fitness(path: Path, text: str, separator: str, wanted: Collection[str]) -> tuple[int, ...]:
+    head: list[Line] = []
+    with suppress(InputError):
+        for line in islice((x for x in _lines(path, text, separator) if filled(x[1])), HEAD_LINES):
+            head.append(line)
+    width = usual_width(head)
+    regular = [cells for _, cells in head if len(cells) == width]
+    return (
+        max((names_found(cells, wanted) for _, cells in head), default=0),
+        any(names_found(cells, wanted) for cells in regular),
+        width > 1 and 2 * len(regular) >= len(head),
+    )
+
+
+def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            if reader.line_num > line and _swallows_rows(cells, separator):
+                raise csv.Error(f"a quoted cell runs on through the rows to line {reader.line_num}")
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Check its quotes.") from None
+
+
+def _swallows_rows(cells: list[str], separator: str) -> bool:
+    """Two stray quotes make one cell of all between them, kept-back columns included."""
+    for i, cell in enumerate(cells):
+        counts = [part.count(separator) for part in cell.split("\n")]
+        whole = len(cells) - 1
+        as_rows = len(counts) > 1 and counts == [whole - i, *[whole] * (len(counts) - 2), i]
+        # In a narrow table, real text could have that shape by chance.
+        if as_rows and whole and (whole > 2 or len(counts) > 9 or cell[0] in (separator, "\n")):
+            return True
+    return False
