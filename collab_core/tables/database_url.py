@@ -19,7 +19,7 @@ _OF_A_SERVER = re.compile(rf"{_SCHEME}{_USER}{_SERVER}(?:/(?P<database>[^?@=:]*)
 _OF_SQLITE = re.compile(rf"(?P<scheme>sqlite(?:\+pysqlite)?):///(?P<database>[^?]+){_OPTIONS}")
 _SECRET_OPTION = r"(?:pass|pwd|secret|token)\w*\s*="
 # A slip in the scheme, or a driver's own form, must not be reported as a file that is missing.
-_MISTYPED = re.compile(rf"\w\w:/|\w\w:.*@|//.*:.*@|{_SECRET_OPTION}", re.IGNORECASE | re.DOTALL)
+_MISTYPED = re.compile(rf"\w\w:/|\w:(?![\\/]).*@|//.*:.*@|{_SECRET_OPTION}", re.I | re.DOTALL)
 _DOWNLOAD = re.compile(r"(https?|s?ftp|s3|gs|file)://", re.IGNORECASE)
 
 
@@ -73,7 +73,11 @@ class DatabaseUrl:
     def redacted(self, message: str) -> str:
         """A driver's words, without the secrets that it was given."""
         secrets = {self._parts.get("password", "")}
-        for option in self.text.partition("?")[2].split("&"):
+        options = self.text.partition("?")[2]
+        if first := re.search(_SECRET_OPTION, options, re.I):
+            # After an & that was not escaped, more of the password is taken for an option's name.
+            secrets |= set(re.findall(r"&([^=]+)", options[first.end() :]))
+        for option in options.split("&"):
             # An option may be a connection string, with a password among its own parts.
             for spelling in (option, unquote_plus(option)):
                 for value in re.findall(f"{_SECRET_OPTION}(.*)", spelling, re.I | re.DOTALL):

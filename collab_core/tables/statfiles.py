@@ -22,6 +22,7 @@ _READERS = {
     Format.SAS: pyreadstat.read_sas7bdat,
     Format.SAS_TRANSPORT: pyreadstat.read_xport,
 }
+_TRANSPORT_RECORD = 80  # bytes
 _FAILURES = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError)
 
 
@@ -56,8 +57,8 @@ def _parse(
     path: Path, content: bytes, kind: Format, encoding: str | None
 ) -> tuple[dict[str, list[Any]], Any]:
     """pyreadstat gives None for every kind of missing code."""
-    if kind is Format.SAS_TRANSPORT and (tables := content.count(b"HEADER RECORD*******MEMB")) > 1:
-        raise InputError(f"{path} is a SAS transport file of {tables} tables. Export only one.")
+    if kind is Format.SAS_TRANSPORT:
+        _check_transport(path, content)
     read = partial(
         _READERS[kind], encoding=encoding, output_format="dict", disable_datetime_conversion=True
     )
@@ -74,6 +75,14 @@ def _parse(
         ) from None
     check_size(str(path), about.number_rows, about.number_columns)
     return columns, about
+
+
+def _check_transport(path: Path, content: bytes) -> None:
+    """It does not state its length, so pyreadstat reads whatever is there as rows."""
+    if (tables := content.count(b"HEADER RECORD*******MEMB")) > 1:
+        raise InputError(f"{path} is a SAS transport file of {tables} tables. Export only one.")
+    if len(content) % _TRANSPORT_RECORD:
+        raise InputError(f"{path} is a SAS transport file that is cut short. Copy it again.")
 
 
 def _catalog(path: Path, encoding: str | None) -> dict[str, _Labels]:

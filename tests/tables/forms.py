@@ -55,7 +55,18 @@ def cells(location, **options):
 
 
 def simulate(folder, out, table, *more, transport="memory"):
-    task = "--label label --site-column site --epsilon 0.3 --seed 1 --learner linear".split()
+    task = [
+        "--label",
+        "label",
+        "--site-column",
+        "site",
+        "--epsilon",
+        "0.3",
+        "--seed",
+        "1",
+        "--learner",
+        "linear",
+    ]
     line = ["collab-pac", "simulate", table, *task, "--transport", transport, "--out", out, *more]
     return here(line, folder)
 
@@ -63,5 +74,6 @@ def simulate(folder, out, table, *more, transport="memory"):
 def model_hash(folder, out, table, *more, **options):
     done = simulate(folder, out, table, *more, **options)
     assert done.returncode == 0, done.stderr
-    assert (found := saved(folder / out)["model_sha256"])
+    found = saved(folder / out)["model_sha256"]
+    assert found
     return found

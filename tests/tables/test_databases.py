@@ -86,7 +86,7 @@ def test_a_bad_query_is_explained(url, options, complaint):
 def test_a_file_takes_no_query(url, tmp_path):
     with pytest.raises(InputError, match="--query needs a database URL"):
         cells(tmp_path / "clinic.csv", query=QUERY)
-    with pytest.raises(InputError, match="is a SQLite database.* sqlite:///FILE"):
+    with pytest.raises(InputError, match=r"is a SQLite database.* sqlite:///FILE"):
         cells(tmp_path / "clinic.db")
 
 
@@ -141,6 +141,7 @@ def test_an_endless_query_stops_at_the_size_limits(url, monkeypatch, module, lim
         "postgresql://me@{}/clinic&password=hunter2",
         "postgresql://me@{}/clinic?password=a@hunter2",
         "postgresql://me@{}/clinic?password=a&hunter2",
+        "postgresql://me@{}/clinic?password=a&hunter2=b",
         "postgresql://me:a@hunter2@{}/clinic",
         "postgresql://me:a?hunter2@{}/clinic",
         "postgresql://me:hunter2/clinic",
