@@ -59,6 +59,9 @@ def _parse(
     """pyreadstat gives None for every kind of missing code."""
     if kind is Format.SAS_TRANSPORT:
         _check_transport(path, content)
+    # Stata's labels come last, and pyreadstat gives the bare codes if they are cut off.
+    if content.startswith(b"<stata_dta>") and b"</stata_dta>" not in content:
+        raise InputError(f"{path} is a Stata file that is cut short. Copy it again.")
     read = partial(
         _READERS[kind], encoding=encoding, output_format="dict", disable_datetime_conversion=True
     )

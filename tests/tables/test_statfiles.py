@@ -137,6 +137,13 @@ def test_a_file_that_is_cut_short_is_refused(write, kind):
         cells(path)
 
 
+def test_a_stata_file_that_has_lost_its_labels_is_refused(write):
+    path = write("dta", {"a": [1, 2]}, variable_value_labels={"a": {1: "m", 2: "f"}})
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(InputError, match="cut short"):
+        cells(path)
+
+
 @pytest.mark.parametrize("kind", WRITERS)
 def test_the_size_limit_holds(write, monkeypatch, kind):
     for module in (sheets, statfiles):
