@@ -74,7 +74,7 @@ def in_memory(
             options["learner"],
             _kinds(tables, read),
             example,
-            _own_labels(read, next(iter(tables.parsing())).label),
+            _own_labels(read, next(iter(tables.values())).label),
         )
         overrides = replace(overrides, learner=learner)
     sites = {n: at_sites.table_site(n, rows, settings.seed) for n, rows in tables.items()}
@@ -181,7 +181,7 @@ def _site_tables(
 
 def _kinds(tables: Mapping[str, SiteTable], read: Table) -> dict[str, Kind]:
     """The columns that every site offers, in the user's order."""
-    kinds = [table.rows.features.kinds() for table in tables.parsing()]
+    kinds = [table.rows.features.kinds() for table in tables.values()]
     return {
         name: Kind.CATEGORICAL if any(k[name] is Kind.CATEGORICAL for k in kinds) else Kind.NUMERIC
         for name in read.columns.series
