@@ -31,6 +31,7 @@ from collab_core.simulation.spec import SimulationSpec, Synthetic
 from collab_core.site.player import Player
 from collab_core.site.streams import SyntheticStream, TableStream
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
+from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 from collab_core.transport.channels import Address
@@ -40,6 +41,7 @@ from coordinator.options.connection import Connection, Endpoint
 from coordinator.options.sites import Transport
 from coordinator.run.conduct import conduct
 from coordinator.simulation.simulate import simulate
+from player_node.state.store import state_to_serve
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -58,11 +60,11 @@ def frame(size, seed=0, noise=0.02, flip=False):
 
 
 def as_rows(table, **options):
-    return Table(table, "test", lambda _: None, ReadOptions(**options)).labelled("label").rows
+    return labelled(Table(table, "test", lambda _: None, ReadOptions(**options)), "label").rows
 
 
 def table_player(name, table, share=Share.ROWS, seed=0, ledger=None, **caps):
-    reading = Table(table, "test", warn=lambda _: None).labelled("label")
+    reading = labelled(Table(table, "test", warn=lambda _: None), "label")
     stream = TableStream(reading.rows, "label", seed, reading.traits)
     return Player(name, stream, Policy(share, **caps), ledger)
 
@@ -172,3 +174,8 @@ def read_table(table, **options):
     if isinstance(table, pl.DataFrame):
         return Table(table, "test", warnings.append, reading), warnings
     return Table.read(table, warnings.append, reading, ["label"]), warnings
+
+
+def empty_state(folder):
+    with state_to_serve(folder / "empty-state"):
+        return folder / "empty-state"

@@ -118,8 +118,8 @@ class Columns:
         if lacking and not options.columns:
             raise InputError(
                 f"{self._source} lacks {listing(lacking)}, which the codebook lists. Give the "
-                "table's own name for it with --rename, or go without it with --drop. The table has "
-                f"{listing(map(repr, self.series), 40)}."
+                "table's own name for it with --rename, or go without it with --drop. "
+                f"The table has {listing(map(repr, self.series), 40)}."
             )
 
     @cached_property

@@ -11,9 +11,9 @@ from sqlalchemy.exc import NoSuchModuleError
 
 from collab_core.base.errors import InputError, explained
 from collab_core.base.extras import needs_extra
+from collab_core.tables.cell_text import sheet_of
 from collab_core.tables.database_url import DatabaseUrl
 from collab_core.tables.sheet import Sheet
-from collab_core.tables.values import sheet_of
 
 _POSTGRESQL = "postgresql+psycopg"
 _ONE_SELECT = re.compile(r"[\s(]*(select|with)\b[^;]*;?\s*", re.IGNORECASE)

@@ -9,7 +9,7 @@ from collab_core.base.errors import InputError
 from collab_core.base.extras import needs_extra
 from collab_core.tables.decoding import decode
 from collab_core.tables.delimited import read_delimited
-from collab_core.tables.formats import Format, recognise, unreadable
+from collab_core.tables.file_types import Format, recognise, unreadable
 from collab_core.tables.json_records import is_json, read_json
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sheet import Sheet, check_size

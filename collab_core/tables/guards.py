@@ -11,6 +11,10 @@ FEW_VALUES = 20  # a column with no more values than this identifies nobody
 _MANY_DUPLICATES = 0.1
 _FREE_TEXT_WORDS = 6
 _LONG_NUMBER, _NEARLY_ALL = 100_000, 0.98
+_MEASURE_NAME = re.compile(
+    r"\b(amount|price|cost|charges?|income|salary|revenue|sales|balance|total|count|population"
+    r"|platelets?|time|timestamp|date|epoch|born)\b"
+)
 _ID_NAME = re.compile(
     r"(^|[^a-z])(id|uid|uuid|guid|mrn|ssn|nhs|key|index|unnamed|phone|telephone|mobile|e ?mail"
     r"|surname|(first|last|full|given|family)[ _]?name|rowid|patid"
@@ -42,7 +46,8 @@ def why_keep_back(name: str, cells: pl.Series) -> str | None:
     # Measurements would repeat if they were packed this closely.
     counts_rows = FEW_VALUES < distinct == len(cells) > (values.max() - values.min()) / 2
     unrepeated = distinct > max(FEW_VALUES, _NEARLY_ALL * len(cells))
-    is_serial = unrepeated and (np.median(values) >= _LONG_NUMBER or words.endswith("id"))
+    is_long = np.median(values) >= _LONG_NUMBER and not _MEASURE_NAME.search(words)
+    is_serial = unrepeated and (is_long or words.endswith("id"))
     return "identifiers" if named or counts_rows or is_serial else None
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from collab_core.base.errors import InputError
+from collab_core.tables.cell_text import sheet_of
 from collab_core.tables.sheet import Sheet, check_size
-from collab_core.tables.values import sheet_of
 
 # A header such as [id],[age] or [2023],[2024] is not JSON, so the first bracket cannot decide.
 _START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{]|\[\s*(["\d\]-][^\]]*\]|\])\s*(\[|\Z))')

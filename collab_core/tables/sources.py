@@ -11,7 +11,7 @@ from collab_core.base.errors import InputError
 from collab_core.base.extras import needs_extra
 from collab_core.base.options import reject
 from collab_core.tables.database_url import DatabaseUrl, is_meant_as_url
-from collab_core.tables.formats import sas_catalog, unpacked_stem
+from collab_core.tables.file_types import sas_catalog, unpacked_stem
 from collab_core.tables.options import ReadOptions
 
 if TYPE_CHECKING:  # a node that only names its table does not load polars

@@ -10,7 +10,7 @@ from datetime import date, datetime, timedelta
 from functools import partial
 from typing import TypeAlias
 
-from collab_core.tables.formats import Format
+from collab_core.tables.file_types import Format
 
 Conversion: TypeAlias = Callable[[float], date | timedelta]
 _EPOCH, _SPSS_EPOCH = datetime(1960, 1, 1), datetime(1582, 10, 14)

@@ -10,10 +10,10 @@ import numpy as np
 import pyreadstat
 
 from collab_core.base.errors import InputError, listing
-from collab_core.tables.formats import Format, sas_catalog
+from collab_core.tables.cell_text import cell_text, sheet_of
+from collab_core.tables.file_types import Format, sas_catalog
 from collab_core.tables.sheet import MAX_CELLS, Sheet, check_size
 from collab_core.tables.statfile_dates import Conversion, date_conversion, format_name
-from collab_core.tables.values import cell_text, sheet_of
 
 _Labels: TypeAlias = Mapping[Any, str]  # by code
 _READERS = {

@@ -8,6 +8,7 @@ import polars as pl
 from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import UNKNOWN, ColumnFormat, Content, DateOrder, DecimalMark
 from collab_core.data.rows import Coded, Features, Floats, Ints, Kind
+from collab_core.tables.ambiguity import Readings, settled
 from collab_core.tables.breaches import outside_range
 from collab_core.tables.cells import Cells
 from collab_core.tables.dates import parse_dates
@@ -16,6 +17,11 @@ from collab_core.tables.numbers import parse_numbers
 from collab_core.tables.parsing import Parsed, Parser, typed_numbers
 from collab_core.tables.reader import Table
 
+_REMEDIES = {
+    Content.DATE: "It was trained on dates there: write them as 2024-01-31",
+    Content.TIME: "It was trained on times there: write them as 14:30",
+}
+
 
 def features(
     table: Table,
@@ -23,10 +29,12 @@ def features(
     kinds: Mapping[str, Kind],
     formats: Mapping[str, ColumnFormat] | None,
     missing: Iterable[str] = (),
+    typical: Mapping[str, float] | None = None,
 ) -> Features:
     """The columns that a model reads, under its names, as its site read them.
 
     A model without `formats` gets the classic reading, in which a column is judged as a whole.
+    `typical` has the usual size of a column's values in training.
     """
     if absent := [repr(name) for name in kinds if not table.columns.find(name)]:
         raise InputError(
@@ -34,38 +42,37 @@ def features(
             "Give it the columns that the model was trained on; cells may be empty."
         )
     cells = replace(table.cells(rows, classic=formats is None), markers=table.markers_with(missing))
-    classic = Parser(cells, table.stated)
+    names = {wanted: table.columns.require(wanted, "--rename") for wanted in kinds}
+    stored = {name: (formats or {}).get(wanted, UNKNOWN) for wanted, name in names.items()}
+    numeric = {name: wanted for wanted, name in names.items() if kinds[wanted] is Kind.NUMERIC}
+    if formats is None:
+        classic = Parser(cells, table.stated)
+        parsed = {name: classic.parse(name) for name in numeric}
+    else:
+        sizes = {name: (typical or {}).get(wanted) for name, wanted in numeric.items()}
+        parsed = _values(cells, table, {name: stored[name] for name in numeric}, sizes)
     columns: dict[str, Floats | Coded] = {}
-    for wanted, kind in kinds.items():
-        name = table.columns.require(wanted, "--rename")
-        stored, stated = (formats or {}).get(wanted, UNKNOWN), table.stated(name)
-        if kind is Kind.CATEGORICAL:
-            columns[wanted] = _categories(cells, name, stated.categories or stored.categories)
-            continue
-        known = replace(
-            stored,
-            content=stored.content or Content.NUMBER,
-            decimal=stated.decimal or stored.decimal,
-            dates=stated.dates or stored.dates,
-        )
-        parsed = classic.parse(name) if formats is None else _values(cells, name, known, stated)
-        if parsed.strays.any():
-            raise InputError(
-                f"{cells.first(name, parsed.strays)}, where the model expects a {known.content}. "
-                f"{_REMEDIES[known.content]}, or add --missing with that text if it marks a gap."
-            )
-        if known.range:
-            outside, ends = outside_range(parsed.values, known)
-            _announce(cells, name, outside, f"outside the codebook's {ends}. Check its unit")
-        columns[wanted] = parsed.values.to_numpy()
+    for wanted, name in names.items():
+        if name in parsed:
+            _check(cells, name, stored[name], parsed[name])
+            columns[wanted] = parsed[name].values.to_numpy()
+        else:
+            listed = table.stated(name).categories or stored[name].categories
+            columns[wanted] = _categories(cells, name, listed)
     return Features.from_columns(columns, len(rows))
 
 
-_REMEDIES: dict[Content | None, str] = {
-    Content.NUMBER: "Correct the cell",
-    Content.DATE: "It was trained on dates there: write them as 2024-01-31",
-    Content.TIME: "It was trained on times there: write them as 14:30",
-}
+def _check(cells: Cells, name: str, stored: ColumnFormat, parsed: Parsed) -> None:
+    content = stored.content or Content.NUMBER
+    if parsed.strays.any():
+        raise InputError(
+            f"{cells.first(name, parsed.strays)}, where the model expects a {content}. "
+            f"{_REMEDIES.get(content, 'Correct the cell')}, or add --missing with that text if it "
+            "marks a gap."
+        )
+    if stored.range:
+        outside, ends = outside_range(parsed.values, stored)
+        _announce(cells, name, outside, f"outside the codebook's {ends}. Check its unit")
 
 
 def _categories(cells: Cells, name: str, listed: Mapping[str, tuple[str, ...]]) -> Coded:
@@ -86,69 +93,49 @@ def _are_numbers(text: pl.Series) -> bool:
     return text.cast(pl.Float64, strict=False).count() == text.count()
 
 
-def _values(cells: Cells, name: str, known: ColumnFormat, stated: ColumnFormat) -> Parsed:
-    if known.content is Content.NUMBER and cells.columns[name].dtype.is_numeric():
-        parsed = typed_numbers(cells, name)
-        _announce_unit(cells, name, "", known.unit, parsed.values)
-        return parsed
-    text = cells.text(name)
-    if known.content is Content.NUMBER:
-        return _numbers(cells, name, text, known, told=bool(stated.decimal))
-    if markers := cells.markers.numbers(name):
-        marked = parse_numbers(text, DecimalMark.POINT).is_in(markers).fill_null(False)
-        text = text.set(marked, None)
-    if known.content is Content.TIME:
-        return Parsed.of(text, parse_times(text), known)
-    plain = plain_timestamps(text)
-    days = {str(order): parse_dates(plain, order) for order in DateOrder}
-    return Parsed.of(text, _settled(cells, name, days, known.dates, told=bool(stated.dates)), known)
+def _values(
+    cells: Cells,
+    table: Table,
+    stored: Mapping[str, ColumnFormat],
+    sizes: Mapping[str, float | None],
+) -> dict[str, Parsed]:
+    parsed, readings, bares, texts = {}, {}, {}, {}
+    for name, known in stored.items():
+        told, is_number = table.stated(name), known.content not in (Content.DATE, Content.TIME)
+        if is_number and cells.columns[name].dtype.is_numeric():
+            parsed[name] = typed_numbers(cells, name)
+            continue
+        text = texts[name] = cells.text(name)
+        if is_number:
+            bare = bares[name] = undecorated(text)
+            both = _both_marks(cells, text, bare.text if bare else text)
+            readings[name] = Readings(both, told.decimal, known.decimal, sizes[name])
+            continue
+        marked = parse_numbers(text, DecimalMark.POINT).is_in(cells.markers.numbers(name))
+        text = texts[name] = text.set(marked.fill_null(False), None)
+        if known.content is Content.TIME:
+            parsed[name] = Parsed.of(text, parse_times(text), known)
+        else:
+            both = {order: parse_dates(plain_timestamps(text), order) for order in DateOrder}
+            readings[name] = Readings(both, told.dates, known.dates)
+    for name in readings:
+        values, bare = settled(cells, name, readings), bares.get(name)
+        column = Parsed.of(texts[name], bare.nudged(values) if bare else values, stored[name])
+        markers = cells.markers.numbers(name) if name in bares else []
+        parsed[name] = replace(column.without(markers), bare=bare)
+    for name, column in parsed.items():
+        units = sorted(column.bare.units.drop_nulls().unique()) if column.bare else []
+        for unit in units or [""]:
+            _announce_unit(cells, name, unit, stored[name].unit, column.values)
+    return parsed
 
 
-def _numbers(
-    cells: Cells, name: str, text: pl.Series, known: ColumnFormat, *, told: bool
-) -> Parsed:
-    bare = undecorated(text)
-    digits = bare.text if bare else text
-    readings = {str(mark): parse_numbers(digits, mark) for mark in DecimalMark}
+def _both_marks(cells: Cells, text: pl.Series, digits: pl.Series) -> dict[str, pl.Series]:
+    both: dict[str, pl.Series] = {mark: parse_numbers(digits, mark) for mark in DecimalMark}
     if not cells.as_written:  # 1.234 is what a number cell holds, whatever the locale
         own_digits = text.cast(pl.Float64, strict=False).is_not_null() & text.str.contains(r"\.")
-        comma = readings[DecimalMark.COMMA]
-        readings[DecimalMark.COMMA] = comma.set(own_digits.fill_null(False), None)
-    values = _settled(cells, name, readings, known.decimal, told=told)
-    units = sorted(bare.units.drop_nulls().unique()) if bare else []
-    for unit in units or [""]:
-        _announce_unit(cells, name, unit, known.unit, values)
-    parsed = Parsed.of(text, bare.nudged(values) if bare else values, known)
-    return parsed.without(cells.markers.numbers(name))
-
-
-def _settled(
-    cells: Cells, name: str, readings: Mapping[str, pl.Series], usual: str | None, *, told: bool
-) -> pl.Series:
-    """An unambiguous cell reads as itself, and any other by the convention."""
-    (one, first), (other, second) = readings.items()
-    ambiguous = (first != second).fill_null(False)
-    if not ambiguous.any():
-        return first.fill_null(second)
-    is_date = one in list(DateOrder)
-    doubt = (
-        "where the day or the month may come first"
-        if is_date
-        else "which may have decimals or thousands"
-    )
-    option = "--dates" if is_date else "--decimal"
-    if usual is None:
-        raise InputError(
-            f"{cells.first(name, ambiguous)}, {doubt}, and the model's sites do not settle it. Set "
-            f"{option} {one} or {option} {other}, or name the rows' --site."
-        )
-    chosen, rest = (first, second) if usual == one else (second, first)
-    if not told and (chosen.is_null() & rest.is_not_null()).any():
-        cells.warn(
-            f"{cells.first(name, ambiguous)}, {doubt}. It is read as at the model's sites, with "
-            f"{option} {usual}, though other cells here are written otherwise. Set {option}."
-        )
-    return chosen.fill_null(rest)
+        both[DecimalMark.COMMA] = both[DecimalMark.COMMA].set(own_digits.fill_null(False), None)
+    return both
 
 
 def _announce_unit(cells: Cells, name: str, unit: str, trained: str, values: pl.Series) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from collab_core.base.errors import InputError, explained, listing
-from collab_core.tables.formats import ZIP, unreadable
+from collab_core.tables.file_types import ZIP, unreadable
 
 MAX_BYTES = 4 * 2**30
 BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError)

@@ -4,14 +4,15 @@ import io
 import re
 import zipfile
 from collections.abc import Collection
+from datetime import timedelta
 from pathlib import Path
 
 from collab_core.base.errors import InputError, listing
-from collab_core.tables.formats import ZIP, unreadable
+from collab_core.tables.cell_text import cell_text
+from collab_core.tables.file_types import ZIP, unreadable
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sheet import HEAD_LINES, Sheet, assemble, check_size, filled, names_found
 from collab_core.tables.unpacking import BAD_ARCHIVE, check_bytes
-from collab_core.tables.values import cell_text
 
 # A formula whose value is empty text has the type "str".
 _UNSAVED_FORMULA = re.compile(
@@ -69,5 +70,5 @@ def _unsaved_formulas(path: Path, archive: zipfile.ZipFile) -> list[str]:
 
 
 def _cell_text(cell: object) -> str:
-    # Saved models spell a workbook's classes True and False.
-    return str(cell) if isinstance(cell, bool) else cell_text(cell)
+    # Saved models and ledgers know a workbook's booleans and durations in Python's spelling.
+    return str(cell) if isinstance(cell, bool | timedelta) else cell_text(cell)

@@ -9,6 +9,7 @@ from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import InputError, explained
 from collab_core.cli.output import warn
 from collab_core.simulation.spec import SiteOptions, Tables
+from collab_core.tables.codebook import read_codebook
 from collab_core.tables.sources import open_source
 from coordinator.compare.trials import KEY, Record, Sweep
 
@@ -76,5 +77,7 @@ def _header(sweep: Sweep) -> Record:
         tables = map(open_source, source.locations)
         described["tables"] = dict(table.fingerprint(source.options) for table in tables)
         described["options"] = source.options.as_options() or None
+        if source.options.codebook:
+            described["codebook"] = read_codebook(source.options.codebook).digest
     shared = {name: value for name, value in described.items() if name not in KEY}
     return {"format": FORMAT, "version": version("collab-pac"), **shared}

@@ -1,5 +1,6 @@
 """Scoring a new table with a saved model."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from collab_core.cli.output import warn
 from collab_core.data.formats import UNKNOWN, ColumnFormat
 from collab_core.data.rows import Bools, Coded, Features, Ints
 from collab_core.models.model import Model
+from collab_core.protocol.sums.moments import Moment
 from collab_core.tables.codebook import Codebook, read_codebook
 from collab_core.tables.options import DEFAULTS, ReadOptions
 from collab_core.tables.reader import Table
@@ -131,7 +133,9 @@ def _read(
             "--missing, or name its --site."
         )
     kinds = dict(sorted(item for model in models for item in model.columns.items()))
-    inputs = features(table, rows, kinds, formats, missing)
+    usual = {column: _usual(predictor, sites, column) for column in kinds}
+    sizes = {c: math.hypot(ms[0].mean, ms[0].spread) for c, ms in usual.items() if ms}
+    inputs = features(table, rows, kinds, formats, missing, sizes)
     caseless = all(model.caseless for model in models)
     for column, cells in inputs.categorical.items():
         known = _levels(models, column)
@@ -148,13 +152,17 @@ def _read(
                 )
             table.warn(f"In {column!r}, {doubt}")
     for column, values in zip(inputs.numeric, inputs.numbers.T, strict=True):
-        usual = [r.usual[column] for r in predictor.readings.values() if column in r.usual]
-        own = [predictor.readings.get(predictor.known_as(site) or "") for site in sites]
-        if all(reading and column in reading.usual for reading in own):
-            usual = [reading.usual[column] for reading in own if reading]
-        if doubt := drift(values, usual, (formats or {}).get(column, UNKNOWN).content):
+        if doubt := drift(values, usual[column], (formats or {}).get(column, UNKNOWN).content):
             table.warn(f"{column!r} {doubt}, and the certificate does not cover that.")
     return inputs
+
+
+def _usual(predictor: Predictor, sites: Sequence[str | None], column: str) -> list[Moment]:
+    """Where a column's values lay in training: at these sites if that is known, or else at all."""
+    own = [predictor.readings.get(predictor.known_as(site) or "") for site in sites]
+    known = [reading.usual[column] for reading in own if reading and column in reading.usual]
+    everywhere = [r.usual[column] for r in predictor.readings.values() if column in r.usual]
+    return known if len(known) == len(own) else everywhere
 
 
 def _are_values(levels: Iterable[str]) -> bool:

@@ -144,7 +144,7 @@ class Result:
     def exit_status(self) -> int:
         return self.failure.exit_status if self.failure else 0 if self.certified else 3
 
-    def as_json(self, notes: Iterable[str]) -> dict[str, Any]:
+    def as_json(self, notes: Iterable[str] = ()) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "version": version("collab-pac"),

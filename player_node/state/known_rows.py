@@ -82,7 +82,7 @@ def recognise(
     doubtful = False
     if not (unchanged or new_people):
         matched, by_value = (np.isin(np.arange(len(touched)), w) for w in (was, was[~by_id]))
-        strangers = np.count_nonzero(was[table.chosen] == _NOBODY)
+        strangers = int(np.count_nonzero(was[table.chosen] == _NOBODY))
         doubtful = _may_be_look_alikes(
             known.fingerprints, touched, matched, by_value, len(table.chosen), strangers
         )

@@ -1,11 +1,12 @@
-"""Whole runs in which one site's best rate is near its limit: `python tests/benchmarks/audit.py`.
+"""Whole runs in which one site's best rate is near its limit: `python -m tests.benchmarks.audit`.
 
 The other sites are easy, which tempts a run into attempting. Prints the table in docs/cost.md.
 True rates are exact, but for the memorising tree's. Intervals are 95% Clopper-Pearson.
 """
 
 import argparse
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from statistics import NormalDist
 
@@ -21,6 +22,7 @@ from collab_core.learners.trees import random_forest
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
+from collab_core.protocol import metrics
 from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
@@ -35,6 +37,7 @@ from coordinator.results.predictor import Predictor
 from coordinator.run.conduct import conduct
 from coordinator.run.preparation import Overrides
 from coordinator.simulation.simulate import checked
+from tests.statistical.people import LOOK_ALIKE_ERROR, certify_after_a_large_table, run_on_visits
 
 LIMIT, EASY_RATE, RATES = 0.2, 0.1, (0.175, 0.201)
 ROWS, TOUCHED_BEFORE = 12_000, 1_000
@@ -122,6 +125,32 @@ def audit(name, rate, run):
     )
 
 
+def on_visits(run):
+    result, error = run_on_visits(run)
+    return _judged(result, error)
+
+
+def on_look_alikes(run, **declared):
+    return _judged(certify_after_a_large_table(run, **declared), LOOK_ALIKE_ERROR)
+
+
+def _judged(result, error):
+    sites = [replace(site, true_rates={metrics.ERROR: error}) for site in result.sites]
+    record = record_of(KEY, replace(result, sites=sites))
+    return record | {"certified": record["certified"] and bool(result.settings.targets)}
+
+
+# Tables whose rows are not independent new people, each with its best rate.
+PEOPLE = {
+    "repeated visits, no --id-column": (on_visits, 0.3),
+    "certify, look-alikes": (on_look_alikes, LOOK_ALIKE_ERROR),
+    "certify, look-alikes, --new-people": (
+        partial(on_look_alikes, new_people=True),
+        LOOK_ALIKE_ERROR,
+    ),
+}
+
+
 def share_of(records, field):
     count = sum(record[field] for record in records)
     interval = binomtest(count, len(records)).proportion_ci()
@@ -137,19 +166,24 @@ def row(name, rate, records):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, help="for each row of the table")
-    parser.add_argument("--case", action="append", choices=CASES)
+    parser.add_argument("--case", action="append", choices=[*CASES, *PEOPLE])
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
+    chosen = arguments.case or [*CASES, *PEOPLE]
     print(
         "| run | best rate | runs | attempted | certified | false certificate | any false bound |"
     )
     print("|---|---|---|---|---|---|---|")
-    for name, rate in product(arguments.case or CASES, RATES):
+    for name, rate in product([name for name in chosen if name in CASES], RATES):
         # A fixed model that meets its limits cannot be falsely certified.
         if rate > LIMIT or not CASES[name].under_test:
             runs = arguments.runs or (2_000 if CASES[name].under_test is best else 250)
             work = (delayed(audit)(name, rate, run) for run in range(runs))
             row(name, rate, Parallel(arguments.jobs)(work))
+    for name in (name for name in chosen if name in PEOPLE):
+        one_run, rate = PEOPLE[name]
+        work = (delayed(one_run)(run) for run in range(arguments.runs or 250))
+        row(name, f"{rate:g}", Parallel(arguments.jobs)(work))
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection, Endpoint
 from coordinator.run.conduct import conduct
+from player_node.state.store import state_to_serve
 
 BIN, HERE = Path(sys.executable).parent, Path(__file__).parent
 NODES, MB = 16, 10**6
@@ -179,10 +180,11 @@ def helper_peak(table):
     """Of the process that reads the table at start-up, and then ends."""
     code = (
         "import sys, resource; from player_node.state.loader import *; "
-        "load_table(Path(sys.argv[1]), 'label', ReadOptions(), Recognition(0)); "
+        "load_table(Path(sys.argv[1]), 'label', ReadOptions(), sys.argv[2]); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    return int(subprocess.check_output([sys.executable, "-c", code, table])) * 1024
+    with state_to_serve(state := table.with_suffix(".peak")):
+        return int(subprocess.check_output([sys.executable, "-c", code, table, state])) * 1024
 
 
 def node_size(folder, _):

@@ -38,9 +38,7 @@ def test_a_run_ends_with_a_table_and_one_sentence(run):
     assert run.returncode == 0
     for word in ("status", "observed", "bound", "train", "test", "released", "[red]north"):
         assert word in run.stdout
-    assert "With probability at least 95%, each of the 2 sites' models has error at most 15%" in (
-        run.stdout
-    )
+    assert "With 95% confidence, each of the 2 sites' models has error at most 15%" in (run.stdout)
     assert run.stderr.startswith("Round 1")
     assert "\x1b" not in run.stdout + run.stderr
 
@@ -84,7 +82,7 @@ def test_falling_short_exits_3_with_bounds_advice_and_a_model(folder):
     assert (done.returncode, result["certified"]) == (3, False)
     assert "Not certified at 2 of 2 sites: [red]north, south" in done.stdout
     assert "--mode personalized" in done.stdout
-    assert f"--epsilon {result['suggested_epsilon']}" in done.stdout
+    assert result["suggested_epsilon"] is None  # no model of both sites does better than guessing
     for site in result["sites"]:
         (line,) = [line for line in done.stdout.splitlines() if line.startswith(site["name"])]
         assert 0 <= float(line.split()[3]) - site["error_bound"] < 0.001

@@ -43,7 +43,7 @@ def test_users_text_stays_text_in_the_page_the_terminal_and_the_csv_files(tmp_pa
         assert "\x1b" not in shown
     for fact in (
         result["model_sha256"],
-        "With probability at least 95%",
+        "With 95% confidence",
         "scikit-learn",
         "What left",
     ):

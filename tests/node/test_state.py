@@ -15,12 +15,14 @@ from collab_core.protocol.score import Score
 from collab_core.protocol.usage import Usage
 from collab_core.site.player import Player
 from collab_core.site.streams import TableStream
+from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 from player_node.state.audit import audit, audit_text
 from player_node.state.loader import load_table
-from player_node.state.store import Recognition, state_to_serve
-from tests.support import frame
+from player_node.state.store import state_to_serve
+from tests.statistical.people import month
+from tests.support import empty_state, frame
 
 TABLE = frame(200).with_columns(mark=pl.int_range(200) + 0.5)
 ILL = Model.constant("ill")
@@ -29,12 +31,11 @@ ILL = Model.constant("ill")
 @pytest.fixture
 def node(tmp_path):
     @contextmanager
-    def serving(table=TABLE, max_released=None, **options):
+    def serving(table=TABLE, max_released=None, new_people=False, **options):
         table.write_csv(path := tmp_path / "table.csv")
         with state_to_serve(tmp_path / "state") as state:
-            adopted = state.adopt(
-                load_table(path, "label", ReadOptions(**options), state.recognition)
-            )
+            loaded = load_table(path, "label", ReadOptions(**options), tmp_path / "state")
+            adopted = state.adopt(loaded, new_people=new_people)
             policy = Policy(Share.ROWS, max_released=max_released)
             player = Player("a", adopted.stream, policy, adopted.ledger)
             player.news = adopted.news
@@ -68,16 +69,16 @@ def untouched_marks(player, run="look"):
 def test_a_node_holds_exactly_what_the_reader_read(tmp_path, columns):
     table = frame(50).with_columns(unrecorded=pl.lit("NA")).select(*columns, "label")
     table.write_csv(path := tmp_path / "t.csv")
-    loaded = load_table(path, "label", ReadOptions(), Recognition(0)).rows
-    both = (loaded, Table.read(path, print).labelled("label").rows)
+    loaded = load_table(path, "label", ReadOptions(), empty_state(tmp_path)).rows
+    both = (loaded, labelled(Table.read(path, print), "label").rows)
     assert len({TableStream(rows, "label", 0).stream_id for rows in both}) == 1
 
 
 def test_the_readers_errors_and_warnings_reach_the_owner(tmp_path, capfd):
     (path := tmp_path / "t.csv").write_text("a,label\n1,x\n2,\n")
     with pytest.raises(InputError, match="no column 'outcome'"):
-        load_table(path, "outcome", ReadOptions(), Recognition(0))
-    assert len(load_table(path, "label", ReadOptions(), Recognition(0)).rows) == 1
+        load_table(path, "outcome", ReadOptions(), empty_state(tmp_path))
+    assert len(load_table(path, "label", ReadOptions(), empty_state(tmp_path)).rows) == 1
     assert "1 row(s) have no label" in capfd.readouterr().err
 
 
@@ -153,7 +154,7 @@ def test_a_person_stays_touched_when_their_row_changes(node):
 
 def test_an_id_column_that_is_named_later_covers_rows_touched_before(node):
     visits = TABLE.with_columns(person=pl.int_range(200) // 4)
-    with node(visits, drop=("person",)) as player:
+    with node(visits, drop=("person",), independent_rows=True) as player:
         seen = {mark // 4 for mark in marks(player, "a", range(20))}
     with node(visits, id_column="person") as player:
         assert player.description.fresh.rows == 50 - len(seen)
@@ -252,3 +253,41 @@ def test_a_cap_stays_until_another_is_given(tmp_path):
 
     assert [in_force(), in_force(max_released=0), in_force()] == [(None, None), *[(0, None)] * 2]
     assert [in_force(max_queries=5), in_force(max_released=9)] == [(0, 5), (9, 5)]
+
+
+def test_new_people_can_be_declared_after_the_ledger_has_said_that_it_cannot_tell(node):
+    with node(month(4_000, 1)) as player:
+        player.answer(Request("a", player.description.stream_id, range(4_000), Sample()))
+    with node(month(1_000, 2)) as player:
+        assert ("--new-people" in player.news, player.description.fresh.rows) == (True, 0)
+    with node(month(1_000, 2), new_people=True) as player:
+        assert player.description.fresh.rows == 1_000
+        certify(player, "b", range(300), fresh=True)
+    # Left on, the flag does not make the same people new again.
+    for declared in (True, False):
+        with node(month(1_000, 2).reverse(), new_people=declared) as player:
+            assert player.description.fresh.rows == 700
+            assert "new_people" in player.description.traits.caveats
+    longer = pl.concat([month(1_000, 2), month(100, 3)])
+    with pytest.raises(InputError, match="far more than chance"), node(longer, new_people=True):
+        pass
+
+
+def test_a_table_that_only_grows_is_followed_though_many_rows_are_alike(node):
+    with node(month(4_000, 1)) as player:
+        player.answer(Request("a", player.description.stream_id, range(3_000), Sample()))
+    with node(pl.concat([month(4_000, 1), month(1_000, 2)])) as player:
+        assert player.description.fresh.rows == 2_000
+
+
+def test_markers_and_a_codebook_do_not_make_touched_rows_new(node, tmp_path):
+    table = TABLE.with_columns(pl.col("spare").fill_null(-9), pl.col("dose").fill_null(0), pain=99)
+    with node(table, missing=("-9", "99")) as player:
+        marks(player, "a", range(50))
+    (book := tmp_path / "book.toml").write_text(
+        '[label]\nname = "state"\nspellings = ["label"]\nclasses = {1 = ["ill"], 0 = ["well"]}\n'
+        '[columns.extra]\nspellings = ["spare"]\nmissing = [-9]\n'
+        '[columns.ward]\ncategories = {side = ["east", "west"], north = []}\n'
+    )
+    with node(table, codebook=book, missing=("pain=99",)) as player:
+        assert (player.description.classes, player.description.fresh.rows) == (("0", "1"), 150)

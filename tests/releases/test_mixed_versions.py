@@ -2,10 +2,15 @@
 
 import json
 
+import polars as pl
 import pytest
 
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
 from tests.releases.install import RELEASES, install, is_in_history
-from tests.support import BIN, command, frame, saved
+from tests.statistical.people import month
+from tests.support import BIN, command, connect, frame, saved
+from tests.tables.messy import messy
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +51,46 @@ def test_they_learn_and_certify_together(released, older, serve, tmp_path):
     audit = json.loads(command([*line, "--json"], tmp_path).stdout)
     assert audit["samples"] == sums["sites"][-1]["samples"]
     assert audit["samples"]["train"] > 0
+
+
+def untouched(node):
+    with connect([node]) as network:
+        return network.describe()[0].fresh.rows
+
+
+@pytest.mark.parametrize("before", ["", "--missing 99"])
+def test_its_ledger_knows_every_touched_row_with_or_without_a_codebook(
+    released, before, serve, tmp_path
+):
+    node = serve("a", messy(600), options=before, commands=released)
+    with connect([node]) as network:
+        (site,) = network.describe()
+        (rows,) = network.exchange([("a", Request("run", site.stream_id, range(300), Sample()))])
+    touched = set(rows.features.as_numbers(["mark"])[:, 0])
+    left = messy(600).filter(pl.col("label") != ".", ~pl.col("mark").is_in(touched))
+    check = "collab-node check a.csv --label label --missing pain=99 --write-codebook book.toml"
+    assert command(check, tmp_path).returncode == 0
+    for options in (before, "--codebook book.toml", "--missing pain=99"):
+        node.terminate()
+        node.wait()
+        node = serve("a", options=options)
+        assert len(left) - 10 < untouched(node) <= len(left)  # a last partial block is not served
+
+
+def test_a_ledger_that_took_look_alikes_for_touched_rows_is_not_trusted(released, serve):
+    node = serve("a", month(40_000, 1), commands=released)
+    with connect([node]) as network:
+        (site,) = network.describe()
+        network.exchange([("a", Request("run", site.stream_id, range(40_000), Sample()))])
+    counts = []
+    for table, commands, options in [
+        (month(1_500, 2), released, ""),
+        (None, BIN, ""),
+        (None, BIN, "--new-people"),
+        (month(1_500, 3), BIN, "--new-people"),
+    ]:
+        node.terminate()
+        node.wait()
+        counts.append(untouched(node := serve("a", table, options=options, commands=commands)))
+    assert 0 < counts[0] < 1_300
+    assert counts[1:] == [0, 0, 1_500]

@@ -39,7 +39,7 @@ def first_ledger(tmp_path):
 
 def adopt(folder, table):
     with state_to_serve(folder) as state:
-        return state.adopt(load_table(table, "label", ReadOptions(), state.recognition))
+        return state.adopt(load_table(table, "label", ReadOptions(), folder))
 
 
 def test_a_stored_ledger_still_names_the_same_rows(first_ledger):

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from collab_core.algorithms.settings import Settings
+from collab_core.base.errors import InputError
 from collab_core.simulation.spec import SimulationSpec, Tables
 from coordinator.options.sites import Transport
 from coordinator.results.predict import predict_file
@@ -109,8 +110,14 @@ def clean(tmp_path_factory):
 def test_at_one_site_or_at_all(clean, tmp_path, form):
     assert FORMS[form](SITES["north"]) != text(SITES["north"])
     for second in (text, FORMS[form]):
-        assert learn(tmp_path, [FORMS[form], second]).sha256 == clean[0].sha256
-    assert predictions(clean[0], tmp_path) == clean[1]
+        assert (learned := learn(tmp_path, [FORMS[form], second])).sha256 == clean[0].sha256
+    assert predictions(learned, tmp_path) == clean[1]
+    if "decimal commas" in form or "/" in form.removeprefix("gaps as N/A"):
+        # The clean model's sites did not write such cells, so they are ambiguous to it.
+        with pytest.raises(InputError, match=r"Set --(decimal|dates)"):
+            predictions(clean[0], tmp_path)
+    else:
+        assert predictions(clean[0], tmp_path) == clean[1]
 
 
 def test_a_model_keeps_its_users_spelling(tmp_path):

@@ -15,7 +15,7 @@ from collab_core.tables import sheet as sheets
 from collab_core.tables import unpacking
 from collab_core.tables.database_url import DatabaseUrl
 from collab_core.tables.sources import FileSource, open_source
-from tests.support import free_address, here
+from tests.support import empty_state, free_address, here
 from tests.tables.forms import QUERY, VISITS, cells, model_hash, simulate, write_sqlite, write_stata
 
 
@@ -199,12 +199,14 @@ def test_a_missing_extra_is_named(monkeypatch, library):
         cells(f"postgresql://{free_address()}/clinic", query=QUERY)
 
 
-def test_a_node_reads_a_database_without_loading_its_libraries(url):
+def test_a_node_reads_a_database_without_loading_its_libraries(url, tmp_path):
     script = (
         "import sys; from player_node.cli.serve import *; "
-        "from player_node.state.loader import Recognition; url, query = sys.argv[1:]; "
-        "rows = load_table(url, 'label', ReadOptions(query=query), Recognition(0)).rows; "
+        "url, query, state = sys.argv[1:]; "
+        "rows = load_table(url, 'label', ReadOptions(query=query), state).rows; "
         "print(open_source(url).site_name(), len(rows), {'polars', 'sqlalchemy'} & {*sys.modules})"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script, url, QUERY], text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, url, QUERY, empty_state(tmp_path)], text=True
+    )
     assert printed == "clinic 900 set()\n"

@@ -15,6 +15,7 @@ import xlwt
 
 from collab_core.base.errors import InputError
 from collab_core.tables import unpacking
+from collab_core.tables.notation import parse_times
 from collab_core.tables.sources import open_source
 from tests.support import frame, here
 from tests.tables.forms import cells
@@ -153,7 +154,7 @@ def test_a_long_cell_is_read(tmp_path, length):
 
 
 @pytest.mark.parametrize("book", [xls, xlsx])
-def test_a_duration_reads_as_hours_minutes_and_seconds(read, book):
+def test_a_duration_reads_as_hours(read, book):
     rows = [("a", "label"), *((s / 86_400, "x") for s in (93_784, 600, 0, 1.5, -5_400))]
-    expected = ["26:03:04", "0:10:00", "0:00:00", "0:00:01.5", "-1:30:00"]
-    assert read(book(rows, "[h]:mm:ss"))["a"] == expected
+    hours = parse_times(pl.Series(read(book(rows, "[h]:mm:ss"))["a"]))
+    assert hours.to_list() == pytest.approx([24 * days for days, _ in rows[1:]])

@@ -10,10 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collab_core.base.errors import InputError
+from collab_core.base.spelling import tidy
 from collab_core.data.formats import DateOrder, DecimalMark
 from collab_core.data.rows import Kind
+from collab_core.tables.labelled import by_site, labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
+from collab_core.tables.unlabelled import features
 from tests.support import frame, here
 
 
@@ -33,10 +36,10 @@ def read(tmp_path, warnings):
 
 
 def column(table, name="a"):
-    features = table.labelled("label").rows.features
-    if name in features.numeric:
-        return features.as_numbers([name])[:, 0].tolist()
-    return features.as_coded(name).texts()
+    found = labelled(table, "label").rows.features
+    if name in found.numeric:
+        return found.as_numbers([name])[:, 0].tolist()
+    return found.as_coded(name).texts()
 
 
 def with_cells(*cells, separator=";"):
@@ -44,10 +47,10 @@ def with_cells(*cells, separator=";"):
 
 
 def test_cells_are_typed_by_the_whole_column(read):
-    features = read("a,b,c,label\n.7,NA,,x\nNA,UA,,y\n").labelled("label").rows.features
-    assert features.kinds() == {"a": Kind.NUMERIC, "b": Kind.CATEGORICAL, "c": Kind.EMPTY}
-    assert np.array_equal(features.as_numbers(["a"])[:, 0], [0.7, np.nan], equal_nan=True)
-    assert features.as_coded("b").texts() == ["NA", "UA"]
+    found = labelled(read("a,b,c,label\n.7,NA,,x\nNA,UA,,y\n"), "label").rows.features
+    assert found.kinds() == {"a": Kind.NUMERIC, "b": Kind.CATEGORICAL, "c": Kind.EMPTY}
+    assert np.array_equal(found.as_numbers(["a"])[:, 0], [0.7, np.nan], equal_nan=True)
+    assert found.as_coded("b").texts() == ["NA", "UA"]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +104,7 @@ def test_other_columns_settle_an_ambiguous_one(read):
 
 
 def test_rows_are_split_by_site(read):
-    sites = read("site,a,label\nNA,1,x\nEU,2,y\nNA,3,y\nna ,4,x\n").by_site("label", "SITE")
+    sites = by_site(read("site,a,label\nNA,1,x\nEU,2,y\nNA,3,y\nna ,4,x\n"), "label", "SITE")
     values = {site: table.rows.features.numbers.tolist() for site, table in sites.items()}
     assert values == {"EU": [[2]], "NA": [[1], [3], [4]]}
 
@@ -116,7 +119,7 @@ def test_rows_are_split_by_site(read):
     ],
 )
 def test_na_among_categories_is_a_gap_unless_it_looks_like_a_name(read, content, options, is_gap):
-    assert ("a" in read(content, **options).labelled("label").traits.na_missing) == is_gap
+    assert ("a" in labelled(read(content, **options), "label").traits.na_missing) == is_gap
 
 
 @pytest.mark.parametrize(
@@ -126,7 +129,7 @@ def test_na_among_categories_is_a_gap_unless_it_looks_like_a_name(read, content,
             "a,label\n1,x\n2,y\nten,y\n",
             "line 4: column 'a' holds 'ten', so the column is read as c",
         ),
-        ("a,label\n15%,x\n25%,y\n", "write them like 1234.5"),
+        ("a,label\n1.5.0%,x\n2.5.0%,y\n", "write them like 1234.5"),
         ('a,label\n"1,2",x\n', "read as a number with a decimal comma"),
         ("a,label\n00501,x\n", "If it is a code, add --categorical 'a'"),
         ("a,label\n" + "".join(f"{i}.5,well\n" for i in range(60)) + "1,we", "class 'we'"),
@@ -141,7 +144,7 @@ def test_na_among_categories_is_a_gap_unless_it_looks_like_a_name(read, content,
     ],
 )
 def test_a_doubtful_reading_is_announced(read, warnings, content, warning):
-    read(content).labelled("label")
+    labelled(read(content), "label")
     assert warning in "".join(warnings)
 
 
@@ -168,28 +171,33 @@ def test_a_doubtful_reading_is_announced(read, warnings, content, warning):
 )
 def test_a_bad_table_is_explained(read, content, complaint):
     with pytest.raises(InputError, match=complaint):
-        read(content).labelled("label")
+        labelled(read(content), "label")
 
 
 def test_no_site_or_row_is_dropped_silently(read):
     with pytest.raises(InputError, match="no site in column 'site', first line 3"):
-        read("site,a,label\nn,1,x\n,2,y\n").by_site("label", "site")
+        by_site(read("site,a,label\nn,1,x\n,2,y\n"), "label", "site")
     with pytest.raises(InputError, match="no row of site 's' has a label"):
-        read("site,a,label\nn,1,x\ns,2,\n").by_site("label", "site")
+        by_site(read("site,a,label\nn,1,x\ns,2,\n"), "label", "site")
 
 
 def test_a_model_decides_how_its_columns_are_read(read):
     table = read("code,dose\n01,high\n", label="code")
-    assert table.features({"code": Kind.CATEGORICAL}).as_coded("code").texts() == ["01"]
+    assert features(table, np.arange(len(table)), {"code": Kind.CATEGORICAL}, {}).as_coded(
+        "code"
+    ).texts() == ["01"]
     with pytest.raises(InputError, match="line 2: column 'dose' holds 'high', where the model"):
-        table.features({"dose": Kind.NUMERIC})
+        features(table, np.arange(len(table)), {"dose": Kind.NUMERIC}, {})
 
 
 @pytest.mark.parametrize("kind", [Kind.NUMERIC, Kind.CATEGORICAL])
 def test_a_node_and_predict_read_an_empty_column_alike(read, kind):
     """Otherwise a model would be certified on other inputs than it is used on."""
     table = read("a,b,label\nNA,1,x\n,2,y\n")
-    served, predicted = table.labelled("label").rows.features, table.features({"a": kind})
+    served, predicted = (
+        labelled(table, "label").rows.features,
+        features(table, np.arange(len(table)), {"a": kind}, {}),
+    )
     assert served.kinds()["a"] is Kind.EMPTY
     if kind is Kind.NUMERIC:
         assert np.isnan([served.as_numbers(["a"]), predicted.as_numbers(["a"])]).all()
@@ -230,7 +238,7 @@ def test_a_formula_that_was_never_computed_gets_a_warning(read, warnings, saved,
 NAMING = {
     "": pl.int_range(300),
     "row": pl.int_range(300) + 5_000,
-    "PatientID": pl.int_range(300) // 3 * 977,
+    "OrderID": pl.int_range(300) // 3 * 977,
     "code": pl.format("AB-{}", pl.int_range(300)),
     "notes": pl.format("Seen on the ward and sent home after {} days", pl.int_range(300) % 40),
 }
@@ -240,14 +248,14 @@ NAMING = {
 def test_columns_that_could_name_people_stay_home_unless_included(read, warnings, name):
     table = frame(300).with_columns(income=pl.int_range(300) ** 2, extra=NAMING[name])
     content, name = table.write_csv().replace("extra", name, 1), name or "c7"
-    assert list(read(content).labelled("label").unused) == [name]
+    assert list(labelled(read(content), "label").unused) == [name]
     assert "--include" in warnings[0]
-    assert name in read(content, include=(name,)).labelled("label").rows.features.kinds()
+    assert name in labelled(read(content, include=(name,)), "label").rows.features.kinds()
 
 
 def test_the_owner_renames_and_chooses_columns(read):
     def kinds(**options):
-        return read(frame(30).write_csv(), **options).labelled("label").rows.features.kinds()
+        return labelled(read(frame(30).write_csv(), **options), "label").rows.features.kinds()
 
     assert list(kinds(rename={"AGE": "years"}, drop=("dose,spare",))) == ["ward", "years"]
     assert kinds(columns=("age",), categorical=("age",)) == {"age": Kind.CATEGORICAL}
@@ -259,7 +267,7 @@ def test_an_id_column_keeps_one_random_row_a_person_however_the_file_is_sorted(r
     table = frame(400).with_columns(person=pl.int_range(400) // 4, visit=pl.int_range(400) + 0.5)
 
     def visits(table, seed):
-        reading = read(table.write_csv(), id_column="person").labelled("label", seed=seed)
+        reading = labelled(read(table.write_csv(), id_column="person"), "label", seed=seed)
         assert "person" not in reading.rows.features.kinds()
         return np.sort(reading.rows.features.as_numbers(["visit"])[:, 0]).astype(int)
 
@@ -304,9 +312,11 @@ def test_cells_survive_any_separator_and_encoding(path, rows, separator, encodin
     with path.open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("a", "b", "label"), *rows])
     table = Table.read(path, print, ReadOptions(), ["label"])
-    back, (numbers, texts, labels) = table.labelled("label").rows, zip(*rows, strict=True)
+    back, (numbers, texts, labels) = labelled(table, "label").rows, zip(*rows, strict=True)
     assert np.array_equal(back.features.as_numbers(["a"])[:, 0], np.array(numbers, float), True)
-    assert (*back.features.as_coded("b").texts(), *back.labels.texts()) == (*texts, *labels)
+    assert (*back.features.as_coded("b").texts(), *back.labels.texts()) == tuple(
+        map(tidy, texts + labels)
+    )
 
 
 SCRAPS = [
@@ -328,5 +338,5 @@ def test_any_bytes_give_rows_or_a_clear_error(path, content):
     for start in (b"", b"a,label\n"):
         path.write_bytes(start + content)
         with contextlib.suppress(InputError):
-            rows = Table.read(path, print, ReadOptions(), ["label"]).labelled("label").rows
+            rows = labelled(Table.read(path, print, ReadOptions(), ["label"]), "label").rows
             assert len(rows.features) == len(rows.labels.texts()) > 0
