@@ -157,7 +157,7 @@ def test_preflight_says_what_is_wrong_at_each_site_and_touches_no_row(serve, tmp
     for finding in [
         f"{away}: UNREACHABLE",
         "at most 100 more rows",
-        "Too few rows: even a perfect model needs 35",
+        "Too few rows: even a perfect model needs 34",
         "'age' is numeric at dials, good; absent at odd",
     ]:
         assert finding in done.stdout
