@@ -38,7 +38,7 @@ class ColumnFormat:
     unit: str = ""
     decimal: DecimalMark | None = None
     dates: DateOrder | None = None
-    # These come only from a codebook, so they are never a cell's value.
+    # These come only from a codebook.
     range: tuple[float, float] | None = None
     spellings: tuple[str, ...] = ()  # of its name
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # with their spellings

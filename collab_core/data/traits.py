@@ -21,7 +21,6 @@ class Caveat(StrEnum):
     ID_OVERRULED = "id_overruled"
     REPEATED_ROWS = "repeated_rows"
     CODE_AS_CLASS = "code_as_class"
-    LONE_LAST_CLASS = "lone_last_class"
     NEW_PEOPLE = "new_people"
     CANNOT_TELL = "cannot_tell"
 

@@ -41,16 +41,16 @@ class Spreads:
     def at(self, site: str) -> dict[str, Moment]:
         return {n: m for n, m in self._moments.get(site, {}).items() if m.count >= FEWEST_CELLS}
 
-    def other_units(self) -> Iterator[tuple[str, str, list[str], float]]:
-        """A column, a typical site, the sites where it is on another scale, and by what factor."""
+    def other_units(self) -> Iterator[tuple[str, str, str, float]]:
+        """A column, a typical site, a site where it is on another scale, and by what factor."""
         sites = {site: self.at(site) for site in sorted(self._moments)}
         for column in sorted({name for moments in sites.values() for name in moments}):
             found = {s: m[column] for s, m in sites.items() if column in m and m[column].mean > 0}
             if len(found) < 2:
                 continue
             _, typical = median_low((moment.mean, site) for site, moment in found.items())
-            if odd := [site for site in found if _is_rescaled(found[site], found[typical])]:
-                yield column, typical, odd, found[odd[0]].mean / found[typical].mean
+            for site in (site for site in found if _is_rescaled(found[site], found[typical])):
+                yield column, typical, site, found[site].mean / found[typical].mean
 
 
 def _is_rescaled(one: Moment, other: Moment) -> bool:

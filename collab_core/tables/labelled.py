@@ -16,7 +16,7 @@ from collab_core.tables.cells import Cells, coded
 from collab_core.tables.fingerprints import cell_fingerprints, id_fingerprints, row_fingerprints
 from collab_core.tables.labels import read_labels
 from collab_core.tables.parsing import Parser
-from collab_core.tables.people import find_people, one_row_each
+from collab_core.tables.people import find_people, one_row_each, without_placeholders
 from collab_core.tables.reader import Table
 from collab_core.tables.typed import TypedColumns
 
@@ -213,6 +213,8 @@ class _Reader:
 
     def _ids(self, cells: Cells, people: _Ids, sites: Coded | None) -> Fingerprints:
         text = cells.text(people.column)
+        if people.guessed:
+            text = without_placeholders(text)
         if sites and people.per_site:
             text = pl.Series(sites.codes + 1).cast(pl.String) + " " + text
         ids = id_fingerprints(coded(text), self._seed)

@@ -15,7 +15,7 @@ from collab_core.tables.markers import marked_by
 
 _MANY_NUMBERS = 50
 _ROWS_A_CLASS = 25  # with so many, a class of one row is odd
-_CODE_FOR_A_GAP = (
+CODE_FOR_A_GAP = (
     r"(?i)^(unk|unkn|unknown|\\n|missing|nil|n\.a\.?|n/k|nk|tbd|pending|<na>|\(blank\)|\(null\)"
     r"|not (known|recorded|available|applicable|stated|done|assessed)|#[a-z/0]+[!?]"
     r"|[-_.*?\u2013\u2014]+|\.[a-z]|-9+|9{2,})$"
@@ -84,7 +84,7 @@ def _require_classes(cells: Cells, name: str, text: pl.Series, classes: Coded) -
 
 def _doubtful_classes(cells: Cells, name: str, classes: Coded) -> dict[Caveat, Bools]:
     levels, counts, caveats = classes.levels, classes.counts(), {}
-    is_code = pl.Series(levels, dtype=pl.String).str.contains(_CODE_FOR_A_GAP).to_numpy()
+    is_code = pl.Series(levels, dtype=pl.String).str.contains(CODE_FOR_A_GAP).to_numpy()
     # Beside one other class, such as + and -, it is a class too.
     if 0 < is_code.sum() < len(levels) - 1 < _MANY_NUMBERS:
         codes = np.flatnonzero(is_code)
@@ -102,7 +102,6 @@ def _doubtful_classes(cells: Cells, name: str, classes: Coded) -> dict[Caveat, B
         )
     last = int(classes.codes[-1])
     if last != MISSING_CODE and counts[last] == 1 and len(classes) > _ROWS_A_CLASS * len(levels):
-        caveats[Caveat.LONE_LAST_CLASS] = classes.codes == last
         cells.warn(
             f"{cells.source}: only the last row has the class {levels[last]!r}. If it "
             "is a total, or was cut short, remove it."

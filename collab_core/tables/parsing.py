@@ -110,6 +110,8 @@ class Parser:
                     f"number with a decimal comma. If it is a list of codes, add "
                     f"--categorical {name!r}."
                 )
+            if wins:
+                self._require_no_number_cells(name, text, as_comma)
             return (as_comma, _COMMA) if wins else (as_point, _POINT)
         differs = (as_point != as_comma).fill_null(False)
         if mark is None and differs.any():
@@ -121,7 +123,19 @@ class Parser:
             if has_commas or cells.separator == ";":
                 cells.warn(f"{doubt} It is read as {as_point.filter(differs)[0]:g}. {remedy}")
             mark = _POINT
+        if mark is _COMMA:
+            self._require_no_number_cells(name, text, as_comma)
         return as_comma if mark is _COMMA else as_point, mark
+
+    def _require_no_number_cells(self, name: str, text: pl.Series, as_comma: pl.Series) -> None:
+        """Where 1.234 may be a number cell's own digits, `predict` will read it as those."""
+        cells = self._cells
+        differs = (text.cast(pl.Float64, strict=False) != as_comma).fill_null(False)
+        if not (cells.as_written or cells.classic) and differs.any():
+            raise InputError(
+                f"{cells.first(name, differs)}, which may be a number or text with thousands, as "
+                "other cells have a decimal comma. Store the column as numbers, or export a CSV."
+            )
 
     @cached_property
     def _decimal_mark(self) -> DecimalMark | None:

@@ -15,6 +15,7 @@ from collab_core.data.rows import MISSING_CODE, Fingerprints, Floats, Ints
 from collab_core.tables.cells import Cells, coded
 from collab_core.tables.fingerprints import row_fingerprints
 from collab_core.tables.guards import FEW_VALUES, name_words
+from collab_core.tables.labels import CODE_FOR_A_GAP
 
 _PERSON = (
     "patient|patiente|paciente|patienten|pat|pt|person|subject|subj|participant|individual|customer"
@@ -25,15 +26,16 @@ _NUMBER = "id|uid|uuid|guid|no|nr|nbr|num|number|code|key|hash|ref|name|identifi
 _NAMES_PEOPLE = re.compile(
     rf"(\w+ )?(unique|u)?(({_PERSON}) ?({_NUMBER})|mrn|ssn|pid|empi)( hash(ed)?)?|#?({_PERSON}) ?#"
 )
-_MAY_NAME_PEOPLE = re.compile(rf"{_PERSON}|id|uid|uuid|name|full name|e ?mail|pseudonym")
+_MAY_NAME_PEOPLE = re.compile(rf"(?!pt$)({_PERSON})|id|uid|uuid|name|full name|e ?mail|pseudonym")
 _NAMES_SOMETHING = re.compile(rf"(^| )({_NUMBER})$|id$")
 _NAMES_OTHER_THINGS = re.compile(
-    r"site|ward|brand|post ?(al )?code|zip|store|shop|branch|hosp|clinic|cent(er|re)|facilit"
-    r"|practice|provider|doctor|physician|surgeon|nurse|depart|region|district|count(y|ry)|city"
-    r"|town|tract|station|school|product|categor|diagnos|procedure|drug|locat|address|airport"
-    r"|carrier|vendor|supplier|merchant|compan|date|time"
-    r"|\b(unit|bed|room|gp|dept|state|area|plz|fips|lsoa|sku|upc|ean|item|model|icd\d*|drg|cpt|atc"
-    r"|dest|origin|route|flight|tailnum|batch|lot|day|week|month|quarter|year|hour|period|wave)\b"
+    r"\b(site|ward|brand|post ?(al )?code|zip|store|shop|branch|hosp(ital)?|clinic|cent(er|re)"
+    r"|facility|practice|provider|doctor|physician|surgeon|nurse|department|dept|region|district"
+    r"|county|country|city|town|tract|station|school|product|category|diagnosis|procedure|drug"
+    r"|location|address|airport|carrier|vendor|supplier|merchant|company|date|time|unit|bed|room"
+    r"|gp|state|area|plz|fips|lsoa|sku|upc|ean|item|model|icd\d*|drg|cpt|atc|dest|origin|route"
+    r"|flight|tailnum|batch|lot|day|week|month|quarter|year|hour|period|wave)"
+    r"(s|id|no|nr|num|code|name|key)?\b"
 )
 _PERSONAL = re.compile(r"\b(age|sex|gender|dob|yob|birth\w*|born|height|race|ethnic\w*)\b")
 _MEASURE = r"^\d+\.\d+$|^\d{4}-\d\d-\d\d"
@@ -41,6 +43,7 @@ _FEWEST_NAMED = 3
 _SAME = 0.85  # how far a person's rows agree on a column, from 0 for chance to 1
 _SOME_AGREEMENT, _SMOOTH = 0.3, 0.6
 _FEWEST_PAIRS = 20  # of rows with one code, to judge agreement by
+_OUTSIZED = 10  # times the rows of the next commonest id
 _LONG_NUMBER = 100_000
 _MOST_CANDIDATES, _MOST_WITNESSES = 20, 60  # so that a wide table costs no more than a narrow one
 
@@ -73,16 +76,25 @@ def find_people(
 def one_row_each(ids: Fingerprints, values: Fingerprints, seed: int) -> Ints:
     """A random row of each id, each as likely as another, however the file is sorted."""
     known = np.flatnonzero(ids)
-    # Mixed with the id, so that people with the same rows do not all choose alike.
     ranks = (values ^ ids)[known]
-    copy = (
-        pl.DataFrame({"rank": ranks}).select(pl.int_range(pl.len()).over("rank"))[:, 0].to_numpy()
-    )
-    if (later := copy > 0).any():  # each copy of a row has a chance of its own
-        parts = (ranks[later] >> np.uint64(32), ranks[later], copy[later])
-        ranks[later] = row_fingerprints([part.astype(np.uint32) for part in parts], seed)
+    # Equal rows, of one person or of several, must each have a chance of their own.
+    value, copy = pl.col("value"), pl.int_range(pl.len())
+    frame = pl.DataFrame({"value": values[known], "rank": ranks})
+    shared, copies = frame.select(value.is_duplicated(), copy.over("rank").alias("copy"))
+    if (again := shared.to_numpy()).any():
+        parts = (ranks[again] >> np.uint64(32), ranks[again], copies.to_numpy()[again])
+        ranks[again] = row_fingerprints([part.astype(np.uint32) for part in parts], seed)
     ranked = known[np.argsort(ranks, kind="stable")]
     return np.sort(ranked[np.unique(ids[ranked], return_index=True)[1]])
+
+
+def without_placeholders(ids: pl.Series) -> pl.Series:
+    """UNKNOWN is nobody's id, and nor is one with far more rows than any other."""
+    counts = ids.drop_nulls().rename("id").value_counts(sort=True)
+    is_code = ids.str.contains(CODE_FOR_A_GAP).fill_null(False) & ~ids.str.contains(r"^9{2,3}$")
+    if len(counts) > FEW_VALUES and counts[0, 1] > _OUTSIZED * counts[1, 1]:
+        is_code |= ids == counts[0, 0]
+    return ids.set(is_code.fill_null(False), None)
 
 
 def _named_ids(cells: Cells, name: str) -> Ints | None:
@@ -93,7 +105,10 @@ def _named_ids(cells: Cells, name: str) -> Ints | None:
         fewest = FEW_VALUES + 1
     else:
         return None
-    ids = coded(cells.text(name)).respelled()
+    text = without_placeholders(cells.text(name))
+    if text.str.contains(r"^\d+[.,]\d*[1-9]$").any():  # PT is also a clotting time
+        return None
+    ids = coded(text).respelled()
     return ids.codes if len(ids.levels) >= fewest and _repeats(ids.codes) else None
 
 
@@ -103,12 +118,13 @@ def _shaped_ids(
     tried = 0
     for name in sorted(candidates, key=lambda n: (not _NAMES_SOMETHING.search(name_words(n)), n)):
         words = name_words(name)
-        if _NAMES_OTHER_THINGS.search(words) or _PERSONAL.search(words):
+        names_other = bool(_NAMES_OTHER_THINGS.search(words))
+        if _PERSONAL.search(words) or (names_other and not _NAMES_SOMETHING.search(words)):
             continue
         distinct = cells.columns[name].n_unique()
         if not FEW_VALUES < distinct <= len(cells.columns[name]) - _FEWEST_PAIRS:
             continue
-        text, id_like = cells.text(name), bool(_NAMES_SOMETHING.search(words))
+        text, id_like = without_placeholders(cells.text(name)), bool(_NAMES_SOMETHING.search(words))
         levels = text.drop_nulls().unique()
         numbers = levels.cast(pl.Float64, strict=False)
         if is_numeric := not numbers.has_nulls():
@@ -122,9 +138,10 @@ def _shaped_ids(
             continue
         same = witnesses.agreeing(name, codes, ordered=is_numeric)
         is_code = id_like or (not is_numeric and levels.str.contains(r"\d").all())
-        personal = any(_PERSONAL.search(name_words(column)) for column in same)
-        enough = 1 if id_like else 2
-        if personal or (is_code and (len(same) >= enough or witnesses.label in same)):
+        personal = sum(bool(_PERSONAL.search(name_words(column))) for column in same)
+        tells_rows = is_code and (len(same) >= (1 if id_like else 2) or witnesses.label in same)
+        # A "hospital number" is a patient's, if their age and sex go with it.
+        if personal > 1 if names_other else personal or tells_rows:
             yield name, codes
         if (tried := tried + 1) == _MOST_CANDIDATES:
             return

@@ -17,11 +17,10 @@ _WORDS: dict[str, str] = {
     Caveat.REPEATED_ROWS: "{rows} repeat another. If they are copies, the certificate is void.",
     Caveat.CODE_AS_CLASS: "{rows} have a label that looks like a code for a gap, yet counts as a "
     "class.",
-    Caveat.LONE_LAST_CLASS: "One class occurs only in the last row, which may be a total.",
     Caveat.NEW_PEOPLE: "Assumed, not checked: nobody in a table that the owner served with "
     "--new-people was in an earlier one.",
-    Caveat.CANNOT_TELL: "The table has changed, and its ledger cannot tell new people from touched "
-    "rows, so all count as touched. Its owner can declare --new-people, if that is true.",
+    Caveat.CANNOT_TELL: "The table has changed so that its untouched rows would be no fair sample, "
+    "and all count as touched. The node has told its owner what to do.",
     MERGED_CLASSES: "Classes that differ only in letter case were merged. --match-case keeps them "
     "apart.",
 }

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -87,7 +88,8 @@ def model_inputs(
         table.warn(f"The model is not certified at {where_not}.")
     alike: dict[str, list[str | None]] = {}
     for name in where:
-        alike.setdefault(repr(_conventions(predictor, name)), []).append(name)
+        key = repr(_conventions(predictor, name)) if predictor.readings else ""
+        alike.setdefault(key, []).append(name)
     found, unusable = [], []
     for names in alike.values():
         rows = np.sort(np.concatenate([where[name] for name in names]))
@@ -113,6 +115,13 @@ def _conventions(
     agreed = set.intersection(*markers)
     readings = [predictor.readings[name] for name in sites if name in predictor.readings]
     formats = shared_formats(readings) if readings else None
+    for column, found in (formats or {}).items():
+        spellings = Counter(text for texts in found.categories.values() for text in texts)
+        if twice := [text for text, count in spellings.items() if count > 1]:
+            raise InputError(
+                f"In {column!r}, {twice[0]!r} means one category at one of the model's sites, and "
+                "another elsewhere. Say where the rows are from, with --site or --site-column."
+            )
     if formats is not None:  # a site whose column was empty leaves it to the others
         shared = shared_formats(predictor.readings.values())
         formats = {n: formats[n] if formats.get(n, UNKNOWN).content else shared[n] for n in shared}
@@ -126,7 +135,9 @@ def _read(
     rows: Ints,
     models: set[Model],
 ) -> Features:
-    formats, missing, disputed = _conventions(predictor, sites[0])
+    formats, missing, disputed = _conventions(
+        predictor, sites[0] if predictor.readings or len(sites) == 1 else None
+    )
     if disputed := [repr(text) for text in disputed if text not in table.options.missing]:
         table.warn(
             f"Only some sites read {listing(disputed)} as a gap. If this table does, add "

@@ -20,12 +20,12 @@ def cautions(run: RunState, settings: Settings) -> Iterator[str]:
             f"In {column!r}, {site} has {listing(map(repr, levels))}, and no other site has any of "
             "those. If they mean the same things, join them in a --codebook."
         )
-    for column, typical, sites, ratio in run.spreads.other_units():
+    for column, typical, site, ratio in run.spreads.other_units():
         site_of = run.sites[typical]
         if site_of.rows is not None and site_of.traits.format(column).content is not Content.DATE:
             factor = f"{max(ratio, 1 / ratio):,.1f} times {'higher' if ratio > 1 else 'lower'}"
             yield (
-                f"{alignment.column(column)!r} is about {factor} at {listing(sites)} than at "
+                f"{alignment.column(column)!r} is about {factor} at {site} than at "
                 f"{typical}, so it may be in another unit. If it is, convert it, and state its "
                 "unit and range in a --codebook."
             )
@@ -35,8 +35,10 @@ def cautions(run: RunState, settings: Settings) -> Iterator[str]:
             ((label, count),) = seen.most_common(1)
             guess = _guessing(seen, label, run.positive)
             if all(_meets(guess, target) for target in settings.targets):
-                error = f"{site} (error {1 - count / seen.total():.1%})"
-                guessable.setdefault(alignment.label(label), []).append(error)
+                error = (
+                    f" (error {1 - count / seen.total():.1%})" if seen.total() >= _FEW_ROWS else ""
+                )
+                guessable.setdefault(alignment.label(label), []).append(site + error)
     for label, sites in guessable.items():
         yield (
             f"Always guessing {label!r} would meet the target too, on the rows seen at "

@@ -10,7 +10,7 @@ from collab_core.base.files import write_atomically
 from collab_core.cli.output import printable, warn
 from collab_core.data.formats import Content
 from collab_core.data.rows import Coded, Kind
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import BLOCK, Share
 from collab_core.tables.breaches import value_text
 from collab_core.tables.draft import draft_codebook
 from collab_core.tables.labelled import SET_ASIDE, Reading, labelled
@@ -59,11 +59,16 @@ def check(
         ALWAYS_LEAVES,
         *(f"With --share {level}: {WHAT_LEAVES[level]}" for level in ([share] if share else Share)),
     ]
-    if options.codebook:
+    if options.codebook or draft:
         lines.append(CODEBOOK_LEAVES)
     if draft:
         with explained(f"Cannot write {draft}", "Check --write-codebook."):
             write_atomically(draft, draft_codebook(table, reading))
+        if rare := [repr(name) for name in _with_rare_categories(reading)]:
+            warn(
+                f"The draft lists categories of {listing(rare)} that under {BLOCK} rows have. If "
+                "one could name a person, remove that column's list before the file leaves."
+            )
         lines += ["", f"Drafted {draft}. Read it, then give it to every site with --codebook."]
     return "\n".join(lines)
 
@@ -89,6 +94,12 @@ def _columns(table: Table, reading: Reading) -> Iterator[tuple[str, ...]]:
                 levels = tuple(level for level in column.levels if level.upper() != "NA")
                 column = Coded(levels, column.codes_in(levels))
             yield name, "categorical", f"{len(column) - column.counts().sum():,}", _levels(column)
+
+
+def _with_rare_categories(reading: Reading) -> Iterator[str]:
+    for name, column in reading.labelled.features.categorical.items():
+        if (column.respelled().counts() < BLOCK).any():
+            yield name
 
 
 def _blanked(table: Table, reading: Reading) -> Iterator[str]:

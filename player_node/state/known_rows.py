@@ -46,6 +46,7 @@ class Recognised:
     new_rows: int
     doubtful: bool  # identical rows leave it unknown which are touched
     unchanged: bool
+    regrouped: bool  # rows that were touched one by one have turned out to be people's visits
 
 
 def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
@@ -78,7 +79,11 @@ def recognise(
     unchanged = bool((was[table.chosen] != _NOBODY).all() and np.isin(current, was).all())
     if new_people:
         earlier = known.fingerprints[known.places == _LAST] if unchanged else known.fingerprints
-        _require_strangers(table.fingerprints[table.chosen], earlier)
+        _require_strangers(
+            table.fingerprints[table.chosen],
+            earlier,
+            not unchanged and _is_extended(table, known, was),
+        )
     doubtful = False
     if not (unchanged or new_people):
         matched, by_value = (np.isin(np.arange(len(touched)), w) for w in (was, was[~by_id]))
@@ -89,6 +94,7 @@ def recognise(
     if doubtful or (new_people and not unchanged):
         was[~by_id] = _NOBODY
     found = was != _NOBODY
+    regrouped = _were_visits(table.ids[found & (known.ids[was] == 0)]) and bool(touched.any())
     keys = np.where(found, known.keys[was], np.random.PCG64().random_raw(len(was)))
     ids = np.where(found & (table.ids == 0), known.ids[was], table.ids)
     order = table.chosen[np.argsort(keys[table.chosen], kind="stable")]
@@ -111,7 +117,7 @@ def recognise(
         np.append(order, np.full(len(gone), _LAST)),
     )
     return Recognised(
-        now, order, renumbered, int(np.count_nonzero(~found[order])), doubtful, unchanged
+        now, order, renumbered, int(np.count_nonzero(~found[order])), doubtful, unchanged, regrouped
     )
 
 
@@ -151,11 +157,30 @@ def _may_be_look_alikes(
     return bool(expected > max(0.5, _FEW_COINCIDENCES * (rows - taken)))
 
 
-def _require_strangers(new: Fingerprints, old: Fingerprints) -> None:
+def _were_visits(ids: Fingerprints) -> bool:
+    """Whether some people had more rows than others, and so more chances to be touched."""
+    sizes = np.unique(ids[ids != 0], return_counts=True)[1]
+    unusual = len(sizes) - np.bincount(sizes).max(initial=0)
+    return bool(unusual > _FEW_COINCIDENCES * len(sizes))
+
+
+def _is_extended(table: Loaded, known: KnownRows, was: Ints) -> bool:
+    """Whether the last table is here again with further rows, however coarse its rows are."""
+    current = np.flatnonzero(known.places != _LAST)
+    old, places, new = known.fingerprints[current], known.places[current], table.fingerprints
+    if len(old) < _ENOUGH_UNIQUE or np.unique(old, return_counts=True)[1].max() > len(old) / 2:
+        return False
+    in_place = new[places.clip(max=len(new) - 1)] == old
+    # Other people would hardly fill every count of so few more rows.
+    contained = len(np.unique(old)) >= _ENOUGH_UNIQUE / 2 and np.isin(current, was).all()
+    return bool(in_place.mean() > 0.9 or (contained and len(new) < 1.1 * len(old)))
+
+
+def _require_strangers(new: Fingerprints, old: Fingerprints, is_extended: bool) -> None:
     """A flag that was left on must not make an earlier table's rows fresh again."""
     chance = _repeats(old).mean() if len(old) else 0
     equal = np.count_nonzero(np.isin(new, old))
-    if equal > _ENOUGH_UNIQUE + len(new) * (chance + min(chance, (1 - chance) / 2)):
+    if is_extended or equal > _ENOUGH_UNIQUE + len(new) * (chance + min(chance, (1 - chance) / 2)):
         raise InputError(
             f"--new-people says that nobody here was in an earlier table, but {equal:,} of the "
             f"{len(new):,} rows equal earlier ones, far more than chance explains. Leave it out, "

@@ -38,6 +38,7 @@ class Loaded:
     ids: Fingerprints
     chosen: Ints  # one row a person
     first_rows: Ints  # for a ledger of format 1: where each of its rows is now, or -1
+    markers: Sequence[str] = ()  # of gaps, in this table or an earlier one
 
 
 def load_table(table: Location, label: str | None, options: ReadOptions, state: Path) -> Loaded:
@@ -56,11 +57,22 @@ def load_table(table: Location, label: str | None, options: ReadOptions, state: 
         if "error" in header:
             raise InputError(header["error"])
         numbers, codes, *others = (_read_array(helper.stdout, *form) for form in header["arrays"])
+    fingerprints, ids, chosen, first_rows = others
     labels, *columns = map(Coded, map(tuple, header["levels"]), codes)
     categorical = dict(zip(header["categorical"], columns, strict=True))
     rows = Rows(Features(tuple(header["numeric"]), numbers, categorical), labels)
     traits = Traits.from_json(header["traits"])
-    return Loaded(rows, header["label"], traits, header["columns"], *others)
+    return Loaded(
+        rows,
+        header["label"],
+        traits,
+        header["columns"],
+        fingerprints,
+        ids,
+        chosen,
+        first_rows,
+        header["markers"],
+    )
 
 
 def _read_line(pipe: IO[bytes]) -> bytes:

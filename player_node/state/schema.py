@@ -20,7 +20,10 @@ _STEPS = [
         "CREATE TABLE caps (time TEXT, max_released INT, max_queries INT)",
         "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
     ],
-    ["ALTER TABLE tables ADD new_people INT NOT NULL DEFAULT 0"],
+    [
+        "ALTER TABLE tables ADD new_people INT NOT NULL DEFAULT 0",
+        "ALTER TABLE known ADD markers TEXT",
+    ],
 ]
 FORMAT = len(_STEPS)
 

@@ -36,13 +36,19 @@ _FILE = "ledger.sqlite"
 # A short log is soon overwritten in place, which is quicker to sync than one that grows.
 _DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 32;"
 _REFUSALS_KEPT = 1_000
-_CANNOT_TELL = (
-    "The table has changed, and so many rows are alike that the ledger cannot tell a new person "
-    "from a touched row. All count as touched, so --fresh and `certify` find none. If nobody here "
-    "was in an earlier table, {remedy}. An --id-column from the start avoids this."
-)
-# Values of `doubtful`: some rows were still taken for earlier ones, or all were taken as new.
-_STILL_MATCHED, _ALL_NEW = 1, 2
+# Values of `doubtful`, each a reason why the untouched rows would be no fair sample.
+_STILL_MATCHED, _ALL_NEW, _REGROUPED = 1, 2, 3
+_ALIKE = "So many rows are alike that the ledger cannot tell a new person from a touched row."
+_NEXT_TABLE = "Serve a table of other people, with --new-people."
+_DOUBTS = {
+    _STILL_MATCHED: (_ALIKE, _NEXT_TABLE),
+    _ALL_NEW: (_ALIKE, "If nobody here was in an earlier table, add --new-people."),
+    _REGROUPED: (
+        "Earlier runs touched single rows of what are now people with several, so the people who "
+        "are left have fewer rows than most.",
+        _NEXT_TABLE,
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Recognition:
     seed: int
     columns: Sequence[str] = ()  # those that its fingerprints cover, once it has any
     fingerprints: Fingerprints = field(default_factory=lambda: np.zeros(0, np.uint64))
+    markers: Sequence[str] = ()  # of gaps, that any of its tables was given
     first_stream_id: str = ""  # for a ledger of format 1, which has no fingerprints
 
 
@@ -104,8 +111,10 @@ class NodeState:
             return Recognition(self._seed)
         if self._format == 1:
             return Recognition(self._seed, first_stream_id=self._stream_id)
-        (columns,) = self._database.execute("SELECT columns FROM known").fetchone()
-        return Recognition(self._seed, json.loads(columns), self._stored_rows().current)
+        markers = "markers" if self._format > 2 else "'[]'"
+        stored = self._database.execute(f"SELECT columns, {markers} FROM known").fetchone()
+        columns, markers = map(json.loads, stored)
+        return Recognition(self._seed, columns, self._stored_rows().current, markers)
 
     def adopt(self, table: Loaded, *, new_people: bool = False) -> Adopted:
         """Serve this table from now on. Rows that the ledger has seen keep their history."""
@@ -117,6 +126,7 @@ class NodeState:
         changed, doubt = stream.stream_id != self._stream_id, self._doubt(known, entries)
         declared = new_people and (doubt == _ALL_NEW or not rows.unchanged)
         doubt = 0 if declared else _ALL_NEW if rows.doubtful else doubt
+        doubt = _REGROUPED if rows.regrouped else doubt
         with _explained(self._folder), self._database:
             self._database.execute("BEGIN")
             migrate(self._database, self._format)
@@ -131,8 +141,9 @@ class NodeState:
         kin, news = rows.known.kin(mask_of(used, len(rows.known.keys))), None
         kin, caveats = kin[kin < len(rows.order)], dict(table.traits.caveats)
         if doubt:
-            remedy = "add --new-people" if doubt == _ALL_NEW else "give them a --state of their own"
-            kin, news = np.arange(len(rows.order)), _CANNOT_TELL.format(remedy=remedy)
+            cause, remedy = _DOUBTS[doubt]
+            news = f"{cause} All count as touched, so --fresh and `certify` find none. {remedy}"
+            kin = np.arange(len(rows.order))
             caveats[Caveat.CANNOT_TELL] = 0
         elif changed and entries:
             news = _changes(rows, gone=(used >> len(rows.order)).bit_count())
@@ -180,7 +191,7 @@ class NodeState:
         return _STILL_MATCHED if unsafe else 0
 
     def _stored_rows(self) -> KnownRows:
-        *fingerprints, places = self._database.execute("SELECT * FROM known").fetchone()[1:]
+        *fingerprints, places = self._database.execute("SELECT * FROM known").fetchone()[1:5]
         keys, values, ids = (np.frombuffer(blob, "<u8") for blob in fingerprints)
         return KnownRows(keys, values, ids, np.frombuffer(places, "<i8"))
 
@@ -188,7 +199,8 @@ class NodeState:
         blobs = [array.astype("<u8").tobytes() for array in astuple(rows.known)]
         self._database.execute("DELETE FROM known")
         self._database.execute(
-            "INSERT INTO known VALUES (?, ?, ?, ?, ?)", [json.dumps(table.columns), *blobs]
+            "INSERT INTO known VALUES (?, ?, ?, ?, ?, ?)",
+            [json.dumps(table.columns), *blobs, json.dumps(table.markers)],
         )
         row_ids = self._database.execute("SELECT rowid FROM requests ORDER BY rowid").fetchall()
         for (row_id,), entry in zip(row_ids, entries, strict=True):

@@ -44,7 +44,7 @@ def _send(location: str, label: str | None, options: ReadOptions, ledger: Recogn
     arrays: list[NDArray[Any]] = [
         features.numbers,
         np.array([column.codes for column in coded], np.int32),
-        identities(table, reading, columns, ledger.seed, ledger.fingerprints),
+        identities(table, reading, columns, ledger.seed, ledger.fingerprints, ledger.markers),
         reading.ids,
         reading.chosen,
         _first_rows(table, reading, ledger),
@@ -56,6 +56,7 @@ def _send(location: str, label: str | None, options: ReadOptions, ledger: Recogn
         "levels": [column.levels for column in coded],
         "traits": reading.traits.to_json(),
         "columns": names,
+        "markers": sorted({*ledger.markers, *(marker.text for marker in table.markers.own)}),
         "arrays": [(array.shape, array.dtype.str) for array in arrays],
     }
     _tell(header)

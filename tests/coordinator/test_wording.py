@@ -82,3 +82,11 @@ def test_training_leaves_a_small_site_enough_rows_to_be_tested():
     players = [table_player("large", frame(4_000, noise=0)), table_player("small", frame(60, 1, 0))]
     small = by_name(learn(players, 0.1))["small"]
     assert (small.status, small.bill.train) == ("certified", 0)
+
+
+def test_a_small_site_that_needs_its_own_model_still_trains_one():
+    players = [
+        table_player("large", frame(4_000, 0, 0)),
+        table_player("small", frame(300, 1, 0, True)),
+    ]
+    assert learn(players, 0.15, mode="personalized").certified

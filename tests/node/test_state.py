@@ -291,3 +291,32 @@ def test_markers_and_a_codebook_do_not_make_touched_rows_new(node, tmp_path):
     )
     with node(table, codebook=book, missing=("pain=99",)) as player:
         assert (player.description.classes, player.description.fresh.rows) == (("0", "1"), 150)
+
+
+def test_people_who_are_left_after_single_rows_were_touched_are_no_fair_sample(node):
+    visits = TABLE.with_columns(
+        patient=pl.int_range(200).clip(0, 150) // 3 + pl.int_range(200) // 151 * pl.int_range(200)
+    )
+    with node(visits, independent_rows=True) as player:
+        marks(player, "a", range(20))
+    for _ in ("changes", "restarts"):
+        with node(visits) as player:
+            assert (player.description.fresh.rows, "--new-people" in player.news) == (0, True)
+
+
+def test_a_corrected_convention_or_a_removed_marker_does_not_make_touched_rows_new(node):
+    table = TABLE.select("label", grams=pl.format("3.{}", pl.int_range(200) + 101), pain=9)
+    with node(table, missing=("9",)) as player:
+        marks = player.answer(Request("a", player.description.stream_id, range(50), Sample()))
+    assert marks.features.as_numbers(["grams"]).max() < 4
+    with node(table, decimal="comma", include=("grams",)) as player:
+        assert player.description.fresh.rows == 150
+
+
+def test_new_people_left_on_does_not_renew_a_coarse_table_that_grew(node):
+    coarse = frame(2_001).select("ward", "label", old=(pl.col("age") > 50) + 0.5)
+    with node(coarse[:2_000], new_people=True) as player:
+        player.answer(Request("a", player.description.stream_id, range(2_000), Sample()))
+    for grown in (coarse, coarse.reverse()):
+        with pytest.raises(InputError, match="--new-people"), node(grown, new_people=True):
+            pass

@@ -21,7 +21,19 @@ def read(table, site_column="site", seed=0, **options):
 @pytest.mark.parametrize(
     ("name", "values", "renames"),
     [
-        *((name, NUMBER, {}) for name in ("patient_id", "SubjectNo", "USUBJID", "id", "MRN", "k")),
+        *(
+            (name, NUMBER, {})
+            for name in (
+                "patient_id",
+                "SubjectNo",
+                "USUBJID",
+                "id",
+                "MRN",
+                "k",
+                "candidate_id",
+                "hospital_number",
+            )
+        ),
         ("code", pl.col("patient_id"), OPAQUE),
         ("col7", pl.format("{}-f3", pl.col("patient_id").hash()), OPAQUE),
         ("rec_key", NUMBER * 7_919, OPAQUE),
@@ -74,3 +86,21 @@ def test_each_of_a_persons_rows_is_as_likely_though_some_are_identical():
     )
     chosen = read(table, None, id_column="person")[0].rows.features.numbers
     assert (chosen > 1).mean() == pytest.approx(0.1, abs=0.025)
+
+
+def test_people_with_the_same_rows_do_not_all_choose_alike():
+    table = pl.DataFrame(
+        {"person": np.repeat(np.arange(3_000), 3), "x": [0.5, 1.5, 2.5] * 3_000, "label": "y"}
+    )
+    chosen = read(table, None, id_column="person")[0].rows.features.numbers
+    assert np.bincount(chosen[:, 0].astype(int)) == pytest.approx([1_000] * 3, abs=100)
+
+
+def test_a_placeholder_is_nobodys_id_and_a_clotting_time_is_no_patient():
+    mrn = pl.format("M{}", pl.int_range(900) // 2)
+    table = frame(900).with_columns(
+        mrn=pl.when(pl.int_range(900) < 300).then(pl.lit("UNKNOWN")).otherwise(mrn),
+        PT=pl.int_range(900) % 40 / 10 + 10,
+    )
+    reading, _ = read(table, None)
+    assert (len(reading.rows), "PT" in reading.rows.features.numeric) == (600, True)

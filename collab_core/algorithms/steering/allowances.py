@@ -4,7 +4,6 @@ import math
 import sys
 from collections.abc import Sequence
 
-from collab_core.algorithms.settings import AlgorithmName
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
@@ -88,8 +87,9 @@ class Allowances:
 
         able = [name for name, site in run.sites.items() if site.share in self._usable]
         generous = keeping(easy)
-        others_suffice = 2 * sum(generous[s] for s in able) >= sum(usual[s] for s in able)
-        if others_suffice and task.settings.algorithm != AlgorithmName.ALONE:
+        offered = [sum(min(rows[s], run.lendable(s)) for s in able) for rows in (generous, usual)]
+        # A personalized site may need a model of its own, and so rows of its own.
+        if 2 * offered[0] >= offered[1] and offered[0] and not task.settings.personalized:
             return generous
         return {site: max(rows, run.sites[site].block) for site, rows in keeping(fewest).items()}
 
