@@ -68,7 +68,14 @@ def in_memory(
     at_sites = SiteOptions.from_options(options)
     settings, overrides = _settings(options)
     reading = ReadOptions.from_options(options)
-    tables, read = _site_tables(table, label, site_column, reading, settings.seed)
+    tables, read = _site_tables(
+        table,
+        label,
+        site_column,
+        reading,
+        settings.seed,
+        private=bool(at_sites.dp_epsilon and reading.codebook),
+    )
     if settings.learner == CUSTOM:
         learner = OwnLearner(
             options["learner"],
@@ -77,7 +84,7 @@ def in_memory(
             _own_labels(read, next(iter(tables.values())).label),
         )
         overrides = replace(overrides, learner=learner)
-    sites = {n: at_sites.table_site(n, rows, settings.seed) for n, rows in tables.items()}
+    sites = at_sites.table_sites(tables, settings.seed)
     network = MemoryNetwork(site.player for site in sites.values())
     result = conduct(settings, network, new_run_id(), _LISTENER, overrides)
     return Result(checked(_finished(result), sites, settings.seed), example)
@@ -162,20 +169,29 @@ def _finished(result: _result.Result) -> _result.Result:
 
 
 def _site_tables(
-    table: Any, label: str | None, site_column: str | None, options: ReadOptions, seed: int
+    table: Any,
+    label: str | None,
+    site_column: str | None,
+    options: ReadOptions,
+    seed: int,
+    *,
+    private: bool,
 ) -> tuple[dict[str, SiteTable], Table]:
     """Also gives one of the tables as it was read."""
     if not isinstance(table, Mapping):
         if site_column is None:
             raise InputError("There are no sites. Give site_column, or a table for each by name.")
         whole = as_table(table, options, [label, site_column])
-        return by_site(whole, label, site_column, seed), whole
+        return by_site(whole, label, site_column, seed, private=private), whole
     if site_column is not None or not table:
         raise InputError(
             "Give either one table with site_column, or a table for each site by name."
         )
     each = {str(name): as_table(t, options, [label], f"Site {name!r}") for name, t in table.items()}
-    sites = {name: labelled(read, label, seed=seed).as_site() for name, read in each.items()}
+    sites = {
+        name: labelled(read, label, seed=seed, private=private).as_site()
+        for name, read in each.items()
+    }
     return sites, next(iter(each.values()))
 
 

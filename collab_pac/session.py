@@ -26,7 +26,8 @@ class Session:
 
     def __init__(self, task: Task, network: Network) -> None:
         self._task, self._run, self._network = task, task.run, network
-        self._allowances, self._pool = Allowances(task), Pool(task)
+        self._allowances = Allowances(task)
+        self._pool = Pool(task, self._allowances)
         self._models: dict[str, Fit] = {}
 
     @property
@@ -44,9 +45,9 @@ class Session:
         self._require_sites(list(wanted))
         counts, budget = {}, self._allowances.for_training
         for site in filter(self._allowances.lends, wanted):
-            most = min(
-                wanted[site] + self._run.sites[site].block - 1, self._allowances.to_train(site)
-            )
+            rounded = wanted[site] + self._run.sites[site].block - 1
+            least = self._allowances.step(site) if wanted[site] else 0
+            most = min(max(rounded, least), self._allowances.to_train(site))
             counts[site] = self._run.whole_blocks(site, min(most, budget))
             budget -= counts[site]
         self._run.round += 1

@@ -7,6 +7,7 @@ the certifier's tests alone, so it holds for any learner and for noisy labels.
 
 from dataclasses import replace
 
+from collab_core.algorithms.private import learn_privately, trains_with_noise
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import assess
 from collab_core.algorithms.steering.closing import close
@@ -40,8 +41,10 @@ def alone(task: Task) -> Steps[Outcome]:
 def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
     """Draw, fit and estimate, until an attempt passes or no site is worth another."""
     run, certifier = task.run, task.certifier
+    if trains_with_noise(task):
+        return (yield from learn_privately(task, together=together))
     allowances = Allowances(task)
-    pool = Pool(task)
+    pool = Pool(task, allowances)
     planner = Planner(task, allowances, steer=steer)
     regrouping = together and task.settings.personalized
     partition = [tuple(run.sites)] if together else [(site,) for site in run.sites]

@@ -37,6 +37,7 @@ class Advice:
     more_budget: bool = False
     personalize: bool = False
     capped: Sequence[str] = ()  # sites at which the run met a cap of the owner's
+    noisy: Sequence[str] = ()  # sites whose noise blurred the model more than chance did
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Reason(Enum):
     UNKNOWN_MODEL = auto()
     RELEASE_LIMIT = auto()
     QUERY_LIMIT = auto()
+    PRIVACY_LIMIT = auto()
     BUSY = auto()
     WRONG_ROLE = auto()
     SHUT_OUT = auto()

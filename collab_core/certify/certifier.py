@@ -22,7 +22,9 @@ from collab_core.certify.site_tests import (
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import ERROR, Confusion, Metric, Target
 from collab_core.protocol.queries import Steps
+from collab_core.protocol.sums.noisy import NoisyScore
 from collab_core.run.state import RunState
+from collab_core.stats.noisy_bounds import CountNoise
 
 _WAVE_GROWTH = 3
 
@@ -92,7 +94,10 @@ class Certifier:
         self._account.spend("together", tuple(plans), alpha)
         self.last_attempt = {}
         models = {site: plan.model for site, plan in plans.items()}
-        tests = {site: SequentialTest(plan, self.targets, alpha) for site, plan in plans.items()}
+        tests = {
+            site: SequentialTest(plan, self.targets, alpha, self._noise(site, plan.model))
+            for site, plan in plans.items()
+        }
         spend_until = self._run.spent + max_rows
         waiting, size = list(tests), 1
         while waiting:
@@ -127,9 +132,9 @@ class Certifier:
             for _ in metrics:
                 self._account.spend("bound", (site,), each)
             tests[site] = (
-                FixedSizeTest(plan, metrics, each)
+                FixedSizeTest(plan, metrics, each, self._noise(site, plan.model))
                 if isinstance(plan, FixedPlan)
-                else SequentialTest(plan, self.targets, each)
+                else SequentialTest(plan, self.targets, each, self._noise(site, plan.model))
             )
         spend_until = self._run.spent + self._run.budget_left
         running = tests
@@ -150,6 +155,11 @@ class Certifier:
         if not any(spend.claim == "theorem" and site in spend.sites for spend in self.spends):
             raise RuntimeError("the theorem's claim was not paid for")
         self._findings[site, model.sha256] = Finding(seen, {ERROR: self.epsilon}, True)
+
+    def _noise(self, site: str, model: Model) -> CountNoise | None:
+        """What the site will add to each look, by the very query that it is sent."""
+        query = self._run.test_query(site, model)
+        return CountNoise(query.scale, query.units) if isinstance(query, NoisyScore) else None
 
     def _next_spans(
         self, tests: Mapping[str, SiteTest], spend_until: int, queries_kept: int

@@ -12,12 +12,21 @@ import numpy as np
 
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion, Metric, Target
-from collab_core.stats.bounds import fixed_size_upper_bound
+from collab_core.stats.bounds import Alternatives, ExactEvidence, fixed_size_upper_bound
 from collab_core.stats.estimates import SiteEstimate
+from collab_core.stats.noisy_bounds import CountNoise, NoisyEvidence
 
 _CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
 _FEW_LOOKS = 16  # with fewer queries left, a test takes longer steps
 _LOOKS_A_LENGTH = 12  # a step is at least the rows so far over this
+_NOISY_GROWTH, _NOISY_ROWS = (
+    0.4,
+    30,
+)  # each look adds noise: the least step, by rows so far and scale
+_ANY_RATE = Alternatives(
+    np.linspace(0.1, 0.98, 23), np.ones(23)
+)  # for a bound with noise and one look,
+_ANY_LIMIT = 0.2  # as they are at this rate
 
 
 @dataclass(frozen=True)
@@ -43,13 +52,23 @@ class FixedPlan:
 class SequentialTest:
     """A test that looks after each batch, and stops once every target has enough evidence."""
 
-    def __init__(self, plan: SequentialPlan, targets: Sequence[Target], alpha: float) -> None:
+    def __init__(
+        self,
+        plan: SequentialPlan,
+        targets: Sequence[Target],
+        alpha: float,
+        noise: CountNoise | None = None,
+    ) -> None:
         self.seen = Confusion()
-        self._plan, self._alpha = plan, alpha
+        self._plan, self._alpha, self._noise = plan, alpha, noise
         rates = zip(targets, plan.estimate.rates, strict=True)
-        self._alternatives = {
-            target: rate.belief.alternatives(target.limit) for target, rate in rates
+        self._evidence = {
+            target: _evidence(
+                target.metric, rate.belief.alternatives(target.limit), target.limit, noise
+            )
+            for target, rate in rates
         }
+        self._counts, self._looks = Confusion(), 0  # as they came, with any noise
         # The evidence that each target still lacks. One that has passed stays passed.
         self._shortfalls = {target: self._shortfall(target) for target in targets}
 
@@ -58,7 +77,8 @@ class SequentialTest:
         return not self._shortfalls
 
     def add(self, seen: Confusion) -> None:
-        self.seen += seen
+        self._counts, self._looks = self._counts + seen, self._looks + 1
+        self.seen = self._counts.possible()
         shortfalls = {target: self._shortfall(target) for target in self._shortfalls}
         self._shortfalls = {target: lack for target, lack in shortfalls.items() if lack > 0}
 
@@ -66,10 +86,10 @@ class SequentialTest:
         """An upper bound on each rate, each wrong with probability at most the test's alpha."""
         return {
             target.metric: min(
-                alternatives.upper_bound(target.metric.tally(self.seen), self._alpha),
+                evidence.upper_bound(self._counts, self._looks, self._alpha),
                 1.0 if target in self._shortfalls else target.limit,
             )
-            for target, alternatives in self._alternatives.items()
+            for target, evidence in self._evidence.items()
         }
 
     def rows_wanted(self, looks: int) -> int:
@@ -80,7 +100,7 @@ class SequentialTest:
             return 0
         horizons = np.array([plan.patience, room], dtype=float)
         chances, steps = np.ones(2), [1, scored // _LOOKS_A_LENGTH]
-        for target, rate in zip(self._alternatives, plan.estimate.rates, strict=True):
+        for target, rate in zip(self._evidence, plan.estimate.rates, strict=True):
             if shortfall := self._shortfalls.get(target):
                 now, limit = rate.after(self.seen), target.limit
                 chances *= now.chance(shortfall, horizons)
@@ -90,32 +110,50 @@ class SequentialTest:
         soon, ever = chances
         if scored and (ever < plan.least_chance or (plan.patience < room and soon < _CHANCE_SOON)):
             return max(0, min(room, plan.min_rows - scored))
+        if self._noise:
+            steps.append(int(max(_NOISY_GROWTH * scored, _NOISY_ROWS * self._noise.scale)))
         if looks < _FEW_LOOKS:
             steps.append(int(max(steps) * _FEW_LOOKS / max(1, looks) / 2))
         return min(room, max(steps))
 
     def _shortfall(self, target: Target) -> float:
-        evidence = self._alternatives[target].log_evidence(
-            target.metric.tally(self.seen), target.limit
-        )
+        limits = np.array([target.limit])
+        evidence = float(self._evidence[target].log_evidence(self._counts, self._looks, limits)[0])
         return -math.log(self._alpha) - evidence
 
 
 class FixedSizeTest:
     """A test with one look. How many rows count is random, but says nothing of their mistakes."""
 
-    def __init__(self, plan: FixedPlan, metrics: Sequence[Metric], alpha: float) -> None:
-        self.seen = Confusion()
-        self._rows, self._metrics, self._alpha = plan.rows, metrics, alpha
+    def __init__(
+        self,
+        plan: FixedPlan,
+        metrics: Sequence[Metric],
+        alpha: float,
+        noise: CountNoise | None = None,
+    ) -> None:
+        self.seen = self._counts = Confusion()
+        self._rows, self._metrics, self._alpha, self._noise = plan.rows, metrics, alpha, noise
 
     def rows_wanted(self, looks: int) -> int:
         return 0 if self.seen.rows else self._rows
 
     def add(self, seen: Confusion) -> None:
-        self.seen += seen
+        self._counts, self.seen = seen, seen.possible()
 
     def bounds(self) -> dict[Metric, float]:
+        if noise := self._noise:
+            evidence = {m: NoisyEvidence(m, _ANY_RATE, _ANY_LIMIT, noise) for m in self._metrics}
+            return {m: e.upper_bound(self._counts, 1, self._alpha) for m, e in evidence.items()}
         return {k: fixed_size_upper_bound(k.tally(self.seen), self._alpha) for k in self._metrics}
+
+
+def _evidence(
+    metric: Metric, alternatives: Alternatives, limit: float, noise: CountNoise | None
+) -> ExactEvidence | NoisyEvidence:
+    if noise:
+        return NoisyEvidence(metric, alternatives, limit, noise)
+    return ExactEvidence(metric, alternatives)
 
 
 SiteTest: TypeAlias = SequentialTest | FixedSizeTest

@@ -42,6 +42,7 @@ class ColumnFormat:
     range: tuple[float, float] | None = None
     spellings: tuple[str, ...] = ()  # of its name
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # with their spellings
+    clipped: bool = False  # a value outside the range is read as its nearer end
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}
@@ -59,6 +60,7 @@ class ColumnFormat:
             (low, high) if given.get("range") else None,
             tuple(map(str, given.get("spellings", ()))),
             {name: tuple(map(str, texts)) for name, texts in given.get("categories", {}).items()},
+            bool(given.get("clipped")),
         )
 
 

@@ -21,6 +21,7 @@ class Caveat(StrEnum):
     ID_OVERRULED = "id_overruled"
     REPEATED_ROWS = "repeated_rows"
     CODE_AS_CLASS = "code_as_class"
+    DRAFTED = "drafted_codebook"
     NEW_PEOPLE = "new_people"
     CANNOT_TELL = "cannot_tell"
 
@@ -60,3 +61,4 @@ class SiteTable:
     rows: Rows
     label: str
     traits: Traits
+    stated_classes: tuple[str, ...] = ()  # where nothing in `traits` was judged from a cell

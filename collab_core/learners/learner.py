@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from collab_core.data.rows import Floats, Rows
+import numpy as np
+
+from collab_core.data.rows import MISSING_CODE, Floats, Ints, Rows
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.sums.held_out import HeldOut
-from collab_core.run.sums import TrainingSums
+from collab_core.protocol.sums.moments import Moments
+from collab_core.protocol.sums.thresholds import NO_CHANCE, confusions, shifts_for
+from collab_core.run.sums import TrainingSums, total
 
 # The same rows always give the same model.
 Learner: TypeAlias = Callable[[Rows], Model]
@@ -22,8 +26,10 @@ class SumFit:
 
     model: Model
     held_out: Mapping[str, HeldOut]  # by site
-    # For some rows of each site: the loss's gradient, and the variance of one of its entries.
-    gradients: Callable[[Mapping[str, range]], Steps[tuple[Floats, Floats]]] | None = None
+    # How each site pulls on the model, by two halves of its rows, on the scale of pure noise.
+    pulls: Callable[[], Steps[tuple[Floats, Floats]]] | None = None
+    fitted_share: float = 1.0  # of the rows, that the fit behind `held_out` had seen
+    memory: Any = None  # the learner's own, for its next fit
 
 
 @runtime_checkable
@@ -35,4 +41,29 @@ class SumLearner(Protocol):
     def check(self, sites: Sequence[Description]) -> None:
         """Raise InputError, before any row is touched, if it cannot train at these sites."""
 
-    def fit_from_sums(self, sums: TrainingSums) -> Steps[SumFit]: ...
+    def needs(self, site: Description) -> tuple[int, int]:
+        """The rows that a site must have summed for a fit, and the room that they must have."""
+
+    def fit_from_sums(
+        self, sums: TrainingSums, moments: Mapping[str, Moments], earlier: SumFit | None
+    ) -> Steps[SumFit]: ...
+
+
+def constant_fit(moments: Mapping[str, Moments], positive: str | None) -> SumFit:
+    """Always the commonest class. How that does, the sites' class counts tell."""
+    counts = total(moments).classes
+    label, held_out = max(sorted(counts), key=counts.__getitem__), {}
+    for site, own in moments.items():
+        classes = [label, *sorted({*own.classes, positive or label} - {label})]
+        truth = np.repeat(np.arange(len(classes)), [own.classes.get(name, 0) for name in classes])
+        scores = np.tile(np.where(np.arange(len(classes)), NO_CHANCE, 0.0), (len(truth), 1))
+        code = MISSING_CODE if positive is None else classes.index(positive)
+        table = confusions(scores, truth, code, shifts_for(positive))
+        held_out[site] = HeldOut(table, int(np.count_nonzero(truth)))
+    return SumFit(Model.constant(label), held_out)
+
+
+def relative_gradients(sums: Floats, sizes: Ints, variances: Floats) -> Floats:
+    """Centred over sites, and scaled so that noise alone gives each entry unit variance."""
+    centred = sums - sizes[:, None] * sums.sum(axis=0) / max(1, sizes.sum())
+    return np.asarray(centred / np.sqrt(variances + 1)[:, None])

@@ -32,11 +32,12 @@ def make_learner(name: str, sites: Sequence[Description], domain: Domain | None)
     from collab_core.learners.logistic.learner import Logistic
     from collab_core.learners.oracles import boxes, finite, halfspaces
     from collab_core.learners.oracles.oracle import Oracle
+    from collab_core.learners.trees.federated import BoostedTrees
     from collab_core.learners.trees.learner import fit_trees
 
     tolerates_errors = name.endswith("-erm")
     makers: dict[str, Callable[[], Learner]] = {
-        LearnerName.TREES: lambda: fit_trees,
+        LearnerName.TREES: lambda: BoostedTrees(fit_trees),
         LearnerName.LINEAR: Logistic,
         LearnerName.SPLINE: lambda: Logistic(bends=True),
         LearnerName.HALFSPACE: lambda: Oracle(halfspaces.Halfspaces(sites), tolerates_errors),
@@ -54,13 +55,30 @@ def suitable_learner(
     name: str | None, sites: Sequence[Description], warn: Callable[[str], None]
 ) -> str:
     """The learner that was asked for, or else the best that the sites' policies allow."""
-    summing = [site.name for site in sites if site.share is Share.SUMMARIES]
+    lending = [site for site in sites if site.share is not Share.COUNTS]
     if name is None:
-        return FROM_SUMS[0] if summing else LearnerName.TREES
-    if summing and name not in FROM_SUMS:
-        problem = f"--learner {name} needs rows, and there are only summaries at {listing(summing)}"
-        able = " or ".join(FROM_SUMS)
-        if not any(site.share is Share.ROWS for site in sites):
-            raise InputError(f"{problem}. Choose --learner {able}.")
-        warn(f"{problem}, so no model is trained there. To train there too, use {able}.")
+        only_sums = any(not _trains(LearnerName.TREES, site) for site in lending)
+        needs_trees = any(site.privacy for site in lending)
+        name = FROM_SUMS[0] if only_sums and not needs_trees else LearnerName.TREES
+    if left_out := [site for site in lending if not _trains(name, site)]:
+        able = [
+            other
+            for other in (LearnerName.TREES, *FROM_SUMS)
+            if all(_trains(other, s) for s in left_out)
+        ]
+        what = "noisy sums" if left_out[0].privacy else left_out[0].share
+        problem = (
+            f"--learner {name} cannot train from the {what} of {listing(s.name for s in left_out)}"
+        )
+        remedy = f"--learner {' or '.join(able)}" if able else "another learner"
+        if len(left_out) == len(lending):
+            raise InputError(f"{problem}. Choose {remedy}.")
+        warn(f"{problem}, so they are only tested. To train there, choose {remedy}.")
     return name
+
+
+def _trains(learner: str, site: Description) -> bool:
+    if site.privacy:
+        return learner == LearnerName.TREES
+    by_trees = site.share is Share.TREES and learner == LearnerName.TREES
+    return site.share is Share.ROWS or learner in FROM_SUMS or by_trees

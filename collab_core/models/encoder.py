@@ -79,6 +79,16 @@ class Encoder:
         categorical = [category.column for category in self.categories]
         return dict.fromkeys(categorical, Kind.CATEGORICAL) | dict.fromkeys(numeric, Kind.NUMERIC)
 
+    @property
+    def names(self) -> list[tuple[str, str]]:
+        """Each input's column, and what tells it from that column's other inputs."""
+        return [
+            *((number.column, "") for number in self.numbers),
+            *((column, "is missing") for column in self.missing_flags),
+            *((c.column, f"= {level}") for c in self.categories for level in c.levels),
+            *((hinge.column, f"above {hinge.knot!r}") for hinge in self.hinges),
+        ]
+
     def respelled(
         self, column: Callable[[str], str], level: Callable[[str, str], str]
     ) -> "Encoder":

@@ -180,7 +180,8 @@ class Model:
         if lacking:
             raise InputError(
                 f"The model reads columns that the table lacks: {listing(lacking)}. "
-                "Use a table with the columns that the model was trained on."
+                "Use a table with the columns that the model was trained on. If it has them, "
+                "read them as it did, with --categorical or --include."
             )
 
     def inputs(self, features: Features) -> Floats:

@@ -1,7 +1,8 @@
 """From a matrix of inputs to a score for each class. protos/ defines each field."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,6 +45,16 @@ class Linear:
 
     def scores(self, inputs: Floats) -> Floats:
         return inputs @ self.weights.T + self.bias
+
+
+class Node(NamedTuple):
+    """A split, or by default a leaf."""
+
+    feature: int = LEAF
+    cut: float = 0.0
+    left: int = 0
+    right: int = 0
+    missing_goes_left: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +101,10 @@ class Trees:
             level = np.flatnonzero(reached)
         require(not len(level), f"a tree is more than {_MAX_DEPTH} splits deep")
 
-    def scores(self, inputs: Floats) -> Floats:
-        trees = len(self.roots)
-        at = np.tile(self.roots, len(inputs))  # where each row is in each tree
+    def leaves(self, inputs: Floats, first_tree: int = 0) -> Ints:
+        """For each row, the node at which it ends in each tree."""
+        trees = len(self.roots) - first_tree
+        at = np.tile(self.roots[first_tree:], len(inputs))
         moving = np.flatnonzero(self.feature[at] != LEAF)
         while len(moving):
             node = at[moving]
@@ -100,10 +112,43 @@ class Trees:
             left = np.where(np.isnan(cell), self.missing_goes_left[node], cell <= self.value[node])
             at[moving] = np.where(left, self.left[node], self.right[node])
             moving = moving[self.feature[at[moving]] != LEAF]
-        rows, classes = len(inputs), len(self.bias)
-        cells = np.repeat(np.arange(rows) * classes, trees) + self.target[at]
-        sums = np.bincount(cells, self.value[at], minlength=rows * classes)
-        return np.asarray(sums.reshape(rows, classes) + self.bias)
+        return at.reshape(len(inputs), trees)
+
+    def scores(self, inputs: Floats) -> Floats:
+        return self.summed(self.leaves(inputs)) + self.bias
+
+    def summed(self, leaves: Ints) -> Floats:
+        """What those `leaves` add to each class's score."""
+        rows, classes = len(leaves), len(self.bias)
+        cells = np.arange(rows)[:, None] * classes + self.target[leaves]
+        sums = np.bincount(cells.ravel(), self.value[leaves].ravel(), minlength=rows * classes)
+        return np.asarray(sums.reshape(rows, classes), dtype=float)
+
+    def __add__(self, other: "Trees") -> "Trees":
+        start, is_leaf = len(self.feature), other.feature == LEAF
+        moved = replace(
+            other,
+            roots=other.roots + start,
+            left=np.where(is_leaf, 0, other.left + start),
+            right=np.where(is_leaf, 0, other.right + start),
+        )
+        joined: dict[str, Any] = {
+            n: np.append(getattr(self, n), getattr(moved, n)) for n in self.ARRAYS
+        }
+        joined["bias"] = self.bias + other.bias
+        return Trees(**joined)
+
+    def __mul__(self, weight: float) -> "Trees":
+        value = self.value * np.where(self.feature == LEAF, weight, 1)
+        return replace(self, bias=weight * self.bias, value=value)
+
+    @classmethod
+    def from_nodes(cls, bias: Floats, nodes: Sequence[Node] = ()) -> "Trees":
+        """One tree with its root first, or none. Its leaves hold nothing."""
+        feature, value, left, right, gaps = np.array(nodes, dtype=float).reshape(-1, 5).T
+        roots, target = np.zeros(min(1, len(nodes)), np.int32), np.zeros(len(nodes), np.int32)
+        feature, left, right = (array.astype(np.int32) for array in (feature, left, right))
+        return cls(bias, roots, target, feature, value, left, right, gaps.astype(bool))
 
 
 Rule: TypeAlias = Linear | Trees

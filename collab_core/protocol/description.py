@@ -8,13 +8,16 @@ from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.rows import Kind
 from collab_core.data.traits import Traits
 from collab_core.protocol.codec import malformed
-from collab_core.protocol.policy import MAX_MESSAGE_BYTES, Share
+from collab_core.protocol.policy import MAX_MESSAGE_BYTES, Privacy, Share
 from collab_core.protocol.v1 import node_pb2 as pb
 
+REVISION = 2  # of the protocol, as in node.proto
 _ENDLESS = 10**15
 _MAX_NAME_LENGTH = 200
 _KINDS = {kind: pb.Kind.Value(f"KIND_{kind.name}") for kind in Kind}
-_SHARES = {share: pb.Share.Value(f"SHARE_{share.name}") for share in Share}
+_SHARES: dict[Share, pb.Share.ValueType] = {
+    share: pb.Share.Value(f"SHARE_{share.name}") for share in Share if share is not Share.TREES
+}
 
 
 def check_site_name(name: str) -> None:
@@ -59,7 +62,10 @@ class Description:
     traits: Traits = field(default_factory=Traits)
     limits: Limits = field(default_factory=Limits)
     fresh: FreshStream | None = None
-    revision: int = 0  # of the protocol, as in node.proto
+    revision: int = 0
+    batch: int = 0  # the rows of a new batch, where sums are taken over batches
+    privacy: Privacy | None = None
+    touched: int = 0  # as a fresh run sees it: the rows that are not among its `rows`
 
     def __post_init__(self) -> None:
         check_site_name(self.name)
@@ -75,6 +81,11 @@ class Description:
         return self.revision > 1
 
     @property
+    def leaks_rows(self) -> bool:
+        """Whether rows can be rebuilt from its sums, as from those of any node before batches."""
+        return self.share.sums and self.revision < 2
+
+    @property
     def is_fresh(self) -> bool:
         return self.fresh is not None and self.stream_id == self.fresh.stream_id
 
@@ -86,7 +97,10 @@ class Description:
                 "upgrade collab-pac."
             )
         limits = replace(self.limits, reusable=self.fresh.reusable)
-        return replace(self, stream_id=self.fresh.stream_id, rows=self.fresh.rows, limits=limits)
+        fresh, touched = self.fresh, self.capacity - self.fresh.rows
+        return replace(
+            self, stream_id=fresh.stream_id, rows=fresh.rows, limits=limits, touched=touched
+        )
 
 
 def encode_description(site: Description) -> pb.Description:
@@ -99,7 +113,10 @@ def encode_description(site: Description) -> pb.Description:
         classes=site.classes,
         rows=site.rows,
         block=site.block,
-        share=_SHARES[site.share],
+        share=_SHARES[Share.SUMMARIES if site.share.sums else site.share],
+        trees=site.share is Share.TREES,
+        batch=site.batch,
+        privacy=pb.Privacy(**asdict(site.privacy)) if site.privacy else None,
         limits=pb.Limits(**asdict(site.limits)),
         fresh=pb.FreshStream(**asdict(site.fresh)) if site.fresh else None,
         withheld=sorted(traits.withheld),
@@ -127,7 +144,11 @@ def decode_description(message: pb.Description) -> Description:
         classes=tuple(message.classes),
         rows=message.rows if message.HasField("rows") else None,
         block=message.block,
-        share=shares[message.share],
+        share=Share.TREES
+        if message.trees and shares[message.share].sums
+        else shares[message.share],
+        batch=message.batch,
+        privacy=_decode_privacy(message.privacy) if message.HasField("privacy") else None,
         traits=Traits(
             {column.name: _decode_format(column) for column in message.columns},
             frozenset(column.name for column in message.columns if column.na_missing),
@@ -163,3 +184,10 @@ def _decode_format(column: pb.Column) -> ColumnFormat:
         return ColumnFormat.from_json(given | {"content": Content.DATE} if column.dates else given)
     except ValueError:
         raise malformed("it has a column format that this version does not know") from None
+
+
+def _decode_privacy(message: pb.Privacy) -> Privacy:
+    budget = (message.dp_epsilon, message.dp_delta, message.rho)
+    if not all(1e-300 < value < 1e6 for value in budget):
+        raise malformed("its privacy budget is not a positive number")
+    return Privacy(*budget)

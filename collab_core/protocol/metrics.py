@@ -33,6 +33,15 @@ class Confusion:
     def __add__(self, other: "Confusion") -> "Confusion":
         return Confusion(*map(operator.add, astuple(self), astuple(other)))
 
+    def possible(self) -> "Confusion":
+        """The nearest counts that fit each other. Noisy ones need not."""
+        positives = min(max(self.positives, 0), self.rows)
+        misses = min(max(self.misses, 0), positives)
+        alarms = min(max(self.false_alarms, 0), self.rows - positives)
+        return Confusion(
+            self.rows, min(max(self.mistakes, 0), self.rows), positives, misses, alarms
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Metric:

@@ -1,6 +1,7 @@
 """Models to and from their protobuf message."""
 
 from dataclasses import asdict
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from collab_core.base.errors import InputError
 from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput, require
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import Linear, Rule, Trees
+from collab_core.protocol.codec import parse
 from collab_core.protocol.v1 import model_pb2 as pb
 
 _TREE_FIELDS: dict[str, type] = dict.fromkeys(Trees.ARRAYS, np.int32)
@@ -28,7 +30,7 @@ def encode_model(model: Model) -> pb.Model:
     elif isinstance(rule, Vote):
         message.vote.members.extend(map(encode_model, rule.members))
     else:
-        message.trees.CopyFrom(pb.Trees(**{f: getattr(rule, f).tolist() for f in _TREE_FIELDS}))
+        message.trees.CopyFrom(encode_trees(rule))
     return message
 
 
@@ -51,8 +53,26 @@ def _decode_rule(message: pb.Model, width: int) -> Rule | Vote:
     if message.HasField("vote"):
         return Vote(tuple(map(decode_model, message.vote.members)))
     if message.HasField("trees"):
-        return Trees(**{f: np.array(getattr(message.trees, f), t) for f, t in _TREE_FIELDS.items()})
+        return decode_trees(message.trees)
     require(message.HasField("linear"), "it has no rule that this version knows")
     weights, bias = np.array(message.linear.weights), np.array(message.linear.bias)
     require(weights.size == len(bias) * width, "its weights do not match its inputs and classes")
     return Linear(weights.reshape(len(bias), width), bias)
+
+
+def encode_trees(rule: Trees) -> pb.Trees:
+    return pb.Trees(**{name: getattr(rule, name).tolist() for name in _TREE_FIELDS})
+
+
+def decode_trees(message: pb.Trees) -> Trees:
+    """Unchecked, until it is the rule of a model."""
+    return Trees(**{f: np.array(getattr(message, f), kind) for f, kind in _TREE_FIELDS.items()})
+
+
+@lru_cache(maxsize=4)  # one model usually goes to many nodes
+def model_bytes(model: Model) -> bytes:
+    return encode_model(model).SerializeToString()
+
+
+def model_from(data: bytes) -> Model:
+    return decode_model(parse(pb.Model, data))

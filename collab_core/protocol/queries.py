@@ -2,13 +2,14 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from collab_core.data.rows import Bools, Features, Floats, Ints, Rows
+from collab_core.data.rows import Floats, Rows
+from collab_core.data.seeds import generator
 from collab_core.models.model import Model
 from collab_core.protocol.policy import Share
 from collab_core.protocol.usage import Action, Usage
@@ -26,21 +27,24 @@ class Fingerprint(NamedTuple):
 
 
 class Floors:
-    """What may go into a sum. These allow everything; a player applies stricter ones."""
+    """What may go into a sum over some rows. These allow everything; a site has stricter ones."""
 
-    def summable(self, labels: Ints) -> Bools:
-        """Which rows may be summed."""
-        return np.ones(len(labels), dtype=bool)
+    minimum = 1  # rows in any part of a sum
+    allows_matrix = True  # of second moments
+    suppressed: Collection[str] = ()  # columns of which some cells are hidden
+    hidden: Collection[str] = ()  # and those of which all are
 
-    def allows_count(self, rows: int) -> bool:
-        return True
+    def cleaned(self, rows: Rows) -> Rows:
+        """With no count of a class, a category or a gap under the floor."""
+        return rows
 
-    def allows_moments(self, cells: Floats) -> bool:
-        return len(cells) > 0
+    def inputs(self, rows: Rows, model: Model, centre: Floats) -> Floats:
+        """A model's inputs, as they may be summed. A hidden one is at its centre."""
+        return model.inputs(rows.features)
 
-    def blurred(self, features: Features, model: Model) -> Features:
-        """The cells as they may go into a sum of this model's inputs."""
-        return features
+    def generator(self, purpose: str) -> np.random.Generator:
+        """Chance that is the same for a repeated request, and at a site is its secret."""
+        return generator(0, purpose)
 
 
 class Query(ABC, Generic[_Reply_co]):
@@ -75,6 +79,7 @@ class Request:
     stream_id: str
     span: range
     query: Query[Any]
+    knows_batches: bool = True  # an older coordinator expects every row of its span to be summed
 
     @classmethod
     def about(cls, rows: pb.Range, query: Query[Any]) -> "Request":

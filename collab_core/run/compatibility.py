@@ -98,6 +98,10 @@ def reading_differences(sites: Sequence[Description], alignment: SchemaAlignment
     if len(books) > 1:
         groups = "; ".join(f"{digest[:8]} at {listing(names)}" for digest, names in books.items())
         yield f"The sites' codebooks differ: {groups}. Give every site the same file."
+    yield from other_stated_units(sites, alignment)
+
+
+def other_stated_units(sites: Sequence[Description], alignment: SchemaAlignment) -> Iterator[str]:
     aligned = [alignment.site(site) for site in sites]
     for column in aligned[0].columns:
         with_values = [site for site in aligned if site.columns.get(column) is Kind.NUMERIC]

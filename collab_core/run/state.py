@@ -20,6 +20,8 @@ from collab_core.protocol.queries import Query, Request, Steps
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.score import Counts, Score
 from collab_core.protocol.sums.moments import Moments, SumMoments
+from collab_core.protocol.sums.noisy import NoisyScore
+from collab_core.protocol.sums.query import Summed, SumQuery
 from collab_core.protocol.usage import Bill, RunUsage, Usage
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.billing import Billing
@@ -54,6 +56,8 @@ class RunState:
         self.budget = budget
         self.positive = None if positive is None else self.alignment.key(positive)
         self.round = 0
+        self.round_trips = 0
+        self.coverage: dict[str, Summed[Any]] = {}  # of each site's latest sum
         self.billing = Billing()
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.suppressed: dict[str, set[str]] = {}  # columns, in each site's latest moments
@@ -64,7 +68,7 @@ class RunState:
         self._capped_sums = [
             name
             for name, site in self.sites.items()
-            if site.share is Share.SUMMARIES and site.limits.queries_left is not None
+            if site.share.sums and site.limits.queries_left is not None
         ]
 
     @property
@@ -104,6 +108,8 @@ class RunState:
 
     def may_steer(self, site: str) -> bool:
         """Whether the site has queries to spare, beyond those that its tests will need."""
+        if self.sites[site].privacy:  # a row that is scored has then used its budget
+            return False
         declared = self.sites[site].limits.queries_left
         return declared is None or self.queries_left(site) > min(_QUERIES_TO_TEST, declared // 2)
 
@@ -116,11 +122,13 @@ class RunState:
     def lendable(self, name: str) -> int:
         """The position up to which the owner's caps let the site's rows be trained on."""
         site = self.sites[name]
-        if site.share is Share.SUMMARIES and self.queries_left(name) < QUERIES_TO_SUM:
+        if site.share.sums and self.queries_left(name) < QUERIES_TO_SUM:
             return self.trained_to(name)
+        if site.share.sums and site.privacy:
+            return site.capacity
         if site.share is Share.COUNTS or not (self.may_steer(name) and self.may_refit):
             return self.trained_to(name)
-        if site.share is Share.SUMMARIES or site.limits.release_room is None:
+        if site.share.sums or site.limits.release_room is None:
             return site.capacity
         reusable = site.limits.reusable
         if site.is_fresh:  # a test's rows were never released
@@ -137,7 +145,7 @@ class RunState:
 
     def sample(self, spans: Mapping[str, range]) -> Steps[dict[str, Rows]]:
         """The rows at these positions, by site."""
-        replies = yield from self.ask(spans, Sample())
+        replies = yield from self._send(spans, dict.fromkeys(spans, Sample()))
         drawn = {site: self.alignment.rows(site, rows) for site, rows in replies.items()}
         for site, rows in drawn.items():
             self.classes_seen[site].update(rows.labels.counts_by_level())
@@ -149,31 +157,46 @@ class RunState:
         self, spans: Mapping[str, range], models: Mapping[str, Model], *, certifying: bool = False
     ) -> Steps[dict[str, Confusion]]:
         """How each site's model does at these positions."""
-        queries = {site: Score(models[site], certifying, self.positive) for site in spans}
+        queries = {site: self.test_query(site, models[site], certifying) for site in spans}
         replies = yield from self._send(spans, queries)
         self.report(self._activity)
         return {
-            site: self._confusion(site, counts, models[site]) for site, counts in replies.items()
+            site: query.confusion(replies[site].value, len(spans[site]))
+            if isinstance(query, NoisyScore)
+            else self._confusion(site, replies[site], models[site])
+            for site, query in queries.items()
         }
 
+    def test_query(self, site: str, model: Model, certifying: bool = True) -> Score | NoisyScore:
+        """At a private site, a test spends all of its rows' budget, since they serve no other."""
+        if privacy := self.sites[site].privacy:
+            return NoisyScore(model, 1, certifying, self.positive).spending(privacy.dp_epsilon)
+        return Score(model, certifying, self.positive)
+
     def sum_moments(self, spans: Mapping[str, range]) -> Steps[dict[str, Moments]]:
-        replies = yield from self.ask(spans, SumMoments())
+        replies = yield from self.sum(spans, dict.fromkeys(spans, SumMoments()))
         moments = {site: self.alignment.moments(site, reply) for site, reply in replies.items()}
         for site, reply in moments.items():
             self.spreads.add_sums(site, reply.numeric)
             self.suppressed[site] = set(reply.suppressed)
-            if reply.summed < len(reply):
+            self.classes_seen[site] |= Counter(reply.classes)
+            if reply.summed < len(reply) or len(reply.classes) < len(self.sites[site].classes):
                 self.suppressed[site].add(self.sites[site].label)
         self.report(self._activity)
         return moments
 
-    def ask(self, spans: Mapping[str, range], query: Query[_Reply]) -> Steps[dict[str, _Reply]]:
-        """Each site's reply to one query, about its own span."""
-        return self._send(spans, dict.fromkeys(spans, query))
+    def sum(
+        self, spans: Mapping[str, range], queries: Mapping[str, SumQuery[_Reply]]
+    ) -> Steps[dict[str, _Reply]]:
+        """Each site's sum over its span. One whose floors let nothing be summed is left out."""
+        replies: dict[str, Summed[_Reply]] = yield from self._send(spans, queries)
+        self.coverage |= replies
+        return {site: reply.value for site, reply in replies.items() if reply.value is not None}
 
     def ask_usage(self, run_id: str | None = None) -> Steps[dict[str, RunUsage]]:
         """Each node's own count for this run, or for another."""
         query = Usage(run_id or self.run_id)
+        self.round_trips += 1
         replies: Sequence[RunUsage] = yield [(site, query) for site in self.sites]
         return dict(zip(self.sites, replies, strict=True))
 
@@ -189,6 +212,7 @@ class RunState:
             self.billing.enter(self.round, site, queries[site].action, span)
             stream_id = self.sites[site].stream_id
             wave.append((site, Request(self.run_id, stream_id, span, as_sent(queries[site]))))
+        self.round_trips += 1
         replies = dict(zip(spans, (yield wave), strict=True))
         for site, reply in replies.items():
             if len(reply) != len(spans[site]):

@@ -5,21 +5,22 @@ it, so no row is copied to disk and both transports serve the same streams.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Annotated, Self
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.options import Option, OptionGroup
+from collab_core.data.drafting import with_drafted_formats
 from collab_core.data.rows import Rows
 from collab_core.data.seeds import derive_seed, shuffled_order
 from collab_core.data.traits import SiteTable
 from collab_core.protocol.description import check_site_name
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, Protection, Share
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape, SyntheticSite
 from collab_core.site.player import Player
-from collab_core.site.streams import SyntheticStream, TableStream
+from collab_core.site.streams import PublicStream, Stream, SyntheticStream, TableStream
 from collab_core.tables.options import DEFAULTS, ReadOptions
 from collab_core.tables.sources import open_source
 
@@ -63,7 +64,7 @@ class SimulatedSite:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SiteOptions(OptionGroup):
+class SiteOptions(Protection):
     """What holds at every simulated site."""
 
     share: Annotated[Share | str, Option("What every site lets leave.")] = Share.ROWS
@@ -74,10 +75,26 @@ class SiteOptions(OptionGroup):
     def __post_init__(self) -> None:
         if not 0 <= self.holdout < 1:
             raise InputError(f"--holdout is {self.holdout}. Give a share from 0 to below 1.")
+        self.check_protection(Share(self.share))
 
     @property
     def policy(self) -> Policy:
-        return Policy(Share(self.share))
+        return Policy(
+            Share(self.share),
+            min_batch=self.min_batch,
+            dp_epsilon=self.dp_epsilon,
+            dp_delta=self.dp_delta,
+        )
+
+    def table_sites(self, tables: Mapping[str, SiteTable], seed: int) -> dict[str, SimulatedSite]:
+        if self.dp_epsilon and not all(table.stated_classes for table in tables.values()):
+            tables = with_drafted_formats(tables)
+        return {name: self.table_site(name, table, seed) for name, table in tables.items()}
+
+    def player(self, name: str, stream: Stream, table: SiteTable | None) -> Player:
+        if self.dp_epsilon and table:
+            stream = PublicStream(stream, table.traits, table.stated_classes)
+        return Player(name, stream, self.policy, seeded=True)
 
     def table_site(self, name: str, table: SiteTable, seed: int) -> SimulatedSite:
         check_site_name(name)
@@ -86,7 +103,7 @@ class SiteOptions(OptionGroup):
             order = shuffled_order(derive_seed(seed, "holdout", name), len(rows))
             held_out, rows = rows[order[:kept]], rows[order[kept:]]
         stream = TableStream(rows, table.label, derive_seed(seed, "stream", name), table.traits)
-        return SimulatedSite(Player(name, stream, self.policy), held_out)
+        return SimulatedSite(self.player(name, stream, table), held_out)
 
 
 @dataclass(frozen=True)
@@ -112,17 +129,33 @@ class SimulationSpec(SiteOptions):
     def build(self, warn: Callable[[str], None] = lambda _: None) -> dict[str, SimulatedSite]:
         source = self.source
         if isinstance(source, Synthetic):
-            sites = population(source.name, source.shape(self.seed))
-            return {s.name: self._synthetic_site(s) for s in sites if self.only in (None, s.name)}
-        tables = _read(source, self.seed, warn).items()
-        return {n: self.table_site(n, t, self.seed) for n, t in tables if self.only in (None, n)}
+            sites = self._synthetic_sites(population(source.name, source.shape(self.seed)))
+        else:
+            sites = self.table_sites(
+                _read(source, self.seed, warn, bool(self.dp_epsilon)), self.seed
+            )
+        return {name: site for name, site in sites.items() if self.only in (None, name)}
 
-    def _synthetic_site(self, site: SyntheticSite) -> SimulatedSite:
-        stream = SyntheticStream(site.draw, site.label, derive_seed(self.seed, "stream", site.name))
-        return SimulatedSite(Player(site.name, stream, self.policy), population=site)
+    def _synthetic_sites(self, sites: Sequence[SyntheticSite]) -> dict[str, SimulatedSite]:
+        streams = {
+            s.name: SyntheticStream(s.draw, s.label, derive_seed(self.seed, "stream", s.name))
+            for s in sites
+        }
+        public: Mapping[str, SiteTable] = {}
+        if self.dp_epsilon:
+            glances = {n: SiteTable(s.glance(), s.label, s.traits) for n, s in streams.items()}
+            public = with_drafted_formats(glances)
+        return {
+            s.name: SimulatedSite(
+                self.player(s.name, streams[s.name], public.get(s.name)), population=s
+            )
+            for s in sites
+        }
 
 
-def _read(source: Tables | Flights, seed: int, warn: Callable[[str], None]) -> dict[str, SiteTable]:
+def _read(
+    source: Tables | Flights, seed: int, warn: Callable[[str], None], private: bool
+) -> dict[str, SiteTable]:
     # Imported here so that synthetic nodes do not pay for polars.
     from collab_core.simulation import flights
     from collab_core.tables.labelled import by_site, labelled
@@ -144,8 +177,16 @@ def _read(source: Tables | Flights, seed: int, warn: Callable[[str], None]) -> d
         # An option may name a column that only some of several files have.
         table = Table.read(location, warn, source.options, expected, lenient=len(named) > 1)
         if source.site_column is not None:
-            return by_site(table, source.label, source.site_column, seed)
-        tables[name] = labelled(table, source.label, seed=seed).as_site()
+            return by_site(
+                table,
+                source.label,
+                source.site_column,
+                seed,
+                private=private and bool(source.options.codebook),
+            )
+        tables[name] = labelled(
+            table, source.label, seed=seed, private=private and bool(source.options.codebook)
+        ).as_site()
         absent.append(table.columns.absent)
     if nowhere := sorted(set.intersection(*absent)):
         raise InputError(f"No table has the column of {listing(nowhere)}. Check its spelling.")

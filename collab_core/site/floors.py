@@ -1,91 +1,149 @@
-"""Keeping a sum over many rows from holding a sum over a few.
+"""Keeping a sum over a batch from holding a sum over a few of its rows.
 
-A gradient has a sum for each class, and a Hessian one for each input. If one row alone has some
-class, category or gap, that sum is the row. So before summing, a node leaves out the rows of a
-rare class, and makes any other rare cell look like its neighbours.
+A gradient has a sum for each class and input. If one row alone has some class, category or gap, that
+sum is the row. So a batch is cleaned once, whatever is then asked of it, and each column by itself:
+what is too rare is hidden with enough else that no total gives it back. No row is left out for its
+features, and nothing rare is taken for something common, so the floors do not bias a model.
 """
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from functools import cache
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Bools, Coded, Features, Floats, Ints
+from collab_core.base.spelling import fold
+from collab_core.data.rows import MISSING_CODE, Coded, Features, Floats, Ints, Rows
+from collab_core.data.seeds import generator
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Floors
 
 
-@dataclass(frozen=True)
+class SiteFloors(Floors):
+    """No part of a sum may cover fewer rows than the site's `--min-batch`."""
+
+    def __init__(self, minimum: int, secret: int) -> None:
+        self.minimum, self._secret = minimum, secret
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        return generator(self._secret, purpose)
+
+
 class BatchFloors(Floors):
-    """A site's floors: no part of a sum may cover fewer rows than its `--min-batch`."""
+    """The floors of one batch. `changed` are columns that no longer hold what was first summed."""
 
-    minimum: int
-
-    def summable(self, labels: Ints) -> Bools:
-        _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        return np.asarray(counts[inverse] >= self.minimum)
-
-    def allows_count(self, rows: int) -> bool:
-        return rows >= self.minimum
-
-    def allows_moments(self, cells: Floats) -> bool:
-        return len(cells) >= self.minimum and not _stand_out(cells, self.minimum).any()
-
-    def blurred(self, features: Features, model: Model) -> Features:
-        if self.minimum == 1 or not len(features):
-            return features
-        features, encoder = features.folded() if model.caseless else features, model.exact.encoder
-        fills = {number.column: number.fill or 0.0 for number in encoder.numbers}
-        names = tuple(
-            dict.fromkeys([*fills, *encoder.missing_flags, *(h.column for h in encoder.hinges)])
+    def __init__(self, rows: Rows, minimum: int, changed: Collection[str] = ()) -> None:
+        features, self.minimum = rows.features, minimum
+        columns: dict[str, Floats | Coded] = {}
+        suppressed, hidden = set(changed), set(changed)
+        for name, cells in zip(features.numeric, features.numbers.T, strict=True):
+            clean = None if name in changed else _clean_numbers(cells, minimum)
+            columns[name] = np.full(len(cells), np.nan) if clean is None else clean
+            hidden |= {name} if clean is None else set()
+        for name, coded in features.categorical.items():
+            columns[name] = kept = _clean_levels(
+                coded, len(coded) + 1 if name in changed else minimum
+            )
+            if (kept.codes == MISSING_CODE).sum() > (coded.codes == MISSING_CODE).sum():
+                (suppressed if kept.levels else hidden).add(name)
+        self.suppressed, self.hidden = suppressed | hidden, hidden
+        self._rows = Rows(
+            Features.from_columns(columns, len(rows)), joined_spellings(rows.labels, minimum)
         )
-        numbers = features.as_numbers(names).copy()
-        for name, column in zip(names, numbers.T, strict=True):
-            knots = np.unique([hinge.knot for hinge in encoder.hinges if hinge.column == name])
-            _blur_numbers(column, fills.get(name), knots, self.minimum)
-        categorical = {
-            c.column: _blur_levels(features.as_coded(c.column), c.levels, self.minimum)
-            for c in encoder.categories
-        }
-        return Features(names, numbers, categorical)
+        self._bends = cache(self._bends_of)
+
+    def cleaned(self, rows: Rows) -> Rows:
+        return self._rows
+
+    def inputs(self, rows: Rows, model: Model, centre: Floats) -> Floats:
+        spell, encoder = fold if model.caseless else str, model.exact.encoder
+        features = self._rows.features.folded() if model.caseless else self._rows.features
+        inputs = encoder.encode(features).copy()
+        for i, hinge in enumerate(encoder.hinges, encoder.width - len(encoder.hinges)):
+            if hinge.column in features.numeric:
+                place = features.numeric.index(hinge.column)
+                inputs[:, i] = _hinge(features.numbers[:, place], hinge.knot, self._bends(place))
+        hidden = set(map(spell, self.hidden))
+        is_hidden = [column in hidden for column, _ in encoder.names]
+        return np.where(is_hidden, centre, inputs)
+
+    def _bends_of(self, place: int) -> Floats:
+        """Values with a floor of cells between each and the next, and beyond both ends."""
+        cells = self._rows.features.numbers[:, place]
+        values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        bends, since = [], 0
+        for value, count in zip(values.tolist(), counts.tolist(), strict=True):
+            if (since := since + count) >= self.minimum:
+                bends.append(value)
+                since = 0
+        return np.array(bends)
 
 
-def _stand_out(cells: Floats, minimum: int) -> Bools:
-    """The few cells that differ from a value that all the rest share."""
-    differing = cells != np.median(cells)
-    return np.asarray(differing & (differing.sum() < min(minimum, len(cells) / 2)))
+def joined_spellings(column: Coded, minimum: int) -> Coded:
+    """A rare spelling of a value becomes its commonest one."""
+    counts, usual = column.counts(), {fold(level): level for level in column.respelled().levels}
+    levels = (
+        v if n >= minimum else usual.get(fold(v), v)
+        for v, n in zip(column.levels, counts, strict=True)
+    )
+    return Coded(tuple(levels), column.codes).compact()
 
 
-def _blur_numbers(column: Floats, fill: float | None, knots: Floats, minimum: int) -> None:
-    present = ~np.isnan(column)
-    if present.sum() < minimum:
-        column[:] = np.nan
-        return
-    cells = column[present]
-    cells[_stand_out(cells, minimum)] = usual = np.median(cells)
-    # Blurred gaps take the usual value if there is one, or they would stand out themselves.
-    shared = 2 * (cells == usual).sum() > len(cells)
-    column[present] = cells
-    if (~present).sum() < minimum:
-        column[~present], present[:] = usual if shared or fill is None else fill, True
-    if len(knots):
-        column[present] = _into_common_segments(column[present], knots, minimum)
+def summable_rows(labels: Coded, minimum: int) -> Ints:
+    """All but the rows of a class that is under the floor, and as many more as hide their number."""
+    labels = joined_spellings(labels, minimum)
+    counts = labels.counts()
+    is_out = (counts < minimum)[labels.codes]
+    # The first rows of the shuffle are as good as random ones.
+    spare = np.flatnonzero(labels.codes == counts.argmax())
+    is_out[spare[: -is_out.sum() % minimum]] = True
+    if is_out.any() and len(spare) < 2 * minimum:
+        is_out[:] = True
+    return np.flatnonzero(~is_out)
 
 
-def _into_common_segments(cells: Floats, knots: Floats, minimum: int) -> Floats:
-    """Hinges tell apart the stretches between knots, so cells leave those that have few."""
-    counts = np.bincount(np.searchsorted(knots, cells), minlength=len(knots) + 1)
-    common = np.flatnonzero(counts >= minimum)
-    if not len(common):
-        return np.full(len(cells), cells.mean())
-    edges = np.concatenate([[-np.inf], knots, [np.inf]])
-    moved = cells[:, None].clip(edges[common], edges[common + 1])
-    return np.asarray(moved[np.arange(len(cells)), np.abs(moved - cells[:, None]).argmin(axis=1)])
+def _clean_numbers(cells: Floats, minimum: int) -> Floats | None:
+    """None where a few cells stand out from a value that all the others share, or from gaps."""
+    is_gap = np.isnan(cells)
+    if is_gap.all():
+        return cells
+    usual = np.median(cells[~is_gap])
+    differing = np.count_nonzero(cells[~is_gap] != usual)
+    if (
+        (~is_gap).sum() < minimum
+        or 0 < differing < minimum
+        or _has_a_rare_value(cells[~is_gap], minimum)
+    ):
+        return None
+    return cells if is_gap.sum() >= minimum else np.where(is_gap, usual, cells)
 
 
-def _blur_levels(column: Coded, levels: tuple[str, ...], minimum: int) -> Coded:
-    codes = column.codes_in(levels)
-    counts = Coded(levels, codes).counts()
-    rest = np.append(counts < minimum, True)[codes]
-    # If few are left over, subtracting the other levels would find them.
-    joins = counts.argmax() if rest.sum() < minimum <= counts.max() else MISSING_CODE
-    return Coded(levels, np.where(rest, joins, codes))
+def _has_a_rare_value(cells: Floats, minimum: int) -> bool:
+    """With up to three values, a count, a sum and a sum of squares give each one's rows."""
+    counts = np.unique(cells, return_counts=True)[1]
+    return bool(len(counts) <= 3 and counts.min() < minimum)
+
+
+def _clean_levels(column: Coded, minimum: int) -> Coded:
+    """Rare levels join the gaps. If those are still few, so does the rarest of the other levels."""
+    column = joined_spellings(column, minimum)
+    counts = column.counts()
+    is_kept = counts >= minimum
+    if 0 < len(column) - counts[is_kept].sum() < minimum and is_kept.any():
+        is_kept[np.where(is_kept, counts, len(column) + 1).argmin()] = False
+    levels = tuple(level for level, kept in zip(column.levels, is_kept, strict=True) if kept)
+    return Coded(levels, column.codes_in(levels))
+
+
+def _hinge(cells: Floats, knot: float, bends: Floats) -> Floats:
+    """The hinge as a line through the batch's own bends.
+
+    Otherwise hinges at close knots, in one reply or in several, would pick out the rows between.
+    """
+    if len(bends) < 2:
+        return np.zeros(len(cells))
+    heights = np.maximum(bends - knot, 0)
+    slopes = np.diff(heights) / np.diff(bends)
+    beyond = slopes[0] * np.minimum(cells - bends[0], 0) + slopes[-1] * np.maximum(
+        cells - bends[-1], 0
+    )
+    return np.asarray(np.nan_to_num(np.interp(cells, bends, heights) + beyond))

@@ -5,8 +5,9 @@ left the table keep numbers beyond its end, so they still count.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class Entry:
     who: str = field(default="", compare=False)
     detail: str = ""  # what else tells two requests apart
     placed: Ints | None = field(default=None, compare=False)
+    note: Mapping[str, Any] = field(default_factory=dict, compare=False)  # what it was allowed
+    reply: bytes = field(default=b"", compare=False)  # if it has noise
 
     @property
     def rows(self) -> range | Ints:
@@ -41,6 +44,7 @@ class Entry:
 class _Run:
     use: Footprint = field(default_factory=Footprint)
     askers: dict[Entry, set[str]] = field(default_factory=dict)
+    firsts: dict[Entry, Entry] = field(default_factory=dict)  # each request, as first recorded
     earlier_runs: set[str] = field(default_factory=set)
 
 
@@ -59,9 +63,10 @@ class Ledger:
         kin: int = 0,
     ) -> None:
         self.queries = 0
+        self.history: list[Entry] = []  # each request once, whoever repeated it
         self._runs: defaultdict[str, _Run] = defaultdict(_Run)
         self._lifetime = Footprint()
-        self._persist, self._kin = persist, kin
+        self._persist, self.kin = persist, kin
         for entry in history:
             self._apply(entry)
 
@@ -72,7 +77,7 @@ class Ledger:
 
     @property
     def touched(self) -> int:
-        return self._lifetime.touched | self._kin
+        return self._lifetime.touched | self.kin
 
     @property
     def released(self) -> int:
@@ -86,6 +91,10 @@ class Ledger:
         """Whether this caller has made this very request before."""
         run = self._runs.get(entry.run_id)
         return run is not None and entry.who in run.askers.get(entry, ())
+
+    def first(self, entry: Entry) -> Entry | None:
+        """This request as it was first recorded, for any caller."""
+        return self._runs.get(entry.run_id, _Run()).firsts.get(entry)
 
     def record(self, entry: Entry) -> None:
         if self.has(entry):
@@ -101,11 +110,12 @@ class Ledger:
         self._persist(entry)
         self._apply(entry)
 
-    def place(self, entry: Entry, capacity: int, block: int) -> Entry:
+    def place(self, entry: Entry, capacity: int, block: int, first: Ints, never: Ints) -> Entry:
         """Give rows to the positions of a fresh stream, as its run first asks for each.
 
         A certifying test gets rows that no run has touched. Anything else gets those that have
-        already said the most, so that a fresh run discloses and uses up as little as it can.
+        already said the most, so that a fresh run discloses and uses up as little as it can:
+        the rows that come `first`, and then any others that are touched, but for those to use `never`.
         """
         run = self._runs.get(entry.run_id, _Run())
         places = np.full(capacity, _UNPLACED)
@@ -117,13 +127,17 @@ class Ledger:
             return replace(entry, placed=placed)
         sources = [~self.touched]
         if entry.action is not Action.CERTIFY:
-            sources[:0] = [self.released, self.touched & ~self.released]
+            others = self.touched & ~bitset_of(first) & ~bitset_of(never)
+            sources[:0] = [self.released & others, others & ~self.released]
         masks = np.array([mask_of(rows & ~run.use.touched, capacity) for rows in sources])
         # After a change of table, the untouched rows near the start are not a fair sample.
         blocks = masks.reshape(-1, block)
         in_blocks = (blocks.all(axis=1) == blocks.any(axis=1)).all()
         order = np.arange(capacity) if in_blocks else shuffled_order(0, capacity)
         free = np.concatenate([order[mask[order]] for mask in masks])
+        if entry.action is not Action.CERTIFY:
+            first = first[first < capacity]
+            free = np.append(first[~mask_of(run.use.touched, capacity)[first]], free)
         if len(free) < wanted:
             raise RefusalError(
                 Reason.NOT_FRESH,
@@ -138,6 +152,9 @@ class Ledger:
         if entry.action is Action.CERTIFY and entry not in run.askers and rows & self.touched:
             others = {run_id for run_id, other in self._runs.items() if other.use.touched & rows}
             run.earlier_runs |= others or ({"of kin"} if not run.earlier_runs else set())
+        if entry not in run.firsts:
+            run.firsts[entry] = entry
+            self.history.append(entry)
         run.askers.setdefault(entry, set()).add(entry.who)
         self.queries += 1
         for use in (run.use, self._lifetime):

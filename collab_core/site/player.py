@@ -1,10 +1,10 @@
 """One site: a request in, a reply out. Every transport answers through `Player.answer`.
 
 Invariants:
-- a request is checked against the policy and recorded in one step, before any row is read;
-- rows are read only in `_release`, so whatever is computed from them passes the floors there;
+- a request is checked against the policy and recorded in one step, before its reply leaves;
+- every reply comes from `_release`, and every sum through the site's batches or its budget;
 - a row leaves only in reply to a Sample, only if the owner shares rows, and within their cap;
-- a sum leaves only if the owner shares summaries, and is over a block of rows or more.
+- with a privacy budget, nothing leaves that depends on a cell and has no noise.
 """
 
 import operator
@@ -12,22 +12,27 @@ import re
 import threading
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.rows import Ints
-from collab_core.protocol.description import Description, FreshStream, Limits
-from collab_core.protocol.policy import Policy, Share
-from collab_core.protocol.queries import Query, Request
+from collab_core.protocol.description import REVISION, Description, FreshStream, Limits
+from collab_core.protocol.policy import DP_DELTA, Policy, Share
+from collab_core.protocol.queries import Floors, Query, Request
+from collab_core.protocol.sums.noisy import NoisyQuery
+from collab_core.protocol.sums.query import SumQuery
 from collab_core.protocol.usage import Action, Usage
-from collab_core.site.floors import BatchFloors
+from collab_core.site.batches import Batches
 from collab_core.site.ledger import Entry, Ledger
-from collab_core.site.streams import Stream
+from collab_core.site.streams import PublicStream, Stream
 
-REVISION = 2
+if TYPE_CHECKING:
+    from collab_core.site.budget import Budget
+
+_NO_ROWS = np.zeros(0, dtype=np.int64)
 _RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -35,14 +40,25 @@ class Player:
     """A site's rows, with its owner's policy and its ledger: the answering side of the protocol."""
 
     def __init__(
-        self, name: str, stream: Stream, policy: Policy, ledger: Ledger | None = None
+        self,
+        name: str,
+        stream: Stream,
+        policy: Policy,
+        ledger: Ledger | None = None,
+        *,
+        seeded: bool = False,
     ) -> None:
+        """Only a simulation's noise is `seeded`."""
         self.policy = policy
         self._stream = stream
         self._ledger = ledger or Ledger()
         self._ledger_lock = threading.Lock()
         self._last_checked = ""  # a test asks about one model many times
         self._fresh_id = None if stream.size is None else f"{stream.stream_id}-fresh"
+        self._batches: Batches | None = None
+        self._budget = self._open_budget(seeded)
+        if policy.share.sums and not self._budget:
+            self._batches = Batches(stream, policy.min_batch, self._ledger.history)
         caveats = {c: n if n >= policy.min_batch else 0 for c, n in stream.traits.caveats.items()}
         self._site = Description(
             name=name,
@@ -55,7 +71,38 @@ class Player:
             share=policy.share,
             traits=replace(stream.traits, caveats=caveats),
             revision=REVISION,
+            batch=self._batches.size if self._batches else 0,
+            privacy=self._budget.privacy if self._budget else None,
         )
+
+    def _open_budget(self, seeded: bool) -> "Budget | None":
+        policy, stream, ledger = self.policy, self._stream, self._ledger
+        if policy.dp_epsilon is None:
+            return None
+        from collab_core.site.budget import Budget
+        from collab_core.site.noise import SeededNoise, SystemNoise
+
+        assert isinstance(stream, PublicStream)
+        noise = SeededNoise(stream.secret) if seeded else SystemNoise()
+        kin = np.flatnonzero(mask_of(ledger.kin, ledger.kin.bit_length()))
+        return Budget(
+            stream, policy.dp_epsilon, policy.dp_delta or DP_DELTA, noise, ledger.history, kin
+        )
+
+    def described_to(self, revision: int) -> Description:
+        """An older coordinator is told what makes it plan in whole batches."""
+        site = self.description
+        if revision < 2 and self._budget:
+            raise RefusalError(
+                Reason.NOT_ALLOWED,
+                "This site adds noise to its counts, which this coordinator does not know of, so "
+                "its certificate would be false. Upgrade collab-pac at the coordinator.",
+            )
+        if revision > 1 or not self._batches:
+            return site
+        if 2 * self._batches.older_block > site.capacity:
+            return replace(site, share=Share.COUNTS)
+        return replace(site, block=self._batches.older_block)
 
     @property
     def description(self) -> Description:
@@ -87,45 +134,78 @@ class Player:
             if model.sha256 != self._last_checked:
                 model.check_columns(self._site.columns)
                 self._last_checked = model.sha256
-        return self._release(request.query, self._admit(request, caller))
+        return self._release(request, self._admit(request, caller))
 
-    def _release(self, query: Query[Any], positions: range | Ints) -> Any:
+    def _release(self, request: Request, entry: Entry) -> Any:
         """The one step from rows to what leaves the site."""
-        step, floors = query.rows_at_once or len(positions), BatchFloors(self.policy.min_batch)
+        query, positions = request.query, entry.rows
+        if guard := self._guard(query):
+            with self._ledger_lock:
+                return guard.reply(entry, request)
+        step = query.rows_at_once or len(positions)
         parts = (self._stream.read(positions[i : i + step]) for i in range(0, len(positions), step))
-        return reduce(operator.add, (query.compute(rows, floors) for rows in parts))
+        return reduce(operator.add, (query.compute(rows, Floors()) for rows in parts))
+
+    def _guard(self, query: Query[Any]) -> "Budget | Batches | None":
+        return self._budget or (self._batches if isinstance(query, SumQuery) else None)
 
     def _check_share(self, query: Query[Any]) -> None:
-        if query.share not in (None, self.policy.share):
-            withheld = "releases no rows" if query.share is Share.ROWS else "answers with no sums"
+        share, problem = self.policy.share, None
+        if isinstance(query, NoisyQuery) != bool(self._budget):
+            problem = "answers only with noise" if self._budget else "has no privacy budget"
+        elif query.share and not share.includes(query.share):
+            problem = f"shares {share}, and " + (
+                "releases no rows"
+                if query.share is Share.ROWS
+                else f"answers with no {query.share}"
+            )
+        if problem:
             raise RefusalError(
                 Reason.NOT_ALLOWED,
-                f"This site shares {self.policy.share} and {withheld}. "
-                "Only its owner can change that, with --share.",
+                f"This site {problem}. Only its owner can change that, with --share or --dp-epsilon.",
             )
 
-    def _admit(self, request: Request, caller: str) -> range | Ints:
-        """Record the request, and give the positions of the rows that answer it."""
+    def _admit(self, request: Request, caller: str) -> Entry:
+        """Record the request, with the rows that answer it and what its guard allows."""
         action, (model, detail) = request.query.action, request.query.fingerprint
         entry = Entry(
             request.run_id, action, request.span, model, request.stream_id, caller, detail
         )
+        ledger, guard = self._ledger, self._guard(request.query)
         with self._ledger_lock:
+            if not ledger.has(entry):
+                self._check_queries()
+            if first := ledger.first(entry):
+                ledger.record(replace(entry, placed=first.placed))
+                return first
             if request.stream_id == self._fresh_id:
-                entry = self._ledger.place(entry, self._site.capacity, self._site.block)
-            if not self._ledger.has(entry):
-                self._check_caps(entry)
-                self._ledger.record(entry)
-        return entry.rows
+                entry = ledger.place(entry, self._site.capacity, self._site.block, *self._reuse())
+            self._check_released(entry)
+            entry = guard.decide(entry, request) if guard else entry
+            ledger.record(entry)
+            if guard:
+                guard.remember(entry)
+        return entry
 
-    def _check_caps(self, entry: Entry) -> None:
-        policy, released = self.policy, self._ledger.released
+    def _reuse(self) -> tuple[Ints, Ints]:
+        """The touched rows that a fresh run should train on first, and those that it cannot."""
+        if self._budget:
+            return _NO_ROWS, np.arange(self._site.capacity)
+        return (
+            (self._batches.reusable, self._batches.spent) if self._batches else (_NO_ROWS, _NO_ROWS)
+        )
+
+    def _check_queries(self) -> None:
+        policy = self.policy
         if policy.max_queries is not None and self._ledger.queries >= policy.max_queries:
             raise RefusalError(
                 Reason.QUERY_LIMIT,
                 f"This site has answered all {policy.max_queries:,} queries that its owner allows. "
                 "Only they can raise --max-queries.",
             )
+
+    def _check_released(self, entry: Entry) -> None:
+        policy, released = self.policy, self._ledger.released
         if entry.action is Action.SAMPLE and policy.max_released is not None:
             room = max(0, policy.max_released - released.bit_count())
             if (bitset_of(entry.rows) & ~released).bit_count() > room:

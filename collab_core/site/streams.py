@@ -2,18 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
 
+from collab_core.base.spelling import fold, fold_all
 from collab_core.data.formats import ColumnFormat, Content, DecimalMark
-from collab_core.data.rows import Ints, Kind, Rows
+from collab_core.data.rows import Coded, Features, Floats, Ints, Kind, Rows
 from collab_core.data.seeds import derive_seed, generator, shuffled_order
 from collab_core.data.traits import Traits
 
 _SYNTHETIC_CHUNK = 256
+_GLANCE = 4_000
 
 
 class Stream(Protocol):
@@ -24,9 +26,13 @@ class Stream(Protocol):
     label: str
     classes: tuple[str, ...]
     size: int | None
+    secret: int  # never leaves the site
     traits: Traits = Traits()
 
     def read(self, span: range | Ints) -> Rows: ...
+
+    def glance(self) -> Rows:
+        """Its rows, or some like them, to size batches by."""
 
 
 class TableStream(Stream):
@@ -47,6 +53,10 @@ class TableStream(Stream):
         self.label = label
         self.classes = self._rows.labels.levels
         self.size = len(self._rows)
+        self.secret = derive_seed(seed, "secret")
+
+    def glance(self) -> Rows:
+        return self._rows
 
     def read(self, span: range | Ints) -> Rows:
         return self._rows[slice(span.start, span.stop) if isinstance(span, range) else span]
@@ -65,15 +75,54 @@ class SyntheticStream(Stream):
         self.label = label
         self.classes = tuple(sorted(first.labels.levels))
         self.size = None
+        self.secret, self._draw = derive_seed(seed, "secret"), draw
         numbers = ColumnFormat(Content.NUMBER, decimal=DecimalMark.POINT)
         self.traits = Traits(dict.fromkeys(first.features.numeric, numbers))
 
+    def glance(self) -> Rows:
+        return self._draw(generator(self.secret, "glance"), _GLANCE)
+
     def read(self, span: range | Ints) -> Rows:
-        assert isinstance(span, range)  # only a table has a fresh stream, which picks single rows
+        if not isinstance(span, range):
+            return self.read(range(span.min(), span.max() + 1))[span - span.min()]
         first, offset = divmod(span.start, _SYNTHETIC_CHUNK)
         chunks = [self._chunk(i) for i in range(first, (span.stop - 1) // _SYNTHETIC_CHUNK + 1)]
         rows = chunks[0] if len(chunks) == 1 else Rows.concat(chunks)
         return rows[offset : offset + len(span)]
+
+
+class PublicStream(Stream):
+    """A stream whose description depends on no cell: a codebook states all of it."""
+
+    def __init__(
+        self, inner: Stream, traits: Traits, classes: Iterable[str], order: bytes = b""
+    ) -> None:
+        self._inner, self.traits, self.classes = inner, traits, tuple(sorted(classes))
+        self.label, self.size, self.secret = inner.label, inner.size, inner.secret
+        self.columns = {
+            name: Kind.CATEGORICAL if found.content is Content.CATEGORY else Kind.NUMERIC
+            for name, found in sorted(traits.formats.items())
+        }
+        stated = json.dumps(
+            [self.secret, self.size, self.classes, traits.to_json()], sort_keys=True
+        )
+        self.stream_id = hashlib.sha256(stated.encode() + order).hexdigest()[:32]
+
+    def read(self, span: range | Ints) -> Rows:
+        rows = self._inner.read(span)
+        columns: dict[str, Floats | Coded] = {}
+        for name, found in self.traits.formats.items():
+            if found.range:
+                columns[name] = rows.features.as_numbers([name])[:, 0].clip(*found.range)
+            else:
+                column = rows.features.as_coded(name)
+                listed = set(fold_all(tuple(found.categories)))
+                levels = tuple(level for level in column.levels if fold(level) in listed)
+                columns[name] = Coded(levels, column.codes_in(levels))
+        return Rows(Features.from_columns(columns, len(rows)), rows.labels)
+
+    def glance(self) -> Rows:
+        raise AssertionError("nothing about a private table may be judged from its rows")
 
 
 def _fingerprint(rows: Rows, seed: int) -> str:

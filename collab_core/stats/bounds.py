@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainccinv
 
 from collab_core.data.rows import Floats
-from collab_core.protocol.metrics import Tally
+from collab_core.protocol.metrics import Confusion, Metric, Tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,3 +47,19 @@ def fixed_size_upper_bound(tally: Tally, alpha: float) -> float:
     if tally.mistakes == tally.rows:
         return 1.0
     return float(betainccinv(tally.mistakes + 1, tally.rows - tally.mistakes, alpha))
+
+
+@dataclass(frozen=True)
+class ExactEvidence:
+    """A sequential test of one rate, from counts without noise. How often it looked plays no part."""
+
+    metric: Metric
+    alternatives: Alternatives
+
+    def log_evidence(self, seen: Confusion, looks: int, limits: Floats) -> Floats:
+        return np.array(
+            [self.alternatives.log_evidence(self.metric.tally(seen), b) for b in limits]
+        )
+
+    def upper_bound(self, seen: Confusion, looks: int, alpha: float) -> float:
+        return self.alternatives.upper_bound(self.metric.tally(seen), alpha)

@@ -17,7 +17,7 @@ from collab_core.data.formats import ColumnFormat, Content, DateOrder, DecimalMa
 
 FORMAT = 1
 UNUSED = "unused"  # in place of a kind: the column stays at its site
-_KEYS = ("format", "decimal", "dates", "missing", "label", "id", "columns")
+_KEYS = ("format", "drafted", "decimal", "dates", "missing", "label", "id", "columns")
 _ANY_COLUMN = ("spellings", "missing")
 _KEYS_BY_KIND = {
     Content.NUMBER: ("unit", "range", "decimal"),
@@ -40,6 +40,7 @@ class Codebook:
     missing: tuple[str, ...] = ()  # markers of gaps, as --missing takes them
     decimal: DecimalMark | None = None  # for the columns that it does not list, too
     dates: DateOrder | None = None
+    drafted: bool = False  # from a table, and not yet made public knowledge
     digest: str = ""  # the same for files that differ only in layout and comments
 
     def names(self) -> Iterator[tuple[str, str]]:
@@ -89,6 +90,7 @@ def read_codebook(path: Path | str | None) -> Codebook:
         tuple(sorted([*top.texts("missing"), *missing])),
         decimal,
         dates,
+        bool(top.values.get("drafted")),
     )
     _require_one_meaning(str(path), [(fold(tidy(text)), name) for text, name in book.names()])
     content = json.dumps(book, default=vars, sort_keys=True)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -28,6 +29,8 @@ def read_delimited(path: Path, text: str, options: ReadOptions, wanted: Collecti
     csv.field_size_limit(_LONGEST_CELL)
     start = text[:_SNIFFED_CHARACTERS]
     separator = max(reversed(_SEPARATORS), key=lambda s: _fitness(path, start, s, wanted))
+    if re.match(r'"[^"\n]*"( "[^"\n]*")+\n', start):  # as R's write.table does by default
+        separator = " "
     sheet = assemble(str(path), _lines(path, text, separator), wanted, options.header_line)
     sheet.separator = separator
     return sheet

@@ -1,22 +1,22 @@
 """Drafting a codebook from how one table was read."""
 
-import math
 from typing import Any
 
 import numpy as np
 import tomlkit
 
+from collab_core.data.drafting import rough_range
 from collab_core.data.formats import Content
-from collab_core.data.rows import NOT_AVAILABLE, Floats
+from collab_core.data.rows import NOT_AVAILABLE
 from collab_core.tables.codebook import FORMAT, UNUSED
 from collab_core.tables.labelled import Reading
 from collab_core.tables.reader import Table
 
 _MOST_CATEGORIES = 300
-_MARGIN = 0.25  # of a column's span, so that a range fits other sites and gives no cell away
 _HEADING = """\
 # A draft, made from one table. Read it before it leaves the site: it names every column, category
 # and class there. Add units and other spellings, and widen the ranges to all that is possible.
+# For --dp-epsilon, state only what is public knowledge, and then remove the line `drafted`.
 
 """
 
@@ -26,6 +26,7 @@ def draft_codebook(table: Table, reading: Reading) -> str:
     options, book = table.options, table.codebook
     top = {
         "format": FORMAT,
+        "drafted": True,
         "decimal": options.decimal or book.decimal,
         "missing": [marker.text for marker in table.markers.own if marker.column is None],
     }
@@ -67,22 +68,6 @@ def _feature(table: Table, reading: Reading, name: str) -> dict[str, Any]:
         dates=found.dates,
         categories=categories,
     )
-
-
-def rough_range(values: Floats) -> tuple[float, float] | None:
-    """Round numbers well outside the values."""
-    if np.isnan(values).all():
-        return None
-    low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    if np.isin(values[~np.isnan(values)], (0, 1)).all():
-        return 0, 1
-    span = high - low or abs(high) or 1
-    digits = -math.floor(math.log10(span / 2))
-    scale = 10.0**digits
-    least = round(math.floor((low - _MARGIN * span) * scale) / scale, digits)
-    most = round(math.ceil((high + _MARGIN * span) * scale) / scale, digits)
-    least = max(least, 0) if low >= 0 else least
-    return (int(least), int(most)) if digits <= 0 and most < 1e15 else (least, most)
 
 
 def _entry(table: Table, column: str, /, **values: Any) -> dict[str, Any]:

@@ -2,13 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold, name_digest
-from collab_core.data.rows import MISSING_CODE, Bools, Coded, Features, Fingerprints, Ints, Rows
+from collab_core.data.formats import ColumnFormat
+from collab_core.data.rows import (
+    MISSING_CODE,
+    Bools,
+    Coded,
+    Features,
+    Fingerprints,
+    Floats,
+    Ints,
+    Rows,
+)
 from collab_core.data.traits import Caveat, SiteTable, Traits
 from collab_core.tables import guards
 from collab_core.tables.breaches import Breaches
@@ -17,9 +28,11 @@ from collab_core.tables.fingerprints import cell_fingerprints, id_fingerprints, 
 from collab_core.tables.labels import read_labels
 from collab_core.tables.parsing import Parser
 from collab_core.tables.people import find_people, one_row_each, without_placeholders
+from collab_core.tables.private import private_columns, public_formats
 from collab_core.tables.reader import Table
 from collab_core.tables.typed import TypedColumns
 
+_Columns: TypeAlias = dict[str, Floats | Coded]
 SET_ASIDE = {
     Caveat.CAPTION: "describe the columns",
     Caveat.NO_LABEL: "have no label",
@@ -43,33 +56,45 @@ class Reading:
     id_column: str | None
     ids: Fingerprints  # of each labelled row's person, or 0
     chosen: Ints  # the labelled rows that are used: one a person
+    stated_classes: tuple[str, ...] = ()  # in a private reading
 
     @property
     def rows(self) -> Rows:
         return self.labelled if len(self.chosen) == len(self.kept) else self.labelled[self.chosen]
 
     def as_site(self) -> SiteTable:
-        return SiteTable(self.rows, self.label, self.traits)
+        return SiteTable(self.rows, self.label, self.traits, self.stated_classes)
 
 
 def labelled(
-    table: Table, label: str | None, site_column: str | None = None, seed: int = 0
+    table: Table,
+    label: str | None,
+    site_column: str | None = None,
+    seed: int = 0,
+    *,
+    private: bool = False,
 ) -> Reading:
-    """`label` may be left to the codebook. `seed` chooses among a person's rows."""
-    return _Reader(table, label, site_column, seed).read()
+    """`label` may be left to the codebook. `seed` chooses among a person's rows.
+
+    In a `private` reading, nothing but the rows and their number depends on a cell.
+    """
+    return _Reader(table, label, site_column, seed, private).read()
 
 
 def by_site(
-    table: Table, label: str | None, site_column: str, seed: int = 0
+    table: Table, label: str | None, site_column: str, seed: int = 0, *, private: bool = False
 ) -> dict[str, SiteTable]:
-    sites, reading = table.sites(site_column), labelled(table, label, site_column, seed)
+    sites, reading = (
+        table.sites(site_column),
+        labelled(table, label, site_column, seed, private=private),
+    )
     codes, rows = sites.codes[reading.kept[reading.chosen]], reading.rows
     counts = {caveat: sites[places].counts() for caveat, places in reading.caveats.items()}
     tables = {}
     for i, site in enumerate(sites.levels):
         caveats = {str(caveat): int(n[i]) for caveat, n in counts.items() if n[i]}
-        traits = replace(reading.traits, caveats=caveats)
-        tables[site] = SiteTable(rows[codes == i], reading.label, traits)
+        traits = reading.traits if private else replace(reading.traits, caveats=caveats)
+        tables[site] = SiteTable(rows[codes == i], reading.label, traits, reading.stated_classes)
     if unlabelled := [repr(site) for site, its in tables.items() if not len(its.rows)]:
         raise InputError(
             f"{table.name}: no row of site {listing(unlabelled)} has a label"
@@ -91,10 +116,12 @@ class _Ids:
 class _Reader:
     """One reading of a table: its labels, then its people, and then its features."""
 
-    def __init__(self, table: Table, label: str | None, site_column: str | None, seed: int) -> None:
+    def __init__(
+        self, table: Table, label: str | None, site_column: str | None, seed: int, private: bool
+    ) -> None:
         if not (label := label or table.codebook.label):
             raise InputError("--label is missing. Give the name of the column to predict.")
-        self._table, self._seed = table, seed
+        self._table, self._seed, self._private = table, seed, private
         self._label = table.columns.require(label, "--label")
         self._site_column = site_column and table.columns.require(site_column, "--site-column")
         self._unused = table.columns.excluded(self._label, site_column)
@@ -104,36 +131,62 @@ class _Reader:
     def read(self) -> Reading:
         table = self._table
         table.columns.require_codebooks()
+        formats = public_formats(table, self._label, self._unused) if self._private else {}
         kept, labels = self._labelled_rows()
         cells = table.cells(kept)
         sites = table.sites(self._site_column)[kept] if self._site_column else None
         people = self._stated_ids() or self._guessed_ids(cells, sites, kept)
-        typed = self._typed(cells)
-        rows = Rows(Features.from_columns(typed.used, len(kept)), labels)
+        columns, traits = self._public(cells, formats) if self._private else self._typed(cells)
+        if not columns:
+            raise InputError(f"{table.name} has no column to learn from. Add feature columns.")
+        rows = Rows(Features.from_columns(columns, len(kept)), labels)
         ids, chosen = np.zeros(len(kept), dtype=np.uint64), np.arange(len(kept))
         if people:
             ids = self._ids(cells, people, sites)
-            chosen = self._choose(people, ids, typed, labels, kept)
+            chosen = self._choose(people, ids, columns, labels, kept)
         else:
-            self._check_repeats(cells, typed, kept)
+            self._check_repeats(cells, columns, kept)
         for caveat in (Caveat.NO_LABEL, Caveat.NO_ID, Caveat.REPEATED_ID):
             if caveat in self._caveats:
                 count = len(self._caveats[caveat])
                 table.warn(f"{table.name}: {count:,} row(s) {SET_ASIDE[caveat]} and are set aside.")
-        markers = [m for m in table.markers.own if m.column is None or m.column in typed.used]
-        traits = Traits(
-            typed.formats(),
-            frozenset(typed.na_missing),
-            frozenset(map(name_digest, self._unused)),
-            frozenset(str(m) for m in markers if m.column or not self._is_for_absent(m.text)),
-            table.codebook.digest,
-            people is not None,
-            {str(caveat): len(places) for caveat, places in self._caveats.items()},
+        markers = [m for m in table.markers.own if m.column is None or m.column in columns]
+        counts = {str(caveat): len(places) for caveat, places in self._caveats.items()}
+        traits = replace(
+            traits,
+            withheld=frozenset(map(name_digest, self._unused)),
+            missing=frozenset(
+                str(m) for m in markers if m.column or not self._is_for_absent(m.text)
+            ),
+            codebook=table.codebook.digest,
+            by_person=people is not None,
+            caveats=traits.caveats if self._private else counts,
         )
         id_column = people.column if people else None
+        classes = tuple(table.stated(self._label).categories) if self._private else ()
         return Reading(
-            rows, self._label, traits, kept, self._unused, self._caveats, id_column, ids, chosen
+            rows,
+            self._label,
+            traits,
+            kept,
+            self._unused,
+            self._caveats,
+            id_column,
+            ids,
+            chosen,
+            classes,
         )
+
+    def _public(self, cells: Cells, formats: dict[str, ColumnFormat]) -> tuple[_Columns, Traits]:
+        table = self._table
+        for name in sorted(cells.columns.keys() - {self._label, *formats, *self._unused}):
+            self._unused[name] = "not in the codebook"
+        try:
+            self._breaches.require_none(table.name)
+        except InputError as error:  # of labels, whose rows are set aside
+            table.warn(str(error))
+        caveats = {str(Caveat.DRAFTED): 0} if table.codebook.drafted else {}
+        return private_columns(table, cells, formats), Traits(formats, caveats=caveats)
 
     def _is_for_absent(self, marker: str) -> bool:
         return marker.partition("=")[0] in self._table.codebook.formats
@@ -163,15 +216,13 @@ class _Reader:
         has_label = labels.classes.codes != MISSING_CODE
         return places[has_label], labels.classes[has_label]
 
-    def _typed(self, cells: Cells) -> TypedColumns:
+    def _typed(self, cells: Cells) -> tuple[_Columns, Traits]:
         table = self._table
         typed = TypedColumns(cells, Parser(cells, table.stated), table.columns, self._breaches)
         for name in cells.columns:
             if name != self._label and name not in self._unused:
                 typed.add(name)
         self._breaches.require_none(table.name)
-        if not typed.used:
-            raise InputError(f"{table.name} has no column to learn from. Add feature columns.")
         self._unused |= typed.kept_back
         stated = table.codebook.formats
         if stated and (unlisted := [repr(name) for name in typed.used if name not in stated]):
@@ -179,7 +230,7 @@ class _Reader:
                 f"{table.name}: the codebook does not list {listing(unlisted)}. Such a column is "
                 "used, and read by its cells. List it, or leave it out with --drop."
             )
-        return typed
+        return typed.used, Traits(typed.formats(), frozenset(typed.na_missing))
 
     def _stated_ids(self) -> _Ids | None:
         table = self._table
@@ -203,7 +254,13 @@ class _Reader:
         if people is None:
             return None
         name, overruled = people.columns[0], table.options.independent_rows
-        if people.by_name or not overruled:
+        if self._private and not overruled:
+            raise InputError(
+                f"{table.name}: column {name!r} looks like the id of people who have several rows, and "
+                f"--dp-epsilon must know whom it protects. Add --id-column {name!r}, or "
+                "--independent-rows."
+            )
+        if not self._private and (people.by_name or not overruled):
             for column in set(people.columns) - table.columns.included:
                 self._unused.setdefault(column, "looks like a person's id")
         if overruled:
@@ -223,9 +280,9 @@ class _Reader:
         return ids
 
     def _choose(
-        self, people: _Ids, ids: Fingerprints, typed: TypedColumns, labels: Coded, kept: Ints
+        self, people: _Ids, ids: Fingerprints, used: _Columns, labels: Coded, kept: Ints
     ) -> Ints:
-        columns = [*(typed.used[name] for name in sorted(typed.used, key=fold)), labels]
+        columns = [*(used[name] for name in sorted(used, key=fold)), labels]
         values = row_fingerprints([*map(cell_fingerprints, columns)], self._seed)
         chosen, unknown = one_row_each(ids, values, self._seed), ids == 0
         further = ~unknown & ~np.isin(np.arange(len(ids)), chosen)
@@ -243,8 +300,8 @@ class _Reader:
         # Nobody said that every person has an id, so a row without one is a person too.
         return np.flatnonzero(~further)
 
-    def _check_repeats(self, cells: Cells, typed: TypedColumns, kept: Ints) -> None:
-        names = filter(None, [*typed.used, self._label, self._site_column])
+    def _check_repeats(self, cells: Cells, used: _Columns, kept: Ints) -> None:
+        names = filter(None, [*used, self._label, self._site_column])
         if (repeats := guards.many_repeats([cells.columns[name] for name in names])) is not None:
             self._note(Caveat.REPEATED_ROWS, kept, repeats)
             cells.warn(

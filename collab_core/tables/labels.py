@@ -1,6 +1,10 @@
 """A table's labels, and signs that some of its classes are no classes."""
 
+import re
+import shlex
+from collections import Counter
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -61,7 +65,7 @@ def read_labels(
             cells.warn(
                 f"{cells.source}: --missing {marker.text!r} removes the class {marker.text!r} from "
                 f"the label {name!r}: {hit.sum():,} row(s) are set aside. If it is meant for one "
-                f"column, write --missing {f'COLUMN={marker.text}'!r}."
+                f"column, write --missing {shlex.quote(f'COLUMN={marker.text}')}."
             )
     return Labels(
         classes, {Caveat.NO_LABEL: unlabelled & ~lost, Caveat.MARKED_LABEL: lost} | caveats
@@ -93,12 +97,25 @@ def _doubtful_classes(cells: Cells, name: str, classes: Coded) -> dict[Caveat, B
         cells.warn(
             f"{cells.source}: the label is {found}, which is read as a class. If it marks a gap, "
             "add --missing "
-            f"{f'{name}={levels[codes[0]]}'!r}."
+            f"{shlex.quote(f'{name}={levels[codes[0]]}')}."
         )
     if twins := sorted(map(repr, set(levels) - set(classes.respelled().levels))):
         cells.warn(
             f"{cells.source}: {listing(twins)} and another class differ only in letter case. A run "
             "takes them as one class, unless it has --match-case."
+        )
+    plain = Counter(
+        re.sub(r"\W", "", normalize("NFKC", level)).casefold()
+        for level in classes.respelled().levels
+    )
+    if near := [
+        repr(word)
+        for word, count in plain.items()
+        if count > 1 and word.isalpha() and len(word) > 2
+    ]:
+        cells.warn(
+            f"{cells.source}: several classes differ from {listing(near)} only in punctuation or "
+            "width. If they are one, join them in a --codebook."
         )
     last = int(classes.codes[-1])
     if last != MISSING_CODE and counts[last] == 1 and len(classes) > _ROWS_A_CLASS * len(levels):

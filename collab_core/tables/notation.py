@@ -15,7 +15,7 @@ _DECORATION = rf"[%<>(\u2264\u2265]|{_CURRENCY}"
 _IN_BRACKETS = rf"^(?<before>{_CURRENCY})?\s*\((?<rest>[^()]+)\)$"  # as accounts write a loss
 _NUDGE = 1e-3  # of a limit, so that <5, 5 and >5 stay apart and in order
 _TIME = (
-    r"^(?<minus>-)?(?:(?<days>\d+) days?,? +\+?)?(?<hour>\d+):(?<minute>[0-5]\d)"
+    r"^(?<minus>-)?(?:(?<days>\d+) days?,? +\+?)?(?<hour>\d+):(?<minute>[0-5]\d(?:\.\d+)?)"
     r"(?::(?<second>[0-5]\d(?:\.\d+)?))?\s*(?:(?<half>[ap])\.?m\.?)?$"
 )
 _TIMESTAMPS = {

@@ -67,7 +67,8 @@ class Parser:
             return numbers
         text = text.set(numbers.values.is_null() & ~numbers.strays, None)
         readings = [numbers, self._dates(name, text)]
-        if not cells.classic and text.str.contains(":").any():
+        # 1:10 and 1:40, and nothing else, are titres.
+        if not cells.classic and text.str.contains(r"^([^1:]|[^:][^:])[^:]*:|:.*:").any():
             readings.append(_times(name, text))
         return min(readings, key=lambda parsed: parsed.strays.sum())
 

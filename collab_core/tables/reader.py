@@ -105,7 +105,8 @@ class Table:
     def sites(self, column: str, *, classic: bool = False) -> Coded:
         """Each row's site. A caption has none."""
         name = self.columns.require(column, "--site-column")
-        cells = self.cells(np.arange(self.captions, len(self)), classic=classic)
+        captions = 0 if classic else self.captions
+        cells = self.cells(np.arange(captions, len(self)), classic=classic)
         text = cells.words(cells.raw_text(name)).replace("", None)
         if text.has_nulls():
             raise InputError(
@@ -114,4 +115,4 @@ class Table:
                 "Name their site, or remove them."
             )
         sites = coded(text).respelled()
-        return Coded(sites.levels, np.append(np.full(self.captions, MISSING_CODE), sites.codes))
+        return Coded(sites.levels, np.append(np.full(captions, MISSING_CODE), sites.codes))

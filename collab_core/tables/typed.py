@@ -1,5 +1,6 @@
 """Deciding each feature's kind, or keeping it back."""
 
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -118,7 +119,7 @@ class TypedColumns:
                 self._warn(
                     f"{self._source}: --missing {marker.text!r} blanks {count:,} cell(s) of "
                     f"{name!r}, where it could be a real value. If it is meant for one column, "
-                    f"write --missing {f'COLUMN={marker.text}'!r}."
+                    f"write --missing {shlex.quote(f'COLUMN={marker.text}')}."
                 )
 
     def _use_categories(self, name: str, column: Coded) -> None:

@@ -50,12 +50,13 @@ def features(
         parsed = {name: classic.parse(name) for name in numeric}
     else:
         sizes = {name: (typical or {}).get(wanted) for name, wanted in numeric.items()}
-        parsed = _values(cells, table, {name: stored[name] for name in numeric}, sizes)
+        parsed = cell_values(cells, table, {name: stored[name] for name in numeric}, sizes)
     columns: dict[str, Floats | Coded] = {}
     for wanted, name in names.items():
         if name in parsed:
             _check(cells, name, stored[name], parsed[name])
-            columns[wanted] = parsed[name].values.to_numpy()
+            values, ends = parsed[name].values.to_numpy(), stored[name].range
+            columns[wanted] = values.clip(*ends) if ends and stored[name].clipped else values
         else:
             listed = table.stated(name).categories or stored[name].categories
             columns[wanted] = _categories(cells, name, listed)
@@ -72,7 +73,7 @@ def _check(cells: Cells, name: str, stored: ColumnFormat, parsed: Parsed) -> Non
         )
     if stored.range:
         outside, ends = outside_range(parsed.values, stored)
-        _announce(cells, name, outside, f"outside the codebook's {ends}. Check its unit")
+        announce(cells, name, outside, f"outside the codebook's {ends}. Check its unit")
 
 
 def _categories(cells: Cells, name: str, listed: Mapping[str, tuple[str, ...]]) -> Coded:
@@ -85,7 +86,7 @@ def _categories(cells: Cells, name: str, listed: Mapping[str, tuple[str, ...]]) 
             f"{cells.first(name, unlisted)}, which is {problem}. Write the categories, or add "
             "these codes to the codebook and give it with --codebook."
         )
-    _announce(cells, name, unlisted, f"{problem}. Such cells count as missing")
+    announce(cells, name, unlisted, f"{problem}. Such cells count as missing")
     return column
 
 
@@ -93,7 +94,7 @@ def _are_numbers(text: pl.Series) -> bool:
     return text.cast(pl.Float64, strict=False).count() == text.count()
 
 
-def _values(
+def cell_values(
     cells: Cells,
     table: Table,
     stored: Mapping[str, ColumnFormat],
@@ -109,7 +110,7 @@ def _values(
         if is_number:
             bare = bares[name] = undecorated(text)
             both = _both_marks(cells, text, bare.text if bare else text)
-            readings[name] = Readings(both, told.decimal, known.decimal, sizes[name])
+            readings[name] = Readings(both, told.decimal, known.decimal, sizes.get(name))
             continue
         marked = parse_numbers(text, DecimalMark.POINT).is_in(cells.markers.numbers(name))
         text = texts[name] = text.set(marked.fill_null(False), None)
@@ -144,12 +145,12 @@ def _announce_unit(cells: Cells, name: str, unit: str, trained: str, values: pl.
     if as_fraction or (unit and unit != trained and (trained or unit == "%")):
         cells.warn(
             f"{cells.source}: column {name!r} is in {unit or 'fractions, it seems'}, and the model "
-            f"was trained on {trained or 'plain numbers'}. Nothing is converted, and 50% is "
-            "read as 50. Check its unit."
+            f"was trained on {trained or 'plain numbers'}. Nothing is converted: a cell is "
+            "the number that it shows. Check its unit."
         )
 
 
-def _announce(cells: Cells, name: str, marked: pl.Series, problem: str) -> None:
+def announce(cells: Cells, name: str, marked: pl.Series, problem: str) -> None:
     if count := int(marked.sum()):
         more = f" The column has {count:,} such cells." if count > 1 else ""
         cells.warn(f"{cells.first(name, marked)}, which is {problem}.{more}")

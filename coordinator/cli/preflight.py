@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from collab_core.algorithms.settings import Settings
 from collab_core.algorithms.steering import tuning
@@ -9,8 +10,7 @@ from collab_core.base.errors import CollabError, InputError, UnreachableError
 from collab_core.cli.output import show
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
-from collab_core.run.alignment import SchemaAlignment
-from collab_core.run.compatibility import reading_differences
+from collab_core.run.compatibility import other_stated_units, reading_differences
 from collab_core.run.listener import Listener
 from collab_core.run.state import QUERIES_TO_SUM
 from collab_core.stats.estimates import fewest_rows
@@ -18,7 +18,7 @@ from coordinator.network.link import Link
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
 from coordinator.results.caveats import caveat_text
-from coordinator.run.preparation import Overrides, prepare
+from coordinator.run.preparation import prepare
 
 
 def check_sites(connection: Connection, settings: Settings, listener: Listener) -> int:
@@ -43,13 +43,18 @@ def check_sites(connection: Connection, settings: Settings, listener: Listener) 
             show("\n  ".join([f"{client}: {verdict}", *_facts(outcome, client.link), *problems]))
     if sites := [outcome for outcome in outcomes if isinstance(outcome, Description)]:
         try:
-            task = prepare(settings, sites, "preflight", listener, Overrides())
+            warnings: list[str] = []
+            task = prepare(settings, sites, "preflight", replace(listener, warn=warnings.append))
+            differences = list(reading_differences(sites, task.run.alignment))
+            for warning in (warning for warning in warnings if warning not in differences):
+                listener.warn(warning)
             if not any(_lends(site) for site in task.run.sites.values()):
                 raise InputError(
                     "No site can lend rows to train on. Such sites suit only `certify`."
                 )
             show(f"\nThe columns and classes agree at the {len(sites)} site(s) that answered.")
-            show(_reading_verdict(sites, task.run.alignment))
+            show(_reading_verdict(sites, differences))
+            unsuitable |= any(other_stated_units(sites, task.run.alignment))
         except InputError as error:
             unsuitable = True
             show(f"\n{error}")
@@ -70,7 +75,9 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
     left = "".join(f", at most {cap:,} {what}" for cap, what in caps if cap is not None)
     yield _reading(site)
     yield from (caveat_text(caveat, rows) for caveat, rows in site.traits.caveats.items())
-    yield f"shares {site.share} in batches of {site.block}{left}"
+    summed = f", and sums over {site.batch:,} or more" if site.batch else ""
+    noise = f", with noise for dp-epsilon {site.privacy.dp_epsilon:g}" if site.privacy else ""
+    yield f"shares {site.share}{noise}; tests in steps of {site.block} rows{summed}{left}"
 
 
 def _reading(site: Description) -> str:
@@ -84,8 +91,8 @@ def _reading(site: Description) -> str:
     )
 
 
-def _reading_verdict(sites: Sequence[Description], alignment: SchemaAlignment) -> str:
-    if differences := list(reading_differences(sites, alignment)):
+def _reading_verdict(sites: Sequence[Description], differences: Sequence[str]) -> str:
+    if differences:
         return "\n  ".join(["The sites do NOT read their columns alike:", *differences])
     if sites[0].traits.codebook:
         return "The sites read their columns alike, by one codebook."
@@ -96,7 +103,7 @@ def _reading_verdict(sites: Sequence[Description], alignment: SchemaAlignment) -
 
 
 def _problems(site: Description, settings: Settings) -> Iterator[str]:
-    rows = site.fresh.rows if settings.fresh and site.fresh else site.capacity
+    rows = site.fresh.rows if (settings.fresh or site.privacy) and site.fresh else site.capacity
     alpha = tuning.ATTEMPT_ALPHA_SHARE * settings.delta
     fewest = max((fewest_rows(target, alpha) for target in settings.targets), default=1)
     needed = math.ceil(max(fewest, site.block) / (1 - tuning.CLOSING_SHARE))
@@ -108,7 +115,9 @@ def _problems(site: Description, settings: Settings) -> Iterator[str]:
 
 def _lends(site: Description) -> bool:
     limits = site.limits
-    if site.share is Share.SUMMARIES:
+    if site.share.sums:
+        if 2 * site.batch > site.capacity:
+            return False
         return limits.queries_left is None or limits.queries_left >= QUERIES_TO_SUM
     spent = limits.release_room is not None and limits.reusable + limits.release_room < site.block
     return site.share is Share.ROWS and not spent

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -17,10 +16,9 @@ from collab_core.base.errors import (
     UnreachableError,
 )
 from collab_core.data.rows import Rows
-from collab_core.models.model import Model
 from collab_core.protocol.codec import CHUNK_BYTES, chunk_bytes, malformed, parse, pieces
-from collab_core.protocol.description import Description, decode_description
-from collab_core.protocol.model_codec import encode_model
+from collab_core.protocol.description import REVISION, Description, decode_description
+from collab_core.protocol.model_codec import model_bytes
 from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import RowAssembler, Sample, decode_rows
@@ -54,7 +52,8 @@ class NodeClient:
 
     async def describe(self) -> Description:
         async def call() -> Description:
-            return decode_description(await self._one("Describe", [b""], pb.Description))
+            request = pb.DescribeRequest(revision=REVISION).SerializeToString()
+            return decode_description(await self._one("Describe", [request], pb.Description))
 
         site = await self._persist(call)
         if self.link.name not in (None, site.name):
@@ -90,7 +89,7 @@ class NodeClient:
         for _ in range(_MAX_MODEL_LOADS):
             if self._loaded_model != query.model.sha256:
                 await self._one(
-                    "LoadModel", _pieces(query.model, self._chunk_bytes), pb.LoadedModel
+                    "LoadModel", pieces(model_bytes(query.model), self._chunk_bytes), pb.LoadedModel
                 )
                 self._loaded_model = query.model.sha256
             try:
@@ -152,8 +151,3 @@ class NodeClient:
         raise UnreachableError(
             [self.link.name or self.link.place], f"{self} [{cause}]" if cause else str(self)
         )
-
-
-@lru_cache(maxsize=4)  # one model usually goes to many nodes
-def _pieces(model: Model, size: int) -> list[bytes]:
-    return pieces(encode_model(model).SerializeToString(), size)

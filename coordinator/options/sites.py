@@ -55,6 +55,8 @@ def simulation_of(
 def default_learner(given: Given) -> LearnerName:
     """Trees for tables. For synthetic sites, a learner that can express their labels."""
     population = given["synthetic"]
+    if given["share"] is Share.TREES or given["dp_epsilon"]:
+        return LearnerName.TREES
     if given["share"] is Share.SUMMARIES:
         return FROM_SUMS[0]
     if population is None:

@@ -17,6 +17,8 @@ _WORDS: dict[str, str] = {
     Caveat.REPEATED_ROWS: "{rows} repeat another. If they are copies, the certificate is void.",
     Caveat.CODE_AS_CLASS: "{rows} have a label that looks like a code for a gap, yet counts as a "
     "class.",
+    Caveat.DRAFTED: "The codebook was drafted from the tables, so this result is not private, "
+    "whatever the dp-epsilon. A real study must write one from public knowledge.",
     Caveat.NEW_PEOPLE: "Assumed, not checked: nobody in a table that the owner served with "
     "--new-people was in an earlier one.",
     Caveat.CANNOT_TELL: "The table has changed so that its untouched rows would be no fair sample, "

@@ -12,7 +12,7 @@ from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold
 from collab_core.cli.output import warn
 from collab_core.data.formats import UNKNOWN, ColumnFormat
-from collab_core.data.rows import Bools, Coded, Features, Ints
+from collab_core.data.rows import NOT_AVAILABLE, Bools, Coded, Features, Ints
 from collab_core.models.model import Model
 from collab_core.protocol.sums.moments import Moment
 from collab_core.tables.codebook import Codebook, read_codebook
@@ -53,13 +53,14 @@ def predict_file(
             f"{table.name}: {len(lines):,} empty row(s), first on line {lines[0]}, get no "
             "prediction. Remove them before lining the predictions up with the table."
         )
-    if table.captions:
+    captions = table.captions if predictor.readings else 0  # an older model scores those too
+    if captions:
         warn(
             f"{table.name}: {table.captions} row(s) from {table.sheet.place(0)} on describe the "
             "columns, and get no prediction. If they are data, correct their cells."
         )
     sites = table.sites(site_column, classic=not predictor.readings) if site_column else None
-    return predict(predictor, table, site, sites, first_row=table.captions)
+    return predict(predictor, table, site, sites, first_row=captions)
 
 
 def predict(
@@ -162,6 +163,13 @@ def _read(
                     "those, or join the codes to them in a --codebook."
                 )
             table.warn(f"In {column!r}, {doubt}")
+        elif any(column in reading.suppressed for reading in predictor.readings.values()):
+            others = cells[~known_cells(cells, known, caseless)].compact().levels
+            if others := tuple(repr(level) for level in others if level.upper() != NOT_AVAILABLE):
+                table.warn(
+                    f"In {column!r}, the model was never trained on {listing(others)}, perhaps for "
+                    "being too rare for the sites' floors. They count as any other rare value."
+                )
     for column, values in zip(inputs.numeric, inputs.numbers.T, strict=True):
         if doubt := drift(values, usual[column], (formats or {}).get(column, UNKNOWN).content):
             table.warn(f"{column!r} {doubt}, and the certificate does not cover that.")

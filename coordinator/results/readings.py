@@ -15,9 +15,11 @@ class SiteReading:
 
     formats: Mapping[str, ColumnFormat]
     usual: Mapping[str, Moment] = field(default_factory=dict)
+    suppressed: tuple[str, ...] = ()  # columns whose rare categories its floors hid from training
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "suppressed": self.suppressed,
             "formats": {name: found.to_json() for name, found in self.formats.items()},
             "usual": {
                 name: {
@@ -37,6 +39,7 @@ class SiteReading:
                 name: Moment(m["rows"], m["rows"] * m["mean"], m["rows"] * m["sd"] ** 2)
                 for name, m in given["usual"].items()
             },
+            tuple(map(str, given["suppressed"])),
         )
 
 
@@ -64,6 +67,7 @@ def _shared(formats: Sequence[ColumnFormat]) -> ColumnFormat:
         (min(ends), max(ends)) if ends else None,
         tuple(sorted({spelling for found in formats for spelling in found.spellings})),
         categories,
+        any(found.clipped for found in formats),
     )
 
 

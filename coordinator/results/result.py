@@ -12,7 +12,7 @@ from collab_core.base.errors import CollabError
 from collab_core.certify.account import Spend
 from collab_core.certify.certifier import Finding
 from collab_core.protocol.metrics import ERROR, METRICS, Metric, Tally, default_metrics
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import Privacy, Share
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
 from coordinator.results.caveats import caveat_text
@@ -44,6 +44,9 @@ class SiteResult:
     suppressed: Sequence[str] = ()  # columns of which its sums left something out
     by_person: bool = False  # its claim is about one row of a new person
     caveats: Mapping[str, int] = field(default_factory=dict)  # as in its description
+    privacy: Privacy | None = None
+    leaks_rows: bool = False  # its node's sums give rows away
+    spent_rows: bool = False  # earlier runs have used some of its rows' privacy budgets
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
     holdout_rates: Mapping[Metric, float] = field(default_factory=dict)
 
@@ -83,6 +86,7 @@ class Result:
     settings: Settings
     sites: Sequence[SiteResult]
     rounds: int = 0
+    round_trips: int = 0
     predictor: Predictor | None = None
     spends: Sequence[Spend] = ()
     charges: Sequence[Charge] = ()
@@ -156,6 +160,7 @@ class Result:
             "freshness": "assumed" if self.freshness_is_assumed else "counted",
             "trained_in": self.trained_in,
             "rounds": self.rounds,
+            "round_trips": self.round_trips,
             "model_sha256": self.model_sha256,
             "samples": self.bill.as_dict(),
             "suggested_epsilon": self.advice.epsilon,
@@ -187,6 +192,8 @@ class Result:
             "name": site.name,
             "status": site.status,
             "share": site.share,
+            "privacy": site.privacy
+            and {"dp_epsilon": site.privacy.dp_epsilon, "dp_delta": site.privacy.dp_delta},
             "observed_error": site.observed_error,
             "error_bound": site.error_bound,
             **complements,

@@ -49,7 +49,9 @@ def _new_cases(result: Result) -> str:
 def notes(result: Result) -> Iterator[str]:
     advice = result.advice
     if small := [s for s in result.sites if s.status is Status.TOO_FEW_ROWS]:
-        what = "untouched rows" if result.settings.fresh else "rows"
+        what = (
+            "untouched rows" if result.settings.fresh or any(s.privacy for s in small) else "rows"
+        )
         needs = listing(_shortage(result, site) for site in small)
         yield f"Too few {what} for these targets, even with a good model: {needs}."
     for metric in (metric for metric in result.limits if metric.per_class):
@@ -66,6 +68,13 @@ def notes(result: Result) -> Iterator[str]:
             f"The run reached the owner's --max-released or --max-queries at "
             f"{listing(advice.capped)}. Only they can raise it."
         )
+    if advice.noisy:
+        yield (
+            f"The privacy budget at {listing(advice.noisy)}, more than the data, held the model back: "
+            "its noise outweighed chance in the sums. A higher dp-epsilon, or more rows, would help."
+        )
+    if private := [s.name for s in result.sites if s.spent_rows and not result.certified]:
+        yield f"At {listing(private)}, earlier runs have used up the privacy budget of some rows."
     if advice.personalize:
         yield "The sites seem to need different models. Try --mode personalized."
     if advice.epsilon:
@@ -78,6 +87,11 @@ def notes(result: Result) -> Iterator[str]:
         yield f"An observed rate from under {FEWEST_SHOWN} rows is not shown. Its bound holds."
     if columns := sorted({repr(column) for site in result.sites for column in site.suppressed}):
         yield f"Rare values were suppressed (unknown, not zero) in {listing(columns)}."
+    if noisy := [site.name for site in result.sites if site.privacy]:
+        yield (
+            f"Counts from {listing(noisy)} have noise, for differential privacy. The bounds allow "
+            "for it, and the observed rates include it."
+        )
     yield from _caveats(result)
     yield from _assumptions(result)
 

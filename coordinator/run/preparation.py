@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from collab_core.algorithms.settings import CERTIFY, Mode, Settings
+from collab_core.algorithms.settings import CERTIFY, FROM_THE_PAPER, Mode, Settings
 from collab_core.algorithms.task import Outcome, Task
 from collab_core.base.errors import InputError, listing
 from collab_core.base.options import Given, flag
@@ -53,8 +53,9 @@ def prepare(
     overrides: Overrides = NO_OVERRIDES,
 ) -> Task:
     """The task for an algorithm. Its settings name the learner that was chosen."""
-    if settings.fresh:
-        sites = [site.as_fresh() for site in sites]
+    # A touched row has used its privacy budget, so a private site serves only the others.
+    sites = [s.as_fresh() if settings.fresh or (s.privacy and s.fresh) else s for s in sites]
+    _check_protection(settings, sites, listener.warn)
     learner: Learner = commonest_class  # where nothing is learned
     if overrides.under_test:
         alignment = _check_under_test(overrides.under_test, sites, listener.warn)
@@ -76,6 +77,21 @@ def prepare(
     certifier = Certifier(run, settings.targets, settings.delta)
     rng = generator(settings.seed, "algorithm")
     return Task(run, certifier, learner, settings, rng, listener.announce)
+
+
+def _check_protection(
+    settings: Settings, sites: Sequence[Description], warn: Callable[[str], None]
+) -> None:
+    if (private := [s.name for s in sites if s.privacy]) and settings.algorithm in FROM_THE_PAPER:
+        raise InputError(
+            f"--algorithm {settings.algorithm} asks about the same rows many times, which the "
+            f"--dp-epsilon of {listing(private)} cannot pay for. Choose adaptive, uniform or alone."
+        )
+    if settings.algorithm != CERTIFY and (old := [site.name for site in sites if site.leaks_rows]):
+        warn(
+            f"{listing(old)} run(s) collab-pac 0.3 or earlier, from whose summaries whole rows can "
+            "be rebuilt. Ask the owner to upgrade."
+        )
 
 
 def _check_under_test(

@@ -17,7 +17,7 @@ from coordinator.results.caveats import MERGED_CLASSES
 from coordinator.results.predictor import Predictor
 from coordinator.results.readings import SiteReading
 from coordinator.results.result import Result, SiteResult, Status
-from coordinator.run.cautions import cautions
+from coordinator.run.cautions import cautions, of_the_floors, other_units
 
 
 def result_of(
@@ -47,7 +47,19 @@ def result_of(
         facts = site.rows, finding, usage.get(name), site.share, suppressed
         merged = {MERGED_CLASSES: 0} if name in alignment.merging_classes else {}
         caveats = {**site.traits.caveats, **merged}
-        sites.append(SiteResult(name, status, bill, *facts, site.traits.by_person, caveats))
+        sites.append(
+            SiteResult(
+                name,
+                status,
+                bill,
+                *facts,
+                site.traits.by_person,
+                caveats,
+                site.privacy,
+                site.leaks_rows,
+                bool(site.privacy) and site.touched >= site.block,
+            )
+        )
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
     models = alignment.finished(outcome.models)
     missing = {n: sorted(s.traits.missing) for n, s in run.sites.items() if s.traits.missing}
@@ -61,6 +73,8 @@ def result_of(
         Predictor(Mode(settings.mode), models, certified, missing, readings) if models else None
     )
     advice = outcome.advice
+    if any(other_units(run)):  # that explains a conflict better, and has its own warning
+        advice = replace(advice, personalize=False)
     if advice.epsilon and advice.epsilon >= _pointless_epsilon(run, sites):
         advice = replace(advice, epsilon=None)
     return Result(
@@ -68,12 +82,15 @@ def result_of(
         settings,
         sites,
         rounds=run.round,
+        round_trips=run.round_trips,
         predictor=predictor,
         charges=run.billing.charges(),
         advice=advice,
         failure=failure,
         changed_at=changed,
-        cautions=() if failure else tuple(cautions(run, settings)),
+        cautions=()
+        if failure
+        else (*cautions(run, settings), *of_the_floors(run, settings, models)),
     )
 
 
@@ -83,9 +100,11 @@ def _reading(run: RunState, site: str, model: Model, under_test: Predictor | Non
     usual = {key(name): moment for name, moment in run.spreads.at(site).items()}
     if under_test and site in under_test.readings:  # no row leaves for `certify`
         usual = {key(name): moment for name, moment in under_test.readings[site].usual.items()}
+    suppressed = {key(name) for name in run.suppressed.get(site, ())}
     return SiteReading(
         {name: formats.get(key(name), UNKNOWN) for name in model.columns},
         {name: usual[key(name)] for name in model.columns if key(name) in usual},
+        tuple(name for name in model.columns if key(name) in suppressed and model.levels(name)),
     )
 
 

@@ -11,13 +11,13 @@ from collab_core.cli.output import printable, warn
 from collab_core.data.formats import Content
 from collab_core.data.rows import Coded, Kind
 from collab_core.protocol.policy import BLOCK, Share
+from collab_core.protocol.promises import ALWAYS_LEAVES, CODEBOOK_LEAVES, what_leaves
 from collab_core.tables.breaches import value_text
 from collab_core.tables.draft import draft_codebook
 from collab_core.tables.labelled import SET_ASIDE, Reading, labelled
 from collab_core.tables.markers import marked_by
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
-from player_node.cli.disclosure import ALWAYS_LEAVES, CODEBOOK_LEAVES, WHAT_LEAVES
 
 
 def check(
@@ -57,7 +57,7 @@ def check(
         f"Always guessing {counts[0][1]!r} has error {guessing:.3f}: choose an epsilon below that.",
         "",
         ALWAYS_LEAVES,
-        *(f"With --share {level}: {WHAT_LEAVES[level]}" for level in ([share] if share else Share)),
+        *(f"With --share {level}: {what_leaves(level)}" for level in ([share] if share else Share)),
     ]
     if options.codebook or draft:
         lines.append(CODEBOOK_LEAVES)

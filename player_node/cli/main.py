@@ -31,9 +31,13 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
     """Answer a coordinator's queries from a table, until stopped."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the event loop takes over
     policy, node = Policy.from_options(given), ServeOptions.from_options(given)
-    if node.state is None and (policy.max_released, policy.max_queries) != (None, None):
+    if node.state is None and (policy.max_released, policy.max_queries, policy.dp_epsilon) != (
+        None,
+        None,
+        None,
+    ):
         raise InputError(
-            "A cap is counted in the ledger, and the default one changes with the file's name and "
+            "A cap or a budget is counted in the ledger, and the default one changes with the file's name and "
             "the working folder. Give --state."
         )
     from player_node.cli.serve import serve_table

@@ -9,14 +9,15 @@ from urllib.parse import quote
 
 from collab_core.base.errors import InputError
 from collab_core.cli.output import say, show, warn
-from collab_core.protocol.description import check_site_name
+from collab_core.data.traits import Caveat
+from collab_core.protocol.description import Description, check_site_name
 from collab_core.protocol.policy import Policy
+from collab_core.protocol.promises import what_leaves
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import open_source
 from collab_core.transport.channels import Address
 from collab_core.transport.tls.roles import Role
-from player_node.cli.disclosure import WHAT_LEAVES
 from player_node.cli.options import ServeOptions
 from player_node.serving.dialer import Dialer
 from player_node.serving.server import serving
@@ -46,7 +47,8 @@ def serve_table(
     check_site_name(name)
     folder = node.state or Path("node-state", quote(name, safe=""))
     with state_to_serve(folder) as state:
-        loaded = load_table(table, label, options, folder)
+        policy = state.with_privacy(policy)
+        loaded = load_table(table, label, options, folder, private=bool(policy.dp_epsilon))
         adopted = state.adopt(loaded, new_people=node.new_people)
         if adopted.news:
             warn(adopted.news)
@@ -65,10 +67,24 @@ def serve_table(
             f"{site.rows:,} rows, {len(site.columns)} feature columns, {len(site.classes)} "
             f"classes. Ledger in {folder}: {past.total:,} rows touched so far, and "
             f"{past.released:,} released{cap}.\nIt answers {callers}.\n"
-            f"With --share {policy.share}, {WHAT_LEAVES[policy.share]}"
+            f"{_promise(site)}"
         )
+        if site.batch and 2 * site.batch > site.capacity:
+            warn(
+                f"A batch here needs {site.batch:,} rows, for its columns and its classes, which is "
+                "over half of the table. The site will be tested, and will lend nothing to training."
+            )
+        if Caveat.DRAFTED in site.traits.caveats:
+            warn(
+                "The codebook is still marked as `drafted` from a table, so results are not private."
+            )
         service = NodeService(player, note_refusal=state.note_refusal)
         asyncio.run(_until_stopped(service, address, keys, node))
+
+
+def _promise(site: Description) -> str:
+    budget = f" and --dp-epsilon {site.privacy.dp_epsilon:g}" if site.privacy else ""
+    return f"With --share {site.share}{budget}: {what_leaves(site.share, site.privacy)}"
 
 
 async def _until_stopped(

@@ -11,14 +11,14 @@ from contextlib import contextmanager, suppress
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.protocol.codec import chunk_bytes, malformed, parse, pieces
 from collab_core.protocol.description import encode_description
-from collab_core.protocol.model_codec import decode_model
+from collab_core.protocol.model_codec import model_from
 from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample, encode_rows
 from collab_core.protocol.score import Score, encode_counts
-from collab_core.protocol.sums.registry import decode_sum_query, encode_summary
+from collab_core.protocol.sums.query import SumQuery
+from collab_core.protocol.sums.registry import decode_sum_request, encode_summary
 from collab_core.protocol.usage import Usage, encode_usage
-from collab_core.protocol.v1 import model_pb2
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.site.player import Player
 from player_node.serving.model_cache import ModelCache
@@ -101,8 +101,9 @@ class NodeService:
         data = request if isinstance(request, bytes) else await _joined(request)
         return await self._methods[method](data, who)
 
-    async def _describe(self, *_: object) -> list[bytes]:
-        return [encode_description(self.player.description).SerializeToString()]
+    async def _describe(self, data: bytes, _: str) -> list[bytes]:
+        site = self.player.described_to(parse(pb.DescribeRequest, data).revision)
+        return [encode_description(site).SerializeToString()]
 
     async def _sample(self, data: bytes, who: str) -> Iterable[bytes]:
         request = Request.about(parse(pb.SampleRequest, data).range, Sample())
@@ -110,7 +111,7 @@ class NodeService:
         return encode_rows(rows, self._chunk_bytes)
 
     async def _load_model(self, data: bytes, _: str) -> list[bytes]:
-        model = await asyncio.to_thread(lambda: decode_model(parse(model_pb2.Model, data)))
+        model = await asyncio.to_thread(model_from, data)
         self._model_cache.put(model, len(data))
         return [pb.LoadedModel(model_sha256=model.sha256).SerializeToString()]
 
@@ -132,10 +133,10 @@ class NodeService:
 
     async def _summarize(self, data: bytes, who: str) -> list[bytes]:
         def work() -> list[bytes]:
-            message = parse(pb.SumRequest, data)
-            query = decode_sum_query(message)
-            reply = self.player.answer(Request.about(message.range, query), who)
-            return pieces(encode_summary(query, reply).SerializeToString(), self._chunk_bytes)
+            request = decode_sum_request(parse(pb.SumRequest, data))
+            assert isinstance(request.query, SumQuery)
+            reply = encode_summary(request.query, self.player.answer(request, who))
+            return pieces(reply.SerializeToString(), self._chunk_bytes)
 
         return await asyncio.to_thread(work)
 

@@ -23,6 +23,7 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
     """`samples` covers one run if it is named, else the node's whole life."""
     with state_to_read(state) as stored:
         history, refusals, tables = stored.history(), stored.log("refusals"), stored.log("tables")
+        budgets = stored.log("privacy")
     ledger = Ledger(entry for _, entry in history)
     by_run: defaultdict[str, list[tuple[str, Entry]]] = defaultdict(list)
     for time, entry in history:
@@ -37,10 +38,12 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
         }
         for name, requests in by_run.items()
     }
+    entries = [entry for entry in ledger.history if run_id in (None, entry.run_id)]
+    privacy = _privacy(budgets[-1], entries) if budgets else None
     if run_id is None:
         lifetime = {"samples": ledger.lifetime.as_dict(), "queries": ledger.queries}
         logs = {"runs": [*runs.values()], "refusals": refusals, "tables": tables}
-        return {"format": _FORMAT, **lifetime, **logs}
+        return {"format": _FORMAT, **lifetime, "privacy": privacy, **logs}
     if run_id not in runs:
         raise InputError(
             f"No run {run_id!r} has touched this node's rows. Leave out --run to list those that "
@@ -48,7 +51,7 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
         )
     run, requests = runs[run_id], [_request(*request) for request in by_run[run_id]]
     totals = {"samples": run["samples"], "queries": run["queries"]}
-    return {"format": _FORMAT, **totals, "runs": [run], "requests": requests}
+    return {"format": _FORMAT, **totals, "privacy": privacy, "runs": [run], "requests": requests}
 
 
 def audit_text(report: dict[str, Any]) -> str:
@@ -71,7 +74,18 @@ def audit_text(report: dict[str, Any]) -> str:
         for request in report.get("requests", [])
     )
     events.sort(key=lambda line: line.split()[0])
-    return "\n".join([*events, *requests, f"Distinct rows in all: {_bill(report)}"])
+    totals = [f"Distinct rows in all: {_bill(report)}"]
+    if privacy := report["privacy"]:
+        form = "The most that a row has used is {spent:.4g} of dp-epsilon {dp_epsilon:g}."
+        totals.append(form.format(**privacy))
+    return "\n".join([*events, *requests, *totals])
+
+
+def _privacy(budget: dict[str, Any], entries: list[Entry]) -> dict[str, float]:
+    from collab_core.site.budget import Spending
+
+    spent = Spending(budget["dp_delta"], entries).most
+    return {"dp_epsilon": budget["dp_epsilon"], "dp_delta": budget["dp_delta"], "spent": spent}
 
 
 def _request(time: str, entry: Entry) -> dict[str, Any]:
@@ -81,7 +95,7 @@ def _request(time: str, entry: Entry) -> dict[str, Any]:
         "action": entry.action,
         "start": entry.span.start,
         "stop": entry.span.stop,
-        "left": _WHAT_LEFT[entry.action],
+        "left": ("noisy " if entry.reply else "") + _WHAT_LEFT[entry.action],
         "model_sha256": entry.model_sha256 or None,
     }
 

@@ -39,11 +39,14 @@ class Loaded:
     chosen: Ints  # one row a person
     first_rows: Ints  # for a ledger of format 1: where each of its rows is now, or -1
     markers: Sequence[str] = ()  # of gaps, in this table or an earlier one
+    stated_classes: Sequence[str] = ()  # if it was read for a site with a privacy budget
 
 
-def load_table(table: Location, label: str | None, options: ReadOptions, state: Path) -> Loaded:
+def load_table(
+    table: Location, label: str | None, options: ReadOptions, state: Path, *, private: bool = False
+) -> Loaded:
     """The ledger in `state` says how rows are known."""
-    job = json.dumps([str(table), label, options.as_options(), str(state)])
+    job = json.dumps([str(table), label, options.as_options(), str(state), private])
     command = [sys.executable, "-P", "-m", "player_node.state.table_helper"]
     # Each thread would keep memory of its own, and columns are read one at a time anyway.
     environment = {"POLARS_MAX_THREADS": "1", **os.environ, JOB: job}
@@ -72,6 +75,7 @@ def load_table(table: Location, label: str | None, options: ReadOptions, state: 
         chosen,
         first_rows,
         header["markers"],
+        header["classes"],
     )
 
 

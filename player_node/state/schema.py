@@ -23,6 +23,9 @@ _STEPS = [
     [
         "ALTER TABLE tables ADD new_people INT NOT NULL DEFAULT 0",
         "ALTER TABLE known ADD markers TEXT",
+        "ALTER TABLE requests ADD note TEXT",  # what its batches or its budget allowed, as JSON
+        "ALTER TABLE requests ADD reply BLOB",  # where it has noise
+        "CREATE TABLE privacy (time TEXT, dp_epsilon REAL, dp_delta REAL)",
     ],
 ]
 FORMAT = len(_STEPS)

@@ -18,10 +18,10 @@ from collab_core.base.files import PRIVATE, locked
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.rows import Fingerprints
 from collab_core.data.traits import Caveat
-from collab_core.protocol.policy import Policy
+from collab_core.protocol.policy import DP_DELTA, Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
-from collab_core.site.streams import TableStream
+from collab_core.site.streams import PublicStream, Stream, TableStream
 from player_node.state.known_rows import (
     KnownRows,
     Recognised,
@@ -64,7 +64,7 @@ class Recognition:
 
 @dataclass(frozen=True)
 class Adopted:
-    stream: TableStream
+    stream: Stream
     ledger: Ledger
     news: str | None  # what the owner should know about the table
 
@@ -89,16 +89,19 @@ class NodeState:
         history = []
         for row in self._database.execute("SELECT * FROM requests ORDER BY rowid"):
             time, run_id, action, start, stop, model, *later = row
-            stream_id, who, detail, blob = later or (self._stream_id, "", "", None)
+            defaults = [self._stream_id, "", "", None, None, None]  # for an earlier format
+            stream_id, who, detail, blob, note, reply = later + defaults[len(later) :]
             placed = None if blob is None else np.frombuffer(blob, "<i8")
             span = range(start, stop)
             entry = Entry(run_id, Action(action), span, model, stream_id, who, detail, placed)
-            history.append((time, entry))
+            history.append(
+                (time, replace(entry, note=json.loads(note or "{}"), reply=reply or b""))
+            )
         return history
 
     def log(self, table: str) -> list[dict[str, Any]]:
-        """The `refusals`, the `tables` that were served, or the `caps` that were set."""
-        if self._format == 1:
+        """The `refusals`, the `tables` that were served, or the `caps` or `privacy` that were set."""
+        if self._format < (3 if table == "privacy" else 2):
             return []
         rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
         return [
@@ -122,7 +125,12 @@ class NodeState:
         known = self._known(table, bool(entries))
         touched = mask_of(Ledger(entries).touched, len(known.keys))
         rows = recognise(table, known, touched, new_people=new_people)
-        stream = TableStream(table.rows, table.label, self._seed, table.traits, rows.order)
+        stream: Stream = TableStream(table.rows, table.label, self._seed, table.traits, rows.order)
+        if table.stated_classes:
+            if entries and not new_people:
+                _require_followed(table, known, rows)
+            keys = rows.known.keys[: len(rows.order)].tobytes()
+            stream = PublicStream(stream, table.traits, table.stated_classes, keys)
         changed, doubt = stream.stream_id != self._stream_id, self._doubt(known, entries)
         declared = new_people and (doubt == _ALL_NEW or not rows.unchanged)
         doubt = 0 if declared else _ALL_NEW if rows.doubtful else doubt
@@ -152,6 +160,18 @@ class NodeState:
         stream.traits = replace(table.traits, caveats=caveats)
         return Adopted(stream, Ledger(entries, self._append, bitset_of(kin)), news)
 
+    def with_privacy(self, policy: Policy) -> Policy:
+        """A budget that is not given again stays. None can start after replies without noise."""
+        *_, before = {}, *self.log("privacy")
+        if policy.dp_epsilon and not before and self.history():
+            raise InputError(
+                f"The ledger in {self._folder} has answered without noise, so --dp-epsilon could "
+                "promise nothing for its rows. Serve rows that no run has touched, with a new --state."
+            )
+        dp_epsilon = policy.dp_epsilon or before.get("dp_epsilon")
+        dp_delta = policy.dp_delta or before.get("dp_delta") or DP_DELTA
+        return replace(policy, dp_epsilon=dp_epsilon, dp_delta=dp_delta) if dp_epsilon else policy
+
     def keep_caps(self, policy: Policy) -> Policy:
         """A cap that is not given again stays, so that a restart cannot lift it by accident."""
         *_, before = {}, *self.log("caps")
@@ -162,6 +182,11 @@ class NodeState:
         if any(cap != before.get(name) for name, cap in caps.items()):
             with _explained(self._folder), self._database:
                 self._insert("caps", *caps.values())
+        *_, before = {}, *self.log("privacy")
+        budget = policy.dp_epsilon, policy.dp_delta
+        if budget != (before.get("dp_epsilon"), before.get("dp_delta")):
+            with _explained(self._folder), self._database:
+                self._insert("privacy", *budget)
         return replace(policy, max_released=caps["max_released"], max_queries=caps["max_queries"])
 
     def note_refusal(self, who: str, method: str, refusal: RefusalError) -> None:
@@ -213,14 +238,34 @@ class NodeState:
 
     def _append(self, entry: Entry) -> None:
         placed = None if entry.placed is None else entry.placed.astype("<i8").tobytes()
+        note = json.dumps(entry.note) if entry.note else None
         first = entry.run_id, entry.action, entry.span.start, entry.span.stop, entry.model_sha256
         with self._lock, self._database:
-            self._insert("requests", *first, entry.stream_id, entry.who, entry.detail, placed)
+            self._insert(
+                "requests",
+                *first,
+                entry.stream_id,
+                entry.who,
+                entry.detail,
+                placed,
+                note,
+                entry.reply or None,
+            )
 
     def _insert(self, table: str, *values: object) -> int:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         statement = f"INSERT INTO {table} VALUES (?{', ?' * len(values)})"
         return self._database.execute(statement, [now, *values]).lastrowid or 0
+
+
+def _require_followed(table: Loaded, known: KnownRows, rows: Recognised) -> None:
+    """Following rows by their values would let those values show in the counts of touched rows."""
+    if not (rows.unchanged or (table.ids.any() and known.ids.any())):
+        raise InputError(
+            "The table has changed, and with --dp-epsilon it can be followed only by an id that it "
+            "has had from the start. Serve it as it was, or add --new-people if nobody in it was "
+            "in an earlier table."
+        )
 
 
 def _changes(rows: Recognised, gone: int) -> str:

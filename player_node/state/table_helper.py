@@ -27,9 +27,11 @@ def _tell(line: Mapping[str, object]) -> None:
     print(json.dumps(line), flush=True)
 
 
-def _send(location: str, label: str | None, options: ReadOptions, ledger: Recognition) -> None:
+def _send(
+    location: str, label: str | None, options: ReadOptions, ledger: Recognition, private: bool
+) -> None:
     table = Table.read(location, lambda warning: _tell({"warning": warning}), options, [label])
-    reading = labelled(table, label, seed=ledger.seed)
+    reading = labelled(table, label, seed=ledger.seed, private=private)
     features = reading.labelled.features
     names = ledger.columns or sorted([*features.numeric, *features.categorical, reading.label])
     found = {name: table.columns.find(name) for name in names}
@@ -41,11 +43,19 @@ def _send(location: str, label: str | None, options: ReadOptions, ledger: Recogn
         )
     coded = [reading.labelled.labels, *features.categorical.values()]
     columns = list(filter(None, found.values()))
+    ids = reading.ids
+    if private and ids.any():  # a person is known by their id alone, whatever their cells
+        ids = np.where(np.isin(np.arange(len(ids)), reading.chosen), ids, np.uint64(0))
+        fingerprints = np.zeros_like(ids)
+    else:
+        fingerprints = identities(
+            table, reading, columns, ledger.seed, ledger.fingerprints, ledger.markers
+        )
     arrays: list[NDArray[Any]] = [
         features.numbers,
         np.array([column.codes for column in coded], np.int32),
-        identities(table, reading, columns, ledger.seed, ledger.fingerprints, ledger.markers),
-        reading.ids,
+        fingerprints,
+        ids,
         reading.chosen,
         _first_rows(table, reading, ledger),
     ]
@@ -56,6 +66,7 @@ def _send(location: str, label: str | None, options: ReadOptions, ledger: Recogn
         "levels": [column.levels for column in coded],
         "traits": reading.traits.to_json(),
         "columns": names,
+        "classes": reading.stated_classes,
         "markers": sorted({*ledger.markers, *(marker.text for marker in table.markers.own)}),
         "arrays": [(array.shape, array.dtype.str) for array in arrays],
     }
@@ -82,11 +93,11 @@ def _first_rows(table: Table, reading: Reading, ledger: Recognition) -> Ints:
 
 
 def _main() -> None:
-    location, label, options, folder = json.loads(os.environ[JOB])
+    location, label, options, folder, private = json.loads(os.environ[JOB])
     try:
         with state_to_read(Path(folder)) as state:
             ledger = state.recognition
-        _send(location, label, ReadOptions.from_options(options), ledger)
+        _send(location, label, ReadOptions.from_options(options), ledger, private)
     except InputError as error:
         _tell({"error": str(error)})
 

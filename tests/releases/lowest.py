@@ -7,5 +7,10 @@ from pathlib import Path
 if __name__ == "__main__":
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    for needed in [*project["dependencies"], *extras["databases"], *extras["statfiles"]]:
+    for needed in [
+        *project["dependencies"],
+        *extras["databases"],
+        *extras["statfiles"],
+        *extras["privacy"],
+    ]:
         print(re.sub(r"(\[\w+\])?>=", "==", needed))  # a constraint may name no extra

@@ -19,12 +19,20 @@ class Allowances:
     It divides what is untouched when it is made: proof constants may already have used some.
     """
 
-    def __init__(self, task: Task, most_a_site: int = sys.maxsize, *, trains: bool = True) -> None:
+    def __init__(
+        self,
+        task: Task,
+        most_a_site: int = sys.maxsize,
+        *,
+        trains: bool = True,
+        noisy: bool = False,
+    ) -> None:
+        """Private sites lend rows only to an algorithm that asks for `noisy` sums."""
         self._run = run = task.run
         self.reserve_share = 1 - tuning.TRAINING_SHARE if trains else 1
-        self._usable = {Share.ROWS}  # the share levels that the learner can train at
-        if isinstance(task.learner, SumLearner):
-            self._usable.add(task.learner.share)
+        learner = task.learner
+        self._summing = learner if isinstance(learner, SumLearner) else None
+        self._noisy = noisy
         self._budget = 0 if run.budget is None else run.budget_left
         self._starts = {name: run.frontier(name) for name in run.sites}
         counted = 1 if run.positive is None else tuning.RAREST_CLASS
@@ -50,7 +58,38 @@ class Allowances:
         self.sizes[site] = 0
 
     def lends(self, site: str) -> bool:
-        return self._run.sites[site].share in self._usable and self.training_stop(site) > 0
+        return self._suits_learner(site) and self.training_stop(site) >= self.first_stop(site)
+
+    def first_stop(self, site: str) -> int:
+        """The fewest rows that a site can train with."""
+        described = self._run.sites[site]
+        needed = self._summing.needs(described)[0] if self._summing and described.batch else 0
+        return self._round_up(site, max(1, described.batch, needed))
+
+    def next_stop(self, site: str) -> int:
+        """The position that a site's training rows must reach, for the learner to get any more."""
+        found = self._run.coverage.get(site)
+        return self._round_up(site, found.next_stop) if found else self.first_stop(site)
+
+    def step(self, site: str) -> int:
+        """The fewest fresh rows that are worth drawing."""
+        run = self._run
+        if not run.sites[site].batch:
+            return run.sites[site].block
+        frontier = run.frontier(site)
+        useful = min(tuning.LEAST_BATCH_GROWTH * frontier, self.training_stop(site) - frontier)
+        return self._round_up(site, max(1, useful, self.next_stop(site) - frontier))
+
+    def _round_up(self, site: str, rows: float) -> int:
+        block = self._run.sites[site].block
+        return math.ceil(rows / block) * block
+
+    def _suits_learner(self, site: str) -> bool:
+        described = self._run.sites[site]
+        if described.privacy:
+            return self._noisy and described.share.sums
+        by_sums = self._summing is not None and described.share.includes(self._summing.share)
+        return by_sums or described.share is Share.ROWS
 
     def training_stop(self, site: str) -> int:
         """The position at which training must stop taking fresh rows."""
@@ -85,7 +124,7 @@ class Allowances:
                 lendable[site] = min(usual[site], left) if room >= fewest else usual[site]
             return lendable
 
-        able = [name for name, site in run.sites.items() if site.share in self._usable]
+        able = [name for name, site in run.sites.items() if self._suits_learner(name)]
         generous = keeping(easy)
         offered = [sum(min(rows[s], run.lendable(s)) for s in able) for rows in (generous, usual)]
         # A personalized site may need a model of its own, and so rows of its own.
@@ -99,14 +138,14 @@ class Allowances:
     def to_train(self, site: str) -> int:
         """Fresh rows that training may still take."""
         room = self.training_stop(site) - self._run.frontier(site)
-        return max(0, room) if self.lends(site) else 0
+        return room if self.lends(site) and room >= self.step(site) else 0
 
     def is_capped(self, site: str) -> bool:
         """Whether its owner's cap on rows or queries has stopped the run from asking for more."""
         run = self._run
         stop, trained = run.lendable(site), run.trained_to(site)
         lent_all = self.reserve_share < 1 and stop <= trained and stop < self.before_reserve(site)
-        return run.queries_left(site) < 1 or (lent_all and run.sites[site].share in self._usable)
+        return run.queries_left(site) < 1 or (lent_all and self._suits_learner(site))
 
     def to_attempt(self, site: str) -> int:
         """Fresh rows that an attempt may take, leaving some for the closing test."""
@@ -143,12 +182,30 @@ class Allowances:
             if not training_sites:
                 raise InputError(
                     f"There are no rows to train on at {listing(sites)}. A site lends rows only "
-                    "with --share rows or summaries, within its --max-released and --max-queries, "
-                    f"and if it has {2 * run.sites[sites[0]].block} or more after any holdout "
-                    "and, with --fresh, untouched."
+                    "at a --share level that the learner can use, within its --max-released and "
+                    f"--max-queries, and if it has {2 * min(map(self.first_stop, sites)):,} or more "
+                    "after any holdout and, with --fresh, untouched."
                 )
             for site in training_sites:
                 block = run.sites[site].block
                 wanted = math.ceil(tuning.FIRST_DRAW / len(training_sites) / block) * block
                 draw[site] = run.whole_blocks(site, min(wanted, block + spare, self.to_train(site)))
+        return self._in_batches(draw, partition)
+
+    def _in_batches(
+        self, draw: dict[str, int], partition: Sequence[Sequence[str]]
+    ) -> dict[str, int]:
+        """Batches are large, so as many sites lend one as the budget allows."""
+        batched = {site: self.step(site) for site in draw if self._run.sites[site].batch}
+        draw = {site: rows for site, rows in draw.items() if site not in batched}
+        budget = self.for_training - sum(draw.values())
+        for site in sorted(batched, key=batched.__getitem__):
+            if batched[site] <= budget:
+                draw[site], budget = batched[site], budget - batched[site]
+        for sites in (sites for sites in partition if draw.keys().isdisjoint(sites)):
+            least = min(batched[site] for site in sites if site in batched)
+            raise InputError(
+                f"A batch at {listing(sites)} needs {least:,} rows, and the budget leaves too few "
+                f"to train on. Raise --budget to {2 * least * len(partition):,} at the very least."
+            )
         return draw

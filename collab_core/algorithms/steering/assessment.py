@@ -118,7 +118,9 @@ def _probe(
 
 
 def _learning_curve(group: GroupFit) -> LearningCurve:
-    rows, mistakes = group.size, group.mistakes
+    if group.small_fit_error is None:
+        return LearningCurve(tuning.USUAL_GAIN, tuning.USUAL_GAIN_SPREAD / 2)
+    rows, mistakes = group.judged, group.mistakes
     measured = math.log((group.small_fit_error * rows + 1) / (mistakes + 1))
     # Noise from counting mistakes, and from which rows a small fit happened to get.
     variance = 1 / (mistakes + 1) + tuning.SMALL_FIT_NOISE / rows

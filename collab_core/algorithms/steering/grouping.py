@@ -25,7 +25,7 @@ def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[lis
     while pending:
         sites = pending.pop()
         group = yield from pool.group(sites)
-        good_enough = group.mistakes / group.size < tuning.GOOD_ENOUGH * epsilon
+        good_enough = group.mistakes / group.judged < tuning.GOOD_ENOUGH * epsilon
         if not good_enough and (halves := (yield from split(pool, sites))):
             pending += halves
         else:
@@ -93,7 +93,9 @@ def _reassign(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
                 if group is groups[home]:
                     gains.append(tuning.MOVE_GAIN)
                 else:
-                    gains.append(_gain((now, (yield from pool.mistakes(site, group.plain_model)))))
+                    among = groups[home].judged_at(site)
+                    there = yield from pool.mistakes(site, group.plain_model, among)
+                    gains.append(_gain((now, there)))
             members[int(np.argmax(gains))].append(site)
         members[home] += [site for site in sites if not pool.size(site)]
     strays = [site for sites in members if not any(map(pool.size, sites)) for site in sites]

@@ -12,6 +12,7 @@ from collab_core.algorithms.steering.threshold import best_shifts
 from collab_core.algorithms.task import Task
 from collab_core.data.rows import MISSING_CODE, Bools, Floats, Ints, Rows
 from collab_core.learners.encoding import fit_encoder
+from collab_core.learners.learner import relative_gradients
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.queries import Steps
@@ -54,14 +55,22 @@ class GroupFit(ABC):
         return sum(int(np.sum(self.mistakes_at(site))) for site in self.training_sites)
 
     @property
+    def judged(self) -> int:
+        """The rows among which those were counted."""
+        return sum(map(self.judged_at, self.training_sites))
+
+    def judged_at(self, site: str) -> int:
+        return at_shift(self._tables[site]).rows
+
+    @property
     @abstractmethod
     def plain_model(self) -> Model:
         """The learner's own fit, with no threshold moved."""
 
     @property
     @abstractmethod
-    def small_fit_error(self) -> float:
-        """The error of a fit on one fold, to show how fast the learner improves."""
+    def small_fit_error(self) -> float | None:
+        """The error of a fit on one fold, if known, to show how fast the learner improves."""
 
     @abstractmethod
     def mistakes_at(self, site: str) -> Mistakes:
@@ -161,9 +170,3 @@ class RowGroup(GroupFit):
             np.array([at.sum() for at in sites]),
             np.array([(residuals[at] ** 2).sum() for at in sites]),
         )
-
-
-def relative_gradients(sums: Floats, sizes: Ints, variances: Floats) -> Floats:
-    """Centred over sites, and scaled so that noise alone gives each entry unit variance."""
-    centred = sums - sizes[:, None] * sums.sum(axis=0) / max(1, sizes.sum())
-    return np.asarray(centred / np.sqrt(variances + 1)[:, None])

@@ -87,8 +87,7 @@ class Planner:
                 elsewhere = total - group.rows - forecast.rows.sum()
                 growth = self._best_growth(group, forecast, elsewhere)
                 budget = self._allowances.for_training - sum(draw.values())
-                rows = min(budget, (growth - 1) * group.rows)
-                draw |= self._draw(group, rows, self._weights(group))
+                draw |= self._draw(group, (growth - 1) * group.rows, budget, self._weights(group))
             if draw:
                 return draw
             if not (blocker := self._blocker(live, now)):
@@ -122,7 +121,7 @@ class Planner:
         for group in self._of_candidates(groups):
             rows = tuning.GROWTH_PER_FAILURE * len(self._certifier.spends) * group.rows
             room = min(self._room(group), self._allowances.for_training - sum(draw.values()))
-            draw |= self._draw(group, min(rows, room), np.ones(len(group.estimates)))
+            draw |= self._draw(group, rows, room, np.ones(len(group.estimates)))
         return draw
 
     @property
@@ -219,10 +218,18 @@ class Planner:
             return tuning.STEP
         return min(best, tuning.SMALL_STEP)
 
-    def _draw(self, group: GroupEstimate, rows: float, weights: Floats) -> dict[str, int]:
+    def _draw(
+        self, group: GroupEstimate, rows: float, most: int, weights: Floats
+    ) -> dict[str, int]:
         sites = list(group.estimates)
-        blocks = np.array([self._run.sites[site].block for site in sites])
+        blocks = np.array([self._allowances.step(site) for site in sites])
         limits = np.array([self._allowances.to_train(site) for site in sites])
+        batches = [
+            step
+            for site, step in zip(sites, blocks, strict=True)
+            if self._allowances.to_train(site) and self._run.sites[site].batch
+        ]
+        rows = min(most, max(rows, *batches) if rows and batches else rows)
         counts = apportion(rows, weights, blocks, limits, self._rng)
         return {site: int(count) for site, count in zip(sites, counts, strict=True) if count}
 

@@ -2,51 +2,91 @@
 
 from collections.abc import Mapping, Sequence
 
+from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.groups import GroupFit, Mistakes, RowGroup
 from collab_core.algorithms.steering.summed_group import SummedGroup
 from collab_core.algorithms.task import Task
+from collab_core.base.errors import PeerError, listing
 from collab_core.data.rows import Rows
-from collab_core.learners.learner import SumLearner
+from collab_core.learners.learner import SumFit, SumLearner
 from collab_core.models.model import Model
-from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.moments import Moments
+from collab_core.protocol.queries import Floors, Steps
+from collab_core.protocol.sums.moments import Moments, SumMoments
 from collab_core.run.sums import TrainingSums
 
 
 class Pool:
     """A run's training rows: the start of each site's stream. Released ones stay in memory."""
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._run = task, task.run
+    def __init__(self, task: Task, allowances: Allowances) -> None:
+        self._task, self._run, self._allowances = task, task.run, allowances
         self._rows: dict[str, Rows] = {}
-        self._moments: dict[str, Moments] = {}
+        self._stops: dict[str, int] = {}  # of the spans that are summed
+        self._moments: dict[str, Moments] = {}  # where the floors let anything be
         self._groups: dict[tuple[str, ...], GroupFit] = {}
+        self._last_fits: dict[str, SumFit] = {}
 
     def size(self, site: str) -> int:
-        return len(self._rows.get(site) or self._moments.get(site, ()))
+        """The position up to which the site's rows are trained on."""
+        return self._stops[site] if site in self._moments else len(self._rows.get(site, ()))
 
     def grow(self, fresh: Mapping[str, int]) -> Steps[bool]:
         """Take these many fresh rows, and all that training sites have since been tested on."""
-        counts = dict.fromkeys([*self._rows, *self._moments], 0) | dict(fresh)
+        counts = dict.fromkeys([*self._rows, *self._stops], 0) | dict(fresh)
         return self.extend_to({site: self._run.frontier(site) + n for site, n in counts.items()})
 
     def extend_to(self, stops: Mapping[str, int]) -> Steps[bool]:
         """Take each site's rows up to a position, or its owner's cap. Says whether any was new."""
         run = self._run
-        spans = {s: range(self.size(s), min(stop, run.lendable(s))) for s, stop in stops.items()}
-        spans = {site: span for site, span in spans.items() if span}
-        released = {s: span for s, span in spans.items() if run.sites[s].share is Share.ROWS}
+        stops = {site: min(stop, run.lendable(site)) for site, stop in stops.items()}
+        spans = {
+            s: range(self.size(s), stop) for s, stop in stops.items() if not run.sites[s].share.sums
+        }
+        released = {site: span for site, span in spans.items() if span}
         for site, rows in (yield from run.sample(released)).items():
             self._rows[site] = Rows.concat([self._rows[site], rows]) if self.size(site) else rows
-        # From the start each time, so that a category is suppressed only while it is rare in all.
-        summed = {site: range(span.stop) for site, span in spans.items() if site not in released}
-        self._moments |= yield from run.sum_moments(summed)
-        self._groups = {k: group for k, group in self._groups.items() if spans.keys().isdisjoint(k)}
-        return bool(spans)
+        # A span that reaches no further batch would only be touched.
+        summed = {
+            site: stop
+            for site, stop in stops.items()
+            if site not in spans
+            and stop > self._stops.get(site, 0)
+            and stop >= self._allowances.next_stop(site)
+        }
+        grown = {*released, *(yield from self._sum_to(summed))}
+        self._groups = {k: group for k, group in self._groups.items() if grown.isdisjoint(k)}
+        return bool(grown)
+
+    def _sum_to(self, stops: Mapping[str, int]) -> Steps[set[str]]:
+        """Gives the sites whose sums grew. One that is short of a fit's needs lends more, if it can."""
+        run, learner, before = self._run, self._task.learner, dict(self._moments)
+        while stops:
+            assert isinstance(learner, SumLearner)  # no other learner is lent sums
+            self._stops |= stops
+            self._moments |= yield from run.sum_moments(
+                {s: range(stop) for s, stop in stops.items()}
+            )
+            asked, stops, budget = stops, {}, self._allowances.for_training
+            for site, stop in asked.items():
+                (rows, room), found = learner.needs(run.sites[site]), run.coverage[site]
+                if found.rows >= rows and found.room >= room:
+                    continue
+                wanted = max(self._allowances.next_stop(site), tuning.SHORT_SITE_GROWTH * stop)
+                most = min(self._allowances.training_stop(site), run.frontier(site) + budget)
+                further = run.whole_blocks(site, min(wanted, most))
+                if further > stop and further >= self._allowances.next_stop(site):
+                    stops[site], budget = further, budget - max(0, further - run.frontier(site))
+        return {s for s, moments in self._moments.items() if len(moments) > len(before.get(s, ()))}
 
     def group(self, sites: Sequence[str]) -> Steps[GroupFit]:
         training_sites = tuple(sorted(site for site in sites if self.size(site)))
+        if not training_sites:
+            raise PeerError(
+                f"The floors at {listing(sites)} let nothing be summed from the rows that may train. "
+                "A batch needs --min-batch rows of each class, and rows that earlier runs have not "
+                "used up. Add rows or sites, or raise --budget."
+            )
         if training_sites not in self._groups:
             self._groups[training_sites] = yield from self._new_group(training_sites)
         return self._groups[training_sites]
@@ -58,19 +98,29 @@ class Pool:
             models |= {site: group.model_for(site) for site in sites}
         return models
 
-    def mistakes(self, site: str, model: Model) -> Steps[Mistakes]:
-        """On the site's training rows."""
-        if site in self._rows:
+    def mistakes(self, site: str, model: Model, among: int) -> Steps[Mistakes]:
+        """On the site's training rows. A count is scaled to be `among` so many."""
+        if site in self._rows and among == self.size(site):
             return model.mistakes(self._rows[site])
         scored = yield from self._run.score({site: range(self.size(site))}, {site: model})
-        return scored[site].mistakes
+        return round(scored[site].mistakes * among / self.size(site))
 
     def _new_group(self, training_sites: Sequence[str]) -> Steps[GroupFit]:
         learner = self._task.learner
         rows = {site: self._rows[site] for site in training_sites if site in self._rows}
-        moments = {site: self._moments[site] for site in training_sites if site in self._moments}
-        if not moments:
+        spans = {site: range(self._stops[site]) for site in training_sites if site not in rows}
+        if not spans:
             return RowGroup(self._task, rows)
-        assert isinstance(learner, SumLearner)  # no other learner is lent sums
-        sums = TrainingSums(self._run, rows, moments)
-        return SummedGroup(self._task, sums.spans, (yield from learner.fit_from_sums(sums)))
+        assert isinstance(learner, SumLearner)
+        moments = {
+            site: self._moments[site]
+            if site in spans
+            else SumMoments().compute(rows[site], Floors())
+            for site in training_sites
+        }
+        earlier = next(filter(None, map(self._last_fits.get, training_sites)), None)
+        fit = yield from learner.fit_from_sums(
+            TrainingSums(self._run, rows, spans), moments, earlier
+        )
+        self._last_fits |= dict.fromkeys(training_sites, fit)
+        return SummedGroup(self._task, {site: len(its) for site, its in moments.items()}, fit)

@@ -18,6 +18,7 @@ def best_shifts(tables: Ints, targets: Sequence[Target]) -> tuple[int, list[int]
     """
     seen = Confusion(*np.moveaxis(tables, 2, 0).astype(float))
     costs, overshoot = [], np.zeros(tables.shape[1])
+    has_margin = np.ones(tables.shape[1], dtype=bool)
     for target in targets:
         wrong, counted = map(
             np.asarray, (target.metric.failures(seen), target.metric.counted(seen))
@@ -27,12 +28,15 @@ def best_shifts(tables: Ints, targets: Sequence[Target]) -> tuple[int, list[int]
         shares = (counted + 1) / (seen.rows + 2)
         costs.append(_test_length(rates / target.limit, target.limit) / shares)
         overshoot += (logit(pooled) - logit(target.limit)).clip(0)
+        has_margin &= pooled <= tuning.WITH_MARGIN * target.limit
     by_site, all_mistakes = np.max(costs, axis=0), np.sum(seen.mistakes, axis=0)
     # No target is given up altogether to make the test of another one shorter.
     by_site[:, overshoot > overshoot.min() + tuning.OVERSHOOT_SLACK] = (
         by_site.max() * len(by_site) * 2
     )
-    shared = _cheapest(by_site.sum(axis=0), all_mistakes)
+    # Sites differ, so one threshold for all leaves every target a margin if it can.
+    in_all = by_site.sum(axis=0)
+    shared = _cheapest(np.where(has_margin | ~has_margin.any(), in_all, np.inf), all_mistakes)
     own = [_cheapest(cost, all_mistakes) for cost in by_site]
     gains = [cost[shared] / cost[i] for cost, i in zip(by_site, own, strict=True)]
     return shared, [

@@ -24,6 +24,10 @@ GROWTHS = np.array([SMALL_STEP, STEP, LARGE_STEP, 4, 8])  # weighed against atte
 GROWTH_PER_FAILURE = 0.25  # after each failed attempt: a likelier retry, but a dearer one
 STEEPEST = 0.75  # of a limit, where leaning on a site levels off: more focus, but on noise too
 
+# Batches, where sites lend sums. Larger ones keep rarer categories, and overshoot by more.
+LEAST_BATCH_GROWTH = 0.5  # of a site's training rows so far
+SHORT_SITE_GROWTH = 1.5  # for a site whose sums are still too few for a fit
+
 # When to attempt. A higher value makes fewer attempts fail, for more training rows.
 WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
 SAFE_ENOUGH = 0.8  # the same once a site is given up, when the aim is to keep the others
@@ -60,6 +64,7 @@ GOOD_ENOUGH = 0.25  # of epsilon: a group with a lower error is never split
 # Choosing a threshold. A higher value follows noise less, and real differences too.
 BORROWED_ROWS = 60  # how far a site's rates are pulled toward all the sites'
 OWN_THRESHOLD_GAIN = 1.5  # how many times shorter its own threshold must make a site's test
+WITH_MARGIN = 0.75  # of a limit: a higher value shortens one target's test, and risks another's
 TIED_COST = 1.02  # thresholds this close in cost are told apart by their mistakes
 OVERSHOOT_SLACK = 0.5  # in log odds, how far one target may be missed to ease another
 LOW_ENOUGH, NEAR_LIMIT = 0.35, 0.85  # of a limit: a test's cost is taken as flat below the first,
@@ -68,3 +73,11 @@ OVER_LIMIT_SLOPE = 10  # and as rising this steeply above the second
 # Closing a run that fell short. More rows give tighter bounds, and a higher bill.
 CLOSING_EASY_TESTS, CLOSING_CHANCE = 6, 0.3  # for a site with this chance of passing yet
 RARE_ROWS, MOST_CLOSING = 50, 2_000  # a bound for a rare class wants some of its rows
+
+# Learning with noise, where each fit uses up its rows.
+PRIVATE_ROWS = (
+    1_000  # a site's first draw, over the root of the sites' summed rho: less noise, more rows
+)
+PRIVATE_STAGES, PRIVATE_GROWTH = 3, 3  # further fits, and how much larger each is
+PRIVATE_JUDGING_SHARE = 0.1  # of the budget: surer estimates and thresholds, but a noisier model
+PRIVATE_WORTH_TRYING = 0.02  # the least chance for a last attempt; its estimates are noisy

@@ -1,19 +1,18 @@
 """A logistic model's inputs and their scaling, chosen from moments alone."""
 
 import math
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
 
-from collab_core.data.rows import NOT_AVAILABLE, Floats
-from collab_core.learners.encoding import MAX_LEVELS, MIN_LEVEL_ROWS
-from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
+from collab_core.data.rows import Floats
+from collab_core.learners.encoding import useful_levels
+from collab_core.models.encoder import Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.protocol.sums.logistic import MAX_WEIGHTS, Point, free_classes
-from collab_core.protocol.sums.moments import Moments
+from collab_core.protocol.sums.moments import Moment, Moments
 
 # In standard deviations from the mean. Quantiles would be cells' values, which may not leave.
 KNOTS = (-1.0, -0.4, 0.2, 1.2)
@@ -41,6 +40,13 @@ class Design:
     def shape(self) -> tuple[int, int]:
         return free_classes(len(self.class_counts)), self.encoder.width + 1
 
+    @property
+    def names(self) -> list[tuple[str, str]]:
+        """Of its inputs and bias. They outlast a change of scaling, and so of knots."""
+        plain = self.encoder.names[: self.encoder.width - len(self.encoder.hinges)]
+        knots = [(h.column, f"knot {i % len(KNOTS)}") for i, h in enumerate(self.encoder.hinges)]
+        return [*plain, *knots, ("", "bias")]
+
     def point(self, weights: Floats) -> Point:
         return Point(self._linear(weights[:, :-1], weights[:, -1]), self.centre, self.scale)
 
@@ -52,43 +58,43 @@ class Design:
         return Model(tuple(self.class_counts), self.encoder, Linear.of(weights.copy(), bias.copy()))
 
 
-def design_from(moments: Moments, *, bends: bool) -> Design:
+def design_from(moments: Moments, *, bends: bool, most_inputs: int = MAX_WEIGHTS) -> Design:
     """The inputs that these moments call for. With `bends`, numeric columns get a linear spline."""
     classes, rows = dict(sorted(moments.classes.items())), moments.summed
-    categories = moments.categories.items()
-    levels = Counter({(c, v): n for c, counts in categories for v, n in counts.items()})
     numbers, flags, hinges = {}, {}, {}  # each input's centre and scale
     for name, moment in sorted(moments.numeric.items()):
         among = max(moment.count, rows - moments.suppressed.get(name, 0))
         spread, present = math.sqrt(moment.squares / among), moment.count / among
         if spread > 1e-12 * abs(moment.mean):
             numbers[NumberInput(name, moment.mean)] = (moment.mean, spread)
-            for knot in KNOTS if bends else ():
+            for knot in KNOTS if bends and not _has_two_values(moment) else ():
                 # Its mean if the column were normal. Any centre gives the same fit.
                 above = math.exp(-(knot**2) / 2) / math.sqrt(2 * math.pi) - knot * ndtr(-knot)
                 hinges[HingeInput(name, moment.mean + knot * spread)] = (above * spread, spread)
         if 0 < present < 1:
             flags[name] = (1 - present, _INDICATOR_SCALE)
-    room = MAX_WEIGHTS // free_classes(len(classes)) - 1 - len(numbers) - len(flags) - len(hinges)
-    kept = _useful_levels(levels, rows, max(0, room))
-    shares = [(levels[c.column, v] / rows, _INDICATOR_SCALE) for c in kept for v in c.levels]
+    room = (
+        min(most_inputs, MAX_WEIGHTS // free_classes(len(classes)))
+        - 1
+        - len(numbers)
+        - len(flags)
+        - len(hinges)
+    )
+    kept = useful_levels(moments, max(0, room))
+    shares = [
+        (
+            moments.categories[c.column][v] / max(1, rows - moments.suppressed.get(c.column, 0)),
+            _INDICATOR_SCALE,
+        )
+        for c in kept
+        for v in c.levels
+    ]
     scaling = np.array([*numbers.values(), *flags.values(), *shares, *hinges.values()])
     encoder = Encoder(tuple(numbers), tuple(flags), kept, tuple(hinges))
     return Design(classes, encoder, *scaling.reshape(-1, 2).T)
 
 
-def _useful_levels(
-    counts: Counter[tuple[str, str]], rows: int, room: int
-) -> tuple[CategoryInput, ...]:
-    kept: defaultdict[str, list[str]] = defaultdict(list)
-    for column, level in sorted(counts, key=lambda key: (-counts[key], key)):
-        if (
-            room
-            and MIN_LEVEL_ROWS <= counts[column, level] < rows
-            and len(kept[column]) < MAX_LEVELS
-        ):
-            kept[column].append(level)
-            room -= 1
-    # A column that holds only NA is empty, and may be numeric at another site.
-    named = {column for column, level in counts if level.upper() != NOT_AVAILABLE}
-    return tuple(CategoryInput(name, tuple(sorted(kept[name]))) for name in sorted(named & {*kept}))
+def _has_two_values(moment: Moment) -> bool:
+    """Of whole numbers, only two neighbours have so small a spread for their mean."""
+    above = moment.mean % 1
+    return math.isclose(moment.spread**2, above * (1 - above), rel_tol=1e-6)

@@ -1,26 +1,34 @@
 """Logistic regression as a learner, from rows or from sums."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from collab_core.base.errors import InputError, listing
-from collab_core.data.rows import MISSING_CODE, Floats, Kind, Rows
-from collab_core.learners.learner import SumFit
+from collab_core.data.rows import Floats, Kind, Rows
+from collab_core.data.seeds import generator
+from collab_core.learners.learner import SumFit, constant_fit, relative_gradients
 from collab_core.learners.logistic import linear
 from collab_core.learners.logistic.design import KNOTS, design_from
-from collab_core.learners.logistic.newton import minimise
+from collab_core.learners.logistic.quasi_newton import Optimum, minimise
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Floors, Steps
-from collab_core.protocol.sums.derivatives import SumDerivatives
-from collab_core.protocol.sums.held_out import HeldOut, SumHeldOut
+from collab_core.protocol.sums.derivatives import Derivatives, SumDerivatives
+from collab_core.protocol.sums.held_out import SumHeldOut
 from collab_core.protocol.sums.logistic import MAX_WEIGHTS, free_classes
-from collab_core.protocol.sums.moments import SumMoments
-from collab_core.protocol.sums.thresholds import NO_CHANCE, confusions, shifts_for
+from collab_core.protocol.sums.moments import Moments, SumMoments
+from collab_core.protocol.sums.query import ROWS_AN_INPUT
 from collab_core.run.sums import TrainingSums, total
+
+_FEW_GRADIENTS = 10  # for which a site should have room, at the start of a fit
+_LOST_SHARE = 0.1  # of the rows, whose sites may be too small for a fit's inputs
+_FLAT = 0.02  # of the largest spread of the inputs: a direction with less is left out
 
 
 @dataclass
@@ -47,38 +55,68 @@ class Logistic:
         classes = {label for site in sites for label in site.classes}
         per_column = 2 + len(KNOTS) if self.bends else 2  # categories take what room is left
         weights = free_classes(len(classes)) * (len(numeric) * per_column + 1)
-        if weights > MAX_WEIGHTS and any(site.share is self.share for site in sites):
+        if weights > MAX_WEIGHTS and any(site.share.sums and not site.privacy for site in sites):
             raise InputError(
                 f"The learner could need {weights:,} weights here, and a fit from summaries may "
                 f"have {MAX_WEIGHTS:,}. Drop columns or merge classes, or have sites share rows."
             )
 
-    def fit_from_sums(self, sums: TrainingSums) -> Steps[SumFit]:
-        design = design_from(total(sums.moments), bends=self.bends)
-        if design.is_constant:
-            label, moments = design.commonest, sums.moments.items()
-            held_out = {site: _always(label, its.classes, sums.positive) for site, its in moments}
-            return SumFit(Model.constant(label), held_out)
-        fit = yield from minimise(design, lambda point: sums.total(SumDerivatives(point)))
-        held_out = yield from sums.by_site(SumHeldOut(fit.point, fit.covariance, sums.positive))
+    def needs(self, site: Description) -> tuple[int, int]:
+        kinds = Counter(site.columns.values())
+        per_number = 1 + len(KNOTS) if self.bends else 1
+        inputs = 1 + per_number * kinds[Kind.NUMERIC] + 2 * kinds[Kind.CATEGORICAL]
+        return ROWS_AN_INPUT * inputs, _FEW_GRADIENTS * inputs * free_classes(len(site.classes))
 
-        def gradients(spans: Mapping[str, range]) -> Steps[tuple[Floats, Floats]]:
-            asked = {site: span for site, span in spans.items() if span}
-            replies = yield from sums.by_site(SumDerivatives(fit.point), asked)
-            rows, variances = np.zeros((len(spans), fit.point.size)), np.zeros(len(spans))
-            for i, site in enumerate(spans):
-                if reply := replies.get(site):
-                    rows[i], variances[i] = reply.gradient, reply.hessian.diagonal().mean()
-            return rows, variances
+    def fit_from_sums(
+        self, sums: TrainingSums, moments: Mapping[str, Moments], earlier: SumFit | None
+    ) -> Steps[SumFit]:
+        # Rare categories give way, so that at least the sites with most of the rows can answer.
+        sizes = np.sort([len(its) for site, its in moments.items() if not sums.is_released(site)])
+        smallest = sizes[np.searchsorted(sizes.cumsum(), _LOST_SHARE * sizes.sum())]
+        design = design_from(
+            total(moments), bends=self.bends, most_inputs=smallest // ROWS_AN_INPUT
+        )
+        spans: dict[str, range] = {}
 
-        return SumFit(design.model(fit.weights), held_out, gradients)
+        def total_at(query: SumDerivatives) -> Steps[Derivatives | None]:
+            """Over the sites that answered first, or the losses could not be compared."""
+            replies = yield from sums.by_site(query, spans or None)
+            if not spans:
+                spans.update({site: sums.spans[site] for site in replies})
+            return total(replies) if replies and replies.keys() == spans.keys() else None
+
+        fit = None
+        if not design.is_constant:
+            fit = yield from minimise(design, total_at, earlier.memory if earlier else None)
+        if fit is None:
+            return constant_fit(moments, sums.positive)
+        point = design.point(fit.weights)
+        held_out = yield from sums.by_site(SumHeldOut(point, fit.covariance, sums.positive))
+        return SumFit(design.model(fit.weights), held_out, partial(_pulls, sums, fit), memory=fit)
 
 
-def _always(label: str, counts: Mapping[str, int], positive: str | None) -> HeldOut:
-    """How a constant model does, which a site's class counts tell."""
-    classes = [label, *sorted({*counts, positive or label} - {label})]
-    truth = np.repeat(np.arange(len(classes)), [counts.get(name, 0) for name in classes])
-    scores = np.tile(np.where(np.arange(len(classes)), NO_CHANCE, 0.0), (len(truth), 1))
-    code = MISSING_CODE if positive is None else classes.index(positive)
-    table = confusions(scores, truth, code, shifts_for(positive))
-    return HeldOut(table, int(np.count_nonzero(truth)))
+def _pulls(sums: TrainingSums, fit: Optimum) -> Steps[tuple[Floats, Floats]]:
+    """A batch cannot be halved, so each site's gradient is split by noise of its own variance.
+
+    The gradient plus that noise and the gradient less it are independent, as two halves would be.
+    """
+    point = fit.design.point(fit.weights)
+    replies = yield from sums.by_site(SumDerivatives(point))
+    gradients, sizes = np.zeros((len(sums.spans), point.size)), np.zeros(len(sums.spans), dtype=int)
+    variances = np.zeros(len(sums.spans))
+    for i, site in enumerate(sums.spans):
+        if reply := replies.get(site):
+            gradients[i], sizes[i], variances[i] = (
+                reply.gradient,
+                reply.rows,
+                reply.curvature.mean(),
+            )
+    pulls = relative_gradients(gradients, sizes, variances)
+    values, vectors = np.linalg.eigh(fit.second_moments)
+    usable = values > _FLAT * values.max()
+    whitened = pulls.reshape(len(pulls), point.free, -1) @ (
+        vectors[:, usable] / np.sqrt(values[usable])
+    )
+    whitened = whitened.reshape(len(pulls), -1)
+    noise = generator(0, point.sha256).normal(size=whitened.shape) * (sizes > 0)[:, None]
+    return (whitened + noise) / math.sqrt(2), (whitened - noise) / math.sqrt(2)

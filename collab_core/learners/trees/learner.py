@@ -2,13 +2,11 @@
 
 import warnings
 
-import numpy as np
-
 from collab_core.data.rows import Floats, Ints, Rows
 from collab_core.learners.encoding import commonest_class, fit_encoder, ordered_by_content
 from collab_core.learners.trees import boosted, extra_trees, random_forest
 from collab_core.models.model import Model
-from collab_core.models.rules import LEAF, Trees
+from collab_core.models.rules import Trees
 
 _UNANIMOUS = 6  # the log-odds that a forest's full agreement stands for
 
@@ -35,19 +33,4 @@ def _boost(inputs: Floats, codes: Ints, classes: int) -> Trees:
     if not random_forest.suits(len(inputs), classes):
         return rule
     votes = random_forest.export(random_forest.fit_estimator(inputs, codes))
-    return _weighted_sum(1 / 2, rule, _UNANIMOUS / random_forest.TREES / 2, votes)
-
-
-def _weighted_sum(weight: float, first: Trees, other_weight: float, second: Trees) -> Trees:
-    leaves, start = [trees.feature == LEAF for trees in (first, second)], len(first.feature)
-    weights = np.where(leaves[0], weight, 1), np.where(leaves[1], other_weight, 1)
-    return Trees(
-        bias=weight * first.bias + other_weight * second.bias,
-        roots=np.append(first.roots, second.roots + start),
-        target=np.append(first.target, second.target),
-        feature=np.append(first.feature, second.feature),
-        value=np.append(first.value * weights[0], second.value * weights[1]),
-        left=np.append(first.left, np.where(leaves[1], 0, second.left + start)),
-        right=np.append(first.right, np.where(leaves[1], 0, second.right + start)),
-        missing_goes_left=np.append(first.missing_goes_left, second.missing_goes_left),
-    )
+    return rule * (1 / 2) + votes * (_UNANIMOUS / random_forest.TREES / 2)

@@ -1,13 +1,16 @@
-"""The logistic loss over some rows, with its gradient and Hessian."""
+"""The logistic loss over some rows, with its gradient and a bound on its Hessian.
 
-from dataclasses import dataclass
+The Hessians of a few points give a batch's rows away. So the matrix is X'X, the same at every point.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from collab_core.data.rows import Floats, Rows
 from collab_core.protocol.codec import malformed
-from collab_core.protocol.queries import Fingerprint, Floors
+from collab_core.protocol.queries import Fingerprint, Floors, digest
 from collab_core.protocol.sums.logistic import Point, PointQuery, pack, softmax, unpack
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -19,64 +22,126 @@ class Derivatives:
     rows: int
     loss: float
     gradient: Floats
-    hessian: Floats
-
-    def __len__(self) -> int:
-        return self.rows
+    curvature: Floats  # for each free class, the sum of p (1 - p)
+    matrix: Floats | None  # of the inputs and the bias; its corner counts the rows that are in it
 
     def __add__(self, other: "Derivatives") -> "Derivatives":
+        matrices = [matrix for matrix in (self.matrix, other.matrix) if matrix is not None]
         return Derivatives(
             self.rows + other.rows,
             self.loss + other.loss,
             self.gradient + other.gradient,
-            self.hessian + other.hessian,
+            self.curvature + other.curvature,
+            np.sum(matrices, axis=0) if matrices else None,
         )
 
     @property
     def payload_bytes(self) -> int:
-        size = len(self.gradient)
-        return 8 * (1 + size + size * (size + 1) // 2)
+        side = 0 if self.matrix is None else len(self.matrix)
+        return 8 * (1 + self.gradient.size + self.curvature.size + side * (side + 1) // 2)
 
 
 @dataclass(frozen=True, eq=False)
 class SumDerivatives(PointQuery[Derivatives]):
-    """Sum the loss at this point, with its gradient and Hessian."""
+    """Sum the loss at this point, with its gradient and, if asked, the second moments."""
 
     field = "derivatives"
+    with_matrix: bool = False
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.point.sha256, "derivatives")
+        return Fingerprint(self.point.sha256, "derivatives" if self.with_matrix else "gradient")
+
+    @property
+    def equations(self) -> int:
+        return 1 + self.point.size + self.point.free
+
+    @property
+    def width(self) -> int:
+        return self.point.model.encoder.width + 1
+
+    @property
+    def matrix_inputs(self) -> frozenset[str]:
+        names = [*self.point.model.exact.encoder.names, "bias"]
+        return frozenset(digest(name)[:8] for name in names if self.with_matrix)
+
+    @property
+    def fit(self) -> str:
+        """The same for all the points of one fit."""
+        point = self.point
+        return digest((point.model.encoder, point.model.classes, point.centre.tobytes()))
 
     def compute(self, rows: Rows, floors: Floors) -> Derivatives:
-        size, free = self.point.size, self.point.free
-        loss, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
-        for _, inputs, scores, truth in self.point.summable(rows, floors):
-            chances, residuals, log_sums = softmax(scores, truth, free)
+        point, with_matrix = self.point, self.with_matrix and floors.allows_matrix
+        loss, gradient, curvature = 0.0, np.zeros(point.size), np.zeros(point.free)
+        matrix = np.zeros((self.width, self.width)) if with_matrix else None
+        for _, inputs, scores, truth in point.summable(rows, floors):
+            chances, residuals, log_sums = softmax(scores, truth, point.free)
             loss += float(log_sums.sum() - scores[np.arange(len(truth)), truth].sum())
             gradient += (residuals.T @ inputs).ravel()
-            weighted = (chances[:, :, None] * inputs[:, None, :]).reshape(len(inputs), size)
-            hessian -= weighted.T @ weighted
-            for start in range(0, size, inputs.shape[1]):
-                block = slice(start, start + inputs.shape[1])
-                hessian[block, block] += weighted[:, block].T @ inputs
-        # Exactly symmetric, so that the half which crosses the wire is all of it.
-        return Derivatives(len(rows), loss, gradient, np.triu(hessian) + np.triu(hessian, 1).T)
+            curvature += (chances * (1 - chances)).sum(axis=0)
+            if matrix is not None:
+                matrix += inputs.T @ inputs
+        return Derivatives(len(rows), loss, gradient, curvature, matrix)
+
+    def stretched(self, reply: Derivatives | None, rows: int, commonest: str) -> Derivatives:
+        point, side = self.point, self.width
+        if reply is None:
+            nothing = np.zeros(point.size), np.zeros(point.free), np.zeros((side, side))
+            return Derivatives(rows, 0.0, *nothing)
+        has_matrix = reply.matrix is not None and reply.matrix[-1, -1] > 0
+        matrix = reply.matrix if reply.matrix is not None and has_matrix else np.eye(side)
+        return replace(reply, rows=rows, matrix=matrix * reply.rows / matrix[-1, -1])
+
+    def extrapolated(self, reply: Derivatives, known: list[float]) -> Derivatives:
+        """With the loss and gradient of the quadratic bound around an earlier `sketch`."""
+        assert reply.matrix is not None
+        weights, gradient = np.reshape(known[1:], (2, -1))
+        step = self.point.weights - weights
+        pull = self._bound(reply.matrix) @ step
+        loss = known[0] + step @ (gradient + pull / 2)
+        return replace(reply, loss=loss, gradient=gradient + pull, curvature=np.zeros(0))
+
+    def sketch(self, reply: Derivatives) -> list[float]:
+        return [reply.loss, *self.point.weights.tolist(), *reply.gradient.tolist()]
 
     def encode(self) -> pb.Point:
-        return self.point.encode()
+        message = self.point.encode()
+        message.gradient_only = not self.with_matrix
+        return message
 
     @classmethod
     def decode(cls, message: pb.Point) -> Self:
-        return cls(Point.decode(message))
+        return cls(Point.decode(message), not message.gradient_only)
 
     def encode_reply(self, reply: Derivatives) -> pb.Derivatives:
         return pb.Derivatives(
-            rows=reply.rows, loss=reply.loss, gradient=reply.gradient, hessian=pack(reply.hessian)
+            rows=reply.rows,
+            loss=reply.loss,
+            gradient=reply.gradient,
+            curvature=reply.curvature,
+            hessian=b"" if reply.matrix is None else pack(self._bound(reply.matrix)),
         )
 
     def decode_reply(self, message: pb.Derivatives, rows: int) -> Derivatives:
-        gradient, size = np.array(message.gradient), self.point.size
-        if len(gradient) != size or not np.isfinite(gradient + message.loss).all():
+        point, side = self.point, self.width
+        gradient, curvature, matrix = np.array(message.gradient), np.array(message.curvature), None
+        if message.hessian:
+            hessian = unpack(message.hessian, point.size)
+            matrix = hessian[:side, :side] / self._bound(np.ones((1, 1)))[0, 0]
+            if not len(curvature):  # an older node sends the Hessian itself
+                curvature = hessian.diagonal()[side - 1 :: side]
+            if np.linalg.eigvalsh(matrix)[0] < -1e-6 * abs(matrix).max():
+                raise malformed("its matrix is no sum of squares")
+        if len(gradient) != point.size or not np.isfinite(gradient + message.loss).all():
             raise malformed("its gradient does not fit the model")
-        return Derivatives(message.rows, message.loss, gradient, unpack(message.hessian, size))
+        if len(curvature) != point.free or not ((curvature >= 0) & (curvature <= rows)).all():
+            raise malformed("its curvature does not fit its rows")
+        return Derivatives(
+            rows, message.loss, gradient, curvature, matrix if self.with_matrix else None
+        )
+
+    def _bound(self, matrix: Floats) -> Floats:
+        """No Hessian exceeds it (Boehning, "Multinomial logistic regression algorithm", 1992)."""
+        classes, free = len(self.point.model.classes), self.point.free
+        return np.asarray(np.kron((np.eye(free) - 1 / classes) / 2, matrix))

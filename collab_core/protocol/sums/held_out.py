@@ -1,14 +1,14 @@
 """The mistakes that a logistic fit would make on rows that it had not seen."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import astuple, dataclass, fields
 from typing import Self
 
 import numpy as np
 
 from collab_core.data.rows import Floats, Ints, Rows
 from collab_core.protocol.codec import malformed
-from collab_core.protocol.metrics import Confusion
+from collab_core.protocol.metrics import METRICS, Confusion
 from collab_core.protocol.queries import Fingerprint, Floors, digest
 from collab_core.protocol.sums.logistic import Point, PointQuery, pack, softmax, unpack
 from collab_core.protocol.sums.thresholds import at_shift, confusions, shifts_for
@@ -22,8 +22,8 @@ class HeldOut:
     table: Ints
     fitted_mistakes: int
 
-    def __len__(self) -> int:
-        return at_shift(self.table, 0).rows
+    def __add__(self, other: "HeldOut") -> "HeldOut":
+        return HeldOut(self.table + other.table, self.fitted_mistakes + other.fitted_mistakes)
 
     @property
     def payload_bytes(self) -> int:
@@ -47,7 +47,9 @@ class SumHeldOut(PointQuery[HeldOut]):
     def compute(self, rows: Rows, floors: Floors) -> HeldOut:
         point, model = self.point, self.point.model
         free, truth = point.free, model.class_codes(rows.labels)
-        scores = np.concatenate([point.scored(rows.features[p])[1] for p in point.parts(len(rows))])
+        scores = np.concatenate(
+            [point.scored(model.inputs(rows.features[p]))[1] for p in point.parts(len(rows))]
+        )
         fitted = int((scores.argmax(axis=1) != truth).sum())
         blocks = self.covariance.reshape(free, -1, free, point.size // free)
         for places, inputs, its_scores, its_truth in point.summable(rows, floors):
@@ -71,12 +73,31 @@ class SumHeldOut(PointQuery[HeldOut]):
         positive = message.positive if message.HasField("positive") else None
         return cls(point, unpack(message.covariance, point.size), positive)
 
+    def stretched(self, reply: HeldOut | None, rows: int, commonest: str) -> HeldOut:
+        if reply is None:  # as of a coin
+            coin = astuple(Confusion(4, 2, 2, 1, 1) if self.positive else Confusion(4, 2))
+            reply = HeldOut(np.tile(coin, (len(shifts_for(self.positive)), 1)), 2)
+        summed = at_shift(reply.table).rows
+        return HeldOut(reply.table * rows // summed, reply.fitted_mistakes * rows // summed)
+
     def encode_reply(self, reply: HeldOut) -> pb.HeldOut:
-        counts = reply.table.ravel().tolist()
-        return pb.HeldOut(counts=counts, fitted_mistakes=reply.fitted_mistakes)
+        return encode_held_out(reply)
 
     def decode_reply(self, message: pb.HeldOut, rows: int) -> HeldOut:
-        shape = len(shifts_for(self.positive)), len(fields(Confusion))
-        if len(message.counts) != math.prod(shape) or max(message.counts) > rows:
-            raise malformed("its counts do not fit the request")
-        return HeldOut(np.array(message.counts).reshape(shape), message.fitted_mistakes)
+        return decode_held_out(message, self.positive, rows)
+
+
+def encode_held_out(reply: HeldOut) -> pb.HeldOut:
+    return pb.HeldOut(counts=reply.table.ravel().tolist(), fitted_mistakes=reply.fitted_mistakes)
+
+
+def decode_held_out(message: pb.HeldOut, positive: str | None, rows: int) -> HeldOut:
+    shape = len(shifts_for(positive)), len(fields(Confusion))
+    counts = [*message.counts, message.fitted_mistakes]
+    if len(message.counts) != math.prod(shape) or max(counts) > rows:
+        raise malformed("its counts do not fit the request")
+    table = np.array(message.counts).reshape(shape)
+    seen = Confusion(*table.T)
+    if not all(np.all(m.failures(seen) <= m.counted(seen)) for m in METRICS):
+        raise malformed("it counts more mistakes than rows")
+    return HeldOut(table, message.fitted_mistakes)

@@ -8,15 +8,14 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Features, Floats, Ints, Rows
+from collab_core.data.rows import MISSING_CODE, Floats, Ints, Rows
 from collab_core.models.encoder import require
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
-from collab_core.protocol.codec import malformed, parse
-from collab_core.protocol.model_codec import decode_model, encode_model
+from collab_core.protocol.codec import malformed
+from collab_core.protocol.model_codec import model_bytes, model_from
 from collab_core.protocol.queries import Floors
 from collab_core.protocol.sums.query import SumQuery
-from collab_core.protocol.v1 import model_pb2
 from collab_core.protocol.v1 import node_pb2 as pb
 
 MAX_WEIGHTS = 2_000  # a Hessian then takes 16 MB on the wire
@@ -59,33 +58,37 @@ class Point:
         arrays = np.concatenate([self.centre, self.scale]).astype("<f8")
         return hashlib.sha256(self.model.sha256.encode() + arrays.tobytes()).hexdigest()
 
+    @property
+    def weights(self) -> Floats:
+        assert isinstance(self.model.rule, Linear)
+        rule = self.model.rule
+        return np.column_stack([rule.weights, rule.bias])[-self.free :].ravel()
+
     def summable(self, rows: Rows, floors: Floors) -> Iterator[tuple[Ints, Floats, Floats, Ints]]:
         """The rows that may go into sums, in parts: their places, inputs, scores and classes."""
         truth = self.model.class_codes(rows.labels)
-        places = np.flatnonzero(floors.summable(truth) & (truth != MISSING_CODE))
-        features = floors.blurred(rows.features[places], self.model)
+        places = np.flatnonzero(truth != MISSING_CODE)
+        inputs = floors.inputs(rows, self.model, self.centre)
         for part in self.parts(len(places)):
-            yield places[part], *self.scored(features[part]), truth[places[part]]
+            yield places[part], *self.scored(inputs[places[part]]), truth[places[part]]
 
     def parts(self, rows: int) -> list[slice]:
         """Of a size that bounds the memory of a sum."""
         step = max(1, _CELLS_AT_ONCE // (self.size + len(self.model.classes) ** 2))
         return [slice(start, start + step) for start in range(0, rows, step)]
 
-    def scored(self, features: Features) -> tuple[Floats, Floats]:
+    def scored(self, inputs: Floats) -> tuple[Floats, Floats]:
         """Scaled inputs with a 1 for the bias, and scores."""
         assert isinstance(self.model.rule, Linear)
-        inputs = (self.model.inputs(features) - self.centre) / self.scale
+        inputs = (inputs - self.centre) / self.scale
         return np.column_stack([inputs, np.ones(len(inputs))]), self.model.rule.scores(inputs)
 
     def encode(self) -> pb.Point:
-        model = encode_model(self.model).SerializeToString()
-        return pb.Point(model=model, centre=self.centre, scale=self.scale)
+        return pb.Point(model=model_bytes(self.model), centre=self.centre, scale=self.scale)
 
     @classmethod
     def decode(cls, message: pb.Point) -> "Point":
-        model = decode_model(parse(model_pb2.Model, message.model))
-        return cls(model, np.array(message.centre), np.array(message.scale))
+        return cls(model_from(message.model), np.array(message.centre), np.array(message.scale))
 
 
 @dataclass(frozen=True, eq=False)

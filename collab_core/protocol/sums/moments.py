@@ -45,8 +45,8 @@ class Moments:
     classes: Mapping[str, int]
     numeric: Mapping[str, Moment]
     categories: Mapping[str, Counter[str]]
-    suppressed: Mapping[str, int]  # for each such column, the summed rows that it is unknown among
-    summed: int  # rows, without those of a class that is too rare
+    suppressed: Mapping[str, int]  # for each such column, the rows among which all of it is unknown
+    summed: int  # rows; an older node leaves out those of a rare class, though it counts them
 
     def __len__(self) -> int:
         return sum(self.classes.values())
@@ -82,23 +82,22 @@ class SumMoments(SumQuery[Moments]):
         return replace(self, caseless=True)
 
     def compute(self, rows: Rows, floors: Floors) -> Moments:
-        numeric, categories, suppressed = {}, {}, []
-        classes = rows.labels.counts_by_level()
-        labels = rows.labels.respelled() if self.caseless else rows.labels
-        rows = rows[floors.summable(labels.codes)]
+        rows, numeric, categories = floors.cleaned(rows), {}, {}
         for name, column in zip(rows.features.numeric, rows.features.numbers.T, strict=True):
-            if floors.allows_moments(cells := column[~np.isnan(column)]):
+            if len(cells := column[~np.isnan(column)]):
                 squares = float(((cells - cells.mean()) ** 2).sum())
                 numeric[name] = Moment(len(cells), float(cells.sum()), squares)
-            elif len(cells):
-                suppressed.append(name)
         for name, coded in rows.features.categorical.items():
-            counts = (coded.respelled() if self.caseless else coded).counts_by_level()
-            categories[name] = Counter({v: n for v, n in counts.items() if floors.allows_count(n)})
-            if len(categories[name]) < len(counts):
-                suppressed.append(name)
-        summed = len(rows)
-        return Moments(classes, numeric, categories, dict.fromkeys(suppressed, summed), summed)
+            categories[name] = Counter(
+                (coded.respelled() if self.caseless else coded).counts_by_level()
+            )
+        suppressed = {name: len(rows) if name in floors.hidden else 0 for name in floors.suppressed}
+        return Moments(rows.labels.counts_by_level(), numeric, categories, suppressed, len(rows))
+
+    def stretched(self, reply: Moments | None, rows: int, commonest: str) -> Moments:
+        reply = reply or Moments({}, {}, {}, {}, 0)
+        classes = Counter(reply.classes) + Counter({commonest: rows - len(reply)})
+        return replace(reply, classes=classes)
 
     def encode(self) -> pb.MomentsRequest:
         return pb.MomentsRequest(caseless=self.caseless)
@@ -108,7 +107,9 @@ class SumMoments(SumQuery[Moments]):
         return cls(message.caseless)
 
     def encode_reply(self, reply: Moments) -> pb.Moments:
-        message = pb.Moments(suppressed=sorted(reply.suppressed), summed=reply.summed)
+        message = pb.Moments(
+            suppressed=sorted(reply.suppressed), summed=reply.summed, hidden=reply.suppressed
+        )
         message.classes.extend(_encode_levels(reply.classes))
         for name, moment in reply.numeric.items():
             message.numeric.add(column=name, **asdict(moment))
@@ -120,11 +121,15 @@ class SumMoments(SumQuery[Moments]):
         numeric = {n.column: Moment(n.count, n.total, n.squares) for n in message.numeric}
         if not all(np.isfinite(m.total + m.squares) and m.squares >= 0 for m in numeric.values()):
             raise malformed("a moment is not finite")
+        counts = [n.count for n in message.numeric] + list(message.hidden.values())
+        counts += [sum(level.rows for level in c.levels) for c in message.categories]
+        if sum(c.rows for c in message.classes) != rows or max([message.summed, *counts]) > rows:
+            raise malformed("its counts do not fit its rows")
         return Moments(
             {count.level: count.rows for count in message.classes},
             numeric,
             {c.column: Counter({v.level: v.rows for v in c.levels}) for c in message.categories},
-            dict.fromkeys(message.suppressed, message.summed),
+            {name: message.hidden.get(name, message.summed) for name in message.suppressed},
             message.summed,
         )
 

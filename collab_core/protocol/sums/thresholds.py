@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Floats, Ints
+from collab_core.data.rows import MISSING_CODE, Bools, Floats, Ints
 from collab_core.protocol.metrics import Confusion
 
 # Close together near 0, and far enough out for a forest's votes. node.proto fixes them.
@@ -16,16 +16,19 @@ def shifts_for(positive: str | None) -> Floats:
     return np.zeros(1) if positive is None else SHIFTS
 
 
-def confusions(scores: Floats, truth: Ints, positive: int, shifts: Floats) -> Ints:
-    """A Confusion's fields for each shift. `positive` is MISSING_CODE if it has no score."""
+def margins(scores: Floats, truth: Ints, positive: int) -> tuple[Floats, Bools, Bools]:
+    """The shift above which each row is called positive, whether it is, and if it is else right."""
     others = scores.copy()
     own = np.full(len(scores), -np.inf)
     if positive != MISSING_CODE:
         own, others[:, positive] = scores[:, positive], -np.inf
-    # A row is called positive once the shift is above this.
-    needed = others.max(axis=1) - own
     is_positive = (truth == positive) & (positive != MISSING_CODE)
-    otherwise_right = ~is_positive & (others.argmax(axis=1) == truth)
+    return others.max(axis=1) - own, is_positive, ~is_positive & (others.argmax(axis=1) == truth)
+
+
+def confusions(scores: Floats, truth: Ints, positive: int, shifts: Floats) -> Ints:
+    """A Confusion's fields for each shift. `positive` is MISSING_CODE if it has no score."""
+    needed, is_positive, otherwise_right = margins(scores, truth, positive)
     hits, alarms, spoiled = (
         np.searchsorted(np.sort(needed[rows]), shifts)
         for rows in (is_positive, ~is_positive, otherwise_right)

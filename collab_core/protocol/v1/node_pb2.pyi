@@ -61,6 +61,8 @@ class _ReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     """NOT_FOUND: the node does not hold the model. Call LoadModel, then ask again."""
     REASON_FAILED: _Reason.ValueType  # 14
     """INTERNAL: the node's log has the cause."""
+    REASON_PRIVACY_LIMIT: _Reason.ValueType  # 15
+    """PERMISSION_DENIED: it would pass some row's budget of differential privacy."""
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
 
@@ -91,6 +93,8 @@ REASON_UNKNOWN_MODEL: Reason.ValueType  # 13
 """NOT_FOUND: the node does not hold the model. Call LoadModel, then ask again."""
 REASON_FAILED: Reason.ValueType  # 14
 """INTERNAL: the node's log has the cause."""
+REASON_PRIVACY_LIMIT: Reason.ValueType  # 15
+"""PERMISSION_DENIED: it would pass some row's budget of differential privacy."""
 Global___Reason: typing_extensions.TypeAlias = Reason
 
 class _Kind:
@@ -216,9 +220,15 @@ Global___Refusal: typing_extensions.TypeAlias = Refusal
 class DescribeRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    REVISION_FIELD_NUMBER: builtins.int
+    revision: builtins.int
+    """The coordinator's, as in Description. A node that adds noise refuses one below 2."""
     def __init__(
         self,
+        *,
+        revision: builtins.int = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["revision", b"revision"]) -> None: ...
 
 Global___DescribeRequest: typing_extensions.TypeAlias = DescribeRequest
 
@@ -258,6 +268,9 @@ class Description(google.protobuf.message.Message):
     CODEBOOK_FIELD_NUMBER: builtins.int
     BY_PERSON_FIELD_NUMBER: builtins.int
     CAVEATS_FIELD_NUMBER: builtins.int
+    BATCH_FIELD_NUMBER: builtins.int
+    TREES_FIELD_NUMBER: builtins.int
+    PRIVACY_FIELD_NUMBER: builtins.int
     name: builtins.str
     stream_id: builtins.str
     """Names the table and its shuffle. Positions mean nothing in another stream."""
@@ -266,16 +279,21 @@ class Description(google.protobuf.message.Message):
     rows: builtins.int
     """Labelled rows in the table. Unset for a synthetic site, which never runs out."""
     block: builtins.int
-    """Every range must start and stop at a multiple of this."""
+    """Ranges that start and stop at multiples of this are always accepted."""
     share: Global___Share.ValueType
     revision: builtins.int
-    """2 for this file. A node at 1 tells no format or caveat. One at 0 also knows no caseless
+    """2 for this file. A node at 1 has no batches, trees, noise, formats or caveats.
+    One at 0 also knows no caseless
     model, hinge, sum or fresh stream.
     """
     codebook: builtins.str
     """A digest of the codebook that the site reads by, if it has one."""
     by_person: builtins.bool
     """The site serves one random row of each person."""
+    batch: builtins.int
+    """The rows of a new batch, at a site that answers with floored sums."""
+    trees: builtins.bool
+    """With SHARE_SUMMARIES: it also proposes tree shapes, and sums over their leaves."""
     @property
     def columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Column]:
         """The feature columns."""
@@ -302,6 +320,10 @@ class Description(google.protobuf.message.Message):
         block, or not a matter of rows. The keys are the values of Caveat, in data/traits.py.
         """
 
+    @property
+    def privacy(self) -> Global___Privacy:
+        """Set if all that it answers has noise. It then answers only the noisy sums, and Usage."""
+
     def __init__(
         self,
         *,
@@ -321,12 +343,39 @@ class Description(google.protobuf.message.Message):
         codebook: builtins.str = ...,
         by_person: builtins.bool = ...,
         caveats: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        batch: builtins.int = ...,
+        trees: builtins.bool = ...,
+        privacy: Global___Privacy | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "privacy", b"privacy", "rows", b"rows"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "batch", b"batch", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "trees", b"trees", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
 
 Global___Description: typing_extensions.TypeAlias = Description
+
+@typing.final
+class Privacy(google.protobuf.message.Message):
+    """A budget of differential privacy, for each row and for the life of the ledger."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DP_EPSILON_FIELD_NUMBER: builtins.int
+    DP_DELTA_FIELD_NUMBER: builtins.int
+    RHO_FIELD_NUMBER: builtins.int
+    dp_epsilon: builtins.float
+    dp_delta: builtins.float
+    rho: builtins.float
+    """The zero-concentrated budget that this comes to, for a row that gets only Gaussian noise."""
+    def __init__(
+        self,
+        *,
+        dp_epsilon: builtins.float = ...,
+        dp_delta: builtins.float = ...,
+        rho: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dp_delta", b"dp_delta", "dp_epsilon", b"dp_epsilon", "rho", b"rho"]) -> None: ...
+
+Global___Privacy: typing_extensions.TypeAlias = Privacy
 
 @typing.final
 class Limits(google.protobuf.message.Message):
@@ -439,6 +488,7 @@ class ColumnFormat(google.protobuf.message.Message):
     RANGE_FIELD_NUMBER: builtins.int
     SPELLINGS_FIELD_NUMBER: builtins.int
     CATEGORIES_FIELD_NUMBER: builtins.int
+    CLIPPED_FIELD_NUMBER: builtins.int
     content: builtins.str
     """"number", "date" (days since 1970), "time" (hours) or "category"."""
     unit: builtins.str
@@ -447,6 +497,8 @@ class ColumnFormat(google.protobuf.message.Message):
     """"point" or "comma"."""
     dates: builtins.str
     """"dmy" or "mdy"."""
+    clipped: builtins.bool
+    """A value outside the range is read as its nearer end."""
     @property
     def range(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The rest is what the codebook states: the least and the most, other spellings of the name, and
@@ -467,8 +519,9 @@ class ColumnFormat(google.protobuf.message.Message):
         range: collections.abc.Iterable[builtins.float] | None = ...,
         spellings: collections.abc.Iterable[builtins.str] | None = ...,
         categories: collections.abc.Iterable[Global___Category] | None = ...,
+        clipped: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["categories", b"categories", "content", b"content", "dates", b"dates", "decimal", b"decimal", "range", b"range", "spellings", b"spellings", "unit", b"unit"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["categories", b"categories", "clipped", b"clipped", "content", b"content", "dates", b"dates", "decimal", b"decimal", "range", b"range", "spellings", b"spellings", "unit", b"unit"]) -> None: ...
 
 Global___ColumnFormat: typing_extensions.TypeAlias = ColumnFormat
 
@@ -735,12 +788,28 @@ Global___Piece: typing_extensions.TypeAlias = Piece
 
 @typing.final
 class SumRequest(google.protobuf.message.Message):
+    """Floored sums are taken over the batches that lie within the range. A batch is fixed for good when
+    a range first holds enough rows that are in no other. Noisy sums are over the whole range.
+    """
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     RANGE_FIELD_NUMBER: builtins.int
     MOMENTS_FIELD_NUMBER: builtins.int
     DERIVATIVES_FIELD_NUMBER: builtins.int
     HELD_OUT_FIELD_NUMBER: builtins.int
+    SHAPES_FIELD_NUMBER: builtins.int
+    LEAF_SUMS_FIELD_NUMBER: builtins.int
+    THRESHOLDS_FIELD_NUMBER: builtins.int
+    NOISY_SCORE_FIELD_NUMBER: builtins.int
+    NOISY_LEAF_SUMS_FIELD_NUMBER: builtins.int
+    NOISY_MARGINS_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
+    revision: builtins.int
+    """The coordinator's. Below 2 it knows no Coverage, so counts are stretched to the whole range.
+    And once a fit has had half of the room, Derivatives come from a quadratic bound on the loss at
+    the last point that was answered, which tells nothing new.
+    """
     @property
     def range(self) -> Global___Range: ...
     @property
@@ -749,6 +818,18 @@ class SumRequest(google.protobuf.message.Message):
     def derivatives(self) -> Global___Point: ...
     @property
     def held_out(self) -> Global___HeldOutRequest: ...
+    @property
+    def shapes(self) -> Global___ShapesRequest: ...
+    @property
+    def leaf_sums(self) -> Global___LeafSumsRequest: ...
+    @property
+    def thresholds(self) -> Global___ThresholdsRequest: ...
+    @property
+    def noisy_score(self) -> Global___NoisyScoreRequest: ...
+    @property
+    def noisy_leaf_sums(self) -> Global___NoisyLeafSumsRequest: ...
+    @property
+    def noisy_margins(self) -> Global___NoisyMarginsRequest: ...
     def __init__(
         self,
         *,
@@ -756,10 +837,17 @@ class SumRequest(google.protobuf.message.Message):
         moments: Global___MomentsRequest | None = ...,
         derivatives: Global___Point | None = ...,
         held_out: Global___HeldOutRequest | None = ...,
+        shapes: Global___ShapesRequest | None = ...,
+        leaf_sums: Global___LeafSumsRequest | None = ...,
+        thresholds: Global___ThresholdsRequest | None = ...,
+        noisy_score: Global___NoisyScoreRequest | None = ...,
+        noisy_leaf_sums: Global___NoisyLeafSumsRequest | None = ...,
+        noisy_margins: Global___NoisyMarginsRequest | None = ...,
+        revision: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "range", b"range", "sum", b"sum"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "range", b"range", "sum", b"sum"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out"] | None: ...
+    def HasField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "range", b"range", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "range", b"range", "revision", b"revision", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out", "shapes", "leaf_sums", "thresholds", "noisy_score", "noisy_leaf_sums", "noisy_margins"] | None: ...
 
 Global___SumRequest: typing_extensions.TypeAlias = SumRequest
 
@@ -791,8 +879,11 @@ class Point(google.protobuf.message.Message):
     MODEL_FIELD_NUMBER: builtins.int
     CENTRE_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
+    GRADIENT_ONLY_FIELD_NUMBER: builtins.int
     model: builtins.bytes
     """Serialized, as in model.proto."""
+    gradient_only: builtins.bool
+    """For derivatives: leave out the matrix."""
     @property
     def centre(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     @property
@@ -803,8 +894,9 @@ class Point(google.protobuf.message.Message):
         model: builtins.bytes = ...,
         centre: collections.abc.Iterable[builtins.float] | None = ...,
         scale: collections.abc.Iterable[builtins.float] | None = ...,
+        gradient_only: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["centre", b"centre", "model", b"model", "scale", b"scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["centre", b"centre", "gradient_only", b"gradient_only", "model", b"model", "scale", b"scale"]) -> None: ...
 
 Global___Point: typing_extensions.TypeAlias = Point
 
@@ -834,42 +926,374 @@ class HeldOutRequest(google.protobuf.message.Message):
 Global___HeldOutRequest: typing_extensions.TypeAlias = HeldOutRequest
 
 @typing.final
+class Boosting(google.protobuf.message.Message):
+    """A boosted model so far, and the rows that are to improve it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    PART_FIELD_NUMBER: builtins.int
+    model: builtins.bytes
+    """A Model of trees, serialized."""
+    part: builtins.str
+    """"all"; "held", every fourth row; "fitting", the others; or "even" or "odd"."""
+    def __init__(
+        self,
+        *,
+        model: builtins.bytes = ...,
+        part: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "part", b"part"]) -> None: ...
+
+Global___Boosting: typing_extensions.TypeAlias = Boosting
+
+@typing.final
+class ShapesRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BOOSTING_FIELD_NUMBER: builtins.int
+    GRID_FIELD_NUMBER: builtins.int
+    TARGETS_FIELD_NUMBER: builtins.int
+    DEPTH_FIELD_NUMBER: builtins.int
+    depth: builtins.int
+    @property
+    def boosting(self) -> Global___Boosting: ...
+    @property
+    def grid(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Cuts]:
+        """For each of the model's inputs, the only cuts that may be used, in ascending order."""
+
+    @property
+    def targets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """One tree for each of these classes."""
+
+    def __init__(
+        self,
+        *,
+        boosting: Global___Boosting | None = ...,
+        grid: collections.abc.Iterable[Global___Cuts] | None = ...,
+        targets: collections.abc.Iterable[builtins.int] | None = ...,
+        depth: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["boosting", b"boosting"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["boosting", b"boosting", "depth", b"depth", "grid", b"grid", "targets", b"targets"]) -> None: ...
+
+Global___ShapesRequest: typing_extensions.TypeAlias = ShapesRequest
+
+@typing.final
+class Cuts(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: builtins.int
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        values: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["values", b"values"]) -> None: ...
+
+Global___Cuts: typing_extensions.TypeAlias = Cuts
+
+@typing.final
+class LeafSumsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BOOSTING_FIELD_NUMBER: builtins.int
+    SHAPES_FIELD_NUMBER: builtins.int
+    shapes: builtins.bytes
+    """Serialized Trees over the model's inputs."""
+    @property
+    def boosting(self) -> Global___Boosting: ...
+    def __init__(
+        self,
+        *,
+        boosting: Global___Boosting | None = ...,
+        shapes: builtins.bytes = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["boosting", b"boosting"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["boosting", b"boosting", "shapes", b"shapes"]) -> None: ...
+
+Global___LeafSumsRequest: typing_extensions.TypeAlias = LeafSumsRequest
+
+@typing.final
+class ThresholdsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BOOSTING_FIELD_NUMBER: builtins.int
+    POSITIVE_FIELD_NUMBER: builtins.int
+    positive: builtins.str
+    @property
+    def boosting(self) -> Global___Boosting: ...
+    def __init__(
+        self,
+        *,
+        boosting: Global___Boosting | None = ...,
+        positive: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "boosting", b"boosting", "positive", b"positive"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "boosting", b"boosting", "positive", b"positive"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
+
+Global___ThresholdsRequest: typing_extensions.TypeAlias = ThresholdsRequest
+
+@typing.final
+class NoisyScoreRequest(google.protobuf.message.Message):
+    """An error test with discrete Laplace noise. Its reply has the mistakes or, with a positive class,
+    the hits, misses, false alarms and other mistakes.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    CERTIFYING_FIELD_NUMBER: builtins.int
+    POSITIVE_FIELD_NUMBER: builtins.int
+    SCALE_FIELD_NUMBER: builtins.int
+    model: builtins.bytes
+    certifying: builtins.bool
+    positive: builtins.str
+    scale: builtins.float
+    def __init__(
+        self,
+        *,
+        model: builtins.bytes = ...,
+        certifying: builtins.bool = ...,
+        positive: builtins.str | None = ...,
+        scale: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model", b"model", "positive", b"positive", "scale", b"scale"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
+
+Global___NoisyScoreRequest: typing_extensions.TypeAlias = NoisyScoreRequest
+
+@typing.final
+class NoisyLeafSumsRequest(google.protobuf.message.Message):
+    """Leaf sums with discrete Gaussian noise. For each leaf and free class, its reply has the sums of
+    the positive and of the negative residuals, in units of clip / 1024. A row's residuals are first
+    shrunk to the length `clip`.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    SHAPES_FIELD_NUMBER: builtins.int
+    CLIP_FIELD_NUMBER: builtins.int
+    SCALE_FIELD_NUMBER: builtins.int
+    model: builtins.bytes
+    shapes: builtins.bytes
+    clip: builtins.float
+    scale: builtins.float
+    def __init__(
+        self,
+        *,
+        model: builtins.bytes = ...,
+        shapes: builtins.bytes = ...,
+        clip: builtins.float = ...,
+        scale: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clip", b"clip", "model", b"model", "scale", b"scale", "shapes", b"shapes"]) -> None: ...
+
+Global___NoisyLeafSumsRequest: typing_extensions.TypeAlias = NoisyLeafSumsRequest
+
+@typing.final
+class NoisyMarginsRequest(google.protobuf.message.Message):
+    """A histogram with discrete Gaussian noise. Its reply has the mistakes or, with a positive class,
+    the rows by the shift at which they would be called positive: for the positive rows, then the
+    rows that are otherwise right, and then the rest.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    POSITIVE_FIELD_NUMBER: builtins.int
+    EDGES_FIELD_NUMBER: builtins.int
+    SCALE_FIELD_NUMBER: builtins.int
+    model: builtins.bytes
+    positive: builtins.str
+    scale: builtins.float
+    @property
+    def edges(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        model: builtins.bytes = ...,
+        positive: builtins.str | None = ...,
+        edges: collections.abc.Iterable[builtins.float] | None = ...,
+        scale: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "edges", b"edges", "model", b"model", "positive", b"positive", "scale", b"scale"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
+
+Global___NoisyMarginsRequest: typing_extensions.TypeAlias = NoisyMarginsRequest
+
+@typing.final
 class Summary(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     MOMENTS_FIELD_NUMBER: builtins.int
     DERIVATIVES_FIELD_NUMBER: builtins.int
     HELD_OUT_FIELD_NUMBER: builtins.int
+    SHAPES_FIELD_NUMBER: builtins.int
+    LEAF_SUMS_FIELD_NUMBER: builtins.int
+    THRESHOLDS_FIELD_NUMBER: builtins.int
+    NOISY_SCORE_FIELD_NUMBER: builtins.int
+    NOISY_LEAF_SUMS_FIELD_NUMBER: builtins.int
+    NOISY_MARGINS_FIELD_NUMBER: builtins.int
+    COVERAGE_FIELD_NUMBER: builtins.int
     @property
     def moments(self) -> Global___Moments: ...
     @property
     def derivatives(self) -> Global___Derivatives: ...
     @property
     def held_out(self) -> Global___HeldOut: ...
+    @property
+    def shapes(self) -> Global___Shapes: ...
+    @property
+    def leaf_sums(self) -> Global___LeafSums: ...
+    @property
+    def thresholds(self) -> Global___HeldOut: ...
+    @property
+    def noisy_score(self) -> Global___NoisyCells: ...
+    @property
+    def noisy_leaf_sums(self) -> Global___NoisyCells: ...
+    @property
+    def noisy_margins(self) -> Global___NoisyCells: ...
+    @property
+    def coverage(self) -> Global___Coverage:
+        """Unset before revision 2, where every row is summed."""
+
     def __init__(
         self,
         *,
         moments: Global___Moments | None = ...,
         derivatives: Global___Derivatives | None = ...,
         held_out: Global___HeldOut | None = ...,
+        shapes: Global___Shapes | None = ...,
+        leaf_sums: Global___LeafSums | None = ...,
+        thresholds: Global___HeldOut | None = ...,
+        noisy_score: Global___NoisyCells | None = ...,
+        noisy_leaf_sums: Global___NoisyCells | None = ...,
+        noisy_margins: Global___NoisyCells | None = ...,
+        coverage: Global___Coverage | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "sum", b"sum"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "moments", b"moments", "sum", b"sum"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out"] | None: ...
+    def HasField(self, field_name: typing.Literal["coverage", b"coverage", "derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["coverage", b"coverage", "derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out", "shapes", "leaf_sums", "thresholds", "noisy_score", "noisy_leaf_sums", "noisy_margins"] | None: ...
 
 Global___Summary: typing_extensions.TypeAlias = Summary
 
 @typing.final
+class Coverage(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: builtins.int
+    ROOM_FIELD_NUMBER: builtins.int
+    NEXT_STOP_FIELD_NUMBER: builtins.int
+    rows: builtins.int
+    """The rows in the sum."""
+    room: builtins.int
+    """How many more numbers may ever be sent about the range's batches."""
+    next_stop: builtins.int
+    """The position that a range must reach, to hold another batch."""
+    def __init__(
+        self,
+        *,
+        rows: builtins.int = ...,
+        room: builtins.int = ...,
+        next_stop: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_stop", b"next_stop", "room", b"room", "rows", b"rows"]) -> None: ...
+
+Global___Coverage: typing_extensions.TypeAlias = Coverage
+
+@typing.final
+class Shapes(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TREES_FIELD_NUMBER: builtins.int
+    trees: builtins.bytes
+    """Serialized Trees, whose leaves hold nothing."""
+    def __init__(
+        self,
+        *,
+        trees: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["trees", b"trees"]) -> None: ...
+
+Global___Shapes: typing_extensions.TypeAlias = Shapes
+
+@typing.final
+class LeafSums(google.protobuf.message.Message):
+    """For each leaf in the order of the nodes, and each free class, over a secret part of the rows.
+    Both are 0 for a leaf with fewer rows than the floor.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GRADIENTS_FIELD_NUMBER: builtins.int
+    HESSIANS_FIELD_NUMBER: builtins.int
+    @property
+    def gradients(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def hessians(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        gradients: collections.abc.Iterable[builtins.float] | None = ...,
+        hessians: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gradients", b"gradients", "hessians", b"hessians"]) -> None: ...
+
+Global___LeafSums: typing_extensions.TypeAlias = LeafSums
+
+@typing.final
+class NoisyCells(google.protobuf.message.Message):
+    """Every cell, signed and unclamped."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CELLS_FIELD_NUMBER: builtins.int
+    @property
+    def cells(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        cells: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cells", b"cells"]) -> None: ...
+
+Global___NoisyCells: typing_extensions.TypeAlias = NoisyCells
+
+@typing.final
 class Moments(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class HiddenEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     CLASSES_FIELD_NUMBER: builtins.int
     NUMERIC_FIELD_NUMBER: builtins.int
     CATEGORIES_FIELD_NUMBER: builtins.int
     SUPPRESSED_FIELD_NUMBER: builtins.int
     SUMMED_FIELD_NUMBER: builtins.int
+    HIDDEN_FIELD_NUMBER: builtins.int
     summed: builtins.int
-    """The rows in these sums: all but those of a class that has fewer than a block in the range."""
+    """The rows in these sums: those of the batches, less any that are left out with a rare class."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
     @property
@@ -878,9 +1302,11 @@ class Moments(google.protobuf.message.Message):
     def categories(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___CategorySums]: ...
     @property
     def suppressed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Columns with cells that are left out, because fewer than a block of rows have a number there,
-        have that category, or differ from all the rest. What is left out is unknown, not zero.
-        """
+        """Columns with cells that a batch's floors hide. What is hidden is unknown, not zero."""
+
+    @property
+    def hidden(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """For each suppressed column, the rows of the batches in which all of it is hidden."""
 
     def __init__(
         self,
@@ -890,8 +1316,9 @@ class Moments(google.protobuf.message.Message):
         categories: collections.abc.Iterable[Global___CategorySums] | None = ...,
         suppressed: collections.abc.Iterable[builtins.str] | None = ...,
         summed: builtins.int = ...,
+        hidden: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["categories", b"categories", "classes", b"classes", "numeric", b"numeric", "summed", b"summed", "suppressed", b"suppressed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["categories", b"categories", "classes", b"classes", "hidden", b"hidden", "numeric", b"numeric", "summed", b"summed", "suppressed", b"suppressed"]) -> None: ...
 
 Global___Moments: typing_extensions.TypeAlias = Moments
 
@@ -961,9 +1388,7 @@ Global___CategorySums: typing_extensions.TypeAlias = CategorySums
 
 @typing.final
 class Derivatives(google.protobuf.message.Message):
-    """Of the log loss, in the free weights, summed over the same rows as the moments. A category, gap
-    or stretch between knots that has fewer than a block of rows is merged into a common one first.
-    """
+    """Of the log loss, in the free weights, over the same rows and cells as the moments."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -971,12 +1396,19 @@ class Derivatives(google.protobuf.message.Message):
     LOSS_FIELD_NUMBER: builtins.int
     GRADIENT_FIELD_NUMBER: builtins.int
     HESSIAN_FIELD_NUMBER: builtins.int
+    CURVATURE_FIELD_NUMBER: builtins.int
     rows: builtins.int
     loss: builtins.float
     hessian: builtins.bytes
-    """Packed like HeldOutRequest.covariance."""
+    """Packed like HeldOutRequest.covariance. From revision 2 it is the same at every point: the bound
+    on the Hessian that X'X gives. It is empty if it was not asked for, or no batch has room for it.
+    """
     @property
     def gradient(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def curvature(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """For each free class, the sum of p (1 - p)."""
+
     def __init__(
         self,
         *,
@@ -984,8 +1416,9 @@ class Derivatives(google.protobuf.message.Message):
         loss: builtins.float = ...,
         gradient: collections.abc.Iterable[builtins.float] | None = ...,
         hessian: builtins.bytes = ...,
+        curvature: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["gradient", b"gradient", "hessian", b"hessian", "loss", b"loss", "rows", b"rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "hessian", b"hessian", "loss", b"loss", "rows", b"rows"]) -> None: ...
 
 Global___Derivatives: typing_extensions.TypeAlias = Derivatives
 

@@ -11,7 +11,10 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined, Template
 
 from collab_core.cli.output import printable
+from collab_core.data.traits import Caveat
 from collab_core.protocol.metrics import Metric
+from collab_core.protocol.policy import Share
+from collab_core.protocol.promises import what_is_proved, what_is_recoverable, what_leaves
 from coordinator.results import wording as words
 from coordinator.results.result import Result, SiteResult, Status
 
@@ -73,6 +76,7 @@ def render(result: Result, *, whole_page: bool = True) -> str:
         worst_first=_worst_first,
         rounds=_rounds(result),
         sent=sent,
+        disclosures=_disclosures(result),
         most_rows=max(1, *(site.bill.total for site in result.sites)),
         versions={"Python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
     )
@@ -107,3 +111,25 @@ def _rounds(result: Result) -> _Rounds:
     for charge in result.charges:
         rows[charge.site, charge.purpose, max(0, charge.round - 1) // width] += charge.rows
     return _Rounds([f"{a}" if a == b else f"{a}-{b}" for a, b in spans], rows)
+
+
+def _disclosures(result: Result) -> dict[tuple[str, str, str], list[str]]:
+    """The sites, by what left them, what can be recovered from that, and what is proved."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for site in result.sites:
+        if site.share:
+            # A site that lent nothing has sent what a site that shares counts would.
+            share, drafted = (
+                site.share if site.bill.train else Share.COUNTS,
+                Caveat.DRAFTED in site.caveats,
+            )
+            left = what_leaves(share, site.privacy)
+            leaks = site.leaks_rows and share.sums
+            recoverable = what_is_recoverable(share, site.privacy, leaks_rows=leaks)
+            key = (
+                left[0].upper() + left[1:],
+                recoverable,
+                what_is_proved(site.privacy, drafted=drafted),
+            )
+            groups.setdefault(key, []).append(site.name)
+    return groups

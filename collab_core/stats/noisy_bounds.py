@@ -1,0 +1,63 @@
+"""What counts with discrete Laplace noise prove about a rate. docs/guarantee.md has the argument."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from collab_core.data.rows import Floats
+from collab_core.protocol.metrics import Confusion, Metric
+from collab_core.stats.bounds import Alternatives
+
+_STEEPEST = 0.9  # of the tilt at which the noise's moment generating function becomes infinite
+_GRID = np.union1d(np.geomspace(1e-4, 0.1, 400), np.arange(100, 1_000) / 1_000)
+
+
+@dataclass(frozen=True)
+class CountNoise:
+    """Each look at a test adds noise of this scale to cells that stand for these counts."""
+
+    scale: float
+    units: Sequence[Confusion]
+
+    def log_mgf(self, tilts: Floats) -> Floats:
+        decay = math.exp(-1 / self.scale)
+        sides = np.log1p(-decay * np.exp(tilts)) + np.log1p(-decay * np.exp(-tilts))
+        return np.asarray(2 * math.log1p(-decay) - sides)
+
+
+class NoisyEvidence:
+    """The exact test's evidence on the noisy counts, divided by what the noise adds on average.
+
+    An alternative is kept as its tilt, the log odds ratio that it has at the limit. It is no steeper
+    than the noise allows.
+    """
+
+    def __init__(
+        self, metric: Metric, alternatives: Alternatives, limit: float, noise: CountNoise
+    ) -> None:
+        rates = alternatives.ratios * limit
+        tilts = np.log(alternatives.ratios) + math.log1p(-limit) - np.log1p(-rates)
+        steepest = _STEEPEST / noise.scale
+        self._tilts = -steepest * np.tanh(-tilts / steepest)
+        self._log_weights = np.log(alternatives.weights / alternatives.weights.sum())
+        self._metric, self._noise = metric, noise
+
+    def log_evidence(self, seen: Confusion, looks: int, limits: Floats) -> Floats:
+        """If the rate is at least a limit, this ever reaches ln(1/alpha) with chance <= alpha."""
+        per_hit = -np.log1p(limits[:, None] * np.expm1(self._tilts))
+
+        def exponent(counts: Confusion) -> Floats:
+            tally = self._metric.tally(counts)
+            return np.asarray(tally.mistakes * self._tilts + tally.rows * per_hit)
+
+        noise = sum(self._noise.log_mgf(exponent(unit)) for unit in self._noise.units)
+        return np.asarray(
+            np.logaddexp.reduce(exponent(seen) - looks * noise + self._log_weights, axis=1)
+        )
+
+    def upper_bound(self, seen: Confusion, looks: int, alpha: float) -> float:
+        """The least point of a fixed grid from which all the higher ones are rejected."""
+        accepted = self.log_evidence(seen, looks, _GRID) < -math.log(alpha)
+        return float(np.append(_GRID, 1.0)[np.flatnonzero(accepted).max(initial=-1) + 1])
