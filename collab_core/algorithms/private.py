@@ -110,9 +110,9 @@ class _Group:
         self._budgets = {s: p.rho for s in self._lenders if (p := run.sites[s].privacy)}
         if not self._lenders or allowances.for_training < sum(map(allowances.step, self._lenders)):
             raise InputError(
-                f"There are no rows to train on at {listing(sites)}. A site with --dp-epsilon lends "
-                "only rows that no run has touched, since each has one budget for life, and with "
-                "--share trees or summaries. Serve more rows, or raise --budget."
+                f"There are no rows to train on at {listing(sites)}. A site with --dp-epsilon "
+                "lends only rows that no run has touched, since each has one budget for life, and "
+                "with --share trees or summaries. Serve more rows, or raise --budget."
             )
         classes = sorted({label for site in run.sites.values() for label in site.classes})
         self._booster = PrivateBooster(_public_formats(task), classes, task.rng)

@@ -19,14 +19,10 @@ from collab_core.stats.noisy_bounds import CountNoise, NoisyEvidence
 _CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
 _FEW_LOOKS = 16  # with fewer queries left, a test takes longer steps
 _LOOKS_A_LENGTH = 12  # a step is at least the rows so far over this
-_NOISY_GROWTH, _NOISY_ROWS = (
-    0.4,
-    30,
-)  # each look adds noise: the least step, by rows so far and scale
-_ANY_RATE = Alternatives(
-    np.linspace(0.1, 0.98, 23), np.ones(23)
-)  # for a bound with noise and one look,
-_ANY_LIMIT = 0.2  # as they are at this rate
+# Each look adds noise, so a step is at least this share of the rows so far, and so many scales.
+_NOISY_GROWTH, _NOISY_ROWS = 0.4, 30
+# The alternatives of a bound with noise and one look, and the limit at which they are tilted.
+_ANY_RATE, _ANY_LIMIT = Alternatives(np.linspace(0.1, 0.98, 23), np.ones(23)), 0.2
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def rough_range(values: Floats) -> tuple[float, float] | None:
 
 
 def with_drafted_formats(tables: Mapping[str, SiteTable]) -> dict[str, SiteTable]:
-    """A simulation's sites, as if they had one codebook. It is made from their rows, and says so."""
+    """A simulation's sites, as if with one codebook. It is made from their rows, and says so."""
     rows = Rows.concat([table.rows for table in tables.values()])
     features, drafted = rows.features, {}
     for name, cells in zip(features.numeric, features.numbers.T, strict=True):

@@ -10,14 +10,14 @@ ALWAYS_LEAVES = (
 CODEBOOK_LEAVES = "What the codebook says of the columns that are used leaves too."
 _WHAT_LEAVES = {
     Share.ROWS: "any row that is asked for is sent, with every column that is not kept back.",
-    Share.TREES: "no row is sent. What summaries send is, and also tree shapes and sums over leaves.",
+    Share.TREES: "no row is sent. All that summaries send is, with tree shapes and leaf sums.",
     Share.SUMMARIES: "no row is sent. Sums over batches are, and the names of common categories.",
     Share.COUNTS: "no row and no sum is sent.",
 }
 _RECOVERABLE = {
     Share.ROWS: "Every row that left.",
-    Share.TREES: "As from summaries. Shapes and leaf sums say more, and rows have been rebuilt from "
-    "other systems' boosting.",
+    Share.TREES: "As from summaries. Shapes and leaf sums say more, and rows have been rebuilt "
+    "from other systems' boosting.",
     Share.SUMMARIES: "Small two-way counts, and facts about an outlier or a row near the model's "
     "boundary. A hostile coordinator could single out a row.",
     Share.COUNTS: "A test's small counts. A hostile coordinator could single out a row.",

@@ -3,7 +3,7 @@
 Invariants:
 - a row joins at most one batch, for the life of the ledger, and every floor holds in each batch;
 - a batch whose rows or labels have changed is never summed again, nor is a column that has;
-- the numbers sent about any batches, and about any difference of two replies, stay within their room;
+- the numbers sent about any batches, or in any difference of two replies, stay in their room;
 - a batch has one matrix, of second moments.
 
 What was decided for a request is in its ledger entry's note, so a repeat gets the same reply.

@@ -6,8 +6,8 @@ Invariants:
 - a repeat gets the stored reply, so noise cannot be averaged away.
 
 A row pays for Laplace noise in dp-epsilon, until it first gets Gaussian noise. From then on it pays
-in rho, which adds up also when each cost is chosen from earlier replies. It has spent the first sum,
-plus what the second comes to.
+in rho, which adds up also when each cost is chosen from earlier replies. It has spent the first
+sum, plus what the second comes to.
 """
 
 import hashlib

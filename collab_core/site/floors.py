@@ -1,6 +1,6 @@
 """Keeping a sum over a batch from holding a sum over a few of its rows.
 
-A gradient has a sum for each class and input. If one row alone has some class, category or gap, that
+A gradient has a sum for each class and input. If one row alone has a class, category or gap, that
 sum is the row. So a batch is cleaned once, whatever is then asked of it, and each column by itself:
 what is too rare is hidden with enough else that no total gives it back. No row is left out for its
 features, and nothing rare is taken for something common, so the floors do not bias a model.
@@ -89,7 +89,7 @@ def joined_spellings(column: Coded, minimum: int) -> Coded:
 
 
 def summable_rows(labels: Coded, minimum: int) -> Ints:
-    """All but the rows of a class that is under the floor, and as many more as hide their number."""
+    """All but the rows of a class under the floor, and as many more as hide their number."""
     labels = joined_spellings(labels, minimum)
     counts = labels.counts()
     is_out = (counts < minimum)[labels.codes]

@@ -115,7 +115,7 @@ class Ledger:
 
         A certifying test gets rows that no run has touched. Anything else gets those that have
         already said the most, so that a fresh run discloses and uses up as little as it can:
-        the rows that come `first`, and then any others that are touched, but for those to use `never`.
+        the rows that come `first`, and then other touched ones, but for those to use `never`.
         """
         run = self._runs.get(entry.run_id, _Run())
         places = np.full(capacity, _UNPLACED)

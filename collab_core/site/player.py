@@ -162,7 +162,8 @@ class Player:
         if problem:
             raise RefusalError(
                 Reason.NOT_ALLOWED,
-                f"This site {problem}. Only its owner can change that, with --share or --dp-epsilon.",
+                f"This site {problem}. Only its owner can change that, with --share or "
+                "--dp-epsilon.",
             )
 
     def _admit(self, request: Request, caller: str) -> Entry:

@@ -51,7 +51,7 @@ def fixed_size_upper_bound(tally: Tally, alpha: float) -> float:
 
 @dataclass(frozen=True)
 class ExactEvidence:
-    """A sequential test of one rate, from counts without noise. How often it looked plays no part."""
+    """A sequential test of one rate, from counts without noise. Its looks play no part."""
 
     metric: Metric
     alternatives: Alternatives

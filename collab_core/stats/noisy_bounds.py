@@ -1,4 +1,4 @@
-"""What counts with discrete Laplace noise prove about a rate. docs/guarantee.md has the argument."""
+"""What counts with discrete Laplace noise prove about a rate. docs/guarantee.md says why."""
 
 import math
 from collections.abc import Sequence
@@ -30,8 +30,8 @@ class CountNoise:
 class NoisyEvidence:
     """The exact test's evidence on the noisy counts, divided by what the noise adds on average.
 
-    An alternative is kept as its tilt, the log odds ratio that it has at the limit. It is no steeper
-    than the noise allows.
+    An alternative is kept as its tilt, the log odds ratio that it has at the limit. It is no
+    steeper than the noise allows.
     """
 
     def __init__(

@@ -256,8 +256,8 @@ class _Reader:
         name, overruled = people.columns[0], table.options.independent_rows
         if self._private and not overruled:
             raise InputError(
-                f"{table.name}: column {name!r} looks like the id of people who have several rows, and "
-                f"--dp-epsilon must know whom it protects. Add --id-column {name!r}, or "
+                f"{table.name}: column {name!r} looks like the id of people who have several "
+                f"rows, and --dp-epsilon must know whom it protects. Add --id-column {name!r}, or "
                 "--independent-rows."
             )
         if not self._private and (people.by_name or not overruled):

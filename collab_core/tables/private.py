@@ -21,7 +21,8 @@ def public_formats(table: Table, label: str, unused: Collection[str]) -> dict[st
     if not book.formats:
         raise InputError(
             "With --dp-epsilon nothing may be judged from the cells, so it needs a --codebook. "
-            "Draft one with `collab-node check --write-codebook`, and correct it from public knowledge."
+            "Draft one with `collab-node check --write-codebook`, and correct it from public "
+            "knowledge."
         )
     names = [name for name in table.columns.series if name in book.formats and name not in unused]
     stated = {name: table.stated(name) for name in names}

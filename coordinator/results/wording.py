@@ -70,8 +70,9 @@ def notes(result: Result) -> Iterator[str]:
         )
     if advice.noisy:
         yield (
-            f"The privacy budget at {listing(advice.noisy)}, more than the data, held the model back: "
-            "its noise outweighed chance in the sums. A higher dp-epsilon, or more rows, would help."
+            f"The privacy budget at {listing(advice.noisy)}, more than the data, held the model "
+            "back: its noise outweighed chance in the sums. A higher dp-epsilon, or more rows, "
+            "would help."
         )
     if private := [s.name for s in result.sites if s.spent_rows and not result.certified]:
         yield f"At {listing(private)}, earlier runs have used up the privacy budget of some rows."

@@ -81,7 +81,7 @@ def of_the_floors(run: RunState, settings: Settings, models: Mapping[str, Model]
         if levels:
             yield (
                 f"In {run.alignment.column(column)!r}, no model was trained on "
-                f"{listing(map(repr, sorted(levels)))}: they were too rare for the floors, or absent."
+                f"{listing(map(repr, sorted(levels)))}: too rare for the floors, or absent."
             )
 
 

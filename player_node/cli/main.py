@@ -37,8 +37,8 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
         None,
     ):
         raise InputError(
-            "A cap or a budget is counted in the ledger, and the default one changes with the file's name and "
-            "the working folder. Give --state."
+            "A cap or a budget is counted in the ledger, and the default one changes with the "
+            "file's name and the working folder. Give --state."
         )
     from player_node.cli.serve import serve_table
 

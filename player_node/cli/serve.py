@@ -71,13 +71,11 @@ def serve_table(
         )
         if site.batch and 2 * site.batch > site.capacity:
             warn(
-                f"A batch here needs {site.batch:,} rows, for its columns and its classes, which is "
-                "over half of the table. The site will be tested, and will lend nothing to training."
+                f"A batch here needs {site.batch:,} rows, for its columns and its classes, which "
+                "is over half of the table. The site will be tested, and lend nothing to training."
             )
         if Caveat.DRAFTED in site.traits.caveats:
-            warn(
-                "The codebook is still marked as `drafted` from a table, so results are not private."
-            )
+            warn("The codebook is still marked `drafted` from a table, so results are not private.")
         service = NodeService(player, note_refusal=state.note_refusal)
         asyncio.run(_until_stopped(service, address, keys, node))
 

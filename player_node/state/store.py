@@ -100,7 +100,7 @@ class NodeState:
         return history
 
     def log(self, table: str) -> list[dict[str, Any]]:
-        """The `refusals`, the `tables` that were served, or the `caps` or `privacy` that were set."""
+        """The `refusals`, the `tables` served, or the `caps` or `privacy` that were set."""
         if self._format < (3 if table == "privacy" else 2):
             return []
         rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
@@ -166,7 +166,8 @@ class NodeState:
         if policy.dp_epsilon and not before and self.history():
             raise InputError(
                 f"The ledger in {self._folder} has answered without noise, so --dp-epsilon could "
-                "promise nothing for its rows. Serve rows that no run has touched, with a new --state."
+                "promise nothing for its rows. Serve rows that no run has touched, with a new "
+                "--state."
             )
         dp_epsilon = policy.dp_epsilon or before.get("dp_epsilon")
         dp_delta = policy.dp_delta or before.get("dp_delta") or DP_DELTA

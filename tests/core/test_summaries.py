@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import polars as pl
 import pytest
+from collab_core.learners.logistic.newton import minimise
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
@@ -15,7 +16,6 @@ from collab_core.base.errors import InputError
 from collab_core.data.rows import Rows
 from collab_core.learners.logistic.design import design_from
 from collab_core.learners.logistic.learner import Logistic
-from collab_core.learners.logistic.newton import minimise
 from collab_core.protocol.codec import parse
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request

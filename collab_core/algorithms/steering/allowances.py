@@ -183,8 +183,8 @@ class Allowances:
                 raise InputError(
                     f"There are no rows to train on at {listing(sites)}. A site lends rows only "
                     "at a --share level that the learner can use, within its --max-released and "
-                    f"--max-queries, and if it has {2 * min(map(self.first_stop, sites)):,} or more "
-                    "after any holdout and, with --fresh, untouched."
+                    f"--max-queries, and if it has {2 * min(map(self.first_stop, sites)):,} or "
+                    "more after any holdout and, with --fresh, untouched."
                 )
             for site in training_sites:
                 block = run.sites[site].block

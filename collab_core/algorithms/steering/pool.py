@@ -59,7 +59,7 @@ class Pool:
         return bool(grown)
 
     def _sum_to(self, stops: Mapping[str, int]) -> Steps[set[str]]:
-        """Gives the sites whose sums grew. One that is short of a fit's needs lends more, if it can."""
+        """Gives the sites whose sums grew. One that is short of a fit's needs lends more."""
         run, learner, before = self._run, self._task.learner, dict(self._moments)
         while stops:
             assert isinstance(learner, SumLearner)  # no other learner is lent sums
@@ -83,9 +83,9 @@ class Pool:
         training_sites = tuple(sorted(site for site in sites if self.size(site)))
         if not training_sites:
             raise PeerError(
-                f"The floors at {listing(sites)} let nothing be summed from the rows that may train. "
-                "A batch needs --min-batch rows of each class, and rows that earlier runs have not "
-                "used up. Add rows or sites, or raise --budget."
+                f"The floors at {listing(sites)} let nothing be summed from the rows that may "
+                "train. A batch needs --min-batch rows of each class, and rows that earlier runs "
+                "have not used up. Add rows or sites, or raise --budget."
             )
         if training_sites not in self._groups:
             self._groups[training_sites] = yield from self._new_group(training_sites)

@@ -75,9 +75,8 @@ CLOSING_EASY_TESTS, CLOSING_CHANCE = 6, 0.3  # for a site with this chance of pa
 RARE_ROWS, MOST_CLOSING = 50, 2_000  # a bound for a rare class wants some of its rows
 
 # Learning with noise, where each fit uses up its rows.
-PRIVATE_ROWS = (
-    1_000  # a site's first draw, over the root of the sites' summed rho: less noise, more rows
-)
+# A site's first draw is this over the root of the sites' summed rho: less noise, for more rows.
+PRIVATE_ROWS = 1_000
 PRIVATE_STAGES, PRIVATE_GROWTH = 3, 3  # further fits, and how much larger each is
 PRIVATE_JUDGING_SHARE = 0.1  # of the budget: surer estimates and thresholds, but a noisier model
 PRIVATE_WORTH_TRYING = 0.02  # the least chance for a last attempt; its estimates are noisy

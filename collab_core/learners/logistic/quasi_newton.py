@@ -41,7 +41,7 @@ def minimise(
     total_at: Callable[[SumDerivatives], Steps[Derivatives | None]],
     earlier: Optimum | None,
 ) -> Steps[Optimum | None]:
-    """`total_at` gives None once the sites have no room for more, and the fit so far then stands."""
+    """`total_at` gives None once the sites have no room for more, and the fit so far stands."""
     start, rows = _carried_over(design, earlier), sum(design.class_counts.values())
     is_guess = not start.measured >= set(design.names) and rows >= _MATRIX_GROWTH * start.asked_at
     weights, penalty = start.weights.ravel(), start.penalty

@@ -1,7 +1,7 @@
 """Boosted trees with no row leaving.
 
-In each round, some sites propose shapes from their own rows, with cuts from one grid. Every site then
-sums its residuals in each leaf, and the totals give the leaves their values.
+In each round, some sites propose shapes from their own rows, with cuts from one grid. Every site
+then sums its residuals in each leaf, and the totals give the leaves their values.
 """
 
 import math
@@ -32,11 +32,11 @@ from collab_core.protocol.sums.shapes import ProposeShapes
 from collab_core.run.sums import TrainingSums, total
 
 _TREES_A_ROUND = 8
-_FEWEST_ROUNDS, _MOST_ROUNDS = 10, 25  # each is two round trips
-_STEP = 0.11  # of each tree; a round's trees see the same residuals, so together they step about 1
-_RIDGE = 2.0
-_JUDGED_AFTER = 0.7  # of the rounds; the held rows then join the fit
-FIRST_ROWS, DEPTH = 100, 5
+_FEWEST_ROUNDS, _MOST_ROUNDS = 18, 24  # each is two round trips
+_STEP = 0.15  # of each tree; a round's trees see the same residuals, so together they step about 1
+_RIDGE = 0.5
+_JUDGED_AFTER = 0.5  # of the rounds; the held rows then join the fit
+_FIRST_ROWS = 100  # at a site: with fewer, the floor leaves a shape little to split
 _MOST_LEVELS = 1_000
 _SPREADS = np.sinh(np.arange(-36, 37) / 12) * 0.75  # cuts around the mean, closest near it
 _RATIOS = 1.12 ** np.arange(-48, 13)  # and cuts in proportion to it, for a skewed column
@@ -44,7 +44,7 @@ _RATIOS = 1.12 ** np.arange(-48, 13)  # and cuts in proportion to it, for a skew
 
 @dataclass
 class BoostedTrees:
-    """The `trees` learner: `from_rows` where all rows are released, and else from shapes and sums."""
+    """The `trees` learner: `from_rows` if all rows are released, else from shapes and sums."""
 
     from_rows: Learner
     share = Share.TREES
@@ -56,7 +56,7 @@ class BoostedTrees:
         pass
 
     def needs(self, site: Description) -> tuple[int, int]:
-        return FIRST_ROWS, 0
+        return _FIRST_ROWS, 0
 
     def fit_from_sums(
         self, sums: TrainingSums, moments: Mapping[str, Moments], earlier: SumFit | None
@@ -102,7 +102,7 @@ class _Booster:
         queries = {}
         for site, count in sorted(proposers.items()):
             targets = tuple((self._trees + i) % free for i in range(count))
-            queries[site] = ProposeShapes(self.model, part, self._grid, targets, DEPTH)
+            queries[site] = ProposeShapes(self.model, part, self._grid, targets, MAX_DEPTH)
             self._trees += count
         if not (proposed := (yield from self._sums.each(queries))):
             return

@@ -1,6 +1,6 @@
 """Boosted trees from noisy leaf sums, on shapes that are drawn without seeing a row.
 
-Noisy histograms first show where each column's values lie, and how much it says of the label. Shapes
+Noisy histograms first show where each column's values lie, and what it says of the label. Shapes
 are then drawn at random, more often on the columns that have helped. Greedy splits would follow the
 noise (Maddock and others, "Federated Boosted Decision Trees with Differential Privacy", 2022).
 """
@@ -23,10 +23,12 @@ from collab_core.models.rules import Node, Trees
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.sums.boosting import Shapes, trees_of
 
-SURVEY_SHARE = 0.15  # of the budget, for the histograms
-ROUNDS, TREES_A_ROUND, DEPTH = 60, 1, 3
-STEP, CLIP, PRIOR = 0.5, 0.7, 0.5
-GUIDE, POWER = 1, 0.5
+_SURVEY_SHARE = 0.15  # of the budget, for the histograms
+_ROUNDS, _DEPTH = 80, 4  # each round is one tree, and one round trip
+_STEP = 0.5
+_CLIP = 0.7  # of a residual: a lower value needs less noise, and flattens the worst mistakes
+_PRIOR = 0.5  # the usual size of a leaf's value
+_GUIDE = 3  # the weight of what a cut explains, against that of the rows near it
 _BINS = 24  # across a column's range; half as many again are closer together near its lower end
 _MOST_COLUMNS = 500  # in the survey
 _LEVELS_A_COLUMN = 60
@@ -72,13 +74,12 @@ class PrivateBooster:
     def improve(self, sums: NoisySums, share: float) -> Steps[Model]:
         """It spends that share of the budgets."""
         if not self._surveyed:
-            yield from self._survey(sums, SURVEY_SHARE * share)
-            self._surveyed, share = True, (1 - SURVEY_SHARE) * share
-        for _ in range(ROUNDS):
-            drawn = [self._draw() for _ in range(TREES_A_ROUND)]
-            shapes = self._shapes([nodes for nodes, _ in drawn])
-            leaves = yield from sums.leaves(self.model, shapes, CLIP, share / ROUNDS)
-            self._add(shapes, STEP * _values(leaves))
+            yield from self._survey(sums, _SURVEY_SHARE * share)
+            self._surveyed, share = True, (1 - _SURVEY_SHARE) * share
+        for _ in range(_ROUNDS):
+            shapes = self._shapes([self._draw()])
+            leaves = yield from sums.leaves(self.model, shapes, _CLIP, share / _ROUNDS)
+            self._add(shapes, _STEP * _values(leaves))
         return self.model
 
     def _survey(self, sums: NoisySums, share: float) -> Steps[None]:
@@ -99,19 +100,19 @@ class PrivateBooster:
         bias = np.append(0, np.log(shares / (1 - shares))) if classes == 2 else np.log(shares)
         self.model = replace(self.model, rule=Trees.from_nodes(bias))
 
-    def _draw(self) -> tuple[list[Node], list[_Column]]:
+    def _draw(self) -> list[Node]:
         """A tree that splits on the same few columns in every branch, at cuts of its own."""
         worth = np.array([column.worth for column in self._columns])
         chances = (1 - _CURIOSITY) * worth / worth.sum() + _CURIOSITY / len(worth)
-        columns = [self._columns[i] for i in self._rng.choice(len(worth), DEPTH, p=chances)]
-        nodes = [Node()] * (2 ** (DEPTH + 1) - 1)
-        for index in range(2**DEPTH - 1):
+        columns = [self._columns[i] for i in self._rng.choice(len(worth), _DEPTH, p=chances)]
+        nodes = [Node()] * (2 ** (_DEPTH + 1) - 1)
+        for index in range(2**_DEPTH - 1):
             column = columns[(index + 1).bit_length() - 1]
             feature, cut = column.splits[self._rng.choice(len(column.splits), p=column.chances)]
             nodes[index] = Node(
                 feature, cut, 2 * index + 1, 2 * index + 2, self._rng.random() < 0.5
             )
-        return nodes, columns
+        return nodes
 
     def _shapes(self, trees: Sequence[Sequence[Node]]) -> Shapes:
         nothing = np.zeros(len(self.model.classes))
@@ -127,7 +128,7 @@ def _values(leaves: Leaves) -> Floats:
     step = (
         -leaves.gradients
         * hessians
-        / (hessians**2 + (leaves.variance + hessians) / PRIOR**2 + 1e-9)
+        / (hessians**2 + (leaves.variance + hessians) / _PRIOR**2 + 1e-9)
     )
     return np.asarray(step.clip(-2, 2))
 
@@ -171,9 +172,7 @@ def _weigh(column: _Column, gradients: Floats, masses: Floats, variance: float) 
     balance = left * (whole - left) / whole
     gains = ((pull**2).mean(axis=1) - noise).clip(0) / (balance + 0.02 * whole)
     usable = near * (balance > 0)
-    chances = (
-        usable / max(usable.sum(), 1e-9)
-        + GUIDE * (gains * np.sqrt(usable)) / max((gains * np.sqrt(usable)).sum(), 1e-9)
-        + 1e-6
-    )
-    column.chances, column.worth = chances / chances.sum(), gains.max() ** POWER + 1e-9
+    explained = gains * np.sqrt(usable)
+    chances = usable / max(usable.sum(), 1e-9) + _GUIDE * explained / max(explained.sum(), 1e-9)
+    column.chances = (chances + 1e-6) / (chances + 1e-6).sum()
+    column.worth = math.sqrt(gains.max()) + 1e-9

@@ -22,7 +22,7 @@ from collab_core.protocol.v1 import node_pb2 as pb
 
 MAX_SHAPES, _MAX_CELLS = 2_000, 1_000_000  # in one request
 HELD_SHARE = 1 / 4
-_SUBSAMPLE = 0.8  # of the rows, drawn in secret for each tree
+_SUBSAMPLE = 0.9  # of the rows, drawn in secret for each tree
 _CELLS_AT_ONCE = 2**20
 _Reply = TypeVar("_Reply")
 
@@ -61,9 +61,8 @@ class Progress:
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
             # Tree by tree, so that the sums do not depend on which requests came before.
             for leaves in rule.leaves(progress.inputs[part], done).T:
-                progress._sums[part][np.arange(len(leaves)), rule.target[leaves]] += rule.value[
-                    leaves
-                ]
+                cells = np.arange(len(leaves)), rule.target[leaves]
+                progress._sums[part][cells] += rule.value[leaves]
         progress._model, _PROGRESS[rows] = model, progress
         return progress
 

@@ -1,6 +1,6 @@
 """The logistic loss over some rows, with its gradient and a bound on its Hessian.
 
-The Hessians of a few points give a batch's rows away. So the matrix is X'X, the same at every point.
+The Hessians of a few points give a batch's rows away. So the matrix is X'X, at every point.
 """
 
 from dataclasses import dataclass, replace

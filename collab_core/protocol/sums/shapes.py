@@ -16,9 +16,8 @@ from collab_core.protocol.sums.logistic import free_classes
 from collab_core.protocol.v1 import node_pb2 as pb
 
 MAX_TREES, MAX_DEPTH, MAX_CUTS = 64, 8, 256
-_INPUT_SHARE, _ALL_INPUTS = 0.5, 5  # a tree sees that share of the inputs, unless they are so few
-_LEAF_MARGIN = 1.2  # times the floor, so that a leaf is still over it in another subsample
-_RIDGE = 1.0
+_INPUT_SHARE, _ALL_INPUTS = 0.8, 5  # a tree sees that share of the inputs, unless they are so few
+_RIDGE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +60,7 @@ class ProposeShapes(BoostingQuery[Shapes]):
             chosen = self.subsample(len(rows), rng)
             count = width if width <= _ALL_INPUTS else round(_INPUT_SHARE * width)
             inputs = np.sort(rng.choice(width, count, replace=False))
-            grower = _Grower(
-                progress.inputs[chosen], inputs, self.grid, _LEAF_MARGIN * floors.minimum
-            )
+            grower = _Grower(progress.inputs[chosen], inputs, self.grid, floors.minimum)
             nodes = grower.grow(gradients[chosen, target], curvatures[chosen, target], self.depth)
             trees.append(Trees.from_nodes(np.zeros(len(self.model.classes)), nodes))
         return Shapes(reduce(operator.add, trees))
@@ -93,9 +90,7 @@ class ProposeShapes(BoostingQuery[Shapes]):
 class _Grower:
     """Greedy splits on histograms. Each input has a bin for its gaps, and then one for each cut."""
 
-    def __init__(
-        self, cells: Floats, inputs: Ints, grid: tuple[Floats, ...], fewest: float
-    ) -> None:
+    def __init__(self, cells: Floats, inputs: Ints, grid: tuple[Floats, ...], fewest: int) -> None:
         sizes = np.array([len(grid[i]) + 2 for i in inputs])
         self._starts, self._fewest = np.cumsum(sizes) - sizes, fewest
         self._bins = self._starts + np.column_stack(
