@@ -19,7 +19,9 @@ import coordinator.cli.main
 import player_node.cli.main
 from collab_core.algorithms.settings import Mode, Settings
 from collab_core.certify.certifier import Certifier
+from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.rows import Coded, Features, Rows
+from collab_core.data.traits import Traits
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
@@ -27,9 +29,9 @@ from collab_core.protocol.metrics import ERROR, Target
 from collab_core.protocol.policy import Policy, Share
 from collab_core.run.listener import SILENT
 from collab_core.run.state import RunState
-from collab_core.simulation.spec import SimulationSpec, Synthetic
+from collab_core.simulation.spec import SimulationSpec, SiteOptions, Synthetic
 from collab_core.site.player import Player
-from collab_core.site.streams import SyntheticStream, TableStream
+from collab_core.site.streams import PublicStream, SyntheticStream, TableStream
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
@@ -59,6 +61,18 @@ def frame(size, seed=0, noise=0.02, flip=False):
     return pl.DataFrame(columns | {"label": np.where(ill, "ill", "well")}).fill_nan(None)
 
 
+CODEBOOK = """
+[label]
+name = "label"
+classes = ["ill", "well"]
+[columns]
+age = { kind = "number", range = [0, 100] }
+dose = { kind = "number", range = [-4, 4] }
+spare = { kind = "number", range = [-4, 4] }
+ward = { kind = "category", categories = ["east", "north", "west"] }
+"""
+
+
 def as_rows(table, **options):
     return labelled(Table(table, "test", lambda _: None, ReadOptions(**options)), "label").rows
 
@@ -76,6 +90,12 @@ def settings_for(epsilon, seed, learner="linear", algorithm="adaptive", constant
 
 def learn(players, epsilon=0.15, seed=0, **options):
     return conduct(settings_for(epsilon, seed, **options), MemoryNetwork(players), "run")
+
+
+def simulated(tables, seed=0, **options):
+    """Sites by name, made as `simulate` makes them from tables."""
+    read = {n: labelled(Table(t, n, lambda _: None), "label").as_site() for n, t in tables.items()}
+    return SiteOptions(**options).table_sites(read, seed)
 
 
 def on_synthetic(name, players, dimension, epsilon=0.05, *, seed=0, noise=0, **options):
@@ -98,7 +118,7 @@ def threshold_model(cut):
     return Model(("0", "1"), Encoder((NumberInput("x", 0.0),)), rule)
 
 
-def noisy_player(name, noise, seed, share=Share.ROWS):
+def noisy_player(name, noise, seed, share=Share.ROWS, dp_epsilon=None):
     """x is uniform on (-1, 1), and the label is [x > 0], flipped with probability `noise`."""
 
     def draw(rng, size):
@@ -106,7 +126,12 @@ def noisy_player(name, noise, seed, share=Share.ROWS):
         labels = (x[:, 0] > 0) ^ (rng.random(size) < noise)
         return Rows(Features(("x",), x), Coded(("0", "1"), labels.astype(np.int32)))
 
-    return Player(name, SyntheticStream(draw, "label", seed), Policy(share))
+    stream = SyntheticStream(draw, "label", seed)
+    if dp_epsilon:
+        stream = PublicStream(
+            stream, Traits({"x": ColumnFormat(Content.NUMBER, range=(-1, 1))}), "01"
+        )
+    return Player(name, stream, Policy(share, dp_epsilon=dp_epsilon), seeded=True)
 
 
 def open_run(players, epsilon, delta, budget=None):

@@ -1,6 +1,6 @@
 """What a learner is, and what more it needs to train from sums."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
@@ -8,11 +8,16 @@ import numpy as np
 
 from collab_core.data.rows import MISSING_CODE, Floats, Ints, Rows
 from collab_core.models.model import Model
+from collab_core.models.rules import Trees
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.held_out import HeldOut
+from collab_core.protocol.sums.boosting import Part
+from collab_core.protocol.sums.held_out import HeldOut, SumHeldOut
+from collab_core.protocol.sums.leaves import SumThresholds
+from collab_core.protocol.sums.logistic import Point
 from collab_core.protocol.sums.moments import Moments
+from collab_core.protocol.sums.query import SumQuery
 from collab_core.protocol.sums.thresholds import NO_CHANCE, confusions, shifts_for
 from collab_core.run.sums import TrainingSums, total
 
@@ -30,6 +35,7 @@ class SumFit:
     pulls: Callable[[], Steps[tuple[Floats, Floats]]] | None = None
     fitted_share: float = 1.0  # of the rows, that the fit behind `held_out` had seen
     memory: Any = None  # the learner's own, for its next fit
+    starved: Collection[str] = ()  # sites whose batches had no room left for it
 
 
 @runtime_checkable
@@ -67,3 +73,11 @@ def relative_gradients(sums: Floats, sizes: Ints, variances: Floats) -> Floats:
     """Centred over sites, and scaled so that noise alone gives each entry unit variance."""
     centred = sums - sizes[:, None] * sums.sum(axis=0) / max(1, sizes.sum())
     return np.asarray(centred / np.sqrt(variances + 1)[:, None])
+
+
+def mistakes_query(model: Model) -> SumQuery[HeldOut]:
+    """Over whole batches. A test of the same rows would count the classes that they leave out."""
+    if isinstance(model.rule, Trees):
+        return SumThresholds(model, Part.ALL)
+    point = Point(model, np.zeros(model.encoder.width), np.ones(model.encoder.width))
+    return SumHeldOut(point, np.zeros((point.size, point.size)))

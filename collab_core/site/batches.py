@@ -60,6 +60,8 @@ class Batches:
         self._asked: defaultdict[str, list[frozenset[int]]] = defaultdict(list)
         self._fits: dict[str, tuple[int, list[float]]] = {}  # numbers sent, and the last sketch
         self._joined: tuple[Sequence[int], Rows] | None = None
+        # Room and next stop, as first told. A repeated run then plans, and so asks, as before.
+        self._told: dict[tuple[object, ...], _Note] = {}
         for entry in history:
             self.remember(entry)
 
@@ -106,6 +108,7 @@ class Batches:
             else:
                 note |= {"around": sketch} if sketch else {"batches": []}
         note["room"] = int(sum(rooms[i] for i in inside))
+        note |= self._told.get(_question(entry, note), {})
         if "fit" in note and isinstance(query, SumDerivatives):
             note["sketch"] = query.sketch(self._sum(query, note, batches))
         return replace(entry, note=note)
@@ -122,6 +125,9 @@ class Batches:
         if "charged" in note:
             _charge(rooms, note["charged"], note["numbers"])
             self._asked[entry.model_sha256].append(frozenset(note["batches"]))
+        if "room" in note:
+            told = {"room": note["room"], "next_stop": note["next_stop"]}
+            self._told.setdefault(_question(entry, note), told)
         if "fit" in note:
             sent, _ = self._fits.get(note["fit"], (0, None))
             self._fits[note["fit"]] = (sent + note["numbers"], note["sketch"])
@@ -232,6 +238,12 @@ class Batches:
             return [sorted(inside)]
         closest = min(earlier, key=lambda other: len(other ^ inside))
         return [sorted(part) for part in (inside - closest, closest - inside) if part]
+
+
+def _question(entry: Entry, note: Mapping[str, Any]) -> tuple[object, ...]:
+    """What is the same whichever run asks it. A fresh stream gives each run other rows."""
+    run = "" if entry.placed is None else entry.run_id
+    return run, entry.stream_id, entry.span, entry.model_sha256, entry.detail, *note["batches"]
 
 
 def _charge(rooms: dict[int, float], parts: Iterable[Sequence[int]], numbers: int) -> None:

@@ -17,6 +17,8 @@ from collab_core.data.seeds import generator
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Floors
 
+_DOMINANT = 0.9  # of a tail's sum of squares
+
 
 class SiteFloors(Floors):
     """No part of a sum may cover fewer rows than the site's `--min-batch`."""
@@ -114,7 +116,19 @@ def _clean_numbers(cells: Floats, minimum: int) -> Floats | None:
         or _has_a_rare_value(cells[~is_gap], minimum)
     ):
         return None
+    cells = -_tamed(-_tamed(cells, minimum), minimum)
     return cells if is_gap.sum() >= minimum else np.where(is_gap, usual, cells)
+
+
+def _tamed(cells: Floats, minimum: int) -> Floats:
+    """A cell so high that a sum over the upper tail would be its row's own becomes the next one."""
+    tail = np.sort(cells[~np.isnan(cells)])[-minimum:]
+    for top in range(len(tail) - 1, 0, -1):
+        squares = (tail[: top + 1] - tail[0]) ** 2
+        if squares[-1] <= _DOMINANT * squares.sum():
+            break
+        cells = np.minimum(cells, tail[top - 1])
+    return cells
 
 
 def _has_a_rare_value(cells: Floats, minimum: int) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import InputError, explained
 from collab_core.cli.output import warn
-from collab_core.protocol.policy import BLOCK
 from collab_core.simulation.spec import SiteOptions, Tables
 from collab_core.tables.codebook import read_codebook
 from collab_core.tables.sources import open_source
@@ -73,9 +72,6 @@ def _header(sweep: Sweep) -> Record:
     spec, source = sweep.specs[0], sweep.specs[0].source
     described = asdict(source) | asdict(sweep.shared) | {"constants": sweep.constants}
     described |= {name: getattr(spec, name) for name in SiteOptions.options()}
-    described["min_batch"] = (
-        None if spec.min_batch == BLOCK else spec.min_batch
-    )  # as before it was one
     if isinstance(source, Tables):
         del described["locations"]
         tables = map(open_source, source.locations)

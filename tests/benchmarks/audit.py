@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from statistics import NormalDist
+from unittest import mock
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -16,8 +17,11 @@ from scipy.stats import binomtest
 from sklearn.tree import DecisionTreeClassifier
 
 from collab_core.algorithms.settings import Mode, Settings
+from collab_core.certify.certifier import Certifier
+from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.rows import Rows
 from collab_core.data.seeds import derive_seed, generator
+from collab_core.data.traits import Traits
 from collab_core.learners.trees import random_forest
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
@@ -30,7 +34,7 @@ from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
 from collab_core.simulation.populations.site import NoisySite
 from collab_core.simulation.spec import SimulatedSite
 from collab_core.site.player import Player
-from collab_core.site.streams import TableStream
+from collab_core.site.streams import PublicStream, TableStream
 from coordinator.compare.trials import KEY, record_of
 from coordinator.network.driver import MemoryNetwork
 from coordinator.results.predictor import Predictor
@@ -43,6 +47,7 @@ LIMIT, EASY_RATE, RATES = 0.2, 0.1, (0.175, 0.201)
 ROWS, TOUCHED_BEFORE = 12_000, 1_000
 ENCODER = Encoder((NumberInput("x", 0.0),))
 ERROR = {"epsilon": LIMIT}
+TREES = {"learner": "trees"}
 DISCOVERIES = {"positive": "1", "max_false_discovery_rate": LIMIT}
 BOTH = {"positive": "1", "max_miss_rate": LIMIT, "max_false_alarm_rate": LIMIT}
 
@@ -52,6 +57,7 @@ class Case:
     options: dict = field(default_factory=lambda: ERROR)
     share: Share = Share.ROWS
     positives: float = 0.5  # before label noise
+    dp_epsilon: float | None = None
     under_test: object = None  # makes a model for `certify`, from the case and some touched rows
 
     @property
@@ -72,8 +78,9 @@ def best(case, _):
     return Model(CLASSES, ENCODER, Linear(np.array([[0.0], [1.0]]), np.array([0, -case.cut])))
 
 
-def memoriser(_, rows):
+def memoriser(_, samples):
     """Far over the limit, and nearly perfect on any row that a test should not have reused."""
+    rows = Rows.concat(samples)
     tree = DecisionTreeClassifier(max_depth=60).fit(rows.features.numbers, rows.labels.codes)
     return Model(CLASSES, ENCODER, random_forest.export(tree))
 
@@ -87,11 +94,16 @@ CASES = {
     "per-class": Case(BOTH | {"max_false_alarm_rate": 0.1}, positives=0.4),
     "per-class, summaries": Case(BOTH | {"max_false_alarm_rate": 0.1}, Share.SUMMARIES, 0.4),
     "false discoveries": Case(DISCOVERIES | {"max_miss_rate": LIMIT}),
+    "trees": Case(ERROR | TREES, Share.TREES),
+    "dp-epsilon 3": Case(ERROR | TREES, Share.TREES, dp_epsilon=3),
+    "per-class, dp-epsilon 3": Case(BOTH | TREES, Share.TREES, dp_epsilon=3),
     "certify": Case(under_test=best),
     "certify, misses": Case(BOTH, positives=0.4, under_test=best),
     "certify, false alarms": Case(BOTH, positives=0.6, under_test=best),
     "certify, false discoveries": Case(DISCOVERIES, positives=0.3, under_test=best),
     "certify, memorised": Case(under_test=memoriser),
+    "certify, dp-epsilon 0.5": Case(share=Share.COUNTS, dp_epsilon=0.5, under_test=best),
+    "certify, misses, dp-epsilon 0.5": Case(BOTH, Share.COUNTS, 0.4, 0.5, best),
 }
 
 
@@ -100,24 +112,31 @@ def site(name, case, rate, seed):
     population = NoisySite(clean, case.noise(rate))
     size = ROWS if case.positives == 0.5 else 2 * ROWS
     stream = TableStream(population.draw(generator(seed, name), size), "label", seed)
-    return SimulatedSite(Player(name, stream, Policy(case.share)), population=population)
+    if case.dp_epsilon:
+        stream = PublicStream(
+            stream, Traits({"x": ColumnFormat(Content.NUMBER, range=(-5, 5))}), CLASSES
+        )
+    player = Player(name, stream, Policy(case.share, dp_epsilon=case.dp_epsilon), seeded=True)
+    return SimulatedSite(player, population=population)
 
 
-def audit(name, rate, run):
+def audit(name, rate, run, ignore_noise=False):
+    if ignore_noise:
+        with mock.patch.object(Certifier, "_noise", return_value=None):
+            return audit(name, rate, run)
     case, seed = CASES[name], derive_seed(run, name, str(rate))
     rates = (EASY_RATE, EASY_RATE, rate)
     sites = {f"s{i}": site(f"s{i}", case, rate, seed) for i, rate in enumerate(rates)}
     network = MemoryNetwork(site.player for site in sites.values())
-    overrides, settings = (
-        Overrides(),
-        Settings.from_options(case.options, seed=seed, learner="linear"),
-    )
+    overrides = Overrides()
+    settings = Settings.from_options({"learner": "linear"} | case.options, seed=seed)
     if case.under_test:
-        span = range(TOUCHED_BEFORE)
-        wave = [
-            (s.name, Request("before", s.stream_id, span, Sample())) for s in network.describe()
-        ]
-        model = case.under_test(case, Rows.concat(network.exchange(wave)))
+        span, lending = (
+            range(TOUCHED_BEFORE),
+            network.describe() if case.share is Share.ROWS else [],
+        )
+        wave = [(s.name, Request("before", s.stream_id, span, Sample())) for s in lending]
+        model = case.under_test(case, network.exchange(wave))
         overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": model}))
         settings = overrides.settings_to_certify(case.options)
     return record_of(
@@ -168,6 +187,7 @@ def main():
     parser.add_argument("--runs", type=int, help="for each row of the table")
     parser.add_argument("--case", action="append", choices=[*CASES, *PEOPLE])
     parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--ignore-noise", action="store_true", help="to see the audit fail")
     arguments = parser.parse_args()
     chosen = arguments.case or [*CASES, *PEOPLE]
     print(
@@ -178,7 +198,7 @@ def main():
         # A fixed model that meets its limits cannot be falsely certified.
         if rate > LIMIT or not CASES[name].under_test:
             runs = arguments.runs or (2_000 if CASES[name].under_test is best else 250)
-            work = (delayed(audit)(name, rate, run) for run in range(runs))
+            work = (delayed(audit)(name, rate, run, arguments.ignore_noise) for run in range(runs))
             row(name, rate, Parallel(arguments.jobs)(work))
     for name in (name for name in chosen if name in PEOPLE):
         one_run, rate = PEOPLE[name]

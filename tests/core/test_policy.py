@@ -33,7 +33,7 @@ def reason(*query):
 def test_each_share_level_answers_only_its_own_queries(share):
     player = table_player("a", frame(50), share)
     for kind, level in [(Sample, Share.ROWS), (SumMoments, Share.SUMMARIES)]:
-        if share is level:
+        if share.includes(level):
             assert len(ask(player, kind, range(20))) == 20
         else:
             assert reason(player, kind, range(20)) is Reason.NOT_ALLOWED

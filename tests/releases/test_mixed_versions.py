@@ -2,14 +2,22 @@
 
 import json
 
+import grpc
 import polars as pl
 import pytest
 
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
+from collab_core.protocol.sums.derivatives import SumDerivatives
+from collab_core.protocol.sums.logistic import unpack
+from collab_core.protocol.sums.registry import encode_sum_request
+from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.protocol.v1.node_pb2_grpc import NodeStub
+from tests.privacy.reconstruction import CLOSE, diagonalised
+from tests.privacy.test_floors import numbers, points
 from tests.releases.install import RELEASES, install, is_in_history
 from tests.statistical.people import month
-from tests.support import BIN, command, connect, frame, saved
+from tests.support import BIN, CODEBOOK, as_rows, command, connect, frame, here, saved
 from tests.tables.messy import messy
 
 pytestmark = pytest.mark.slow
@@ -94,3 +102,37 @@ def test_a_ledger_that_took_look_alikes_for_touched_rows_is_not_trusted(released
         counts.append(untouched(node := serve("a", table, options=options, commands=commands)))
     assert 0 < counts[0] < 1_300
     assert counts[1:] == [0, 0, 1_500]
+
+
+def test_its_sums_give_rows_away_and_a_run_warns_of_that(released, serve, tmp_path):
+    table = numbers(2_000, 23)
+    node = serve("a", table, "summaries", commands=released)
+    queries = [SumDerivatives(point, with_matrix=True) for point in points(as_rows(table), 2)]
+    with grpc.insecure_channel(node.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        stub, hessians = NodeStub(channel), []
+        stream = stub.Describe(pb.DescribeRequest()).stream_id
+        for query in queries:
+            request = encode_sum_request(Request("run", stream, range(40), query), query)
+            for stop in (40, 60):  # with fewer rows, its floors would leave a class out
+                request.range.stop = stop
+                pieces = stub.Summarize(iter([pb.Piece(data=request.SerializeToString())]))
+                reply = pb.Summary.FromString(b"".join(piece.data for piece in pieces))
+                hessians.append(unpack(reply.derivatives.hessian, query.point.size))
+    guesses = diagonalised(hessians[1] - hessians[0], hessians[3] - hessians[2])
+    point = queries[0].point
+    inputs = point.scored(point.model.inputs(as_rows(table).features))[0]
+    assert sum((abs(inputs - guess).max(axis=1) < CLOSE).any() for guess in guesses) == 20
+    assert (
+        "rows can be rebuilt"
+        in here(f"collab-pac run --epsilon 0.3 --node {node.address}", tmp_path).stderr
+    )
+
+
+def test_its_coordinator_takes_trees_for_summaries_and_is_refused_noise(released, serve, tmp_path):
+    (tmp_path / "book.toml").write_text(CODEBOOK)
+    exact = serve("a", frame(4_000), "trees")
+    private = serve("b", frame(4_000, 1), "trees", options="--codebook book.toml --dp-epsilon 3")
+    line = [released / "collab-pac", "run", "--epsilon", 0.2, "--node"]
+    assert command([*line, exact.address], tmp_path).returncode == 0
+    refused = command([*line, private.address], tmp_path)
+    assert (refused.returncode, "certificate would be false" in refused.stderr) == (2, True)

@@ -1,6 +1,7 @@
 """Seeded runs against sites whose true error is known. Each check is also shown to fail."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,8 +9,12 @@ from scipy.stats import binomtest
 
 from collab_core.algorithms.settings import Mode
 from collab_core.certify.account import DeltaAccount, Spend
+from collab_core.certify.certifier import Certifier
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
-from collab_core.protocol.metrics import ERROR
+from collab_core.protocol.metrics import ERROR, METRICS, Target
+from collab_core.protocol.policy import Share
+from collab_core.run.state import RunState
+from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.stats.forecast import Belief
 from coordinator.network.driver import MemoryNetwork, drive
 from coordinator.results.predictor import Predictor
@@ -138,3 +143,23 @@ def test_that_check_fails_when_each_class_and_site_takes_all_of_delta(monkeypatc
     monkeypatch.setattr(BottomlessAccount, "left", 6 * DELTA)
     monkeypatch.setattr("collab_core.algorithms.steering.tuning.ATTEMPT_ALPHA_SHARE", 0.01)
     assert rate(certify_prints_something_false, 60).low > DELTA
+
+
+def noisy_test_passes(seed, metric):
+    """At dp-epsilon 0.2 the noise has a standard deviation of 7, or 14 with a positive class."""
+    network = MemoryNetwork([noisy_player("a", JUST_ABOVE, seed, Share.COUNTS, dp_epsilon=0.2)])
+    run = RunState(network.describe(), "run", positive="1" if metric.per_class else None)
+    target = Target(metric, EPSILON)
+    estimate = SiteEstimate(
+        (RateEstimate(target, HOPEFUL, Belief(1, 1) if metric.per_class else None),)
+    )
+    plan = SequentialPlan(threshold_model(0), estimate, 2_000, 2_000)
+    return drive(Certifier(run, [target], DELTA).certify_together({"a": plan}, 0.1, 10**6), network)
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=lambda metric: metric.name)
+def test_noisy_tests_keep_their_alpha_and_do_not_if_the_noise_is_ignored(metric, monkeypatch):
+    event = partial(noisy_test_passes, metric=metric)
+    assert 0 < rate(event, 300).high <= 0.1
+    monkeypatch.setattr(Certifier, "_noise", lambda *_: None)
+    assert rate(event, 100).low > 0.1

@@ -290,7 +290,7 @@ def test_check_shows_each_column_and_what_would_leave(tmp_path):
     assert done.returncode == 0
     assert "kept back" in lines["mrn"]
     assert "2024-01-31 to 2024-01-31" in lines["seen"]
-    assert "--share summaries: no row leaves" in done.stdout
+    assert "--share summaries: no row is sent" in done.stdout
     assert "Always guessing 'well' would meet epsilon 0.05" in done.stderr
     assert "\x1b" not in done.stdout + done.stderr
 

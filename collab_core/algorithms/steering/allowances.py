@@ -180,17 +180,28 @@ class Allowances:
         for sites in partition:
             training_sites = [site for site in sites if self.lends(site)]
             if not training_sites:
-                raise InputError(
-                    f"There are no rows to train on at {listing(sites)}. A site lends rows only "
-                    "at a --share level that the learner can use, within its --max-released and "
-                    f"--max-queries, and if it has {2 * min(map(self.first_stop, sites)):,} or "
-                    "more after any holdout and, with --fresh, untouched."
-                )
+                raise self._nothing_to_train(sites)
             for site in training_sites:
                 block = run.sites[site].block
                 wanted = math.ceil(tuning.FIRST_DRAW / len(training_sites) / block) * block
                 draw[site] = run.whole_blocks(site, min(wanted, block + spare, self.to_train(site)))
         return self._in_batches(draw, partition)
+
+    def _nothing_to_train(self, sites: Sequence[str]) -> InputError:
+        problem = f"There are no rows to train on at {listing(sites)}."
+        able = [site for site in sites if self._suits_learner(site) and self._run.lendable(site)]
+        if able and all(self._run.sites[site].batch for site in able):
+            return InputError(
+                f"{problem} A sum needs a batch of {min(map(self.first_stop, able)):,} rows or "
+                "more, for the columns and for --min-batch rows of each class, and at most half "
+                "of a table may train. Add a larger site, drop columns, or have a site share rows."
+            )
+        return InputError(
+            f"{problem} A site lends rows only at a --share level that the learner can use, within "
+            "its --max-released and --max-queries, and if it has "
+            f"{2 * min(map(self.first_stop, sites)):,} or more after any holdout and, with --fresh, "
+            "untouched."
+        )
 
     def _in_batches(
         self, draw: dict[str, int], partition: Sequence[Sequence[str]]

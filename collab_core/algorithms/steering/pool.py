@@ -1,6 +1,6 @@
 """The training rows so far: those that were released, and those that their sites only sum."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
@@ -9,10 +9,11 @@ from collab_core.algorithms.steering.summed_group import SummedGroup
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import PeerError, listing
 from collab_core.data.rows import Rows
-from collab_core.learners.learner import SumFit, SumLearner
+from collab_core.learners.learner import SumFit, SumLearner, mistakes_query
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Floors, Steps
 from collab_core.protocol.sums.moments import Moments, SumMoments
+from collab_core.protocol.sums.thresholds import at_shift
 from collab_core.run.sums import TrainingSums
 
 
@@ -54,30 +55,38 @@ class Pool:
             and stop > self._stops.get(site, 0)
             and stop >= self._allowances.next_stop(site)
         }
-        grown = {*released, *(yield from self._sum_to(summed))}
-        self._groups = {k: group for k, group in self._groups.items() if grown.isdisjoint(k)}
-        return bool(grown)
+        return self._grew({*released, *(yield from self._sum_to(summed))})
+
+    def _grew(self, sites: set[str]) -> bool:
+        self._groups = {k: group for k, group in self._groups.items() if sites.isdisjoint(k)}
+        return bool(sites)
 
     def _sum_to(self, stops: Mapping[str, int]) -> Steps[set[str]]:
         """Gives the sites whose sums grew. One that is short of a fit's needs lends more."""
         run, learner, before = self._run, self._task.learner, dict(self._moments)
-        while stops:
+
+        def is_short(site: str) -> bool:
             assert isinstance(learner, SumLearner)  # no other learner is lent sums
+            (rows, room), found = learner.needs(run.sites[site]), run.coverage[site]
+            return found.rows < max(rows, len(before.get(site, ())) + 1) or found.room < room
+
+        while stops:
             self._stops |= stops
-            self._moments |= yield from run.sum_moments(
-                {s: range(stop) for s, stop in stops.items()}
-            )
-            asked, stops, budget = stops, {}, self._allowances.for_training
-            for site, stop in asked.items():
-                (rows, room), found = learner.needs(run.sites[site]), run.coverage[site]
-                if found.rows >= rows and found.room >= room:
-                    continue
-                wanted = max(self._allowances.next_stop(site), tuning.SHORT_SITE_GROWTH * stop)
-                most = min(self._allowances.training_stop(site), run.frontier(site) + budget)
-                further = run.whole_blocks(site, min(wanted, most))
-                if further > stop and further >= self._allowances.next_stop(site):
-                    stops[site], budget = further, budget - max(0, further - run.frontier(site))
+            self._moments |= yield from run.sum_moments({s: range(n) for s, n in stops.items()})
+            stops = self._further(filter(is_short, stops))
         return {s for s, moments in self._moments.items() if len(moments) > len(before.get(s, ()))}
+
+    def _further(self, sites: Iterable[str]) -> dict[str, int]:
+        """Stops that reach another batch, where the table and the budget have one."""
+        run, allowances = self._run, self._allowances
+        stops, budget = {}, allowances.for_training
+        for site in sites:
+            stop, least = self._stops[site], allowances.next_stop(site)
+            most = min(allowances.training_stop(site), run.frontier(site) + budget)
+            further = run.whole_blocks(site, min(max(least, tuning.SHORT_SITE_GROWTH * stop), most))
+            if further > stop and further >= least:
+                stops[site], budget = further, budget - max(0, further - run.frontier(site))
+        return stops
 
     def group(self, sites: Sequence[str]) -> Steps[GroupFit]:
         training_sites = tuple(sorted(site for site in sites if self.size(site)))
@@ -102,8 +111,12 @@ class Pool:
         """On the site's training rows. A count is scaled to be `among` so many."""
         if site in self._rows and among == self.size(site):
             return model.mistakes(self._rows[site])
-        scored = yield from self._run.score({site: range(self.size(site))}, {site: model})
-        return round(scored[site].mistakes * among / self.size(site))
+        if site in self._rows:
+            return round(float(model.mistakes(self._rows[site]).mean()) * among)
+        spans = {site: range(self.size(site))}
+        counted = yield from self._run.sum(spans, {site: mistakes_query(model)})
+        seen = at_shift(counted[site].table)
+        return round(seen.mistakes * among / seen.rows)
 
     def _new_group(self, training_sites: Sequence[str]) -> Steps[GroupFit]:
         learner = self._task.learner
@@ -123,4 +136,6 @@ class Pool:
             TrainingSums(self._run, rows, spans), moments, earlier
         )
         self._last_fits |= dict.fromkeys(training_sites, fit)
+        if self._grew((yield from self._sum_to(self._further(fit.starved)))):
+            return (yield from self._new_group(training_sites))
         return SummedGroup(self._task, {site: len(its) for site, its in moments.items()}, fit)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -27,6 +27,7 @@ from collab_core.protocol.sums.query import ROWS_AN_INPUT
 from collab_core.run.sums import TrainingSums, total
 
 _FEW_GRADIENTS = 10  # for which a site should have room, at the start of a fit
+_STARVED = 3  # a site that refuses one of so many first gradients should lend another batch
 _LOST_SHARE = 0.1  # of the rows, whose sites may be too small for a fit's inputs
 _FLAT = 0.02  # of the largest spread of the inputs: a direction with less is left out
 
@@ -77,10 +78,15 @@ class Logistic:
             total(moments), bends=self.bends, most_inputs=smallest // ROWS_AN_INPUT
         )
         spans: dict[str, range] = {}
+        answered: Counter[str] = Counter()
+        asked = 0
 
         def total_at(query: SumDerivatives) -> Steps[Derivatives | None]:
             """Over the sites that answered first, or the losses could not be compared."""
+            nonlocal asked
             replies = yield from sums.by_site(query, spans or None)
+            asked += 1
+            answered.update(replies.keys())
             if not spans:
                 spans.update({site: sums.spans[site] for site in replies})
             return total(replies) if replies and replies.keys() == spans.keys() else None
@@ -88,11 +94,17 @@ class Logistic:
         fit = None
         if not design.is_constant:
             fit = yield from minimise(design, total_at, earlier.memory if earlier else None)
+        starved = [
+            site
+            for site, its in moments.items()
+            if len(its) >= smallest and answered[site] < min(asked, _STARVED)
+        ]
         if fit is None:
-            return constant_fit(moments, sums.positive)
+            return replace(constant_fit(moments, sums.positive), starved=starved)
         point = design.point(fit.weights)
         held_out = yield from sums.by_site(SumHeldOut(point, fit.covariance, sums.positive))
-        return SumFit(design.model(fit.weights), held_out, partial(_pulls, sums, fit), memory=fit)
+        pulls = partial(_pulls, sums, fit)
+        return SumFit(design.model(fit.weights), held_out, pulls, memory=fit, starved=starved)
 
 
 def _pulls(sums: TrainingSums, fit: Optimum) -> Steps[tuple[Floats, Floats]]:

@@ -28,7 +28,7 @@ from collab_core.protocol.sums.boosting import HELD_SHARE, Part, Shapes, trees_o
 from collab_core.protocol.sums.leaves import SumLeaves, SumThresholds
 from collab_core.protocol.sums.logistic import free_classes
 from collab_core.protocol.sums.moments import Moment, Moments
-from collab_core.protocol.sums.shapes import ProposeShapes
+from collab_core.protocol.sums.shapes import MAX_DEPTH, ProposeShapes
 from collab_core.run.sums import TrainingSums, total
 
 _TREES_A_ROUND = 8
