@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 
+from collab_core.algorithms.settings import AlgorithmName
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
@@ -125,12 +126,20 @@ class Allowances:
             return lendable
 
         able = [name for name, site in run.sites.items() if self._suits_learner(name)]
-        generous = keeping(easy)
-        offered = [sum(min(rows[s], run.lendable(s)) for s in able) for rows in (generous, usual)]
-        # A personalized site may need a model of its own, and so rows of its own.
-        if 2 * offered[0] >= offered[1] and offered[0] and not task.settings.personalized:
-            return generous
+        # Under noise, a small site's rows add little to a fit, and its test is longer.
+        wishes = [tuning.NOISY_TEST * easy, easy] if self._noisy else [easy]
+        for generous in map(keeping, wishes):
+            offered, most = (
+                sum(min(r[s], run.lendable(s)) for s in able) for r in (generous, usual)
+            )
+            # A personalized site may need a model of its own, and so rows of its own.
+            if 2 * offered >= most and offered and not self._may_stand_alone(task):
+                return generous
         return {site: max(rows, run.sites[site].block) for site, rows in keeping(fewest).items()}
+
+    def _may_stand_alone(self, task: Task) -> bool:
+        settings = task.settings
+        return settings.algorithm == AlgorithmName.ALONE if self._noisy else settings.personalized
 
     def _kept_to_close(self, site: str) -> float:
         return min(tuning.CLOSING_ROWS, tuning.CLOSING_SHARE * self.sizes[site])
@@ -199,8 +208,8 @@ class Allowances:
         return InputError(
             f"{problem} A site lends rows only at a --share level that the learner can use, within "
             "its --max-released and --max-queries, and if it has "
-            f"{2 * min(map(self.first_stop, sites)):,} or more after any holdout and, with --fresh, "
-            "untouched."
+            f"{2 * min(map(self.first_stop, sites)):,} or more after any holdout and, with "
+            "--fresh, untouched."
         )
 
     def _in_batches(

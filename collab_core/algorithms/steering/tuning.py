@@ -80,3 +80,4 @@ PRIVATE_ROWS = 1_000
 PRIVATE_STAGES, PRIVATE_GROWTH = 3, 3  # further fits, and how much larger each is
 PRIVATE_JUDGING_SHARE = 0.1  # of the budget: surer estimates and thresholds, but a noisier model
 PRIVATE_WORTH_TRYING = 0.02  # the least chance for a last attempt; its estimates are noisy
+NOISY_TEST = 25  # easy tests, that a site keeps if others can lend instead: surer, on fewer rows
