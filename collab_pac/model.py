@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collab_core.base.errors import InputError
+from collab_core.base.options import Given
 from collab_core.tables.cells import coded
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import Location
@@ -14,7 +15,7 @@ from collab_pac import keywords
 from collab_pac.frames import as_series, as_table
 from collab_pac.keywords import takes
 from coordinator.results import folder as run_folder
-from coordinator.results.predict import codebook_for, predict
+from coordinator.results.predict import Predictions, codebook_for, predict
 from coordinator.results.predictor import Predictor
 
 
@@ -35,9 +36,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(
-            sorted({c for model in self._predictor.by_site.values() for c in model.classes})
-        )
+        return self._predictor.classes
 
     @takes(keywords.Predict)
     def predict(
@@ -54,6 +53,29 @@ class Model:
         **reading
             The options of docs/tables.md, such as ``decimal="comma"``.
         """
+        return np.array(self._predictions(table, site, site_column, reading).labels)
+
+    @takes(keywords.Predict)
+    def predict_proba(
+        self, table: Any, *, site: Any = None, site_column: str | None = None, **reading: Any
+    ) -> NDArray[np.float64]:
+        """Each row's calibrated probabilities, with a column for each of `classes`.
+
+        It takes the arguments of `predict`. After training for per-class targets, the class that
+        `predict` gives need not be the likeliest.
+        """
+        found = self._predictions(table, site, site_column, reading, probabilities=True)
+        return np.asarray(found.probabilities)
+
+    def _predictions(
+        self,
+        table: Any,
+        site: Any,
+        site_column: str | None,
+        reading: Given,
+        *,
+        probabilities: bool = False,
+    ) -> Predictions:
         predictor, options = self._predictor, ReadOptions.from_options(reading)
         one_site = None if site is None or np.ndim(site) else str(site)
         expected, codebook = [*predictor.columns, site_column], codebook_for(predictor, options)
@@ -64,7 +86,7 @@ class Model:
             if len(names) != len(rows) or names.has_nulls():
                 raise InputError(f"There are {len(rows):,} rows. Give a site for each.")
             sites = coded(names)
-        return np.array(predict(predictor, rows, one_site, sites))
+        return predict(predictor, rows, one_site, sites, probabilities=probabilities)
 
     def save(self, folder: Location) -> None:
         """Write model.json into a new folder, for `predict`, `certify` and `load`."""

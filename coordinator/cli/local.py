@@ -139,6 +139,9 @@ def predict(
     folder: Annotated[Path, Argument(help="A run's folder.")],
     table: Annotated[str, Argument(help=TABLE_HELP)],
     site: Annotated[str | None, Option(help="The site that all the rows are from.")] = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add each class's probability.")
+    ] = False,
     given: Given,
 ) -> None:
     """Print a prediction for each row of a table, as CSV. Needs no network."""
@@ -146,8 +149,13 @@ def predict(
     from coordinator.results.predictor import Predictor
 
     reading = ReadOptions.from_options(given)
-    labels = predict_file(Predictor.load(folder), table, site, given["site_column"], reading)
-    text = csv_text(zip(["prediction", *labels]))
+    predictor, site_column = Predictor.load(folder), given["site_column"]
+    found = predict_file(predictor, table, site, site_column, reading, probabilities=probabilities)
+    columns: list[Sequence[object]] = [["prediction", *found.labels]]
+    if found.probabilities is not None:
+        for label, chances in zip(predictor.classes, found.probabilities.T, strict=True):
+            columns.append([f"probability_{label}", *(f"{chance:.6f}" for chance in chances)])
+    text = csv_text(zip(*columns, strict=True))
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 
 

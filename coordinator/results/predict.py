@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold
 from collab_core.cli.output import warn
 from collab_core.data.formats import UNKNOWN, ColumnFormat
-from collab_core.data.rows import NOT_AVAILABLE, Bools, Coded, Features, Ints
+from collab_core.data.rows import NOT_AVAILABLE, Bools, Coded, Features, Floats, Ints
 from collab_core.models.model import Model
 from collab_core.protocol.sums.moments import Moment
 from collab_core.tables.codebook import Codebook, read_codebook
@@ -25,6 +25,14 @@ from coordinator.results.predictor import ANY_SITE, Predictor
 from coordinator.results.readings import shared_formats
 
 _VALUE = re.compile(r"[-+]?[\d.,/: -]*\d")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """For each row: its class and, if asked for, its probability of each of the model's classes."""
+
+    labels: list[str]
+    probabilities: Floats | None
 
 
 def codebook_for(predictor: Predictor, options: ReadOptions) -> Codebook:
@@ -45,7 +53,9 @@ def predict_file(
     site_column: str | None,
     options: ReadOptions = DEFAULTS,
     warn: Callable[[str], None] = warn,
-) -> list[str]:
+    *,
+    probabilities: bool = False,
+) -> Predictions:
     expected, codebook = [*predictor.columns, site_column], codebook_for(predictor, options)
     table = Table.read(location, warn, options, expected, codebook=codebook)
     if lines := table.sheet.skipped_lines:
@@ -60,23 +70,34 @@ def predict_file(
             "columns, and get no prediction. If they are data, correct their cells."
         )
     sites = table.sites(site_column, classic=not predictor.readings) if site_column else None
-    return predict(predictor, table, site, sites, first_row=captions)
+    return predict(predictor, table, site, sites, captions, probabilities=probabilities)
 
 
 def predict(
-    predictor: Predictor, table: Table, site: str | None, sites: Coded | None, first_row: int = 0
-) -> list[str]:
-    """A label for each row, in the table's order. Rows are all from `site`, or from `sites`."""
-    labels = np.empty(len(table), dtype=object)
-    for model, rows, inputs in model_inputs(predictor, table, site, sites, first_row):
+    predictor: Predictor,
+    table: Table,
+    site: str | None,
+    sites: Coded | None,
+    first_row: int = 0,
+    *,
+    probabilities: bool = False,
+) -> Predictions:
+    """In the table's order. Rows are all from `site`, or from `sites`."""
+    labels, classes = np.empty(len(table), dtype=object), predictor.classes
+    chances = np.zeros((len(table), len(classes))) if probabilities else None
+    for name, rows, inputs in model_inputs(predictor, table, site, sites, first_row):
+        model = predictor.model_for(name)
         labels[rows] = model.predict(inputs).texts()
-    return list(labels[first_row:])
+        if chances is not None:
+            cells = rows[:, None], np.array([classes.index(label) for label in model.classes])
+            chances[cells] = predictor.calibration_for(name).probabilities(model.scores(inputs))
+    return Predictions(list(labels[first_row:]), None if chances is None else chances[first_row:])
 
 
 def model_inputs(
     predictor: Predictor, table: Table, site: str | None, sites: Coded | None, first_row: int
-) -> list[tuple[Model, Ints, Features]]:
-    """For each site's rows: its model, their places, and their cells as that site reads them."""
+) -> list[tuple[str | None, Ints, Features]]:
+    """For each site's rows: its name, their places, and their cells as that site reads them."""
     where: dict[str | None, Ints] = {site: np.arange(first_row, len(table))}
     if sites is not None:
         if site is not None:
@@ -97,7 +118,7 @@ def model_inputs(
         its_models = {models[name] for name in names}
         inputs = _read(predictor, table, names, rows, its_models)
         unusable += rows[~_usable(inputs, its_models)].tolist()
-        found += [(models[n], where[n], inputs[np.searchsorted(rows, where[n])]) for n in names]
+        found += [(n, where[n], inputs[np.searchsorted(rows, where[n])]) for n in names]
     if unusable:
         table.warn(
             f"{table.name}: {len(unusable):,} row(s), first {table.sheet.place(min(unusable))}, "

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from google.protobuf import json_format
@@ -11,12 +11,13 @@ from google.protobuf import json_format
 from collab_core.algorithms.settings import Mode
 from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.spelling import fold
+from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.protocol.model_codec import decode_model, encode_model
 from collab_core.protocol.v1 import model_pb2
 from coordinator.results.readings import SiteReading
 
-FORMAT = 3  # 2 adds caseless models and hinges, and 3 how each site read its table
+FORMAT = 3  # 2 adds caseless models and hinges, and 3 the sites' readings and calibrations
 MODEL_FILE = "model.json"
 _MAX_FILE_BYTES = 2**30
 ANY_SITE = "any site"  # the one entry of a model that was fitted elsewhere
@@ -31,11 +32,14 @@ class Predictor:
     certified_at: tuple[str, ...] = ()
     missing: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sites' --missing
     readings: Mapping[str, SiteReading] = field(default_factory=dict)
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)  # for all, or for none
 
     def __post_init__(self) -> None:
         distinct = len(self._distinct())
         if not distinct or (distinct > 1 and self.mode is Mode.CENTRALIZED):
             raise ValueError(f"a {self.mode} run cannot have {distinct} models")
+        for site, model in self.by_site.items() if self.calibrations else ():
+            self.calibrations[site].check(model)
 
     @property
     def sha256(self) -> str:
@@ -49,9 +53,25 @@ class Predictor:
         """Whether it can be saved: a user's own estimator is code."""
         return not any(isinstance(model.rule, Opaque) for model in self.by_site.values())
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted({label for model in self.by_site.values() for label in model.classes}))
+
     def model_for(self, site: str | None) -> Model:
+        return self.by_site[self._entry(site)]
+
+    def calibration_for(self, site: str | None) -> Calibration:
+        if not self.calibrations:
+            raise InputError(
+                "This model cannot give probabilities, because it was saved without a calibration: "
+                "it is from 0.3 or earlier, converted, or from one of the paper's algorithms or "
+                "oracles. Train it again, or fit one with `collab-pac certify --recalibrate`."
+            )
+        return self.calibrations[self._entry(site)]
+
+    def _entry(self, site: str | None) -> str:
         if self.mode is Mode.CENTRALIZED or (site is None and len(self.by_site) == 1):
-            return next(iter(self.by_site.values()))
+            return next(iter(self.by_site))
         site = self.known_as(site) or site
         if site is None or site not in self.by_site:
             problem = "This model is personalized" if site is None else f"There is no site {site!r}"
@@ -59,7 +79,7 @@ class Predictor:
                 f"{problem}. With --site or --site-column, choose from "
                 f"{listing(map(repr, self.by_site), 20)}."
             )
-        return self.by_site[site]
+        return site
 
     def known_as(self, site: str | None) -> str | None:
         """The run's own name for a site, if it had that site."""
@@ -76,6 +96,8 @@ class Predictor:
         oldest = 2 if any(map(_is_beyond_format_1, distinct.values())) else 1
         readings = {site: reading.to_json() for site, reading in self.readings.items()}
         stored = {"readings": readings, "readings_sha256": _digest(readings, self.missing)}
+        fitted = {site: asdict(found) for site, found in self.calibrations.items()}
+        calibrated = {"calibrations": fitted, "calibrations_sha256": _digest(fitted, {})}
         return json.dumps(
             {
                 "format": FORMAT if readings else oldest,
@@ -84,6 +106,7 @@ class Predictor:
                 "certified_at": self.certified_at,
                 **({"missing": self.missing} if self.missing else {}),
                 **(stored if readings else {}),
+                **(calibrated if fitted else {}),
                 "sites": {site: index[model.sha256] for site, model in self.by_site.items()},
                 "models": [
                     json_format.MessageToDict(encode_model(m), preserving_proto_field_name=True)
@@ -128,8 +151,13 @@ class Predictor:
         certified_at = tuple(map(str, saved["certified_at"]))
         stored = saved["readings"] if saved["format"] > 2 else saved.get("readings", {})
         readings = {site: SiteReading.from_json(reading) for site, reading in stored.items()}
-        predictor = cls(Mode(saved["mode"]), by_site, certified_at, missing, readings)
+        fitted = saved["calibrations"] if "calibrations_sha256" in saved else {}
+        calibrations = {s: Calibration(c["slope"], tuple(c["offsets"])) for s, c in fitted.items()}
+        predictor = cls(Mode(saved["mode"]), by_site, certified_at, missing, readings, calibrations)
         is_altered = "readings" in saved and _digest(stored, missing) != saved["readings_sha256"]
+        is_altered |= (
+            "calibrations" in saved and _digest(fitted, {}) != saved["calibrations_sha256"]
+        )
         if is_altered or predictor.sha256 != saved["model_sha256"]:
             raise InputError(
                 "The model does not match its hash, so it is not the one that was tested. "

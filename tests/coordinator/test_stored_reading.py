@@ -62,7 +62,9 @@ def predict(model, folder, lines, site=None, site_column=None, header=HEADER, **
     (folder / "new.tsv").write_text("\n".join([header, *lines]))
     warnings = []
     reading = ReadOptions(**options)
-    labels = predict_file(model, folder / "new.tsv", site, site_column, reading, warnings.append)
+    labels = predict_file(
+        model, folder / "new.tsv", site, site_column, reading, warnings.append
+    ).labels
     return labels, " ".join(warnings)
 
 

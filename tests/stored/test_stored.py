@@ -25,7 +25,7 @@ def test_a_stored_model_predicts_as_it_did():
     for expected in pl.read_csv(FIRST / "predictions.csv"):
         assert expected.n_unique() == 2
         assert (
-            predict_file(Predictor.load(FIRST), FIRST / "table.csv", expected.name, None)
+            predict_file(Predictor.load(FIRST), FIRST / "table.csv", expected.name, None).labels
             == expected.to_list()
         )
 
@@ -73,7 +73,9 @@ def test_a_stored_sweep_keeps_its_trials(tmp_path):
 def test_a_stored_caseless_spline_predicts_as_it_did():
     expected = pl.read_csv(SECOND / "predictions.csv")["prediction"]
     assert expected.n_unique() == 2
-    assert predict_file(Predictor.load(SECOND), SECOND / "table.csv", None, None) == [*expected]
+    assert predict_file(Predictor.load(SECOND), SECOND / "table.csv", None, None).labels == [
+        *expected
+    ]
 
 
 def test_a_stored_ledger_recognises_its_rows_and_a_stored_run_resumes_on_it(serve, tmp_path):

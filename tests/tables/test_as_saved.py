@@ -96,7 +96,7 @@ def learn(folder, forms, label="label", learner="linear"):
 
 
 def predictions(predictor, folder):
-    return [label.lower() for label in predict_file(predictor, folder / "north", None, None)]
+    return [label.lower() for label in predict_file(predictor, folder / "north", None, None).labels]
 
 
 @pytest.fixture(scope="module")
