@@ -10,7 +10,7 @@ from functools import wraps
 from inspect import Parameter, signature
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
 
-from collab_core.algorithms.settings import LearningOptions, Settings, TargetOptions
+from collab_core.algorithms.settings import CertifyOptions, LearningOptions, Settings
 from collab_core.base.errors import InputError
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.options import CellOptions, ColumnOptions, ReadOptions
@@ -65,7 +65,7 @@ class Resume(LinkOptions):
 
 
 @dataclass(frozen=True)
-class Certify(_Out, LinkOptions, TargetOptions):
+class Certify(_Out, LinkOptions, CertifyOptions):
     model: Any
     nodes: Sequence[str] = ()
     _: KW_ONLY

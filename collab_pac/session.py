@@ -1,13 +1,15 @@
 """What a researcher's own algorithm works with."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from collab_core.algorithms import certify_only
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import assess
 from collab_core.algorithms.steering.pool import Pool
-from collab_core.algorithms.task import Outcome, Task
+from collab_core.algorithms.subgroups import fix_subgroups
+from collab_core.algorithms.task import Fitted, Outcome, Task, models_of
 from collab_core.base.errors import InputError, listing
 from collab_core.models.model import Model as Fit
 from coordinator.network.driver import Network, drive
@@ -28,7 +30,7 @@ class Session:
         self._task, self._run, self._network = task, task.run, network
         self._allowances = Allowances(task)
         self._pool = Pool(task, self._allowances)
-        self._models: dict[str, Fit] = {}
+        self._fitted: dict[str, Fitted] = {}
 
     @property
     def sites(self) -> list[str]:
@@ -67,10 +69,14 @@ class Session:
             raise InputError("Several groups make several models. Set mode='personalized'.")
         if empty := [group for group in partition if not any(map(self._pool.size, group))]:
             raise InputError(f"There are no rows to fit for {listing(empty[0])}. Draw some first.")
+        task = self._task
+        if task.subgroups and not self._run.partitions:
+            moments = self._pool.moments
+            drive(fix_subgroups(task.subgroups, moments, self._run, task.certifier), self._network)
         estimated = drive(
             assess(self._task, self._pool, self._allowances, partition), self._network
         )
-        self._models = drive(self._pool.models(partition), self._network)
+        self._fitted = drive(self._pool.fitted(partition), self._network)
         return {site: p.worst_rate for group in estimated for site, p in group.estimates.items()}
 
     def certify(self, share: float = 0.5) -> bool:
@@ -87,9 +93,9 @@ class Session:
 
     @property
     def _fits(self) -> dict[str, Fit]:
-        if not self._models:
+        if not self._fitted:
             raise InputError("The algorithm has fitted no model. Call draw, and then fit.")
-        return dict(self._models)
+        return models_of(self._fitted)
 
     def _require_sites(self, names: Sequence[str]) -> None:
         if unknown := [repr(name) for name in names if name not in self._run.sites]:
@@ -98,4 +104,5 @@ class Session:
 
 def play(algorithm: Algorithm, task: Task, network: Network) -> Outcome:
     algorithm(session := Session(task, network))
-    return drive(certify_only.finish(session._fits, task, session._allowances), network)
+    outcome = drive(certify_only.finish(session._fits, task, session._allowances), network)
+    return replace(outcome, fitted=session._fitted)

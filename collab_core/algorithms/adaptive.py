@@ -5,18 +5,22 @@ learn on a mixture of the sites, test each, and lean on those that fail. Its gua
 the certifier's tests alone, so it holds for any learner and for noisy labels.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from collab_core.algorithms.best import learn_best
 from collab_core.algorithms.private import learn_privately, trains_with_noise
+from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import assess
 from collab_core.algorithms.steering.closing import close
 from collab_core.algorithms.steering.grouping import detach, regroup, split
 from collab_core.algorithms.steering.planner import Planner
 from collab_core.algorithms.steering.pool import Pool
-from collab_core.algorithms.task import Outcome, Task
+from collab_core.algorithms.subgroups import fix_subgroups
+from collab_core.algorithms.task import Fitted, Outcome, Task, models_of
 from collab_core.base.errors import InputError
-from collab_core.models.model import Model
+from collab_core.certify.site_tests import SequentialPlan
 from collab_core.protocol.queries import Steps
 from collab_core.stats.estimates import SiteEstimate
 
@@ -39,27 +43,30 @@ def alone(task: Task) -> Steps[Outcome]:
 
 
 def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
-    """Draw, fit and estimate, until an attempt passes or no site is worth another."""
+    """Draw, fit and estimate, until every site has passed or none is worth another attempt."""
     run, certifier = task.run, task.certifier
+    if task.settings.best:
+        return (yield from learn_best(task, together=together))
     if trains_with_noise(task):
         return (yield from learn_privately(task, together=together))
     allowances = Allowances(task)
     pool = Pool(task, allowances)
-    planner = Planner(task, allowances, steer=steer)
     regrouping = together and task.settings.personalized
+    planner = Planner(task, allowances, steer=steer, chained=regrouping and len(run.sites) > 1)
     partition = [tuple(run.sites)] if together else [(site,) for site in run.sites]
-
-    draw = allowances.first_draw(partition)
-    models: dict[str, Model] = {}
+    draw = allowances.first_draw(
+        partition, tuning.SURVEY_ROWS if task.subgroups else tuning.FIRST_DRAW
+    )
+    passed: dict[str, Fitted] = {}  # by a chain: these sites keep their models
     estimates: dict[str, SiteEstimate] = {}
+    has_failed = False
     while True:
         run.round += 1
         run.report("drawing")
-        if not (yield from pool.grow(draw)) and models:
-            # With nothing new to learn from, the models that just failed would be tried again.
-            seen = certifier.last_attempt
-            estimates |= {site: estimates[site].after(seen[site]) for site in seen}
-            break
+        if not (yield from pool.grow(draw)) and has_failed:
+            break  # with nothing new to learn, the models that just failed would be tried again
+        if task.subgroups and not run.partitions:
+            yield from fix_subgroups(task.subgroups, pool.moments, run, certifier)
         if regrouping and run.may_refit:
             partition = yield from regroup(pool, partition, certifier.epsilon)
         groups = yield from assess(task, pool, allowances, partition)
@@ -69,24 +76,49 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
             groups = yield from assess(task, pool, allowances, partition)
         estimates = {site: estimate for o in groups for site, estimate in o.estimates.items()}
         run.report("training", {site: estimate.worst_rate for site, estimate in estimates.items()})
-
         if draw := planner.next_draw(groups):
             continue
-        models = yield from pool.models(partition)
         if not planner.candidates:
             break
-        run.report("certifying")
-        plans = planner.attempt(groups, models)
-        if (yield from certifier.certify_together(plans, planner.alpha, allowances.for_attempt)):
-            break
-        # The failed attempt's rows are paid for, and the next round trains on them too.
-        draw = planner.draw_after_failure(groups)
 
-    if certifier.all_certified(models):
-        return Outcome(models)
+        run.report("certifying")
+        fitted = yield from pool.fitted(partition, planner.next_wave(groups))
+        has_failed = not (
+            yield from _attempt(
+                task, planner, allowances, planner.attempt(groups, models_of(fitted))
+            )
+        )
+        passed |= {
+            site: its for site, its in fitted.items() if certifier.is_certified(site, its.model)
+        }
+        planner.candidates -= passed.keys()
+        estimates |= {s: estimates[s].after(seen) for s, seen in certifier.last_attempt.items()}
+        # One model for all cannot change once a site has passed with it.
+        if not planner.candidates or (passed and not task.settings.personalized):
+            break
+        # The tests' rows are paid for, and the next round trains on them too.
+        draw = planner.draw_after_failure(groups) if has_failed else {}
+
+    fitted = (yield from pool.fitted(partition, run.sites.keys() - passed.keys())) | passed
+    fitted = {site: fitted[site] for site in run.sites}
+    if certifier.all_certified(models_of(fitted)):
+        return Outcome.of(fitted)
     run.report("closing")
-    advice = yield from close(task, allowances, models, estimates)
+    short_of_budget = planner.short_of_budget or (
+        has_failed and run.budget is not None and not allowances.for_attempt
+    )
+    advice = yield from close(task, allowances, models_of(fitted), estimates)
     could_split = not task.settings.personalized and run.may_refit
     personalize = could_split and bool((yield from split(pool, partition[0])))
-    advice = replace(advice, more_budget=planner.short_of_budget, personalize=personalize)
-    return Outcome(models, advice)
+    return Outcome.of(fitted, replace(advice, more_budget=short_of_budget, personalize=personalize))
+
+
+def _attempt(
+    task: Task, planner: Planner, allowances: Allowances, plans: Mapping[str, SequentialPlan]
+) -> Steps[bool]:
+    certifier = task.certifier
+    if not planner.wants_chain:
+        return (yield from certifier.certify_together(plans, planner.alpha, allowances.for_attempt))
+    if not certifier.chain_alpha:
+        certifier.open_chain(sorted(planner.candidates), planner.alpha)
+    return (yield from certifier.extend_chain(plans, allowances.for_attempt))

@@ -3,14 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from collab_core.algorithms.fixed_tests import bound_and_validate, even_shares
+from collab_core.algorithms.recalibration import recalibrated
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.closing import close
-from collab_core.algorithms.task import Advice, Outcome, Task
-from collab_core.certify.site_tests import FixedPlan, SequentialPlan
+from collab_core.algorithms.subgroups import fix_subgroups
+from collab_core.algorithms.task import Advice, Fitted, Outcome, Task, models_of
+from collab_core.certify.site_tests import SequentialPlan
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Confusion, Target, default_metrics
+from collab_core.protocol.metrics import Confusion, Target
 from collab_core.protocol.queries import Steps
+from collab_core.protocol.sums.moments import NO_MOMENTS
 from collab_core.stats.estimates import RateEstimate, SiteEstimate, fewest_rows
 from collab_core.stats.forecast import Belief, evidence_to_pass
 
@@ -19,13 +23,23 @@ _EASY_TESTS = 100  # enough for a rate up to about 0.93 of its limit
 _LEAST_CHANCE = 0.02  # there is no better model to try next, so a test holds on
 
 
-def certify_models(models: Mapping[str, Model], task: Task) -> Steps[Outcome]:
+def certify_models(fitted: Mapping[str, Fitted], task: Task) -> Steps[Outcome]:
     """The algorithm of `certify`: one attempt at the targets, then bounds for what is left."""
     run = task.run
     run.round += 1
+    if task.settings.recalibrate:
+        run.report("training")
+        fitted = yield from recalibrated(task, models_of(fitted))
+    if task.subgroups:
+        yield from fix_subgroups(task.subgroups, NO_MOMENTS, run, task.certifier)
     run.report("certifying")
     if not task.certifier.targets:
-        return Outcome(models, (yield from _tightest_bounds(models, task)))
+        return (yield from _tightest_bounds(fitted, task))
+    return replace((yield from _against_targets(models_of(fitted), task)), fitted=fitted)
+
+
+def _against_targets(models: Mapping[str, Model], task: Task) -> Steps[Outcome]:
+    run = task.run
     allowances = Allowances(task, trains=False)
     yield from attempt(
         models, task, allowances, tuning.ATTEMPT_ALPHA_SHARE * task.certifier.alpha_left
@@ -46,7 +60,7 @@ def attempt(
     certifier, estimate = task.certifier, _unknown(task)
     fewest = max(fewest_rows(target, alpha) for target in certifier.targets)
     longest = int(_EASY_TESTS * estimate.easy_test(evidence_to_pass(alpha)))
-    if task.settings.per_class:
+    if task.settings.per_class or task.subgroups:
         longest = max(allowances.sizes.values())  # the class may be of any rarity
     rooms = {site: min(longest, allowances.to_attempt(site)) for site in models}
     rooms = {site: room for site, room in rooms.items() if room >= fewest}
@@ -81,7 +95,7 @@ def _unknown(task: Task) -> SiteEstimate:
     def rate(target: Target) -> RateEstimate:
         mean = _EXPECTED_RATE * target.limit
         belief = Belief(2, 2 * (1 - mean) / mean)
-        return RateEstimate(target, belief, Belief(1, 1) if target.metric.per_class else None)
+        return RateEstimate(target, belief, None if target.metric.counts_all else Belief(1, 1))
 
     return SiteEstimate(tuple(map(rate, task.certifier.targets)))
 
@@ -91,15 +105,12 @@ def _always_wrong(models: Mapping[str, Model], task: Task) -> list[str]:
     return [site for site, model in models.items() if not task.run.has_any(site, model.classes)]
 
 
-def _tightest_bounds(models: Mapping[str, Model], task: Task) -> Steps[Advice]:
-    """The budget is shared evenly, and what small sites cannot use goes to the others."""
-    run, left, plans = task.run, task.run.budget_left, {}
+def _tightest_bounds(fitted: Mapping[str, Fitted], task: Task) -> Steps[Outcome]:
+    run, models = task.run, models_of(fitted)
     rooms = {site: run.fresh_rows(site) for site in models}
     rooms |= dict.fromkeys(_always_wrong(models, task), 0)
-    for i, site in enumerate(sorted(models, key=rooms.__getitem__)):
-        rows = run.whole_blocks(site, min(rooms[site], left // (len(models) - i)))
-        plans[site], left = FixedPlan(models[site], rows), left - rows
-    metrics = default_metrics(run.positive)
-    yield from task.certifier.bound_each(plans, task.certifier.alpha_left, metrics)
+    sizes = even_shares(run, rooms, run.budget_left)
+    validated = yield from bound_and_validate(task, fitted, sizes, {})
     empty = {name: site.block for name, site in run.sites.items() if not site.capacity}
-    return Advice(empty, more_budget=any(rooms[s] and not plans[s].rows for s in models))
+    advice = Advice(empty, more_budget=any(rooms[site] and not sizes[site] for site in models))
+    return Outcome(models, advice, fitted, validated)

@@ -4,6 +4,7 @@ The names of the fields are keys of study.toml, result.json and journals: never 
 """
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
@@ -65,6 +66,10 @@ class TargetOptions(OptionGroup):
     max_false_discovery_rate: Annotated[float | None, _limit(FALSE_DISCOVERY_RATE)] = None
     positive: Annotated[str | None, _target("The class that is a case.", "LABEL")] = None
     delta: Annotated[float, _target("The chance of a false certificate to accept.")] = 0.05
+    subgroup: Annotated[
+        Sequence[str],
+        _target("Hold every target in each of this column's groups.", "COL[:CUT,CUT]"),
+    ] = ()
     budget: Annotated[int | None, _target("The most rows to touch, over all sites.")] = None
 
     @property
@@ -74,6 +79,15 @@ class TargetOptions(OptionGroup):
     @property
     def per_class(self) -> bool:
         return any(target.metric.per_class for target in self.targets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CertifyOptions(TargetOptions):
+    """And how to test a saved model."""
+
+    recalibrate: Annotated[
+        bool, Option("First fit the model's offset and threshold to some of each site's rows.")
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +112,9 @@ class LearningOptions(TargetOptions):
             default_help="trees, or linear with summaries",
         ),
     ] = None
+    best: Annotated[
+        bool, _learning("Train on all the rows allowed, and validate. It needs no target.")
+    ] = False
     match_case: Annotated[bool, _learning("Tell apart text that differs only in case.")] = False
 
     @property
@@ -117,6 +134,7 @@ class Settings(SeededOptions):
     """All of a run's options, checked against each other."""
 
     fresh: Annotated[bool, Option("Certify only on rows that no run has touched.")] = False
+    recalibrate: bool = False  # as in CertifyOptions
 
     def __post_init__(self) -> None:
         for name in (*(metric.option for metric in METRICS), "delta"):
@@ -125,17 +143,25 @@ class Settings(SeededOptions):
                     f"{flag(name)} is {rate:g}, and must be between 0 and 1 (at least "
                     f"{_SMALLEST_RATE:g}). Give a share, such as 0.05 for 5%."
                 )
-        if not self.targets and self.algorithm != CERTIFY:
+        if not (self.targets or self.best or self.algorithm == CERTIFY):
             limits = " or ".join(flag(metric.option) for metric in METRICS if metric.per_class)
-            raise InputError(f"There is no target. Give --epsilon, or --positive with {limits}.")
+            raise InputError(
+                f"There is no target. Give --epsilon, or --positive with {limits}. Or ask "
+                "for the --best model that the rows allow."
+            )
         if self.per_class and self.positive is None:
             raise InputError("A per-class target needs --positive: the label that means a case.")
+        if self.best and self.algorithm in (*FROM_THE_PAPER, CUSTOM):
+            raise InputError(
+                f"--best takes all the rows at once, so the algorithm {self.algorithm!r} would "
+                "have nothing to decide. Leave one of them out."
+            )
         if self.algorithm in FROM_THE_PAPER:
             object.__setattr__(self, "constants", self.constants or ConstantsName.PRACTICAL)
-            if self.per_class:
+            if self.per_class or self.subgroup:
                 raise InputError(
                     f"--algorithm {self.algorithm} is defined for the overall error only. For "
-                    "per-class targets, choose adaptive, uniform or alone."
+                    "per-class targets or subgroups, choose adaptive, uniform or alone."
                 )
         elif self.constants is not None:
             raise InputError(

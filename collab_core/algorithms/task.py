@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from collab_core.algorithms.settings import Settings
+from collab_core.algorithms.subgroups import SubgroupColumn
 from collab_core.certify.certifier import Certifier
+from collab_core.data.rows import Floats
 from collab_core.learners.learner import Learner
+from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Steps
+from collab_core.protocol.sums.validation import Validation
 from collab_core.run.state import RunState
 
 
@@ -24,6 +28,8 @@ class Task:
     settings: Settings
     rng: np.random.Generator
     announce: Callable[[str], None] = lambda _: None  # tells the user something
+    rivals: Mapping[str, Learner] = field(default_factory=dict)  # that --best may choose instead
+    subgroups: Sequence[SubgroupColumn] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,27 @@ class Advice:
     personalize: bool = False
     capped: Sequence[str] = ()  # sites at which the run met a cap of the owner's
     noisy: Sequence[str] = ()  # sites whose noise blurred the model more than chance did
+    small_groups: Mapping[tuple[str, str], int] = field(
+        default_factory=dict
+    )  # rows, by site and group
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A site's model, with what else its training tells."""
+
+    model: Model
+    calibration: Calibration | None = None
+    # Of a linear model's weights, where there are two classes. It is worked out when it is wanted.
+    covariance: Callable[[], Floats | None] = lambda: None
+
+
+@dataclass(frozen=True)
+class SiteValidation:
+    """How the model did on a site's test rows, and one from its rows alone, or why not."""
+
+    joint: Validation | str
+    own: Validation | str = ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +73,17 @@ class Outcome:
 
     models: Mapping[str, Model]
     advice: Advice = field(default_factory=Advice)
+    fitted: Mapping[str, Fitted] = field(default_factory=dict)  # the same models
+    validated: Mapping[str, SiteValidation] = field(default_factory=dict)
+    learner: str | None = None  # if the algorithm chose it
+
+    @classmethod
+    def of(cls, fitted: Mapping[str, Fitted], advice: Advice | None = None) -> Self:
+        return cls(models_of(fitted), advice or Advice(), fitted)
+
+
+def models_of(fitted: Mapping[str, Fitted]) -> dict[str, Model]:
+    return {site: its.model for site, its in fitted.items()}
 
 
 Algorithm: TypeAlias = Callable[[Task], Steps[Outcome]]

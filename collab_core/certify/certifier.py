@@ -4,17 +4,20 @@ Invariants:
 - every claim is paid from the delta account before any of its rows is scored;
 - a tested claim's models, alpha and tests are fixed before any of its rows is scored;
 - a tested claim is scored only on rows beyond everything that the run has touched;
+- a chain's first failure ends it, and nothing after that failure is certified;
 - a finding names the model that was tested, and says nothing of any other.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from collab_core.certify.account import DeltaAccount, Spend
 from collab_core.certify.site_tests import (
     FixedPlan,
     FixedSizeTest,
+    LastLookTest,
     SequentialPlan,
     SequentialTest,
     SiteTest,
@@ -52,13 +55,15 @@ class Certifier:
         self._run = run
         self._account = DeltaAccount(delta)
         self._findings: dict[tuple[str, str], Finding] = {}
+        self._chain: Spend | None = None
+        self._groups: tuple[str, ...] = ()
         for spend in spent:
             self._account.spend(spend.claim, spend.sites, spend.alpha)
 
     @property
     def epsilon(self) -> float:
         """The strictest limit."""
-        return min(target.limit for target in self.targets)
+        return min((target.limit for target in self.targets), default=1.0)
 
     @property
     def alpha_left(self) -> float:
@@ -67,6 +72,25 @@ class Certifier:
     @property
     def spends(self) -> tuple[Spend, ...]:
         return self._account.spends
+
+    def hold_in(self, groups: Sequence[str]) -> None:
+        """Every rate must hold in each of these subgroups too."""
+        if self._findings or self._groups:
+            raise RuntimeError("subgroups must be fixed once, before anything is found")
+        self._groups = tuple(groups)
+        self.targets += tuple(
+            Target(t.metric.within(g), t.limit) for g in groups for t in self.targets
+        )
+
+    @property
+    def chain_alpha(self) -> float | None:
+        """At which the open chain tests, if there is one."""
+        return self._chain.alpha if self._chain else None
+
+    @property
+    def chain_sites(self) -> set[str]:
+        """That the open chain has paid for."""
+        return set(self._chain.sites if self._chain else ())
 
     def finding(self, site: str, model: Model) -> Finding | None:
         return self._findings.get((site, model.sha256))
@@ -94,10 +118,7 @@ class Certifier:
         self._account.spend("together", tuple(plans), alpha)
         self.last_attempt = {}
         models = {site: plan.model for site, plan in plans.items()}
-        tests = {
-            site: SequentialTest(plan, self.targets, alpha, self._noise(site, plan.model))
-            for site, plan in plans.items()
-        }
+        tests = {site: self._pass_or_fail(site, plan, alpha) for site, plan in plans.items()}
         spend_until = self._run.spent + max_rows
         waiting, size = list(tests), 1
         while waiting:
@@ -109,40 +130,86 @@ class Certifier:
                     return False
                 yield from self._score(spans, wave, models)
                 self.last_attempt |= {site: test.seen for site, test in wave.items()}
-        limits = {target.metric: target.limit for target in self.targets}
         for site, test in tests.items():
-            self._findings[site, models[site].sha256] = Finding(test.seen, limits)
+            self._findings[site, models[site].sha256] = Finding(test.seen, self._limits)
         return True
+
+    def open_chain(self, sites: Iterable[str], alpha: float) -> None:
+        """Pay for claims about these sites that are tested one after another, each at all of alpha.
+
+        For any of them to be falsely certified, the first false claim must pass. So the claims
+        that come later may depend on all that went before, its test rows too.
+        """
+        self._account.spend("chain", tuple(sites), alpha)
+        self._chain = self._account.spends[-1]
+
+    def extend_chain(self, plans: Mapping[str, SequentialPlan], max_rows: int) -> Steps[bool]:
+        """Add a wave of claims, in this order, and test them at once. Says whether all passed."""
+        chain, self._chain = self._chain, None
+        if chain is None or not set(plans) <= set(chain.sites):
+            raise RuntimeError("no open chain has paid for these sites")
+        self.last_attempt = {}
+        models = {site: plan.model for site, plan in plans.items()}
+        tests = {site: self._pass_or_fail(site, plan, chain.alpha) for site, plan in plans.items()}
+        spend_until, alive = self._run.spent + max_rows, list(tests)
+        while running := {site: tests[site] for site in alive if not tests[site].passed}:
+            spans = self._next_spans(running, spend_until, queries_kept=1)
+            alive = list(takewhile(lambda s: tests[s].passed or s in spans, alive))  # noqa: B023
+            spans = {site: spans[site] for site in alive if site in spans}
+            yield from self._score(spans, tests, models)
+            self.last_attempt |= {site: tests[site].seen for site in spans}
+        for site in alive:
+            self._findings[site, models[site].sha256] = Finding(tests[site].seen, self._limits)
+        self._chain = chain if len(alive) == len(tests) else None
+        return self._chain is not None
 
     def bound_each(
         self,
         plans: Mapping[str, SequentialPlan | FixedPlan],
         alpha: float,
         metrics: Sequence[Metric] = (),
+        chain_alpha: float = 0.0,
     ) -> Steps[None]:
         """Bound each rate at each site by itself. These are separate claims, so they split alpha.
 
-        A run without targets names the `metrics` to bound.
+        A run without targets names the `metrics` to bound. With `chain_alpha`, the same tests of a
+        fixed size also try the targets as a chain, in the order given.
         """
-        metrics = [target.metric for target in self.targets] or metrics
+        metrics = [target.metric for target in self.targets] or [
+            *metrics,
+            *(metric.within(group) for group in self._groups for metric in metrics),
+        ]
+        if chain_alpha:
+            self._account.spend("chain", tuple(plans), chain_alpha)
         each = alpha / len(plans) / len(metrics)
         models = {site: plan.model for site, plan in plans.items()}
-        tests: dict[str, SiteTest] = {}
+        tests: dict[str, SequentialTest | FixedSizeTest] = {}
         for site, plan in plans.items():
             for _ in metrics:
                 self._account.spend("bound", (site,), each)
             tests[site] = (
                 FixedSizeTest(plan, metrics, each, self._noise(site, plan.model))
                 if isinstance(plan, FixedPlan)
-                else SequentialTest(plan, self.targets, each, self._noise(site, plan.model))
+                else self._sequential(site, plan, each)
             )
         spend_until = self._run.spent + self._run.budget_left
         running = tests
         while spans := self._next_spans(running, spend_until, queries_kept=0):
             running = {site: tests[site] for site in spans}
             yield from self._score(spans, running, models)
+        is_unbroken = bool(chain_alpha)
         for site, test in tests.items():
-            self._findings[site, models[site].sha256] = Finding(test.seen, test.bounds())
+            bounds = test.bounds()
+            is_unbroken = (
+                is_unbroken
+                and isinstance(test, FixedSizeTest)
+                and test.meets(self.targets, chain_alpha)
+            )
+            if is_unbroken:
+                bounds = {
+                    metric: min(bounds[metric], limit) for metric, limit in self._limits.items()
+                }
+            self._findings[site, models[site].sha256] = Finding(test.seen, bounds)
 
     def open_theorem(self, sites: tuple[str, ...], alpha: float) -> None:
         """Pay for a run with proof constants, before it draws a row."""
@@ -155,6 +222,25 @@ class Certifier:
         if not any(spend.claim == "theorem" and site in spend.sites for spend in self.spends):
             raise RuntimeError("the theorem's claim was not paid for")
         self._findings[site, model.sha256] = Finding(seen, {ERROR: self.epsilon}, True)
+
+    @property
+    def _limits(self) -> dict[Metric, float]:
+        return {target.metric: target.limit for target in self.targets}
+
+    def _pass_or_fail(
+        self, site: str, plan: SequentialPlan, alpha: float
+    ) -> SequentialTest | LastLookTest:
+        noise, run = self._noise(site, plan.model), self._run
+        plan = replace(
+            plan, max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site)))
+        )
+        if plan.max_rows <= run.budget_left and LastLookTest.suits(plan, alpha, noise):
+            return LastLookTest(plan, self.targets, alpha, noise)
+        return self._sequential(site, plan, alpha)
+
+    def _sequential(self, site: str, plan: SequentialPlan, alpha: float) -> SequentialTest:
+        noise, floor = self._noise(site, plan.model), self._run.sites[site].block
+        return SequentialTest(plan, self.targets, alpha, noise, floor)
 
     def _noise(self, site: str, model: Model) -> CountNoise | None:
         """What the site will add to each look, by the very query that it is sent."""

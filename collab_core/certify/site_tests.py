@@ -4,7 +4,7 @@ Any other rate is the same test as the error, on the rows that count for it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,10 +13,18 @@ import numpy as np
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion, Metric, Target
 from collab_core.stats.bounds import Alternatives, ExactEvidence, fixed_size_upper_bound
-from collab_core.stats.estimates import SiteEstimate
-from collab_core.stats.noisy_bounds import CountNoise, NoisyEvidence
+from collab_core.stats.estimates import SiteEstimate, chances
+from collab_core.stats.forecast import (
+    LAST_LOOK_SHARE,
+    chance_of_at_most,
+    evidence_to_pass,
+    most_mistakes,
+)
+from collab_core.stats.noisy_bounds import CountNoise, NoisyEvidence, one_look_upper_bound
 
 _CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
+_FLOORS_A_LOOK, _FIRST_LOOK = 2, 30  # rows of a subgroup, and the most at first, in floors
+_LAST_LOOK_GAIN = 0.04  # in the chance of passing, for which a test gives up stopping early
 _FEW_LOOKS = 16  # with fewer queries left, a test takes longer steps
 _LOOKS_A_LENGTH = 12  # a step is at least the rows so far over this
 # Each look adds noise, so a step is at least this share of the rows so far, and so many scales.
@@ -54,9 +62,10 @@ class SequentialTest:
         targets: Sequence[Target],
         alpha: float,
         noise: CountNoise | None = None,
+        floor: int = 1,
     ) -> None:
         self.seen = Confusion()
-        self._plan, self._alpha, self._noise = plan, alpha, noise
+        self._plan, self._alpha, self._noise, self._floor = plan, alpha, noise, floor
         rates = zip(targets, plan.estimate.rates, strict=True)
         self._evidence = {
             target: _evidence(
@@ -103,6 +112,9 @@ class SequentialTest:
                 # About the fewest rows that could pass, so none is wasted.
                 per_hit = math.log1p(-min(now.belief.mean, limit / 2)) - math.log1p(-limit)
                 steps.append(int(shortfall / per_hit / now.most_counted_share))
+                if target.metric.group:  # a look with too few of its rows counts none of them
+                    rows = _FLOORS_A_LOOK * self._floor / now.counted_share
+                    steps.append(int(min(rows, max(3 * scored, _FIRST_LOOK * self._floor))))
         soon, ever = chances
         if scored and (ever < plan.least_chance or (plan.patience < room and soon < _CHANCE_SOON)):
             return max(0, min(room, plan.min_rows - scored))
@@ -138,10 +150,75 @@ class FixedSizeTest:
         self._counts, self.seen = seen, seen.possible()
 
     def bounds(self) -> dict[Metric, float]:
-        if noise := self._noise:
-            evidence = {m: NoisyEvidence(m, _ANY_RATE, _ANY_LIMIT, noise) for m in self._metrics}
-            return {m: e.upper_bound(self._counts, 1, self._alpha) for m, e in evidence.items()}
-        return {k: fixed_size_upper_bound(k.tally(self.seen), self._alpha) for k in self._metrics}
+        return {metric: self._bound(metric, self._alpha) for metric in self._metrics}
+
+    def meets(self, targets: Iterable[Target], alpha: float) -> bool:
+        return all(self._bound(target.metric, alpha) <= target.limit for target in targets)
+
+    def _bound(self, metric: Metric, alpha: float) -> float:
+        if self._noise and self.seen.rows and metric.counts_all:
+            return one_look_upper_bound(metric.tally(self._counts), self._noise.scale, alpha)
+        if self._noise and self.seen.rows:
+            evidence = NoisyEvidence(metric, _ANY_RATE, _ANY_LIMIT, self._noise)
+            return evidence.upper_bound(self._counts, 1, alpha)
+        return fixed_size_upper_bound(metric.tally(self.seen), alpha)
+
+
+class LastLookTest:
+    """For a site with few rows: one look, at a size that is fixed beforehand, needs the fewest.
+
+    That look takes most of alpha. The rest lets the test end early, if there is no noise to add up.
+    """
+
+    def __init__(
+        self,
+        plan: SequentialPlan,
+        targets: Sequence[Target],
+        alpha: float,
+        noise: CountNoise | None,
+    ) -> None:
+        self.seen, self.passed = Confusion(), False
+        self._plan, self._targets, self._noise = plan, targets, noise
+        self._alpha = alpha if noise else LAST_LOOK_SHARE * alpha
+        self._early = SequentialTest(plan, targets, (1 - LAST_LOOK_SHARE) * alpha)
+
+    @staticmethod
+    def suits(plan: SequentialPlan, alpha: float, noise: CountNoise | None) -> bool:
+        metrics = [rate.target.metric for rate in plan.estimate.rates]
+        # A floor leaves out a subgroup's rows by the sizes of the looks, which depend on mistakes.
+        if any(metric.group or (noise and not metric.counts_all) for metric in metrics):
+            return False
+        given = [plan.estimate], evidence_to_pass(alpha), np.array([float(plan.max_rows)])
+        return bool(chances(*given, last_look=True)[0] > chances(*given)[0] + _LAST_LOOK_GAIN)
+
+    def rows_wanted(self, looks: int) -> int:
+        scored, room = self.seen.rows, self._plan.max_rows - self.seen.rows
+        if self.passed or room <= 0 or (scored and self._chance() < self._plan.least_chance / 4):
+            return 0
+        if self._noise or looks < _FEW_LOOKS:
+            return room
+        return min(room, max(scored // 4, self._plan.max_rows // _LOOKS_A_LENGTH, 1))
+
+    def add(self, seen: Confusion) -> None:
+        is_first, counts = not self.seen.rows, self.seen + seen
+        self.seen = counts.possible()
+        if not self._noise:
+            self._early.add(seen)
+            self.passed = self._early.passed
+        if counts.rows == self._plan.max_rows and (is_first or not self._noise):
+            last = FixedSizeTest(FixedPlan(self._plan.model, counts.rows), (), 0, self._noise)
+            last.add(counts)
+            self.passed |= last.meets(self._targets, self._alpha)
+
+    def _chance(self) -> float:
+        chance, room = 1.0, np.array(self._plan.max_rows - self.seen.rows)
+        for rate in (rate.after(self.seen) for rate in self._plan.estimate.rates):
+            tally, more = rate.target.metric.tally(self.seen), room * rate.counted_share
+            spare = (
+                most_mistakes(tally.rows + more, rate.target.limit, self._alpha) - tally.mistakes
+            )
+            chance *= float(chance_of_at_most(spare, more, rate.belief.scenarios))
+        return chance
 
 
 def _evidence(
@@ -152,4 +229,4 @@ def _evidence(
     return ExactEvidence(metric, alternatives)
 
 
-SiteTest: TypeAlias = SequentialTest | FixedSizeTest
+SiteTest: TypeAlias = SequentialTest | LastLookTest | FixedSizeTest

@@ -35,6 +35,7 @@ class SumFit:
     pulls: Callable[[], Steps[tuple[Floats, Floats]]] | None = None
     fitted_share: float = 1.0  # of the rows, that the fit behind `held_out` had seen
     memory: Any = None  # the learner's own, for its next fit
+    covariance: Floats | None = None  # of a linear model's weights, with two classes
     starved: Collection[str] = ()  # sites whose batches had no room left for it
 
 

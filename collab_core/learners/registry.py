@@ -1,6 +1,7 @@
 """The learners by name, and which of them a run's sites allow."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from enum import StrEnum
 
 from collab_core.base.errors import InputError, listing
@@ -75,6 +76,16 @@ def suitable_learner(
             raise InputError(f"{problem}. Choose {remedy}.")
         warn(f"{problem}, so they are only tested. To train there, choose {remedy}.")
     return name
+
+
+def able_learners(default: str, sites: Sequence[Description]) -> dict[str, Learner]:
+    """Those for real tables that train wherever the default does, simplest first."""
+    lending, able = [site for site in sites if site.share is not Share.COUNTS], {}
+    for name in (*FROM_SUMS, LearnerName.TREES):
+        if all(_trains(name, site) for site in lending if _trains(default, site)):
+            with suppress(InputError):  # too many weights, or a node that cannot score it
+                able[str(name)] = make_learner(name, sites, None)
+    return able
 
 
 def _trains(learner: str, site: Description) -> bool:

@@ -158,12 +158,14 @@ class Model:
             rule = Vote(tuple(member.respelled(column, level, label) for member in rule.members))
         return Model(tuple(map(label, self.classes)), self.encoder.respelled(column, level), rule)
 
-    def favouring(self, label: str, shift: float) -> "Model":
-        """With that class's score raised, which moves its threshold."""
-        if not shift or label not in self.classes or isinstance(self.rule, Vote):
+    def shifted(self, shifts: Floats) -> "Model":
+        """With these added to its classes' scores, which moves its thresholds."""
+        if not shifts.any() or isinstance(self.rule, Vote):
             return self
-        bias = self.rule.bias + shift * (np.array(self.classes) == label)
-        return replace(self, rule=replace(self.rule, bias=bias))
+        return replace(self, rule=replace(self.rule, bias=self.rule.bias + shifts))
+
+    def favouring(self, label: str, shift: float) -> "Model":
+        return self.shifted(shift * (np.arange(len(self.classes)) == self.class_code(label)))
 
     def check_columns(self, available: Mapping[str, Kind]) -> None:
         if self.caseless:

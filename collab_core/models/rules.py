@@ -125,18 +125,22 @@ class Trees:
         return np.asarray(sums.reshape(rows, classes), dtype=float)
 
     def __add__(self, other: "Trees") -> "Trees":
-        start, is_leaf = len(self.feature), other.feature == LEAF
-        moved = replace(
-            other,
-            roots=other.roots + start,
-            left=np.where(is_leaf, 0, other.left + start),
-            right=np.where(is_leaf, 0, other.right + start),
-        )
-        joined: dict[str, Any] = {
-            n: np.append(getattr(self, n), getattr(moved, n)) for n in self.ARRAYS
+        return Trees.joined([self, other])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Trees"]) -> "Trees":
+        """Their sum."""
+        arrays: dict[str, Any] = {
+            n: np.concatenate([getattr(p, n) for p in parts]) for n in cls.ARRAYS
         }
-        joined["bias"] = self.bias + other.bias
-        return Trees(**joined)
+        sizes = [len(part.feature) for part in parts]
+        starts = np.cumsum(sizes) - sizes
+        arrays["roots"] = arrays["roots"] + np.repeat(starts, [len(part.roots) for part in parts])
+        for name in ("left", "right"):
+            arrays[name] = np.where(
+                arrays["feature"] == LEAF, 0, arrays[name] + np.repeat(starts, sizes)
+            )
+        return cls(**arrays | {"bias": np.sum([part.bias for part in parts], axis=0)})
 
     def __mul__(self, weight: float) -> "Trees":
         value = self.value * np.where(self.feature == LEAF, weight, 1)

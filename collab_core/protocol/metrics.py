@@ -1,8 +1,12 @@
 """The rates that a run may certify, and the counts that measure them."""
 
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, Self
+
+from collab_core.protocol.queries import merged
 
 
 @dataclass(frozen=True)
@@ -29,18 +33,36 @@ class Confusion:
     positives: int = 0
     misses: int = 0
     false_alarms: int = 0
+    groups: Mapping[str, "Confusion"] = field(default_factory=dict)  # the same, by subgroup
+
+    @property
+    def counts(self) -> tuple[int, int, int, int, int]:
+        return self.rows, self.mistakes, self.positives, self.misses, self.false_alarms
+
+    @classmethod
+    def of(cls, counts: Iterable[Any], groups: Mapping[str, "Confusion"] | None = None) -> Self:
+        rows, mistakes, positives, misses, false_alarms = counts
+        return cls(rows, mistakes, positives, misses, false_alarms, groups or {})
+
+    def within(self, group: str) -> "Confusion":
+        return self.groups.get(group) or Confusion()
 
     def __add__(self, other: "Confusion") -> "Confusion":
-        return Confusion(*map(operator.add, astuple(self), astuple(other)))
+        groups = merged([*self.groups.items(), *other.groups.items()])
+        return Confusion.of(map(operator.add, self.counts, other.counts), groups)
+
+    def __mul__(self, times: float) -> "Confusion":
+        groups = {name: its * times for name, its in self.groups.items()}
+        return Confusion.of((round(times * count) for count in self.counts), groups)
 
     def possible(self) -> "Confusion":
         """The nearest counts that fit each other. Noisy ones need not."""
-        positives = min(max(self.positives, 0), self.rows)
+        rows = max(self.rows, 0)
+        positives = min(max(self.positives, 0), rows)
         misses = min(max(self.misses, 0), positives)
-        alarms = min(max(self.false_alarms, 0), self.rows - positives)
-        return Confusion(
-            self.rows, min(max(self.mistakes, 0), self.rows), positives, misses, alarms
-        )
+        alarms = min(max(self.false_alarms, 0), rows - positives)
+        groups = {name: its.possible() for name, its in self.groups.items()}
+        return Confusion(rows, min(max(self.mistakes, 0), rows), positives, misses, alarms, groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,16 +87,30 @@ class Metric:
     loophole: str = ""  # how often a useless model that meets it answers "positive"
     needs_positives: bool = False  # a site without any cannot meet it
     by_default: bool = True  # a run with a positive class reports it unasked
+    group: str | None = None  # the subgroup that it is about, unless it is about the whole site
 
     @property
     def per_class(self) -> bool:
-        return self is not ERROR
+        return self.name != ERROR.name
+
+    @property
+    def counts_all(self) -> bool:
+        return self is ERROR
+
+    def within(self, group: str) -> "Metric":
+        """The same rate, over the rows of a subgroup."""
+        return _within(self, group)
 
     def tally(self, seen: Confusion) -> Tally:
         return Tally(self.failures(seen), self.counted(seen))
 
-    def __reduce__(self) -> str:
-        return self.name.upper()  # a copy of a result refers to these same objects
+    @property
+    def overall(self) -> "Metric":
+        return next(metric for metric in METRICS if metric.name == self.name)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A copy of a result refers to these same objects."""
+        return self.name.upper() if self.group is None else (_within, (self.overall, self.group))
 
 
 @dataclass(frozen=True)
@@ -135,6 +171,16 @@ FALSE_DISCOVERY_RATE = Metric(
     by_default=False,
 )
 METRICS = (ERROR, MISS_RATE, FALSE_ALARM_RATE, FALSE_DISCOVERY_RATE)
+
+
+@cache
+def _within(metric: Metric, group: str) -> Metric:
+    return replace(
+        metric,
+        group=group,
+        counted=lambda seen: metric.counted(seen.within(group)),
+        failures=lambda seen: metric.failures(seen.within(group)),
+    )
 
 
 def default_metrics(positive: str | None) -> list[Metric]:

@@ -69,7 +69,7 @@ def decode_trees(message: pb.Trees) -> Trees:
     return Trees(**{f: np.array(getattr(message, f), kind) for f, kind in _TREE_FIELDS.items()})
 
 
-@lru_cache(maxsize=4)  # one model usually goes to many nodes
+@lru_cache(maxsize=16)  # one model usually goes to many nodes
 def model_bytes(model: Model) -> bytes:
     return encode_model(model).SerializeToString()
 

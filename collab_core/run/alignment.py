@@ -50,6 +50,9 @@ class SchemaAlignment:
     def label(self, key: str) -> str:
         return _commonest(self._labels, key)
 
+    def level(self, column: str, key: str) -> str:
+        return self._levels.get((column, key), key)
+
     def site(self, site: Description) -> Description:
         columns = {self.key(name): kind for name, kind in site.columns.items()}
         formats = {self.key(name): found for name, found in site.traits.formats.items()}
@@ -103,9 +106,7 @@ class SchemaAlignment:
         def respelled(model: Model) -> Model:
             if model.caseless or not self.caseless:
                 return model
-            spelled = model.respelled(
-                self.column, lambda column, v: self._levels.get((column, v), v), self.label
-            )
+            spelled = model.respelled(self.column, self.level, self.label)
             return replace(spelled, caseless=True)
 
         distinct = {model: respelled(model) for model in set(models.values())}

@@ -6,7 +6,7 @@ touched rows cannot fall behind the nodes'.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from collab_core.base.errors import PeerError
@@ -62,6 +62,7 @@ class RunState:
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.suppressed: dict[str, set[str]] = {}  # columns, in each site's latest moments
         self.spreads = Spreads()
+        self.partitions: tuple[Model, ...] = ()  # by whose groups every test is counted too
         self._observe = observe
         self._estimates: dict[str, float] = {}
         self._activity = "starting"
@@ -70,6 +71,15 @@ class RunState:
             for name, site in self.sites.items()
             if site.share.sums and site.limits.queries_left is not None
         ]
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted({label for site in self.sites.values() for label in site.classes}))
+
+    @property
+    def reference(self) -> str:
+        """The class whose risk is meant: the positive one, or else the last."""
+        return self.classes[-1] if self.positive is None else self.positive
 
     @property
     def spent(self) -> int:
@@ -154,24 +164,39 @@ class RunState:
         return drawn
 
     def score(
-        self, spans: Mapping[str, range], models: Mapping[str, Model], *, certifying: bool = False
+        self,
+        spans: Mapping[str, range],
+        models: Mapping[str, Model],
+        *,
+        certifying: bool = False,
+        positive: str | None = None,
     ) -> Steps[dict[str, Confusion]]:
-        """How each site's model does at these positions."""
-        queries = {site: self.test_query(site, models[site], certifying) for site in spans}
+        """How each site's model does at these positions. `positive` is by default the run's."""
+        queries = {
+            site: self.test_query(site, models[site], certifying, positive) for site in spans
+        }
         replies = yield from self._send(spans, queries)
         self.report(self._activity)
         return {
             site: query.confusion(replies[site].value, len(spans[site]))
             if isinstance(query, NoisyScore)
-            else self._confusion(site, replies[site], models[site])
+            else self._confusion(site, replies[site], query)
             for site, query in queries.items()
         }
 
-    def test_query(self, site: str, model: Model, certifying: bool = True) -> Score | NoisyScore:
+    def test_query(
+        self, site: str, model: Model, certifying: bool = True, positive: str | None = None
+    ) -> Score | NoisyScore:
         """At a private site, a test spends all of its rows' budget, since they serve no other."""
+        asked = certifying, self.positive if positive is None else positive, self.partitions
         if privacy := self.sites[site].privacy:
-            return NoisyScore(model, 1, certifying, self.positive).spending(privacy.dp_epsilon)
-        return Score(model, certifying, self.positive)
+            return NoisyScore(model, 1, *asked).spending(privacy.dp_epsilon)
+        return Score(model, *asked)
+
+    def noise_margin(self, site: str) -> float:
+        """The most rows that noise is likely to put into a subgroup in one test."""
+        query = self.test_query(site, Model.constant(self.reference))
+        return 12 * query.scale if isinstance(query, NoisyScore) else 0
 
     def sum_moments(self, spans: Mapping[str, range]) -> Steps[dict[str, Moments]]:
         replies = yield from self.sum(spans, dict.fromkeys(spans, SumMoments()))
@@ -190,7 +215,7 @@ class RunState:
     ) -> Steps[dict[str, _Reply]]:
         """Each site's sum over its span. One whose floors let nothing be summed is left out."""
         replies: dict[str, Summed[_Reply]] = yield from self._send(spans, queries)
-        self.coverage |= replies
+        self.coverage |= {s: reply for s, reply in replies.items() if queries[s].action.trains}
         return {site: reply.value for site, reply in replies.items() if reply.value is not None}
 
     def ask_usage(self, run_id: str | None = None) -> Steps[dict[str, RunUsage]]:
@@ -224,18 +249,19 @@ class RunState:
             self.billing.enter_bytes(self.round, site, purpose, reply.payload_bytes)
         return replies
 
-    def _confusion(self, site: str, counts: Counts, model: Model) -> Confusion:
+    def _confusion(self, site: str, counts: Counts, query: Score) -> Confusion:
         by_class, overall = self.alignment.by_class(counts.by_class), counts.overall
         self.classes_seen[site].update({label: tally.rows for label, tally in by_class.items()})
-        if self.positive is None:
-            return Confusion(overall.rows, overall.mistakes)
+        if query.positive is None:
+            return Confusion(overall.rows, overall.mistakes, groups=counts.groups)
         # By the model's own rule for letter case, as the node counted its mistakes and alarms.
-        spell = fold if model.caseless or self.alignment.caseless else str
+        spell = fold if query.model.caseless or self.alignment.caseless else str
         positives = sum(
-            (tally for label, tally in by_class.items() if spell(label) == spell(self.positive)),
+            (tally for label, tally in by_class.items() if spell(label) == spell(query.positive)),
             Tally(),
         )
         # An older node does not count false alarms. They are among the other classes' mistakes.
         most = overall.mistakes - positives.mistakes
         alarms = most if counts.false_alarms is None else counts.false_alarms
-        return Confusion(overall.rows, overall.mistakes, positives.rows, positives.mistakes, alarms)
+        seen = overall.rows, overall.mistakes, positives.rows, positives.mistakes, alarms
+        return Confusion.of(seen, counts.groups)

@@ -22,10 +22,15 @@ class TrainingSums:
     """Sums over some sites' training rows. Rows that were released are summed here, alike."""
 
     def __init__(
-        self, run: RunState, released: Mapping[str, Rows], summed: Mapping[str, range]
+        self,
+        run: RunState,
+        released: Mapping[str, Rows],
+        summed: Mapping[str, range],
+        positive: str | None,
     ) -> None:
+        """Held-out rows are counted at every threshold for the `positive` class, if any."""
         self._run, self._released = run, released
-        self.positive = run.positive
+        self.positive = positive
         own = {site: range(len(rows)) for site, rows in released.items()}
         self.spans = dict(sorted({**summed, **own}.items()))
 

@@ -16,6 +16,7 @@ from collab_core.data.rows import MISSING_CODE, Coded, Features, Floats, Ints, R
 from collab_core.data.seeds import generator
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Floors
+from collab_core.protocol.subgroups import over_the_floor
 
 _DOMINANT = 0.9  # of a tail's sum of squares
 
@@ -91,16 +92,7 @@ def joined_spellings(column: Coded, minimum: int) -> Coded:
 
 
 def summable_rows(labels: Coded, minimum: int) -> Ints:
-    """All but the rows of a class under the floor, and as many more as hide their number."""
-    labels = joined_spellings(labels, minimum)
-    counts = labels.counts()
-    is_out = (counts < minimum)[labels.codes]
-    # The first rows of the shuffle are as good as random ones.
-    spare = np.flatnonzero(labels.codes == counts.argmax())
-    is_out[spare[: -is_out.sum() % minimum]] = True
-    if is_out.any() and len(spare) < 2 * minimum:
-        is_out[:] = True
-    return np.flatnonzero(~is_out)
+    return over_the_floor(joined_spellings(labels, minimum), minimum)
 
 
 def _clean_numbers(cells: Floats, minimum: int) -> Floats | None:

@@ -2,7 +2,7 @@
 
 Invariants:
 - a request is checked against the policy and recorded in one step, before its reply leaves;
-- every reply comes from `_release`, and every sum through the site's batches or its budget;
+- every reply comes from `_release`, and every sum through the site's floors or its budget;
 - a row leaves only in reply to a Sample, only if the owner shares rows, and within their cap;
 - with a privacy budget, nothing leaves that depends on a cell and has no noise.
 """
@@ -21,13 +21,16 @@ from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.rows import Ints
 from collab_core.protocol.description import REVISION, Description, FreshStream, Limits
 from collab_core.protocol.policy import DP_DELTA, Policy, Share
-from collab_core.protocol.queries import Floors, Query, Request
+from collab_core.protocol.queries import Query, Request
 from collab_core.protocol.sums.noisy import NoisyQuery
 from collab_core.protocol.sums.query import SumQuery
+from collab_core.protocol.sums.validation import Validate
 from collab_core.protocol.usage import Action, Usage
 from collab_core.site.batches import Batches
+from collab_core.site.floors import SiteFloors
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.streams import PublicStream, Stream
+from collab_core.site.validated import Validated
 
 if TYPE_CHECKING:
     from collab_core.site.budget import Budget
@@ -57,6 +60,7 @@ class Player:
         self._fresh_id = None if stream.size is None else f"{stream.stream_id}-fresh"
         self._batches: Batches | None = None
         self._budget = self._open_budget(seeded)
+        self._validated = Validated(stream, policy.min_batch, self._ledger.history)
         if policy.share.sums and not self._budget:
             self._batches = Batches(stream, policy.min_batch, self._ledger.history)
         caveats = {c: n if n >= policy.min_batch else 0 for c, n in stream.traits.caveats.items()}
@@ -144,15 +148,20 @@ class Player:
                 return guard.reply(entry, request)
         step = query.rows_at_once or len(positions)
         parts = (self._stream.read(positions[i : i + step]) for i in range(0, len(positions), step))
-        return reduce(operator.add, (query.compute(rows, Floors()) for rows in parts))
+        floors = SiteFloors(self.policy.min_batch, self._stream.secret)
+        return reduce(operator.add, (query.compute(rows, floors) for rows in parts))
 
-    def _guard(self, query: Query[Any]) -> "Budget | Batches | None":
+    def _guard(self, query: Query[Any]) -> "Budget | Batches | Validated | None":
+        if isinstance(query, Validate):
+            return self._validated
         return self._budget or (self._batches if isinstance(query, SumQuery) else None)
 
     def _check_share(self, query: Query[Any]) -> None:
         share, problem = self.policy.share, None
         if isinstance(query, NoisyQuery) != bool(self._budget):
             problem = "answers only with noise" if self._budget else "has no privacy budget"
+        elif isinstance(query, Validate) and share is Share.ROWS:
+            pass  # it says less than the rows would
         elif query.share and not share.includes(query.share):
             problem = f"shares {share}, and " + (
                 "releases no rows"

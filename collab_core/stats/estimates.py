@@ -6,9 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from collab_core.data.rows import Floats
+from collab_core.data.rows import Bools, Floats
 from collab_core.protocol.metrics import Confusion, Tally, Target
-from collab_core.stats.forecast import Belief, chance_to_pass, expected_rows, rows_to_pass
+from collab_core.stats.forecast import (
+    Belief,
+    chance_at_last_look,
+    chance_to_pass,
+    expected_rows,
+    rows_to_pass,
+)
 
 _HIGH_SCENARIO = -6  # about two standard deviations up
 
@@ -80,11 +86,22 @@ def fewest_rows(target: Target, alpha: float) -> float:
 
 
 def chances(
-    estimates: Sequence[SiteEstimate], evidence: float, limits: Floats, factor: float = 1.0
+    estimates: Sequence[SiteEstimate],
+    evidence: float,
+    limits: Floats,
+    factor: float = 1.0,
+    *,
+    last_look: Bools | bool = False,
 ) -> Floats:
-    """Each site's chance of passing within its limit of rows, if its rates shrank by `factor`."""
+    """Each site's chance of passing within its limit of rows, if its rates shrank by `factor`.
+
+    `last_look` says where the limit is all that a test can have, so that it may plan to end there.
+    """
     each = [
-        chance_to_pass(rates * factor, limit, evidence, limits * shares)
+        np.maximum(
+            chance_to_pass(rates * factor, limit, evidence, limits * shares),
+            chance_at_last_look(rates * factor, limit, evidence, limits * shares) * last_look,
+        )
         for limit, rates, shares in _by_target(estimates)
     ]
     return np.asarray(np.prod(each, axis=0))

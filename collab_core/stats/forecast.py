@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaincinv, ndtr, rel_entr
+from scipy.special import betaincinv, ndtr, ndtri, rel_entr
 
 from collab_core.data.rows import Floats
 from collab_core.protocol.metrics import Tally
@@ -19,6 +19,7 @@ _FALLBACK_RATIOS = np.linspace(0.05, 0.95, 10)
 _FALLBACK_WEIGHT = 0.05
 _NEAR = 0.8  # of epsilon; a test of an error above this is seldom run to its end
 _MIXING_COST = 0.3  # the evidence that a test loses by not knowing the true error
+LAST_LOOK_SHARE = 0.85  # of alpha, where a test ends in a look at a fixed number of rows
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,27 @@ def chance_to_pass(scenarios: Floats, epsilon: float, evidence: float, limits: F
     margin = (rows * evidence_per_row(errors, epsilon) - evidence) / (spread * np.sqrt(rows))
     possible = limits * -math.log1p(-epsilon) >= evidence - _MIXING_COST
     return np.asarray(ndtr(margin) @ SCENARIO_WEIGHTS * possible)
+
+
+def chance_at_last_look(
+    scenarios: Floats, epsilon: float, evidence: float, limits: Floats
+) -> Floats:
+    """As `chance_to_pass`, for one look at just so many rows."""
+    most = most_mistakes(
+        limits[:, None], epsilon, LAST_LOOK_SHARE * math.exp(_MIXING_COST - evidence)
+    )
+    return chance_of_at_most(most, limits[:, None], scenarios) * (most[:, 0] >= 0)
+
+
+def most_mistakes(rows: Floats, epsilon: float, alpha: float) -> Floats:
+    """About the most with which a test of so many rows passes."""
+    return np.asarray(rows * epsilon + ndtri(alpha) * np.sqrt(rows * epsilon * (1 - epsilon)) - 1)
+
+
+def chance_of_at_most(mistakes: Floats, rows: Floats, scenarios: Floats) -> Floats:
+    errors, rows = scenarios.clip(1e-12, 1 - 1e-12), rows.clip(1e-9)
+    margin = (mistakes + 0.5 - rows * errors) / np.sqrt(rows * errors * (1 - errors))
+    return np.asarray(ndtr(margin) @ SCENARIO_WEIGHTS)
 
 
 def log_odds_gap(errors: Floats, epsilon: float) -> Floats:

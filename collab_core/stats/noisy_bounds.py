@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betaln
 
 from collab_core.data.rows import Floats
-from collab_core.protocol.metrics import Confusion, Metric
+from collab_core.protocol.metrics import Confusion, Metric, Tally
 from collab_core.stats.bounds import Alternatives
 
 _STEEPEST = 0.9  # of the tilt at which the noise's moment generating function becomes infinite
@@ -43,6 +44,7 @@ class NoisyEvidence:
         self._tilts = -steepest * np.tanh(-tilts / steepest)
         self._log_weights = np.log(alternatives.weights / alternatives.weights.sum())
         self._metric, self._noise = metric, noise
+        self._units = [unit for unit in noise.units if metric.tally(unit) != Tally()]
 
     def log_evidence(self, seen: Confusion, looks: int, limits: Floats) -> Floats:
         """If the rate is at least a limit, this ever reaches ln(1/alpha) with chance <= alpha."""
@@ -52,7 +54,7 @@ class NoisyEvidence:
             tally = self._metric.tally(counts)
             return np.asarray(tally.mistakes * self._tilts + tally.rows * per_hit)
 
-        noise = sum(self._noise.log_mgf(exponent(unit)) for unit in self._noise.units)
+        noise = sum(self._noise.log_mgf(exponent(unit)) for unit in self._units)
         return np.asarray(
             np.logaddexp.reduce(exponent(seen) - looks * noise + self._log_weights, axis=1)
         )
@@ -61,3 +63,19 @@ class NoisyEvidence:
         """The least point of a fixed grid from which all the higher ones are rejected."""
         accepted = self.log_evidence(seen, looks, _GRID) < -math.log(alpha)
         return float(np.append(_GRID, 1.0)[np.flatnonzero(accepted).max(initial=-1) + 1])
+
+
+def one_look_upper_bound(tally: Tally, scale: float, alpha: float) -> float:
+    """As Clopper-Pearson's, where the rows are known and the mistakes have noise of that scale."""
+    mistakes = np.arange(tally.rows + 1)
+    # The chance that noise takes each true count to the one that was seen, or lower.
+    decay, gaps = math.exp(-1 / scale), tally.mistakes - mistakes
+    tails = decay ** np.where(gaps < 0, -gaps, gaps + 1) / (1 + decay)
+    as_low = np.where(gaps < 0, tails, 1 - tails)
+    log_ways = -betaln(mistakes + 1, tally.rows - mistakes + 1) - math.log(tally.rows + 1)
+    accepted, rejected = 0.0, 1.0
+    for _ in range(30):
+        b = (accepted + rejected) / 2
+        chances = np.exp(log_ways + mistakes * math.log(b) + mistakes[::-1] * math.log1p(-b))
+        accepted, rejected = (accepted, b) if chances @ as_low <= alpha else (b, rejected)
+    return rejected

@@ -160,7 +160,7 @@ def predict(
 
 
 @with_flags(
-    given=flags(TargetOptions, without=["budget"]),
+    given=flags(TargetOptions, without=["budget", "subgroup"]),
     expected=[
         options.Option(f"A good model's {m.words}.", name=f"expected_{m.name}", kind=float)
         for m in METRICS

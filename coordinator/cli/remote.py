@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from collab_core.algorithms.settings import CERTIFY, Settings, TargetOptions
+from collab_core.algorithms.settings import CERTIFY, CertifyOptions, Settings
 from collab_core.base.options import Given, reject
 from collab_core.cli.flags import flags, with_flags
 from collab_core.cli.output import say, warn
@@ -41,7 +41,7 @@ def run(
     raise Exit(actions.run(connection, settings, out))
 
 
-@with_flags(given=flags(TargetOptions) + flags(NodeOptions))
+@with_flags(given=flags(CertifyOptions) + flags(NodeOptions))
 def certify(
     *,
     folder: Annotated[Path, Argument(help="A run's folder, or a saved model's.")],
@@ -61,7 +61,7 @@ def preflight(*, given: Given) -> None:
     """Say whether each site is reachable and suits the study, without touching a row."""
     given = with_study_file(given) | {"timeout": given["timeout"] or _PREFLIGHT_SECONDS}
     connection = Connection.from_options(given)
-    has_target = any(metric.option in given for metric in METRICS)
+    has_target = given.get("best") or any(metric.option in given for metric in METRICS)
     fixed = {} if has_target else {"algorithm": CERTIFY, "constants": None}  # which needs none
     from coordinator.cli.preflight import check_sites
 

@@ -44,7 +44,11 @@ class SweepLog:
         header, *records = [_parse(line) for line in self._path.read_bytes().split(b"\n")]
         # An option that came after the sweep began was at its default.
         declared = (Settings.options() | SiteOptions.options()).items()
-        header |= {name: option.default for name, option in declared if header.get(name) is None}
+        header |= {
+            name: option.default
+            for name, option in declared
+            if header.get(name) is None and option.default != ()
+        }
         differences = [key for key, value in self._header.items() if header.get(key) != value]
         if changed := [key for key in differences if key != "version"]:
             raise InputError(
@@ -79,5 +83,7 @@ def _header(sweep: Sweep) -> Record:
         described["options"] = source.options.as_options() or None
         if source.options.codebook:
             described["codebook"] = read_codebook(source.options.codebook).digest
+    del described["recalibrate"]
+    described["subgroup"] = list(sweep.shared.subgroup) or None
     shared = {name: value for name, value in described.items() if name not in KEY}
     return {"format": FORMAT, "version": version("collab-pac"), **shared}

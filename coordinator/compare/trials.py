@@ -106,7 +106,7 @@ def record_of(key: Sequence[object], result: Result) -> Record:
         "false_bound": _any_false(result, only_certified=False),
         **result.bill.as_dict(),
         "rounds": result.rounds,
-        "attempts": sum(spend.claim == "together" for spend in result.spends),
+        "attempts": sum(spend.claim in ("together", "chain") for spend in result.spends),
         "bytes": sum(charge.bytes for charge in result.charges),
         "model_sha256": result.predictor.sha256 if result.predictor else None,
         "sites": [

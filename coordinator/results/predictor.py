@@ -2,18 +2,23 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import numpy as np
 from google.protobuf import json_format
 
 from collab_core.algorithms.settings import Mode
+from collab_core.algorithms.task import Fitted
 from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.spelling import fold
 from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.protocol.model_codec import decode_model, encode_model
+from collab_core.protocol.queries import merged
+from collab_core.protocol.sums.moments import Moments
 from collab_core.protocol.v1 import model_pb2
 from coordinator.results.readings import SiteReading
 
@@ -68,6 +73,27 @@ class Predictor:
                 "oracles. Train it again, or fit one with `collab-pac certify --recalibrate`."
             )
         return self.calibrations[self._entry(site)]
+
+    def fitted_for(self, site: str) -> Fitted:
+        """A site that a personalized model does not know gets that of its most typical site."""
+        if self.mode is Mode.PERSONALIZED and not self.known_as(site):
+            by_bias = sorted(
+                self.by_site, key=lambda s: np.ptp(getattr(self.by_site[s].rule, "bias", 0))
+            )
+            site = by_bias[len(by_bias) // 2]
+        return Fitted(self.model_for(site), self.calibrations.get(self._entry(site)))
+
+    @property
+    def moments(self) -> Moments:
+        """What it remembers of its training rows: numbers' means and spreads, and categories."""
+        numeric = merged(
+            item for reading in self.readings.values() for item in reading.usual.items()
+        )
+        models = self._distinct().values()
+        levels = {
+            column: Counter(v for m in models for v in m.levels(column)) for column in self.columns
+        }
+        return Moments({}, numeric, levels, {}, 0)
 
     def _entry(self, site: str | None) -> str:
         if self.mode is Mode.CENTRALIZED or (site is None and len(self.by_site) == 1):

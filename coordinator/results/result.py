@@ -7,10 +7,11 @@ from importlib.metadata import version
 from typing import Any
 
 from collab_core.algorithms.settings import Settings
-from collab_core.algorithms.task import Advice
+from collab_core.algorithms.task import Advice, SiteValidation
 from collab_core.base.errors import CollabError
 from collab_core.certify.account import Spend
 from collab_core.certify.certifier import Finding
+from collab_core.data.rows import Floats
 from collab_core.protocol.metrics import ERROR, METRICS, Metric, Tally, default_metrics
 from collab_core.protocol.policy import Privacy, Share
 from collab_core.protocol.usage import Bill, RunUsage
@@ -47,6 +48,7 @@ class SiteResult:
     privacy: Privacy | None = None
     leaks_rows: bool = False  # its node's sums give rows away
     spent_rows: bool = False  # earlier runs have used some of its rows' privacy budgets
+    validation: SiteValidation | None = None
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
     holdout_rates: Mapping[Metric, float] = field(default_factory=dict)
 
@@ -100,6 +102,9 @@ class Result:
     trained_in: str | None = None  # after `certify`: the run that made the model
     origin_unknown_at: Sequence[str] = ()  # and the sites whose ledgers do not know that run
     changed_at: Sequence[str] = ()  # in a fresh run: sites that no longer have some touched rows
+    reference: str = ""  # the class whose risk is meant
+    groups: Sequence[str] = ()  # that were counted; the bounds say which of them were claimed
+    covariance: Floats | None = None  # of the first site's weights, if its model is linear
 
     @property
     def certified(self) -> bool:

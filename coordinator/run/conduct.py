@@ -104,8 +104,8 @@ def conduct(
 
 def _learn(task: Task, overrides: Overrides, network: Network) -> Outcome:
     if overrides.under_test:
-        models = {site: overrides.under_test.model_for(site) for site in task.run.sites}
-        return drive(certify_models(models, task), network)
+        fitted = {site: overrides.under_test.fitted_for(site) for site in task.run.sites}
+        return drive(certify_models(fitted, task), network)
     if overrides.algorithm:
         return overrides.algorithm(task, network)
     return drive(choose_algorithm(task.settings)(task), network)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from collab_core.algorithms.settings import CERTIFY, FROM_THE_PAPER, Mode, Settings
+from collab_core.algorithms.recalibration import QUERIES_TO_RECALIBRATE
+from collab_core.algorithms.settings import CERTIFY, FROM_THE_PAPER, CertifyOptions, Mode, Settings
+from collab_core.algorithms.subgroups import SubgroupColumn, subgroup_columns
 from collab_core.algorithms.task import Outcome, Task
 from collab_core.base.errors import InputError, listing
 from collab_core.base.options import Given, flag
@@ -14,7 +16,8 @@ from collab_core.data.formats import UNKNOWN
 from collab_core.data.seeds import generator
 from collab_core.learners.encoding import commonest_class
 from collab_core.learners.learner import Learner
-from collab_core.learners.registry import make_learner, suitable_learner
+from collab_core.learners.registry import able_learners, make_learner, suitable_learner
+from collab_core.models.model import Vote
 from collab_core.protocol.description import Description
 from collab_core.protocol.metrics import METRICS
 from collab_core.run.alignment import SchemaAlignment
@@ -39,6 +42,7 @@ class Overrides:
     def settings_to_certify(self, given: Given) -> Settings:
         assert self.under_test is not None
         fixed = {"algorithm": CERTIFY, "mode": self.under_test.mode, "fresh": True, "seed": 0}
+        fixed |= {"best": False, "recalibrate": CertifyOptions.from_options(given).recalibrate}
         return Settings.from_options(given, **fixed, learner=None, constants=None)
 
 
@@ -57,8 +61,12 @@ def prepare(
     sites = [s.as_fresh() if settings.fresh or (s.privacy and s.fresh) else s for s in sites]
     _check_protection(settings, sites, listener.warn)
     learner: Learner = commonest_class  # where nothing is learned
+    rivals: dict[str, Learner] = {}
     if overrides.under_test:
-        alignment = _check_under_test(overrides.under_test, sites, listener.warn)
+        if settings.recalibrate:
+            _check_recalibration(overrides.under_test, sites)
+            settings = replace(settings, mode=Mode.PERSONALIZED) if len(sites) > 1 else settings
+        alignment = _check_under_test(overrides.under_test, sites, settings, listener.warn)
         if not settings.targets and settings.budget is None:
             listener.warn("With no target and no --budget, this uses up every untouched row.")
     else:
@@ -71,12 +79,54 @@ def prepare(
         alike = [alignment.site(site) for site in sites]
         name = suitable_learner(settings.learner, alike, listener.warn)
         learner = overrides.learner or make_learner(name, alike, overrides.domain)
+        if settings.best and settings.learner is None:
+            rivals = able_learners(name, alike)
         settings = replace(settings, learner=name)
     positive = settings.positive and _positive(settings, sites, alignment, overrides, listener.warn)
     run = RunState(sites, run_id, settings.budget, listener.observe, alignment, positive)
     certifier = Certifier(run, settings.targets, settings.delta)
     rng = generator(settings.seed, "algorithm")
-    return Task(run, certifier, learner, settings, rng, listener.announce)
+    subgroups = _subgroups(settings, run, overrides.under_test)
+    return Task(run, certifier, learner, settings, rng, listener.announce, rivals, subgroups)
+
+
+def _subgroups(
+    settings: Settings, run: RunState, under_test: Predictor | None
+) -> tuple[SubgroupColumn, ...]:
+    """Where no training rows will tell a column's groups, they must be known now."""
+    columns = subgroup_columns(settings.subgroup, run)
+    if under_test and columns:
+        known = run.alignment.moments(min(run.sites), under_test.moments)
+        columns = tuple(column.informed_by(known, run.alignment) for column in columns)
+    if under_test or any(site.privacy and site.share.sums for site in run.sites.values()):
+        for column in columns:
+            column.partition(run.alignment)
+    return columns
+
+
+def _check_recalibration(predictor: Predictor, sites: Sequence[Description]) -> None:
+    classes = {fold(label) for site in sites for label in site.classes} | set(
+        map(fold, predictor.classes)
+    )
+    problem = None
+    if (
+        any(len(m.classes) != 2 or isinstance(m.rule, Vote) for m in predictor.by_site.values())
+        or len(classes) != 2
+    ):
+        problem = "needs two classes, and a model with scores, which a vote of models lacks"
+    elif noisy := [site.name for site in sites if site.privacy and not site.share.sums]:
+        problem = f"needs a noisy histogram, and {listing(noisy)} share(s) only counts"
+    elif capped := [
+        s.name
+        for s in sites
+        if (s.limits.queries_left or 0) < QUERIES_TO_RECALIBRATE
+        and s.limits.queries_left is not None
+    ]:
+        problem = (
+            f"takes about {QUERIES_TO_RECALIBRATE} queries, and {listing(capped)} allow(s) fewer"
+        )
+    if problem:
+        raise InputError(f"--recalibrate {problem}. Leave it out.")
 
 
 def _check_protection(
@@ -95,18 +145,22 @@ def _check_protection(
 
 
 def _check_under_test(
-    predictor: Predictor, sites: Sequence[Description], warn: Callable[[str], None]
+    predictor: Predictor,
+    sites: Sequence[Description],
+    settings: Settings,
+    warn: Callable[[str], None],
 ) -> SchemaAlignment:
     check_names(sites)
     problems = []
     for site in sites:
-        if predictor.mode is Mode.PERSONALIZED and site.name not in predictor.by_site:
+        is_new = predictor.mode is Mode.PERSONALIZED and site.name not in predictor.by_site
+        if is_new and not settings.recalibrate:
             problems.append(
-                f"{site.name}: the model is personalized, and has none for this site. Leave the "
-                "site out, or train a new model with it."
+                f"{site.name}: the model is personalized, and has none for this site. Add "
+                "--recalibrate, leave the site out, or train a new model with it."
             )
             continue
-        model = predictor.model_for(site.name)
+        model = predictor.fitted_for(site.name).model
         try:
             model.check_columns(site.columns)
         except InputError as error:

@@ -29,7 +29,7 @@ def result_of(
 ) -> Result:
     """A task's result. Statuses and bounds are the certifier's, for the very models returned."""
     run, certifier, alignment = task.run, task.certifier, task.run.alignment
-    settings = task.settings
+    settings = replace(task.settings, learner=outcome.learner or task.settings.learner)
     absent = failure.sites if isinstance(failure, UnreachableError) else ()
     sites = []
     for name, bill in run.bills().items():
@@ -58,6 +58,7 @@ def result_of(
                 site.privacy,
                 site.leaks_rows,
                 bool(site.privacy) and site.touched >= site.block,
+                outcome.validated.get(name),
             )
         )
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
@@ -69,8 +70,12 @@ def result_of(
         for name, model in models.items()
         if run.sites[name].tells_formats
     }
+    calibrations = {s: its.calibration for s, its in outcome.fitted.items() if its.calibration}
+    calibrations = calibrations if len(calibrations) == len(models) else {}
     predictor = (
-        Predictor(Mode(settings.mode), models, certified, missing, readings) if models else None
+        Predictor(Mode(settings.mode), models, certified, missing, readings, calibrations)
+        if models
+        else None
     )
     advice = outcome.advice
     if any(other_units(run)):  # that explains a conflict better, and has its own warning
@@ -88,6 +93,9 @@ def result_of(
         advice=advice,
         failure=failure,
         changed_at=changed,
+        reference=alignment.label(run.reference),
+        groups=[group for partition in run.partitions for group in partition.classes],
+        covariance=outcome.fitted[min(outcome.fitted)].covariance() if outcome.fitted else None,
         cautions=()
         if failure
         else (*cautions(run, settings), *of_the_floors(run, settings, models)),

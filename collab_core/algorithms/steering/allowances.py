@@ -36,7 +36,7 @@ class Allowances:
         self._noisy = noisy
         self._budget = 0 if run.budget is None else run.budget_left
         self._starts = {name: run.frontier(name) for name in run.sites}
-        counted = 1 if run.positive is None else tuning.RAREST_CLASS
+        counted = tuning.RAREST_CLASS if run.positive is not None or task.subgroups else 1
         endless = int(tuning.ENDLESS_MISTAKES / task.certifier.epsilon / counted)
         self.sizes = {
             name: min(most_a_site, endless if site.rows is None else run.fresh_rows(name))
@@ -182,7 +182,9 @@ class Allowances:
     def budget_is_spent(self) -> bool:
         return self.for_training < self._budget / 20
 
-    def first_draw(self, partition: Sequence[Sequence[str]]) -> dict[str, int]:
+    def first_draw(
+        self, partition: Sequence[Sequence[str]], rows: int = tuning.FIRST_DRAW
+    ) -> dict[str, int]:
         """A few rows from every site that lends any."""
         run, draw = self._run, {}
         spare = max(0, self.for_training - self._one_block_each) / len(run.sites)
@@ -192,7 +194,7 @@ class Allowances:
                 raise self._nothing_to_train(sites)
             for site in training_sites:
                 block = run.sites[site].block
-                wanted = math.ceil(tuning.FIRST_DRAW / len(training_sites) / block) * block
+                wanted = math.ceil(rows / len(training_sites) / block) * block
                 draw[site] = run.whole_blocks(site, min(wanted, block + spare, self.to_train(site)))
         return self._in_batches(draw, partition)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betaln, softmax
@@ -11,6 +11,7 @@ from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.groups import GroupFit
 from collab_core.algorithms.steering.pool import Pool
+from collab_core.algorithms.steering.summed_group import SummedGroup
 from collab_core.algorithms.task import Task
 from collab_core.data.rows import Floats
 from collab_core.protocol.metrics import Confusion, Target
@@ -19,8 +20,6 @@ from collab_core.run.state import RunState
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.stats.forecast import Belief
 
-# The shares of the rows that the two kinds of fit see.
-_SMALL, _LARGE = 1 / tuning.FOLDS, 1 - 1 / tuning.FOLDS
 # How much sites' errors may differ, as the standard deviation over the mean.
 _DISPERSIONS = np.geomspace(0.05, 3, 12)
 
@@ -31,22 +30,24 @@ class LearningCurve:
 
     gain: float  # ln(error of a small fit / error of a large one)
     doubt: float  # the standard error of gain
+    small: float = tuning.SMALL_FIT_SHARE  # the shares of the rows that those fits saw
+    large: float = 1 - tuning.SMALL_FIT_SHARE
     slowest: float = tuning.SLOWEST_POWER
 
     def factor(self, growth: float) -> float:
         """The error after multiplying the training rows by `growth`, over the error now."""
         gain = max(0.0, self.gain)
-        power = min(1.0, max(self.slowest, gain / math.log(_LARGE / _SMALL)))
-        small, large, ratio = _SMALL**-power, _LARGE**-power, math.exp(gain)
+        power = min(1.0, max(self.slowest, gain / math.log(self.large / self.small)))
+        small, large, ratio = self.small**-power, self.large**-power, math.exp(gain)
         falling = min(1.0, (ratio - 1) / max(1e-9, (small - 1) - ratio * (large - 1)))
         return float(1 - falling + falling * growth**-power)
 
     def for_planning(self) -> "LearningCurve":
         """For planning: training a little too long costs less than testing too soon."""
-        return LearningCurve(self.gain + self.doubt, self.doubt)
+        return replace(self, gain=self.gain + self.doubt)
 
     def optimistic(self) -> "LearningCurve":
-        return LearningCurve(self.gain + self.doubt, self.doubt, slowest=tuning.OPTIMISTIC_POWER)
+        return replace(self.for_planning(), slowest=tuning.OPTIMISTIC_POWER)
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,10 @@ def assess(
         others = [site for site in sites if site not in group.training_sites]
         probes = yield from _probe(task.run, allowances, group, others)
         seen = group.held_out | {site: probes.get(site, Confusion()) for site in others}
-        # The fit on all the rows is a little better than those of cross-validation.
-        handicaps = dict.fromkeys(group.training_sites, curve.factor(group.fitted_share))
+        if task.run.partitions and isinstance(group, SummedGroup):
+            seen |= yield from _by_subgroup(task.run, allowances, group)
+        # The fit on all the rows is better than those that were judged.
+        handicaps = {site: curve.factor(group.fitted_share(site)) for site in group.training_sites}
         estimated.append(
             GroupEstimate(
                 group.size, estimates_from(seen, task.certifier.targets, handicaps), curve
@@ -89,13 +92,16 @@ def estimates_from(
     """Estimates from counts. `handicaps` divide mistakes that were counted for a worse model."""
     rates = []
     for target in targets:
-        tallies = {site: target.metric.tally(confusion) for site, confusion in seen.items()}
+        metric = target.metric
+        tallies = {site: metric.tally(confusion) for site, confusion in seen.items()}
+        counts = {site: (tally.rows, seen[site].rows) for site, tally in tallies.items()}
+        if metric.group and not any(its.groups for its in seen.values()):  # nothing is known of it
+            tallies = {site: metric.overall.tally(its) for site, its in seen.items()}
+            counts = dict.fromkeys(seen, (0, 0))
         beliefs = shrink(
-            {s: (t.mistakes / handicaps.get(s, 1), t.rows) for s, t in tallies.items()}
+            {s: (min(t.rows, t.mistakes / handicaps.get(s, 1)), t.rows) for s, t in tallies.items()}
         )
-        shares = {}
-        if target.metric.per_class:
-            shares = shrink({site: (tallies[site].rows, seen[site].rows) for site in seen})
+        shares = {} if metric.counts_all else shrink(counts)
         rates.append({site: RateEstimate(target, beliefs[site], shares.get(site)) for site in seen})
     return {site: SiteEstimate(tuple(by_site[site] for by_site in rates)) for site in seen}
 
@@ -117,17 +123,31 @@ def _probe(
     return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
 
 
+def _by_subgroup(
+    run: RunState, allowances: Allowances, group: GroupFit
+) -> Steps[dict[str, Confusion]]:
+    """Sums say nothing of subgroups, so the rows that training will take next are scored."""
+    spans, budget = {}, allowances.for_training / len(group.training_sites)
+    for site in filter(run.may_steer, group.training_sites):
+        start, paid = run.trained_to(site), run.frontier(site)
+        wanted = start + max(tuning.GROUP_PROBE_SHARE * start, tuning.SURVEY_ROWS / 2)
+        stop = run.whole_blocks(site, min(wanted, paid + budget, allowances.before_reserve(site)))
+        if span := range(start, max(paid, stop)):
+            spans[site] = span
+    return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
+
+
 def _learning_curve(group: GroupFit) -> LearningCurve:
-    if group.small_fit_error is None:
+    if (found := group.comparison) is None:
         return LearningCurve(tuning.USUAL_GAIN, tuning.USUAL_GAIN_SPREAD / 2)
-    rows, mistakes = group.judged, group.mistakes
-    measured = math.log((group.small_fit_error * rows + 1) / (mistakes + 1))
+    reach = math.log(found.large / found.small) / math.log(1 / tuning.SMALL_FIT_SHARE - 1)
+    usual, spread = reach * tuning.USUAL_GAIN, reach * tuning.USUAL_GAIN_SPREAD
+    measured = math.log((found.small_mistakes + 1) / (found.large_mistakes + 1))
     # Noise from counting mistakes, and from which rows a small fit happened to get.
-    variance = 1 / (mistakes + 1) + tuning.SMALL_FIT_NOISE / rows
-    trust = tuning.USUAL_GAIN_SPREAD**2 / (tuning.USUAL_GAIN_SPREAD**2 + variance)
-    return LearningCurve(
-        tuning.USUAL_GAIN + trust * (measured - tuning.USUAL_GAIN), math.sqrt(trust * variance)
-    )
+    variance = 1 / (found.large_mistakes + 1) + tuning.SMALL_FIT_NOISE / group.size
+    trust = spread**2 / (spread**2 + variance)
+    gain = usual + trust * (measured - usual)
+    return LearningCurve(gain, math.sqrt(trust * variance), found.small, found.large)
 
 
 def shrink(counts: Mapping[str, tuple[float, int]]) -> dict[str, Belief]:

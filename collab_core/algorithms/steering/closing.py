@@ -27,7 +27,9 @@ def close(
 ) -> Steps[Advice]:
     """Spend the rest of delta on bounds for each site that is not certified."""
     run, certifier = task.run, task.certifier
-    open_sites = [site for site in run.sites if not certifier.is_certified(site, models[site])]
+    estimates = yield from _chain_of_likely_sites(task, allowances, models, estimates)
+    if not (open_sites := _open_sites(task, models)):
+        return Advice()
     evidence = evidence_to_pass(certifier.alpha_left / len(open_sites) / len(certifier.targets))
     plans: dict[str, SequentialPlan | FixedPlan] = {}
     for site in open_sites:
@@ -43,17 +45,49 @@ def close(
         else:
             plans[site] = FixedPlan(models[site], min(rows, enough))
     yield from certifier.bound_each(plans, certifier.alpha_left)
-    return _advice(task, allowances, models, estimates)
+    return advise(task, allowances, models, estimates)
 
 
-def _advice(task: Task, allowances: Allowances, models: _Models, estimates: _Estimates) -> Advice:
+def _open_sites(task: Task, models: _Models) -> list[str]:
+    return [site for site in task.run.sites if not task.certifier.is_certified(site, models[site])]
+
+
+def _chain_of_likely_sites(
+    task: Task, allowances: Allowances, models: _Models, estimates: _Estimates
+) -> Steps[_Estimates]:
+    """Each gets the alpha that separate bounds would divide. Gives what is then believed."""
+    certifier, sites = task.certifier, _open_sites(task, models)
+    alpha = certifier.chain_alpha or certifier.alpha_left / 2
+    evidence, plans, passing = evidence_to_pass(alpha), {}, {}
+    for site in sites if len(sites) > 2 else ():
+        longest = tuning.CLOSING_EASY_TESTS * estimates[site].easy_test(evidence)
+        rows = task.run.whole_blocks(site, min(allowances.to_attempt(site), longest))
+        passing[site] = chances(
+            [estimates[site]], evidence, np.array([rows], float), last_look=True
+        )[0]
+        if passing[site] > tuning.CLOSING_CHANCE:
+            plans[site] = SequentialPlan(models[site], estimates[site], rows, rows)
+    waiting, size = sorted(plans, key=lambda site: -passing[site]), 1
+    if waiting and allowances.for_attempt and not certifier.chain_sites >= set(waiting):
+        certifier.open_chain(waiting, certifier.alpha_left / 2)
+    while waiting and certifier.chain_sites >= set(waiting):
+        wave, waiting, size = waiting[:size], waiting[size:], 2 * size
+        yield from certifier.extend_chain(
+            {site: plans[site] for site in wave}, allowances.for_attempt
+        )
+        seen = certifier.last_attempt
+        estimates = {**estimates, **{site: estimates[site].after(seen[site]) for site in seen}}
+    return estimates
+
+
+def advise(task: Task, allowances: Allowances, models: _Models, estimates: _Estimates) -> Advice:
     run, certifier = task.run, task.certifier
     seen = {s: found.seen for s, model in models.items() if (found := certifier.finding(s, model))}
     informed = {site: estimates[site].after(seen[site]) for site in seen}
     # A new run starts with the whole of delta.
     evidence = evidence_to_pass(sum(spend.alpha for spend in certifier.spends) / 2)
     rows_needed: dict[str, int] = {}
-    positives_needed = {}
+    positives_needed, small_groups = {}, {}
     for site, estimate in informed.items():
         size = run.sites[site].rows
         if size is None or certifier.is_certified(site, models[site]):
@@ -63,7 +97,15 @@ def _advice(task: Task, allowances: Allowances, models: _Models, estimates: _Est
             if metric.needs_positives and 2 * metric.counted(seen[site]) < seen[site].positives:
                 continue  # a good model would call more rows positive, so the table is not to blame
             counted = _rows_needed(rate, size, evidence) / allowances.reserve_share
-            if counted / (share := rate.counted_share) > max(size, rows_needed.get(site, 0)):
+            share = rate.counted_share
+            if metric.group and counted / share > size:
+                in_group = (
+                    counted
+                    / share
+                    * max(share, seen[site].within(metric.group).rows / max(1, seen[site].rows))
+                )
+                small_groups[site, metric.group] = int(_round_up(in_group))
+            if counted / share > max(size, rows_needed.get(site, 0)):
                 rows_needed[site] = int(_round_up(counted / share))
                 if metric is MISS_RATE:
                     has = 0 if run.lacks_positives(site) else max(1, round(size * share))
@@ -71,7 +113,7 @@ def _advice(task: Task, allowances: Allowances, models: _Models, estimates: _Est
     testable = all(run.queries_left(site) > 1 for site in run.sites)
     epsilon = _likely_epsilon(task, allowances, informed, evidence) if testable else None
     capped = tuple(filter(allowances.is_capped, run.sites))
-    return Advice(rows_needed, positives_needed, epsilon, capped=capped)
+    return Advice(rows_needed, positives_needed, epsilon, capped=capped, small_groups=small_groups)
 
 
 def _rows_needed(rate: RateEstimate, size: int, evidence: float) -> float:

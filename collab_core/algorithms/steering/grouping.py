@@ -25,8 +25,9 @@ def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[lis
     while pending:
         sites = pending.pop()
         group = yield from pool.group(sites)
-        good_enough = group.mistakes / group.judged < tuning.GOOD_ENOUGH * epsilon
-        if not good_enough and (halves := (yield from split(pool, sites))):
+        good_enough = group.error < tuning.GOOD_ENOUGH * epsilon
+        is_due = group.size >= pool.not_to_split.get(sites, 0)
+        if is_due and not good_enough and (halves := (yield from split(pool, sites))):
             pending += halves
         else:
             settled.append(sites)
@@ -62,7 +63,11 @@ def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
         else (before[1::2], after[1::2])
         for before, after in pairs
     ]
-    return halves if _gain(*judged) > tuning.SPLIT_GAIN else []
+    if _gain(*judged) > tuning.SPLIT_GAIN:
+        return halves
+    if group.size > tuning.EARLY_ROWS:  # the trial took many fits
+        pool.not_to_split[sites] = tuning.SPLIT_AGAIN * group.size
+    return []
 
 
 def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> Steps[list[Sites]]:

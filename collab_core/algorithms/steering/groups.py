@@ -1,172 +1,177 @@
 """What the training rows of some sites teach: a model, and estimates of its mistakes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.settings import CUSTOM
 from collab_core.algorithms.steering.threshold import best_shifts
-from collab_core.algorithms.task import Task
-from collab_core.data.rows import MISSING_CODE, Bools, Floats, Ints, Rows
-from collab_core.learners.encoding import fit_encoder
-from collab_core.learners.learner import relative_gradients
+from collab_core.algorithms.task import Fitted, Task
+from collab_core.data.rows import Bools, Floats, Ints
+from collab_core.learners.registry import LearnerName
+from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.thresholds import NO_CHANCE, SHIFTS, at_shift, confusions
+from collab_core.protocol.sums.thresholds import SHIFTS
+from collab_core.stats.calibrating import Scored, calibrated, offset_of, shrunk, unchanged
 
 # Which of a site's training rows a model gets wrong or, where no row has left, how many.
 Mistakes: TypeAlias = Bools | int
+_BY_LIKELIHOOD = (LearnerName.LINEAR, LearnerName.SPLINE)  # their scores are calibrated already
+_BUILT_IN = (*_BY_LIKELIHOOD, LearnerName.TREES)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The mistakes, on the same rows, of fits on a small and a large share of the training rows."""
+
+    rows: int
+    small_mistakes: float
+    large_mistakes: float
+    small: float
+    large: float
 
 
 class GroupFit(ABC):
     """The model of some sites that train together, and how it does on rows that it has not seen.
 
-    With per-class targets, both are at the threshold that suits those targets best.
+    Both are after its calibration, any offset of a site's own, and the threshold that suits any
+    per-class targets best. `classes` name the columns of its held-out scores.
     """
 
-    fitted_share = 1 - 1 / tuning.FOLDS  # of the rows, that the fits behind its estimates saw
-
-    def __init__(self, task: Task, sizes: Mapping[str, int]) -> None:
+    def __init__(self, task: Task, sizes: Mapping[str, int], classes: Sequence[str]) -> None:
         self.training_sites, self.size = tuple(sizes), sum(sizes.values())
-        self._settings, self._positive = task.settings, task.run.positive
-        self._per_class = task.settings.per_class
-        self._shifted: dict[int, Model] = {}
+        self._task, self._classes, self._settings = task, tuple(classes), task.settings
+        # A user's own estimator and an exact oracle keep their predictions.
+        self._adjusts = task.settings.learner in _BUILT_IN or task.settings.recalibrate
+        self._shifted: dict[tuple[Model, bytes], Model] = {}
 
     def model_for(self, site: str) -> Model:
-        """In personalized mode, a training site may have a threshold of its own."""
-        if (shift := self._shift(site)) is None:
-            return self.plain_model
-        if shift not in self._shifted:
-            self._shifted[shift] = self.plain_model.favouring(self._positive or "", SHIFTS[shift])
-        return self._shifted[shift]
+        base = self._base_model(site)
+        shifts = self._by_class(base, self._shifts(site))
+        if (key := (base, shifts.tobytes())) not in self._shifted:
+            self._shifted[key] = base.shifted(shifts)
+        return self._shifted[key]
+
+    def fitted_for(self, site: str) -> Fitted:
+        model, calibration = self.model_for(site), None
+        if len(model.classes) > 1 and (self._adjusts or self._settings.learner == CUSTOM):
+            offsets = tuple(self._by_class(model, self._offsets(site)).tolist())
+            shifts = self._by_class(model, self._shifts(site))
+            calibration = Calibration(self._calibration.slope, offsets).after(shifts)
+        return Fitted(model, calibration, self.covariance)
 
     @cached_property
     def held_out(self) -> dict[str, Confusion]:
         """For each training site, how its model would do on its rows if it had not seen them."""
-        return {site: at_shift(table, self._shift(site)) for site, table in self._tables.items()}
+        return {site: self._held_out(site, self._shifts(site)) for site in self.training_sites}
 
     @property
-    def mistakes(self) -> int:
-        """The plain model's, on rows held out."""
-        return sum(int(np.sum(self.mistakes_at(site))) for site in self.training_sites)
+    def error(self) -> float:
+        seen = sum(self.held_out.values(), Confusion())
+        return seen.mistakes / max(1, seen.rows)
 
     @property
-    def judged(self) -> int:
-        """The rows among which those were counted."""
-        return sum(map(self.judged_at, self.training_sites))
-
-    def judged_at(self, site: str) -> int:
-        return at_shift(self._tables[site]).rows
+    def loss(self) -> float:
+        """To choose a learner by: the log loss of a row or, with more classes, the error."""
+        if len(self._task.run.classes) > 2 or self._scored is None:
+            return self.error
+        slope, scored = self._calibration.slope, self._scored
+        losses = (
+            its.loss(Calibration(slope, tuple(self._offsets(s)))) for s, its in scored.items()
+        )
+        return sum(losses) / sum(float(its.weights.sum()) for its in scored.values())
 
     @property
     @abstractmethod
     def plain_model(self) -> Model:
-        """The learner's own fit, with no threshold moved."""
+        """The learner's own fit, for no site in particular."""
 
     @property
     @abstractmethod
-    def small_fit_error(self) -> float | None:
-        """The error of a fit on one fold, if known, to show how fast the learner improves."""
+    def comparison(self) -> Comparison | None:
+        """It shows how fast the learner improves."""
+
+    @abstractmethod
+    def fitted_share(self, site: str) -> float:
+        """Of the training rows, that the fits behind the site's estimates had seen."""
 
     @abstractmethod
     def mistakes_at(self, site: str) -> Mistakes:
-        """The plain model's, on rows held out."""
+        """On rows held out, in a way that is fair between groups."""
+
+    @abstractmethod
+    def judged_at(self, site: str) -> int:
+        """The rows among which those were counted."""
 
     @abstractmethod
     def gradients(self) -> Steps[tuple[Floats, Floats]]:
         """How each site's mistakes would move a linear model, from each half of its rows."""
 
+    @abstractmethod
+    def covariance(self) -> Floats | None: ...
+
     @property
     @abstractmethod
-    def _tables(self) -> Mapping[str, Ints]:
-        """Each training site's `confusions`."""
+    def _scored(self) -> Mapping[str, Scored] | None:
+        """Each training site's held-out scores, if they are known."""
 
-    def _shift(self, site: str) -> int | None:
-        if not self._per_class:
-            return None
-        shared, own = self._best_shifts
-        return own.get(site, shared) if self._settings.personalized else shared
+    @abstractmethod
+    def _table(self, site: str, shifts: Floats) -> Ints:
+        """The site's `confusions` at every threshold, with these added to the scores."""
 
-    @cached_property
-    def _best_shifts(self) -> tuple[int, dict[str, int]]:
-        shared, own = best_shifts(np.array(list(self._tables.values())), self._settings.targets)
-        return shared, dict(zip(self._tables, own, strict=True))
+    @abstractmethod
+    def _held_out(self, site: str, shifts: Floats) -> Confusion: ...
 
-
-class RowGroup(GroupFit):
-    """A fit from released rows, judged by cross-validation. Each fit waits until it is needed."""
-
-    def __init__(self, task: Task, rows_by_site: Mapping[str, Rows]) -> None:
-        super().__init__(task, {site: len(rows) for site, rows in rows_by_site.items()})
-        sizes = [len(rows) for rows in rows_by_site.values()]
-        self._rows = Rows.concat(list(rows_by_site.values()))
-        stops = np.cumsum(sizes).tolist()
-        self._at = {s: slice(e - n, e) for s, n, e in zip(rows_by_site, sizes, stops, strict=True)}
-        self._position = np.concatenate([np.arange(size) for size in sizes])
-        self._fold = self._position % tuning.FOLDS
-        self._learner = task.learner
+    def _base_model(self, site: str) -> Model:
+        return self.plain_model
 
     @cached_property
-    def plain_model(self) -> Model:
-        return self._learner(self._rows)
-
-    @cached_property
-    def small_fit_error(self) -> float:
-        folds = [self._fold == fold for fold in np.unique(self._fold)[:2]]
-        mistakes = [self._learner(self._rows[f]).mistakes(self._rows[~f]) for f in folds]
-        return float(np.concatenate(mistakes).mean()) if len(folds) > 1 else 1.0
-
-    def mistakes_at(self, site: str) -> Bools:
-        at = self._at[site]
-        return np.not_equal(self._predictions[at], self._rows.labels.codes[at])
-
-    def gradients(self) -> Steps[tuple[Floats, Floats]]:
-        yield from ()
-        return self._gradients(self._position % 2 == 0), self._gradients(self._position % 2 == 1)
-
-    @cached_property
-    def _scores(self) -> Floats:
-        """For each row, the scores from a fit on the other folds."""
-        classes = self._rows.labels.levels
-        scores = np.full((self.size, len(classes)), NO_CHANCE)
-        for fold in np.unique(self._fold):
-            held = self._fold == fold
-            fit = self._learner(self._rows[~held] if not held.all() else self._rows)
-            known = [i for i, label in enumerate(fit.classes) if label in classes]
-            columns = [classes.index(fit.classes[i]) for i in known]
-            scores[np.ix_(held, columns)] = fit.scores(self._rows.features[held])[:, known]
-        return scores
-
-    @cached_property
-    def _predictions(self) -> Ints:
-        return np.asarray(self._scores.argmax(axis=1))
-
-    @cached_property
-    def _tables(self) -> dict[str, Ints]:
-        labels = self._rows.labels
-        known = self._positive in labels.levels
-        positive = labels.levels.index(self._positive) if known else MISSING_CODE
-        shifts = SHIFTS if self._per_class else np.zeros(1)
-        return {
-            site: confusions(self._scores[at], labels.codes[at], positive, shifts)
-            for site, at in self._at.items()
-        }
-
-    def _gradients(self, chosen: Bools) -> Floats:
-        owner = np.cumsum(self._position == 0)[chosen] - 1
-        rows = self._rows[chosen]
-        inputs = fit_encoder(self._rows.features, fill_missing=True).encode(rows.features)
-        inputs = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0).clip(1e-12)
-        inputs = np.column_stack([inputs, np.ones(len(rows))])
-        one_hot = np.eye(len(rows.labels.levels))
-        residuals = one_hot[rows.labels.codes] - one_hot[self._predictions[chosen]]
-        sites = [owner == i for i in range(len(self.training_sites))]
-        return relative_gradients(
-            np.array([(residuals[at].T @ inputs[at]).ravel() for at in sites]),
-            np.array([at.sum() for at in sites]),
-            np.array([(residuals[at] ** 2).sum() for at in sites]),
+    def _calibration(self) -> Calibration:
+        needs_one = (
+            self._settings.learner in (LearnerName.TREES, CUSTOM) or self._settings.recalibrate
         )
+        if not needs_one or self._scored is None:
+            return unchanged(len(self._classes))
+        return calibrated(Scored.joined(self._scored.values()))
+
+    @property
+    def _has_site_offsets(self) -> bool:
+        return self._settings.personalized and self._adjusts and len(self.training_sites) > 1
+
+    @cached_property
+    def _site_offsets(self) -> Mapping[str, Floats]:
+        if not self._has_site_offsets or self._scored is None:
+            return {}
+        return shrunk({s: offset_of(its, self._calibration) for s, its in self._scored.items()})
+
+    def _offsets(self, site: str) -> Floats:
+        return np.asarray(np.add(self._calibration.offsets, self._site_offsets.get(site, 0)))
+
+    def _to_even_odds(self, site: str) -> Floats:
+        """The shifts with which the model predicts the likeliest class."""
+        return self._offsets(site) / self._calibration.slope * self._adjusts
+
+    def _shifts(self, site: str) -> Floats:
+        if not self._settings.per_class:
+            return self._to_even_odds(site)
+        shared, own = self._thresholds
+        index = own.get(site, shared) if self._settings.personalized else shared
+        is_positive = np.array(self._classes) == self._task.run.positive
+        return np.asarray(self._to_even_odds(site) + SHIFTS[index] * is_positive)
+
+    @cached_property
+    def _thresholds(self) -> tuple[int, dict[str, int]]:
+        tables = [self._table(site, self._to_even_odds(site)) for site in self.training_sites]
+        shared, own = best_shifts(np.array(tables), self._settings.targets)
+        return shared, dict(zip(self.training_sites, own, strict=True))
+
+    def _by_class(self, model: Model, values: Floats) -> Floats:
+        """In the order of the model's classes."""
+        known = dict(zip(self._classes, values.tolist(), strict=True))
+        return np.array([known.get(self._task.run.alignment.key(c), 0.0) for c in model.classes])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
@@ -11,29 +11,25 @@ from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import GroupEstimate
 from collab_core.algorithms.steering.draws import apportion, training_weights
+from collab_core.algorithms.steering.forecasts import Forecast, Tests
 from collab_core.algorithms.task import Task
 from collab_core.certify.site_tests import SequentialPlan
 from collab_core.data.rows import Floats
 from collab_core.models.model import Model
-from collab_core.stats.estimates import chances, fewest_rows, lengths
+from collab_core.stats.estimates import chances, fewest_rows
 from collab_core.stats.forecast import evidence_to_pass
-
-
-@dataclass(frozen=True)
-class _Forecast:
-    """An attempt's expected rows and its chance of passing, for each site."""
-
-    rows: Floats
-    chances: Floats
 
 
 class Planner:
     """Decides each round's next step, from the estimates and the rows that are left."""
 
-    def __init__(self, task: Task, allowances: Allowances, *, steer: bool) -> None:
+    def __init__(
+        self, task: Task, allowances: Allowances, *, steer: bool, chained: bool = False
+    ) -> None:
+        """If it is `chained`, sites are tested in waves, whose rows train the later ones."""
         self._run, self._certifier, self._rng = task.run, task.certifier, task.rng
         self._allowances = allowances
-        self._steer = steer
+        self._steer, self._chained = steer, chained
         self._most_rows: dict[str, int] = {}  # to train on, once some site has been given up
         self._max_attempts = tuning.MAX_ATTEMPTS
         self.short_of_budget = False
@@ -43,8 +39,15 @@ class Planner:
 
     @property
     def alpha(self) -> float:
-        """What the next attempt would spend."""
-        return tuning.ATTEMPT_ALPHA_SHARE * self._certifier.alpha_left
+        """At which the next tests would run."""
+        return (
+            self._certifier.chain_alpha or tuning.ATTEMPT_ALPHA_SHARE * self._certifier.alpha_left
+        )
+
+    @property
+    def wants_chain(self) -> bool:
+        """Once a site is given up, whatever can be certified is worth having."""
+        return self._chained or bool(self._most_rows)
 
     def out_of_reach(self, groups: Sequence[GroupEstimate]) -> list[str]:
         """Sites that would probably fail even after all the training that is to be had."""
@@ -69,16 +72,24 @@ class Planner:
             }
             together, needed = 1.0, min(tuning.WORTH_TRYING, tuning.ODDS_PER_SHARE_USED * used)
             for site in sorted(best, key=best.__getitem__, reverse=True):
-                together *= best[site]
+                together *= 1 if self._chained else best[site]
                 if best[site] < tuning.WORTH_TRYING or together < needed:
                     lost.add(site)
         return sorted(lost)
 
     def next_draw(self, groups: Sequence[GroupEstimate]) -> dict[str, int]:
         """Fresh training rows by site. Nothing means: attempt now, at the candidate sites."""
-        if len(self._certifier.spends) >= self._max_attempts:
+        if len(self._certifier.spends) >= self._max_attempts and not self._certifier.chain_alpha:
             self.candidates.clear()
-        self._give_up(self.out_of_reach(groups), groups)
+        lost = self.out_of_reach(groups)
+        if self._chained:  # the hardest sites come last, and can be judged then
+            live = self._of_candidates(groups)
+            lost = [
+                s
+                for g in live
+                for s in (g.estimates if set(lost) >= set(g.estimates) else self._used_up(g))
+            ]
+        self._give_up(sorted(lost), groups)
         while live := self._of_candidates(groups):
             now = [self._forecast(group, 1) for group in live]
             total = sum(o.rows + f.rows.sum() for o, f in zip(live, now, strict=True))
@@ -95,10 +106,19 @@ class Planner:
             self._give_up([blocker], groups)
         return {}
 
+    def next_wave(self, groups: Sequence[GroupEstimate]) -> set[str]:
+        waves = ((group, self._forecast(group, 1).waves) for group in self._of_candidates(groups))
+        return {
+            s
+            for group, its in waves
+            for s, wave in zip(group.estimates, its, strict=True)
+            if not wave
+        }
+
     def attempt(
         self, groups: Sequence[GroupEstimate], models: Mapping[str, Model]
     ) -> dict[str, SequentialPlan]:
-        """A test for each candidate site, most doubtful first."""
+        """A test for each of these models: most doubtful first, or in a chain, last."""
         plans, doubts = {}, {}
         for group in self._of_candidates(groups):
             forecast, longest = self._forecast(group, 1), self._longest_test(group, 0)
@@ -106,14 +126,22 @@ class Planner:
             retry = tuning.RETRY_SHARE * forecast.rows.sum() + longest / tuning.RETRY_TEST_DIVISOR
             helps = np.clip(tuning.HELP_SCALE * (1 - group.curve.factor(2)), tuning.LEAST_HELP, 1)
             for i, (site, estimate) in enumerate(group.estimates.items()):
+                if site not in models:
+                    continue
                 rows = self._allowances.to_attempt(site)
                 if self._most_rows:
                     rows = min(rows, tuning.TEST_AFTER_GIVING_UP * longest)
                 # With no more to train on, a second attempt would be no better than this one.
                 patience = retry / helps if self._room(group) else rows
-                plans[site] = SequentialPlan(models[site], estimate, rows, int(patience))
+                least = tuning.LEAST_CHANCE_IN_CHAIN if self._chained else 0.1
+                plans[site] = SequentialPlan(
+                    models[site], estimate, rows, int(patience), least_chance=least
+                )
                 doubts[site] = (forecast.chances[i], -forecast.rows[i])
-        return {site: plans[site] for site in sorted(plans, key=doubts.__getitem__)}
+        return {
+            site: plans[site]
+            for site in sorted(plans, key=doubts.__getitem__, reverse=self.wants_chain)
+        }
 
     def draw_after_failure(self, groups: Sequence[GroupEstimate]) -> dict[str, int]:
         """The estimates were too hopeful, and may be so at sites that the attempt never reached."""
@@ -138,7 +166,9 @@ class Planner:
         curve = group.curve.optimistic() if self._allowances.to_train(site) else group.curve
         limit = np.array([self._allowances.to_attempt(site)], dtype=float)
         return float(
-            chances([group.estimates[site]], self._evidence, limit, curve.factor(growth))[0]
+            chances(
+                [group.estimates[site]], self._evidence, limit, curve.factor(growth), last_look=True
+            )[0]
         )
 
     def _of_candidates(self, groups: Sequence[GroupEstimate]) -> list[GroupEstimate]:
@@ -183,23 +213,32 @@ class Planner:
         estimates = list(group.estimates.values())
         return training_weights(estimates) if self._steer else np.ones(len(estimates))
 
-    def _forecast(self, group: GroupEstimate, growth: float) -> _Forecast:
+    def _forecast(self, group: GroupEstimate, growth: float) -> Forecast:
         extra, weights = (growth - 1) * group.rows, self._weights(group)
         trained = np.minimum(
             extra * weights / weights.sum(),
             [self._allowances.to_train(s) for s in group.estimates],
         )
         fresh = np.array([self._allowances.to_attempt(s) for s in group.estimates]) - trained
-        limits = fresh.clip(0, self._longest_test(group, extra))
-        estimates, factor = [*group.estimates.values()], group.curve.for_planning().factor(growth)
-        return _Forecast(
-            lengths(estimates, self._evidence, limits, factor),
-            chances(estimates, self._evidence, limits, factor),
+        longest, curve = self._longest_test(group, extra), group.curve.for_planning()
+        tests = Tests(
+            [*group.estimates.values()], self._evidence, fresh.clip(0, longest), fresh <= longest
+        )
+        if not self._chained:
+            return tests.at_once(curve.factor(growth))
+        run, sites = self._run, group.estimates
+        lends = np.array(
+            [self._allowances.lends(s) and run.lendable(s) > run.frontier(s) for s in sites]
+        )
+        by_sums = any(run.sites[site].share.sums for site in sites)
+        share = tuning.SUMMED_WAVE_SHARE if by_sums else tuning.WAVE_SHARE
+        return tests.in_waves(
+            lambda n: curve.factor(n / group.rows), lends, growth * group.rows, share
         )
 
-    def _best_growth(self, group: GroupEstimate, now: _Forecast, elsewhere: float) -> float:
+    def _best_growth(self, group: GroupEstimate, now: Forecast, elsewhere: float) -> float:
         """The factor by which to grow the group's training set this round."""
-        most, chance = 1 + self._room(group) / group.rows, now.chances.prod()
+        most, chance = 1 + self._room(group) / group.rows, now.next_chance
         if chance < tuning.WORTH_TRYING:
             far_off = group.typical_rate_over_limit > tuning.FAR_OVER_LIMIT
             return min(most, tuning.LARGE_STEP if far_off else tuning.STEP)
@@ -207,13 +246,17 @@ class Planner:
         if chance < tuning.TOO_UNSURE and group.rows < tuning.UNSURE_TRAINING * now.rows.sum():
             return min(most, tuning.STEP)
 
-        def rows_per_success(growth: float) -> float:
+        def log_cost(growth: float) -> float:
             forecast = self._forecast(group, growth)
             rows = elsewhere + growth * group.rows + forecast.rows.sum()
-            return float(rows / max(forecast.chances.prod(), 1e-9) ** tuning.RISK_AVERSION)
+            weights = np.where(forecast.waves, tuning.LATER_RISK, 1)
+            aversion = tuning.CHAIN_RISK_AVERSION if self._chained else tuning.RISK_AVERSION
+            return float(math.log(rows) - aversion * weights @ np.log(forecast.chances.clip(1e-9)))
 
-        best: float = min([1.0, *np.unique(tuning.GROWTHS.clip(max=most))], key=rows_per_success)
+        best: float = min([1.0, *np.unique(tuning.GROWTHS.clip(max=most))], key=log_cost)
         # The curve is a guess, so go only part of the way, and then look again.
+        if best > 2 * tuning.LARGE_STEP:
+            return tuning.LARGE_STEP
         if best > tuning.STEP:
             return tuning.STEP
         return min(best, tuning.SMALL_STEP)
@@ -233,11 +276,13 @@ class Planner:
         counts = apportion(rows, weights, blocks, limits, self._rng)
         return {site: int(count) for site, count in zip(sites, counts, strict=True) if count}
 
-    def _blocker(self, groups: Sequence[GroupEstimate], now: Sequence[_Forecast]) -> str | None:
+    def _blocker(self, groups: Sequence[GroupEstimate], now: Sequence[Forecast]) -> str | None:
         """The site to leave out, if an attempt at all of them is not worth its alpha."""
         sites = [site for group in groups for site in group.estimates]
         rows = np.concatenate([forecast.rows for forecast in now])
         passing = np.concatenate([forecast.chances for forecast in now])
+        if self._chained:
+            return sites[int(passing.argmin())] if passing.max() < tuning.WORTH_TRYING else None
         needed = tuning.SAFE_ENOUGH if self._most_rows else tuning.WORTH_TRYING
         if passing.prod() < needed:
             return sites[int(passing.argmin())]

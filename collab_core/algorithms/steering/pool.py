@@ -1,18 +1,20 @@
 """The training rows so far: those that were released, and those that their sites only sum."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
-from collab_core.algorithms.steering.groups import GroupFit, Mistakes, RowGroup
+from collab_core.algorithms.steering.groups import GroupFit, Mistakes
+from collab_core.algorithms.steering.row_group import RowGroup
 from collab_core.algorithms.steering.summed_group import SummedGroup
-from collab_core.algorithms.task import Task
+from collab_core.algorithms.task import Fitted, Task
 from collab_core.base.errors import PeerError, listing
 from collab_core.data.rows import Rows
 from collab_core.learners.learner import SumFit, SumLearner, mistakes_query
 from collab_core.models.model import Model
+from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Floors, Steps
-from collab_core.protocol.sums.moments import Moments, SumMoments
+from collab_core.protocol.sums.moments import NO_MOMENTS, Moments, SumMoments
 from collab_core.protocol.sums.thresholds import at_shift
 from collab_core.run.sums import TrainingSums
 
@@ -27,6 +29,8 @@ class Pool:
         self._moments: dict[str, Moments] = {}  # where the floors let anything be
         self._groups: dict[tuple[str, ...], GroupFit] = {}
         self._last_fits: dict[str, SumFit] = {}
+        self._last_groups: dict[tuple[str, ...], RowGroup] = {}
+        self.not_to_split: dict[tuple[str, ...], int] = {}  # groups, until they have so many rows
 
     def size(self, site: str) -> int:
         """The position up to which the site's rows are trained on."""
@@ -100,12 +104,28 @@ class Pool:
             self._groups[training_sites] = yield from self._new_group(training_sites)
         return self._groups[training_sites]
 
-    def models(self, partition: Sequence[Sequence[str]]) -> Steps[dict[str, Model]]:
-        models: dict[str, Model] = {}
+    def fitted(
+        self, partition: Sequence[Sequence[str]], only: Container[str] | None = None
+    ) -> Steps[dict[str, Fitted]]:
+        fitted: dict[str, Fitted] = {}
         for sites in partition:
             group = yield from self.group(sites)
-            models |= {site: group.model_for(site) for site in sites}
-        return models
+            fitted |= {s: group.fitted_for(s) for s in sites if only is None or s in only}
+        return fitted
+
+    @property
+    def moments(self) -> Moments:
+        """Of all the training rows."""
+        return sum(map(self._moments_at, filter(self.size, self._run.sites)), NO_MOMENTS)
+
+    def for_learner(self, task: Task) -> "Pool":
+        """The same rows, for a task with another learner."""
+        pool = Pool(task, self._allowances)
+        pool._rows, pool._stops, pool._moments = self._rows, self._stops, self._moments
+        return pool
+
+    def _moments_at(self, site: str) -> Moments:
+        return self._moments.get(site) or SumMoments().compute(self._rows[site], Floors())
 
     def mistakes(self, site: str, model: Model, among: int) -> Steps[Mistakes]:
         """On the site's training rows. A count is scaled to be `among` so many."""
@@ -123,18 +143,17 @@ class Pool:
         rows = {site: self._rows[site] for site in training_sites if site in self._rows}
         spans = {site: range(self._stops[site]) for site in training_sites if site not in rows}
         if not spans:
-            return RowGroup(self._task, rows)
+            key, earlier_group = tuple(training_sites), self._last_groups.get(tuple(training_sites))
+            self._last_groups[key] = RowGroup(self._task, rows, earlier_group)
+            return self._last_groups[key]
         assert isinstance(learner, SumLearner)
-        moments = {
-            site: self._moments[site]
-            if site in spans
-            else SumMoments().compute(rows[site], Floors())
-            for site in training_sites
-        }
+        moments = {site: self._moments_at(site) for site in training_sites}
         earlier = next(filter(None, map(self._last_fits.get, training_sites)), None)
-        fit = yield from learner.fit_from_sums(
-            TrainingSums(self._run, rows, spans), moments, earlier
-        )
+        # A logistic fit is calibrated as it is, so its sites need not count at every threshold.
+        run, settings = self._run, self._task.settings
+        by_threshold = settings.personalized or settings.best or learner.share is Share.TREES
+        sums = TrainingSums(run, rows, spans, run.reference if by_threshold else run.positive)
+        fit = yield from learner.fit_from_sums(sums, moments, earlier)
         self._last_fits |= dict.fromkeys(training_sites, fit)
         if self._grew((yield from self._sum_to(self._further(fit.starved)))):
             return (yield from self._new_group(training_sites))

@@ -16,7 +16,7 @@ def best_shifts(tables: Ints, targets: Sequence[Target]) -> tuple[int, list[int]
 
     `tables` has a Confusion's fields by site and shift.
     """
-    seen = Confusion(*np.moveaxis(tables, 2, 0).astype(float))
+    seen = Confusion.of(np.moveaxis(tables, 2, 0).astype(float))
     costs, overshoot = [], np.zeros(tables.shape[1])
     has_margin = np.ones(tables.shape[1], dtype=bool)
     for target in targets:

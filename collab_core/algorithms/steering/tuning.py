@@ -51,7 +51,11 @@ UNUSUAL = 3  # times the median rate, from which the group's curve says little o
 ODDS_PER_SHARE_USED = 3  # the more of the tables is gone, the better the odds must be
 
 # Estimating. More folds and rows give steadier estimates, for more time and samples.
-FOLDS = 5
+FOLDS = 3
+JUDGED_SHARE = 2 / 3  # of a site's rows, the latest: more counts, but from older fits
+REFIT_GROWTH = 1.7  # of the rows since the last fit: fewer fits, but staler estimates
+LONGEST_STEP = 3  # of the rows, after which earlier fits say too little, and folds are used
+SMALL_FIT_SHARE = 0.2  # of the rows, for the fit that shows the learning curve
 PROBE_SHARE = 0.5  # of a training site's rows, scored at a site that lends none
 USUAL_GAIN, USUAL_GAIN_SPREAD = 0.3, 0.4  # the prior on a learning curve's gain
 SMALL_FIT_NOISE = 5  # over the rows, the variance of that gain from which rows a fold got
@@ -59,6 +63,7 @@ SLOWEST_POWER, OPTIMISTIC_POWER = 0.5, 1 / 3  # a slower curve has a lower floor
 
 # Parting sites in personalized mode. A higher bar makes fewer false splits, and later true ones.
 SPLIT_GAIN, DETACH_GAIN, MOVE_GAIN = 2.0, 1.0, 1.0  # in standard errors
+SPLIT_AGAIN = 3  # times the rows, after a split that did not pay: fewer fits, but a later split
 GOOD_ENOUGH = 0.25  # of epsilon: a group with a lower error is never split
 
 # Choosing a threshold. A higher value follows noise less, and real differences too.
@@ -81,3 +86,27 @@ PRIVATE_STAGES, PRIVATE_GROWTH = 3, 3  # further fits, and how much larger each 
 PRIVATE_JUDGING_SHARE = 0.1  # of the budget: surer estimates and thresholds, but a noisier model
 PRIVATE_WORTH_TRYING = 0.02  # the least chance for a last attempt; its estimates are noisy
 NOISY_TEST = 25  # easy tests, that a site keeps if others can lend instead: surer, on fewer rows
+
+# A chain of claims, in personalized mode.
+WAVE_SHARE = 0.2  # of the training rows, that a wave should add: fewer fits, but older models
+SUMMED_WAVE_SHARE = 0.6  # the same where each fit takes many round trips
+CHAIN_RISK_AVERSION = 1.5  # as RISK_AVERSION, for the next wave
+LEAST_CHANCE_IN_CHAIN = (
+    0.03  # at which a test holds on: its rows train, and its failure costs alpha
+)
+LATER_RISK = 0.2  # how much the waves after it count; there is still time to train for them
+
+# Subgroups.
+SURVEY_ROWS = (
+    400  # from which their cuts and levels are taken: rarer levels, but a higher least bill
+)
+LAGGING = 0.6  # of a limit, from which a group's rows count for more in a fit
+MOST_COPIES = 3  # further ones of such a row: more focus, at a cost to the other rows
+GROUP_PROBE_SHARE = 0.3  # of a site's summed rows, scored to see how its groups do
+
+# With --best.
+TEST_SHARE, FEWEST_TEST_ROWS = 0.2, 100  # of a site's rows: tighter bounds, but a poorer model
+TIED_LOSS = 1.002  # a simpler learner is chosen within this ratio of the least loss
+ENDLESS_ROWS = 5_000  # that are taken at a synthetic site, without a budget
+VALIDATION_SHARE = 1 / 3  # of a private site's test rows, which can each be used only once
+RECALIBRATION_SHARE, RECALIBRATION_ROWS = 0.3, 3_000  # a surer threshold, but a shorter test

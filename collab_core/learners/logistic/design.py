@@ -12,7 +12,7 @@ from collab_core.models.encoder import Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.protocol.sums.logistic import MAX_WEIGHTS, Point, free_classes
-from collab_core.protocol.sums.moments import Moment, Moments
+from collab_core.protocol.sums.moments import Moments
 
 # In standard deviations from the mean. Quantiles would be cells' values, which may not leave.
 KNOTS = (-1.0, -0.4, 0.2, 1.2)
@@ -67,7 +67,7 @@ def design_from(moments: Moments, *, bends: bool, most_inputs: int = MAX_WEIGHTS
         spread, present = math.sqrt(moment.squares / among), moment.count / among
         if spread > 1e-12 * abs(moment.mean):
             numbers[NumberInput(name, moment.mean)] = (moment.mean, spread)
-            for knot in KNOTS if bends and not _has_two_values(moment) else ():
+            for knot in KNOTS if bends and not moment.has_two_values else ():
                 # Its mean if the column were normal. Any centre gives the same fit.
                 above = math.exp(-(knot**2) / 2) / math.sqrt(2 * math.pi) - knot * ndtr(-knot)
                 hinges[HingeInput(name, moment.mean + knot * spread)] = (above * spread, spread)
@@ -92,9 +92,3 @@ def design_from(moments: Moments, *, bends: bool, most_inputs: int = MAX_WEIGHTS
     scaling = np.array([*numbers.values(), *flags.values(), *shares, *hinges.values()])
     encoder = Encoder(tuple(numbers), tuple(flags), kept, tuple(hinges))
     return Design(classes, encoder, *scaling.reshape(-1, 2).T)
-
-
-def _has_two_values(moment: Moment) -> bool:
-    """Of whole numbers, only two neighbours have so small a spread for their mean."""
-    above = moment.mean % 1
-    return math.isclose(moment.spread**2, above * (1 - above), rel_tol=1e-6)

@@ -79,14 +79,18 @@ class Logistic:
         )
         spans: dict[str, range] = {}
         answered: Counter[str] = Counter()
+        able: list[str] = []
         asked = 0
+
+        def kept_share() -> float:
+            return sum(len(moments[site]) for site in able) / len(total(moments))
 
         def total_at(query: SumDerivatives) -> Steps[Derivatives | None]:
             """Over the sites that answered first, or the losses could not be compared."""
-            nonlocal asked
+            nonlocal asked, able
             replies = yield from sums.by_site(query, spans or None)
             asked += 1
-            answered.update(replies.keys())
+            answered.update(able := list(replies))
             if not spans:
                 spans.update({site: sums.spans[site] for site in replies})
             return total(replies) if replies and replies.keys() == spans.keys() else None
@@ -94,6 +98,10 @@ class Logistic:
         fit = None
         if not design.is_constant:
             fit = yield from minimise(design, total_at, earlier.memory if earlier else None)
+        # Small sites run out of room first, and the others then finish the fit without them.
+        while fit and spans.keys() - able and kept_share() >= 1 - _LOST_SHARE:
+            spans = {site: spans[site] for site in able}
+            fit = (yield from minimise(design, total_at, fit)) or fit
         starved = [
             site
             for site, its in moments.items()
@@ -104,7 +112,11 @@ class Logistic:
         point = design.point(fit.weights)
         held_out = yield from sums.by_site(SumHeldOut(point, fit.covariance, sums.positive))
         pulls = partial(_pulls, sums, fit)
-        return SumFit(design.model(fit.weights), held_out, pulls, memory=fit, starved=starved)
+        covariance = None
+        if len(design.class_counts) == 2:
+            covariance = fit.covariance[:-1, :-1] / np.outer(design.scale, design.scale)
+        model = design.model(fit.weights)
+        return SumFit(model, held_out, pulls, memory=fit, covariance=covariance, starved=starved)
 
 
 def _pulls(sums: TrainingSums, fit: Optimum) -> Steps[tuple[Floats, Floats]]:

@@ -1,7 +1,7 @@
-"""Extremely randomised trees, which `trees` uses for many classes on few rows.
+"""Extremely randomised trees, which compete with boosting where there are more than two classes.
 
 Boosting grows a tree for every class in every round, and each sees only a few rows of its own
-class. A forest shares its trees among the classes: it is then more accurate, and far quicker.
+class. A forest shares its trees among the classes, which suits some tables and not others.
 """
 
 import numpy as np
@@ -11,18 +11,24 @@ from collab_core.data.rows import Floats, Ints
 from collab_core.learners.trees.random_forest import joined
 from collab_core.models.rules import Trees
 
-_MIN_CLASSES = 6
+_TREES = 80
 # A forest grows with its rows, and scikit-learn keeps a count of every class at every node.
 _MAX_ROWS, _MAX_ROWS_TIMES_CLASSES = 10_000, 300_000
 
 
-def suits(rows: int, classes: int) -> bool:
-    small = rows <= _MAX_ROWS and rows * classes <= _MAX_ROWS_TIMES_CLASSES
-    return small and classes >= _MIN_CLASSES
+def fits_in_memory(rows: int, classes: int) -> bool:
+    return rows <= _MAX_ROWS and rows * classes <= _MAX_ROWS_TIMES_CLASSES
+
+
+def fit(inputs: Floats, codes: Ints) -> Trees:
+    """A class scores its share of the votes."""
+    return export(fit_estimator(inputs, codes)) * (1 / _TREES)
 
 
 def fit_estimator(inputs: Floats, codes: Ints) -> ExtraTreesClassifier:
-    forest = ExtraTreesClassifier(n_estimators=80, max_features=0.4, max_depth=48, random_state=0)
+    forest = ExtraTreesClassifier(
+        n_estimators=_TREES, max_features=0.4, max_depth=48, random_state=0
+    )
     return forest.fit(inputs.clip(-1e30, 1e30), codes)  # it works in single precision
 
 

@@ -5,11 +5,9 @@ then sums its residuals in each leaf, and the totals give the leaves their value
 """
 
 import math
-import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
@@ -129,7 +127,7 @@ class _Booster:
 
 
 def _joined(proposed: Mapping[str, Shapes]) -> Shapes:
-    return Shapes(reduce(operator.add, (shapes.trees for shapes in proposed.values())))
+    return Shapes(Trees.joined([shapes.trees for shapes in proposed.values()]))
 
 
 def _cuts(moment: Moment) -> Floats:

@@ -1,8 +1,6 @@
 """Giving shapes their leaves' values."""
 
-import operator
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -21,4 +19,4 @@ def with_values(shapes: Shapes, values: Floats) -> Trees:
         copies.append(
             replace(trees, bias=0 * trees.bias, value=value, target=is_leaf * np.int32(target))
         )
-    return reduce(operator.add, copies)
+    return Trees.joined(copies)

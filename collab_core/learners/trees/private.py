@@ -6,10 +6,8 @@ noise (Maddock and others, "Federated Boosted Decision Trees with Differential P
 """
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
@@ -116,7 +114,7 @@ class PrivateBooster:
 
     def _shapes(self, trees: Sequence[Sequence[Node]]) -> Shapes:
         nothing = np.zeros(len(self.model.classes))
-        return Shapes(reduce(operator.add, (Trees.from_nodes(nothing, nodes) for nodes in trees)))
+        return Shapes(Trees.joined([Trees.from_nodes(nothing, nodes) for nodes in trees]))
 
     def _add(self, shapes: Shapes, values: Floats) -> None:
         self.model = replace(self.model, rule=trees_of(self.model) + with_values(shapes, values))

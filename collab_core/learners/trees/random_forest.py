@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 from collab_core.data.rows import Floats, Ints
 from collab_core.models.rules import LEAF, Trees
 
-TREES = 50
+_TREES = 50
 _MAX_ROWS = 2_500  # beyond this, boosting does as well by itself
 _LEAST_GAIN_BITS = 3  # over all the rows, for a split to be more than noise
 
@@ -22,21 +22,34 @@ def suits(rows: int, classes: int) -> bool:
     return classes == 2 and rows <= _MAX_ROWS
 
 
-def fit_estimator(inputs: Floats, codes: Ints) -> RandomForestClassifier:
-    return RandomForestClassifier(
-        n_estimators=TREES,
-        criterion="entropy",
-        max_features=0.5 if inputs.shape[1] > 5 else 1.0,
-        max_depth=32,
-        min_impurity_decrease=_LEAST_GAIN_BITS / len(inputs),
-        random_state=0,
-    ).fit(inputs.clip(-1e30, 1e30), codes)  # it works in single precision
+def fit(inputs: Floats, codes: Ints) -> Trees:
+    """The second class scores its lead in the votes, from -1 to 1.
+
+    The trees are fitted one by one: on so few rows, RandomForestClassifier's checks take longer.
+    """
+    rng, members = np.random.RandomState(0), []
+    cells = np.asfortranarray(inputs.clip(-1e30, 1e30), dtype=np.float32)
+    has_gaps = bool(np.isnan(cells).any())
+    for _ in range(_TREES):
+        tree = DecisionTreeClassifier(
+            criterion="entropy",
+            max_features=0.5 if inputs.shape[1] > 5 else 1.0,
+            max_depth=32,
+            min_impurity_decrease=_LEAST_GAIN_BITS / len(inputs),
+            random_state=rng,
+        )
+        copies = np.bincount(rng.randint(len(codes), size=len(codes)), minlength=len(codes))
+        members.append(tree.fit(cells, codes, copies.astype(float), check_input=has_gaps))
+    return _exported(members, 2) * (1 / _TREES)
 
 
 def export(estimator: Any) -> Trees:
     """Any decision tree or forest. A class scores its lead over the first, summed over trees."""
+    return _exported(getattr(estimator, "estimators_", [estimator]), len(estimator.classes_))
+
+
+def _exported(members: Sequence[Any], classes: int) -> Trees:
     # A leaf of ours scores one class, so a tree is repeated for each class but the first.
-    members, classes = getattr(estimator, "estimators_", [estimator]), len(estimator.classes_)
     copies = [(member.tree_, c) for member in members for c in range(1, classes)]
     return joined(
         [tree for tree, _ in copies],

@@ -1,7 +1,7 @@
 """The mistakes that a logistic fit would make on rows that it had not seen."""
 
 import math
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -75,7 +75,7 @@ class SumHeldOut(PointQuery[HeldOut]):
 
     def stretched(self, reply: HeldOut | None, rows: int, commonest: str) -> HeldOut:
         if reply is None:  # as of a coin
-            coin = astuple(Confusion(4, 2, 2, 1, 1) if self.positive else Confusion(4, 2))
+            coin = (Confusion(4, 2, 2, 1, 1) if self.positive else Confusion(4, 2)).counts
             reply = HeldOut(np.tile(coin, (len(shifts_for(self.positive)), 1)), 2)
         summed = at_shift(reply.table).rows
         return HeldOut(reply.table * rows // summed, reply.fitted_mistakes * rows // summed)
@@ -92,12 +92,12 @@ def encode_held_out(reply: HeldOut) -> pb.HeldOut:
 
 
 def decode_held_out(message: pb.HeldOut, positive: str | None, rows: int) -> HeldOut:
-    shape = len(shifts_for(positive)), len(fields(Confusion))
+    shape = len(shifts_for(positive)), len(Confusion().counts)
     counts = [*message.counts, message.fitted_mistakes]
     if len(message.counts) != math.prod(shape) or max(counts) > rows:
         raise malformed("its counts do not fit the request")
     table = np.array(message.counts).reshape(shape)
-    seen = Confusion(*table.T)
+    seen = Confusion.of(table.T)
     if not all(np.all(m.failures(seen) <= m.counted(seen)) for m in METRICS):
         raise malformed("it counts more mistakes than rows")
     return HeldOut(table, message.fitted_mistakes)

@@ -32,6 +32,12 @@ class Moment:
         """The standard deviation."""
         return math.sqrt(self.squares / self.count) if self.count else 0.0
 
+    @property
+    def has_two_values(self) -> bool:
+        """Of whole numbers, only two neighbours have so small a spread for their mean."""
+        above = self.mean % 1
+        return math.isclose(self.spread**2, above * (1 - above), rel_tol=1e-6)
+
     def __add__(self, other: "Moment") -> "Moment":
         count = self.count + other.count
         between = (self.mean - other.mean) ** 2 * self.count * other.count / max(count, 1)
@@ -66,6 +72,9 @@ class Moments:
         return 8 * (len(self.classes) + 3 * len(self.numeric) + levels)
 
 
+NO_MOMENTS = Moments({}, {}, {}, {}, 0)
+
+
 @dataclass(frozen=True)
 class SumMoments(SumQuery[Moments]):
     """Sum each numeric column, and count each category and class."""
@@ -95,7 +104,7 @@ class SumMoments(SumQuery[Moments]):
         return Moments(rows.labels.counts_by_level(), numeric, categories, suppressed, len(rows))
 
     def stretched(self, reply: Moments | None, rows: int, commonest: str) -> Moments:
-        reply = reply or Moments({}, {}, {}, {}, 0)
+        reply = reply or NO_MOMENTS
         classes = Counter(reply.classes) + Counter({commonest: rows - len(reply)})
         return replace(reply, classes=classes)
 

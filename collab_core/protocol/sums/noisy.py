@@ -7,21 +7,22 @@ Invariants:
 """
 
 import math
+import operator
 from abc import abstractmethod
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import ClassVar, Self
 
 import numpy as np
 
-from collab_core.base.spelling import fold
-from collab_core.data.rows import MISSING_CODE, Bools, Floats, Ints, Rows
+from collab_core.data.rows import Floats, Ints, Rows
 from collab_core.models.encoder import require
 from collab_core.models.model import Model
 from collab_core.protocol.codec import malformed
 from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.model_codec import model_bytes, model_from
 from collab_core.protocol.queries import Fingerprint, Floors, digest
+from collab_core.protocol.subgroups import check_partitions, outcomes
 from collab_core.protocol.sums.boosting import Progress, Shapes, trees_of
 from collab_core.protocol.sums.logistic import free_classes
 from collab_core.protocol.sums.query import SumQuery
@@ -33,13 +34,15 @@ UNITS = 1_024  # whole numbers to a clipped residual
 _LEAST_SCALE, _MOST_SCALE = 1e-3, 1e12
 _MOST_NOISE = 100  # scales; no honest draw is ever so far out
 _MAX_EDGES = 256
-# What one row in each cell of a test adds to a Confusion, apart from its number of rows.
-_MISTAKES = (Confusion(mistakes=1),)
+# What one row in each cell of a test adds to a Confusion. The first kind is only counted in a
+# subgroup, since the rows of a whole test are known.
+_OVERALL = (Confusion(1), Confusion(1, mistakes=1))
 _BY_CLASS = (
-    Confusion(positives=1),
-    Confusion(mistakes=1, positives=1, misses=1),
-    Confusion(mistakes=1, false_alarms=1),
-    Confusion(mistakes=1),
+    Confusion(1),
+    Confusion(1, positives=1),
+    Confusion(1, mistakes=1, positives=1, misses=1),
+    Confusion(1, mistakes=1, false_alarms=1),
+    Confusion(1, mistakes=1),
 )
 
 
@@ -110,11 +113,16 @@ class NoisyQuery(SumQuery[NoisyCells]):
 
 @dataclass(frozen=True, eq=False)
 class NoisyScore(NoisyQuery):
-    """An error test. With a positive class, which rows count for a rate is private too."""
+    """An error test. Which rows are positive, or in a subgroup, is private too."""
 
     field, mechanism, share = "noisy_score", Mechanism.LAPLACE, None
     certifying: bool = True
     positive: str | None = None
+    partitions: tuple[Model, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_partitions(self.partitions)
 
     @property
     def action(self) -> Action:  # type: ignore[override]
@@ -122,7 +130,15 @@ class NoisyScore(NoisyQuery):
 
     @property
     def units(self) -> tuple[Confusion, ...]:
-        return _MISTAKES if self.positive is None else _BY_CLASS
+        names = [name for partition in self.partitions for name in partition.classes]
+        return (
+            *(replace(kind, rows=0) for kind in self._kinds[1:]),
+            *(Confusion(groups={name: kind}) for name in names for kind in self._kinds),
+        )
+
+    @property
+    def _kinds(self) -> tuple[Confusion, ...]:
+        return _OVERALL if self.positive is None else _BY_CLASS
 
     @property
     def size(self) -> int:
@@ -130,27 +146,33 @@ class NoisyScore(NoisyQuery):
 
     @property
     def sensitivity(self) -> float:
-        return min(2, self.size)  # a replaced row leaves one cell and joins another
+        """A replaced row leaves one cell and joins another, overall and in each partition."""
+        return (1 if self.positive is None else 2) + 2 * len(self.partitions)
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.model.sha256, f"noisy score {digest((self.positive, self.scale))}")
+        detail = digest((self.positive, self.scale, [p.sha256 for p in self.partitions]))
+        return Fingerprint(self.model.sha256, f"noisy score {detail}")
+
+    def models(self) -> list[Model]:
+        return [self.model, *self.partitions]
+
+    def ignoring_case(self) -> Self:
+        partitions = tuple(partition.ignoring_case for partition in self.partitions)
+        return replace(super().ignoring_case(), partitions=partitions)
 
     def compute(self, rows: Rows, floors: Floors) -> NoisyCells:
-        model = self.model
-        predicted = model.predict(rows.features).codes
-        wrong = predicted != model.class_codes(rows.labels)
-        if self.positive is None:
-            return NoisyCells(np.array([wrong.sum()]))
-        is_positive = _is_class(rows, model, self.positive)
-        alarm = ~is_positive & (predicted == model.class_code(self.positive))
-        cells = (is_positive & ~wrong, is_positive & wrong, alarm, wrong & ~is_positive & ~alarm)
-        return NoisyCells(np.sum(cells, axis=1))
+        added, kinds = outcomes(self.model, rows, self.positive), [k.counts for k in self._kinds]
+        kind = (added[:, None] == np.array(kinds)).all(axis=2).argmax(axis=1)
+        cells = [np.bincount(kind, minlength=len(kinds))[1:]]
+        for partition in self.partitions:
+            places = partition.predict(rows.features).codes * len(kinds) + kind
+            cells.append(np.bincount(places, minlength=len(partition.classes) * len(kinds)))
+        return NoisyCells(np.concatenate(cells))
 
     def confusion(self, reply: NoisyCells, rows: int) -> Confusion:
         """Its counts are as noisy as the cells, and need not fit each other."""
-        by_field = np.array([astuple(unit) for unit in self.units]).T @ reply.cells
-        return replace(Confusion(*by_field.tolist()), rows=rows)
+        return sum(map(operator.mul, self.units, reply.cells.tolist()), Confusion(rows))
 
     def encode(self) -> pb.NoisyScoreRequest:
         return pb.NoisyScoreRequest(
@@ -158,12 +180,16 @@ class NoisyScore(NoisyQuery):
             scale=self.scale,
             certifying=self.certifying,
             positive=self.positive,
+            partitions=map(model_bytes, self.partitions),
         )
 
     @classmethod
     def decode(cls, message: pb.NoisyScoreRequest) -> Self:
         positive = message.positive if message.HasField("positive") else None
-        return cls(model_from(message.model), message.scale, message.certifying, positive)
+        partitions = tuple(map(model_from, message.partitions))
+        return cls(
+            model_from(message.model), message.scale, message.certifying, positive, partitions
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,6 +261,11 @@ class NoisyMargins(NoisyQuery):
     field = "noisy_margins"
     positive: str | None = None
     edges: tuple[float, ...] = ()
+    trains: bool = True  # how the bill counts its rows
+
+    @property
+    def action(self) -> Action:  # type: ignore[override]
+        return Action.SUM if self.trains else Action.SCORE
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -272,15 +303,12 @@ class NoisyMargins(NoisyQuery):
             scale=self.scale,
             positive=self.positive,
             edges=self.edges,
+            trains=self.trains,
         )
 
     @classmethod
     def decode(cls, message: pb.NoisyMarginsRequest) -> Self:
         positive = message.positive if message.HasField("positive") else None
-        return cls(model_from(message.model), message.scale, positive, tuple(message.edges))
-
-
-def _is_class(rows: Rows, model: Model, label: str) -> Bools:
-    """By the model's rule for letter case, also where the model does not know that class."""
-    labels = rows.labels.folded() if model.caseless else rows.labels
-    return np.asarray(labels.codes_in([fold(label) if model.caseless else label]) != MISSING_CODE)
+        return cls(
+            model_from(message.model), message.scale, positive, tuple(message.edges), message.trains
+        )

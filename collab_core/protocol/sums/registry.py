@@ -14,6 +14,7 @@ from collab_core.protocol.sums.moments import SumMoments
 from collab_core.protocol.sums.noisy import NoisyLeafSums, NoisyMargins, NoisyScore
 from collab_core.protocol.sums.query import Summed, SumQuery
 from collab_core.protocol.sums.shapes import ProposeShapes
+from collab_core.protocol.sums.validation import Validate
 from collab_core.protocol.v1 import node_pb2 as pb
 
 SUMS: list[type[SumQuery[Any]]] = [
@@ -26,6 +27,7 @@ SUMS: list[type[SumQuery[Any]]] = [
     NoisyScore,
     NoisyLeafSums,
     NoisyMargins,
+    Validate,
 ]
 
 

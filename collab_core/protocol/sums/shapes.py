@@ -1,8 +1,6 @@
 """A site's proposal of tree shapes: cuts from an agreed grid, and no leaf under its floor."""
 
-import operator
 from dataclasses import dataclass
-from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -63,7 +61,7 @@ class ProposeShapes(BoostingQuery[Shapes]):
             grower = _Grower(progress.inputs[chosen], inputs, self.grid, floors.minimum)
             nodes = grower.grow(gradients[chosen, target], curvatures[chosen, target], self.depth)
             trees.append(Trees.from_nodes(np.zeros(len(self.model.classes)), nodes))
-        return Shapes(reduce(operator.add, trees))
+        return Shapes(Trees.joined(trees))
 
     def encode(self) -> pb.ShapesRequest:
         grid = [pb.Cuts(values=cuts) for cuts in self.grid]

@@ -40,4 +40,4 @@ def confusions(scores: Floats, truth: Ints, positive: int, shifts: Floats) -> In
 
 def at_shift(table: Ints, index: int | None = None) -> Confusion:
     """One line of a table of `confusions`: by default the middle one, whose shift is 0."""
-    return Confusion(*table[len(table) // 2 if index is None else index].tolist())
+    return Confusion.of(table[len(table) // 2 if index is None else index].tolist())

@@ -282,9 +282,8 @@ class Description(google.protobuf.message.Message):
     """Ranges that start and stop at multiples of this are always accepted."""
     share: Global___Share.ValueType
     revision: builtins.int
-    """2 for this file. A node at 1 has no batches, trees, noise, formats or caveats.
-    One at 0 also knows no caseless
-    model, hinge, sum or fresh stream.
+    """2 for this file. A node at 1 has no batches, trees, noise, subgroups, validation, formats or
+    caveats. One at 0 also knows no caseless model, hinge, sum or fresh stream.
     """
     codebook: builtins.str
     """A digest of the codebook that the site reads by, if it has one."""
@@ -686,6 +685,7 @@ class ScoreRequest(google.protobuf.message.Message):
     MODEL_SHA256_FIELD_NUMBER: builtins.int
     CERTIFYING_FIELD_NUMBER: builtins.int
     POSITIVE_FIELD_NUMBER: builtins.int
+    PARTITIONS_FIELD_NUMBER: builtins.int
     model_sha256: builtins.str
     certifying: builtins.bool
     """Set when the counts will back a certificate. The node then accepts only rows that the run has
@@ -695,6 +695,10 @@ class ScoreRequest(google.protobuf.message.Message):
     """A class to count false alarms for."""
     @property
     def range(self) -> Global___Range: ...
+    @property
+    def partitions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Serialized Models whose classes name subgroups. A node before revision 2 ignores them."""
+
     def __init__(
         self,
         *,
@@ -702,9 +706,10 @@ class ScoreRequest(google.protobuf.message.Message):
         model_sha256: builtins.str = ...,
         certifying: builtins.bool = ...,
         positive: builtins.str | None = ...,
+        partitions: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive", "range", b"range"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model_sha256", b"model_sha256", "positive", b"positive", "range", b"range"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model_sha256", b"model_sha256", "partitions", b"partitions", "positive", b"positive", "range", b"range"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
 
 Global___ScoreRequest: typing_extensions.TypeAlias = ScoreRequest
@@ -715,23 +720,50 @@ class Counts(google.protobuf.message.Message):
 
     CLASSES_FIELD_NUMBER: builtins.int
     FALSE_ALARMS_FIELD_NUMBER: builtins.int
+    GROUPS_FIELD_NUMBER: builtins.int
     false_alarms: builtins.int
     """Rows of other classes that the model called the request's positive class."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___ClassCount]:
         """One entry for each true class that occurs in the range."""
 
+    @property
+    def groups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___GroupCounts]: ...
     def __init__(
         self,
         *,
         classes: collections.abc.Iterable[Global___ClassCount] | None = ...,
         false_alarms: builtins.int | None = ...,
+        groups: collections.abc.Iterable[Global___GroupCounts] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_false_alarms", b"_false_alarms", "false_alarms", b"false_alarms"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_false_alarms", b"_false_alarms", "classes", b"classes", "false_alarms", b"false_alarms"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_false_alarms", b"_false_alarms", "classes", b"classes", "false_alarms", b"false_alarms", "groups", b"groups"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_false_alarms", b"_false_alarms"]) -> typing.Literal["false_alarms"] | None: ...
 
 Global___Counts: typing_extensions.TypeAlias = Counts
+
+@typing.final
+class GroupCounts(google.protobuf.message.Message):
+    """A group under the floor counts nothing, and the largest then leaves out enough rows to hide it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    COUNTS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Five counts, as in HeldOut."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        counts: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["counts", b"counts", "name", b"name"]) -> None: ...
+
+Global___GroupCounts: typing_extensions.TypeAlias = GroupCounts
 
 @typing.final
 class ClassCount(google.protobuf.message.Message):
@@ -804,6 +836,7 @@ class SumRequest(google.protobuf.message.Message):
     NOISY_SCORE_FIELD_NUMBER: builtins.int
     NOISY_LEAF_SUMS_FIELD_NUMBER: builtins.int
     NOISY_MARGINS_FIELD_NUMBER: builtins.int
+    VALIDATION_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
     revision: builtins.int
     """The coordinator's. Below 2 it knows no Coverage, so counts are stretched to the whole range.
@@ -830,6 +863,8 @@ class SumRequest(google.protobuf.message.Message):
     def noisy_leaf_sums(self) -> Global___NoisyLeafSumsRequest: ...
     @property
     def noisy_margins(self) -> Global___NoisyMarginsRequest: ...
+    @property
+    def validation(self) -> Global___ValidationRequest: ...
     def __init__(
         self,
         *,
@@ -843,11 +878,12 @@ class SumRequest(google.protobuf.message.Message):
         noisy_score: Global___NoisyScoreRequest | None = ...,
         noisy_leaf_sums: Global___NoisyLeafSumsRequest | None = ...,
         noisy_margins: Global___NoisyMarginsRequest | None = ...,
+        validation: Global___ValidationRequest | None = ...,
         revision: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "range", b"range", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "range", b"range", "revision", b"revision", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out", "shapes", "leaf_sums", "thresholds", "noisy_score", "noisy_leaf_sums", "noisy_margins"] | None: ...
+    def HasField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "range", b"range", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds", "validation", b"validation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "range", b"range", "revision", b"revision", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds", "validation", b"validation"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out", "shapes", "leaf_sums", "thresholds", "noisy_score", "noisy_leaf_sums", "noisy_margins", "validation"] | None: ...
 
 Global___SumRequest: typing_extensions.TypeAlias = SumRequest
 
@@ -1040,7 +1076,8 @@ Global___ThresholdsRequest: typing_extensions.TypeAlias = ThresholdsRequest
 @typing.final
 class NoisyScoreRequest(google.protobuf.message.Message):
     """An error test with discrete Laplace noise. Its reply has the mistakes or, with a positive class,
-    the hits, misses, false alarms and other mistakes.
+    the hits, misses, false alarms and other mistakes. Then each subgroup has the same cells, after one
+    for its other rows.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -1049,10 +1086,13 @@ class NoisyScoreRequest(google.protobuf.message.Message):
     CERTIFYING_FIELD_NUMBER: builtins.int
     POSITIVE_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
+    PARTITIONS_FIELD_NUMBER: builtins.int
     model: builtins.bytes
     certifying: builtins.bool
     positive: builtins.str
     scale: builtins.float
+    @property
+    def partitions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
     def __init__(
         self,
         *,
@@ -1060,9 +1100,10 @@ class NoisyScoreRequest(google.protobuf.message.Message):
         certifying: builtins.bool = ...,
         positive: builtins.str | None = ...,
         scale: builtins.float = ...,
+        partitions: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model", b"model", "positive", b"positive", "scale", b"scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model", b"model", "partitions", b"partitions", "positive", b"positive", "scale", b"scale"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
 
 Global___NoisyScoreRequest: typing_extensions.TypeAlias = NoisyScoreRequest
@@ -1109,9 +1150,12 @@ class NoisyMarginsRequest(google.protobuf.message.Message):
     POSITIVE_FIELD_NUMBER: builtins.int
     EDGES_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
+    TRAINS_FIELD_NUMBER: builtins.int
     model: builtins.bytes
     positive: builtins.str
     scale: builtins.float
+    trains: builtins.bool
+    """Whether its rows are billed as training rows."""
     @property
     def edges(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     def __init__(
@@ -1121,12 +1165,107 @@ class NoisyMarginsRequest(google.protobuf.message.Message):
         positive: builtins.str | None = ...,
         edges: collections.abc.Iterable[builtins.float] | None = ...,
         scale: builtins.float = ...,
+        trains: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "edges", b"edges", "model", b"model", "positive", b"positive", "scale", b"scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "edges", b"edges", "model", b"model", "positive", b"positive", "scale", b"scale", "trains", b"trains"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
 
 Global___NoisyMarginsRequest: typing_extensions.TypeAlias = NoisyMarginsRequest
+
+@typing.final
+class ValidationRequest(google.protobuf.message.Message):
+    """How well softmax(slope * scores + offsets) predicts one class, over the whole range. A site that
+    shares rows answers it too. Nothing is summed unless both kinds of row reach the floor, in the
+    range and in its difference from any that was validated before.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    SLOPE_FIELD_NUMBER: builtins.int
+    OFFSETS_FIELD_NUMBER: builtins.int
+    POSITIVE_FIELD_NUMBER: builtins.int
+    model: builtins.bytes
+    slope: builtins.float
+    positive: builtins.str
+    @property
+    def offsets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        model: builtins.bytes = ...,
+        slope: builtins.float = ...,
+        offsets: collections.abc.Iterable[builtins.float] | None = ...,
+        positive: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "offsets", b"offsets", "positive", b"positive", "slope", b"slope"]) -> None: ...
+
+Global___ValidationRequest: typing_extensions.TypeAlias = ValidationRequest
+
+@typing.final
+class Validation(google.protobuf.message.Message):
+    """To four significant digits."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BINS_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    AUC_FIELD_NUMBER: builtins.int
+    AUC_VARIANCE_FIELD_NUMBER: builtins.int
+    BRIER_FIELD_NUMBER: builtins.int
+    SLOPE_FIELD_NUMBER: builtins.int
+    SLOPE_VARIANCE_FIELD_NUMBER: builtins.int
+    error: builtins.float
+    auc: builtins.float
+    auc_variance: builtins.float
+    brier: builtins.float
+    slope: builtins.float
+    slope_variance: builtins.float
+    @property
+    def bins(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RiskBin]:
+        """By rising risk. Each has a floor of both kinds of row."""
+
+    def __init__(
+        self,
+        *,
+        bins: collections.abc.Iterable[Global___RiskBin] | None = ...,
+        error: builtins.float = ...,
+        auc: builtins.float = ...,
+        auc_variance: builtins.float = ...,
+        brier: builtins.float = ...,
+        slope: builtins.float | None = ...,
+        slope_variance: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_slope", b"_slope", "_slope_variance", b"_slope_variance", "slope", b"slope", "slope_variance", b"slope_variance"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_slope", b"_slope", "_slope_variance", b"_slope_variance", "auc", b"auc", "auc_variance", b"auc_variance", "bins", b"bins", "brier", b"brier", "error", b"error", "slope", b"slope", "slope_variance", b"slope_variance"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_slope", b"_slope"]) -> typing.Literal["slope"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_slope_variance", b"_slope_variance"]) -> typing.Literal["slope_variance"] | None: ...
+
+Global___Validation: typing_extensions.TypeAlias = Validation
+
+@typing.final
+class RiskBin(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: builtins.int
+    POSITIVES_FIELD_NUMBER: builtins.int
+    MEAN_PREDICTED_FIELD_NUMBER: builtins.int
+    rows: builtins.int
+    positives: builtins.int
+    mean_predicted: builtins.float
+    def __init__(
+        self,
+        *,
+        rows: builtins.int = ...,
+        positives: builtins.int = ...,
+        mean_predicted: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["mean_predicted", b"mean_predicted", "positives", b"positives", "rows", b"rows"]) -> None: ...
+
+Global___RiskBin: typing_extensions.TypeAlias = RiskBin
 
 @typing.final
 class Summary(google.protobuf.message.Message):
@@ -1141,6 +1280,7 @@ class Summary(google.protobuf.message.Message):
     NOISY_SCORE_FIELD_NUMBER: builtins.int
     NOISY_LEAF_SUMS_FIELD_NUMBER: builtins.int
     NOISY_MARGINS_FIELD_NUMBER: builtins.int
+    VALIDATION_FIELD_NUMBER: builtins.int
     COVERAGE_FIELD_NUMBER: builtins.int
     @property
     def moments(self) -> Global___Moments: ...
@@ -1161,6 +1301,8 @@ class Summary(google.protobuf.message.Message):
     @property
     def noisy_margins(self) -> Global___NoisyCells: ...
     @property
+    def validation(self) -> Global___Validation: ...
+    @property
     def coverage(self) -> Global___Coverage:
         """Unset before revision 2, where every row is summed."""
 
@@ -1176,11 +1318,12 @@ class Summary(google.protobuf.message.Message):
         noisy_score: Global___NoisyCells | None = ...,
         noisy_leaf_sums: Global___NoisyCells | None = ...,
         noisy_margins: Global___NoisyCells | None = ...,
+        validation: Global___Validation | None = ...,
         coverage: Global___Coverage | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["coverage", b"coverage", "derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["coverage", b"coverage", "derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out", "shapes", "leaf_sums", "thresholds", "noisy_score", "noisy_leaf_sums", "noisy_margins"] | None: ...
+    def HasField(self, field_name: typing.Literal["coverage", b"coverage", "derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds", "validation", b"validation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["coverage", b"coverage", "derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds", "validation", b"validation"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out", "shapes", "leaf_sums", "thresholds", "noisy_score", "noisy_leaf_sums", "noisy_margins", "validation"] | None: ...
 
 Global___Summary: typing_extensions.TypeAlias = Summary
 

@@ -1,0 +1,237 @@
+"""A group whose rows have all been released."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.steering.groups import Comparison, GroupFit
+from collab_core.algorithms.steering.track_record import (
+    SITE_EFFECT,
+    Fit,
+    SiteRows,
+    TrackRecord,
+    with_effects,
+)
+from collab_core.algorithms.task import Task
+from collab_core.data.rows import MISSING_CODE, Bools, Floats, Ints, Rows
+from collab_core.learners.encoding import fit_encoder
+from collab_core.learners.learner import relative_gradients
+from collab_core.learners.registry import LearnerName
+from collab_core.models.fixing import with_fixed
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear
+from collab_core.protocol.metrics import Confusion
+from collab_core.protocol.queries import Steps
+from collab_core.protocol.sums.thresholds import SHIFTS, at_shift, confusions
+from collab_core.stats.calibrating import Scored, calibrated, offset_of, shrunk
+
+
+class RowGroup(GroupFit):
+    """A fit from rows, judged by the track record of the `earlier` fits of the same sites.
+
+    In personalized mode, trees get each site's effect as an input, which a site's own model has
+    built in. Each fit waits until it is needed.
+    """
+
+    def __init__(self, task: Task, by_site: Mapping[str, Rows], earlier: "RowGroup | None") -> None:
+        self._rows = rows = SiteRows(by_site, task.run.classes)
+        super().__init__(task, rows.sizes, rows.classes)
+        self._fits: list[Fit] = []
+        self._before: TrackRecord | None = None
+        self._copies: Counter[str] = Counter()  # more of each row of a subgroup that lags
+        if earlier and earlier.has_record and self.size <= tuning.LONGEST_STEP * earlier.size:
+            self._fits, self._before = earlier._fits_to_judge_by(self.size), earlier._record
+            self._copies = earlier._leaning()
+        self._is_recent = rows.position >= rows.by_row(rows.sizes) * (1 - tuning.JUDGED_SHARE)
+        self._at_site = cache(self._model_at)
+
+    @property
+    def has_record(self) -> bool:
+        return "_record" in vars(self)
+
+    @property
+    def plain_model(self) -> Model:
+        return self._at_site(0.0)
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        rows, wanted = self._rows, tuning.SMALL_FIT_SHARE * self.size
+        small = min(self._fits, key=lambda fit: abs(math.log(fit.rows / wanted)), default=None)
+        if small is None or not 0.6 < small.rows / wanted < 1.6:
+            sizes = {site: math.ceil(tuning.SMALL_FIT_SHARE * n) for site, n in rows.sizes.items()}
+            small = self._fit_on(rows.position < rows.by_row(sizes), sizes)
+            self._fits.insert(0, small)
+        record = self._record
+        unseen = self._is_recent & (rows.position >= rows.by_row(small.sizes))
+        if not (chosen := unseen & (record.fitted_on >= 2 * small.rows)).any():
+            return None
+        scores = rows.scored_by(small, chosen), record.scores[chosen]
+        mistakes = [int((its.argmax(axis=1) != rows.truth[chosen]).sum()) for its in scores]
+        shares = small.rows / self.size, self._share(chosen)
+        return Comparison(int(chosen.sum()), mistakes[0], mistakes[1], *shares)
+
+    def fitted_share(self, site: str) -> float:
+        return self._share(self._judged[site])
+
+    def mistakes_at(self, site: str) -> Bools:
+        at, own = self._rows.at[site], self._blind_offsets.get(site, 0)
+        scores = self._folded.scores[at] + own
+        return np.asarray(scores.argmax(axis=1) != self._rows.truth[at])
+
+    def judged_at(self, site: str) -> int:
+        return self._rows.sizes[site]
+
+    def gradients(self) -> Steps[tuple[Floats, Floats]]:
+        yield from ()
+        rows = self._rows
+        inputs = fit_encoder(rows.rows.features, fill_missing=True).encode(rows.rows.features)
+        inputs = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0).clip(1e-12)
+        inputs, one_hot = np.column_stack([inputs, np.ones(len(rows))]), np.eye(len(rows.classes))
+        halves: tuple[list[Any], list[Any]] = [], []
+        for site, at in rows.at.items():
+            predicted = (self._scores[at] + self._to_even_odds(site)).argmax(axis=1)
+            residuals = one_hot[rows.truth[at]] - one_hot[predicted]
+            for first, half in enumerate(halves):
+                its, its_inputs = residuals[first::2], inputs[at][first::2]
+                half.append(((its.T @ its_inputs).ravel(), len(its), (its**2).sum()))
+        even, odd = (relative_gradients(*map(np.array, zip(*half, strict=True))) for half in halves)
+        return even, odd
+
+    def covariance(self) -> Floats | None:
+        model = self.plain_model
+        if not isinstance(model.rule, Linear) or len(model.classes) != 2:
+            return None
+        inputs = model.inputs(self._rows.rows.features)
+        chances = expit(np.diff(model.rule.scores(inputs))[:, 0])
+        weights, scale = chances * (1 - chances) + 1e-12, inputs.std(axis=0).clip(1e-12)
+        inputs = (inputs - np.average(inputs, axis=0, weights=weights)) / scale
+        information = (inputs.T * weights) @ inputs + 1e-3 * np.eye(len(scale))
+        return np.asarray(np.linalg.inv(information) / np.outer(scale, scale))
+
+    @cached_property
+    def _fit(self) -> Fit:
+        return self._fit_on(np.ones(self.size, dtype=bool), self._rows.sizes)
+
+    def _fit_on(self, chosen: Bools, sizes: Mapping[str, int]) -> Fit:
+        return Fit(self._learn(chosen, self._effects), sizes, self._effects)
+
+    def _learn(self, chosen: Bools, effects: Mapping[str, float] | None = None) -> Model:
+        rows, copies = self._rows.rows, chosen.astype(int)
+        if effects:
+            rows = Rows(with_effects(rows.features, self._rows.by_row(effects)), rows.labels)
+        for group, more in self._copies.items():
+            copies = np.maximum(copies, (1 + more) * (chosen & self._members[group]))
+        return self._task.learner(
+            rows if (copies == 1).all() else rows[np.arange(self.size).repeat(copies)]
+        )
+
+    def _fits_to_judge_by(self, rows: int) -> list[Fit]:
+        """The last is to score the next rows. One that is still recent saves making another."""
+        is_recent = self._fits and rows < tuning.REFIT_GROWTH * self._fits[-1].rows
+        kept = [fit for fit in self._fits if fit.rows > tuning.SMALL_FIT_SHARE * rows / 2]
+        return kept if is_recent and "_fit" not in vars(self) else [*kept, self._fit]
+
+    @cached_property
+    def _folded(self) -> TrackRecord:
+        return TrackRecord.cross_validated(self._rows, self._learn)
+
+    @cached_property
+    def _record(self) -> TrackRecord:
+        return self._before.extended(self._rows, self._fits[-1]) if self._before else self._folded
+
+    @cached_property
+    def _scores(self) -> Floats:
+        """Where no fit has had the sites' effects yet, they are added to the scores."""
+        scores = self._record.scores
+        if not self._effects or (self._before and self._fits[-1].effects):
+            return scores
+        return np.asarray(scores + np.outer(self._rows.by_row(self._effects), [0, 1]))
+
+    @cached_property
+    def _judged(self) -> dict[str, Ints]:
+        """Each site's later rows. The first were scored by fits too unlike today's."""
+        is_judged = self._is_recent | (self._before is None)
+        return {s: at.start + np.flatnonzero(is_judged[at]) for s, at in self._rows.at.items()}
+
+    def _share(self, chosen: Bools | Ints) -> float:
+        return float(1 / (self.size / self._record.fitted_on[chosen]).mean())
+
+    @cached_property
+    def _scored(self) -> dict[str, Scored]:
+        return {
+            s: Scored.of(self._scores[at], self._rows.truth[at]) for s, at in self._judged.items()
+        }
+
+    @cached_property
+    def _blind_offsets(self) -> Mapping[str, Floats]:
+        """What each site adds to scores that do not know it."""
+        if not self._has_site_offsets:
+            return {}
+        blind, rows = self._record.blind, self._rows
+        scored = {site: Scored.of(blind[at], rows.truth[at]) for site, at in rows.at.items()}
+        shared = calibrated(Scored.joined(scored.values()))
+        offsets = shrunk({site: offset_of(its, shared) for site, its in scored.items()})
+        return {site: offset / shared.slope for site, offset in offsets.items()}
+
+    @cached_property
+    def _effects(self) -> dict[str, float]:
+        if self._settings.learner != LearnerName.TREES or len(self._classes) != 2:
+            return {}
+        return {site: float(its[1]) for site, its in self._blind_offsets.items() if its[1]}
+
+    @cached_property
+    def _site_offsets(self) -> Mapping[str, Floats]:
+        offsets = {} if self._effects else self._blind_offsets
+        return {site: offset * self._calibration.slope for site, offset in offsets.items()}
+
+    def _base_model(self, site: str) -> Model:
+        return self._at_site(self._effects.get(site, 0.0))
+
+    def _model_at(self, effect: float) -> Model:
+        return with_fixed(self._fit.model, SITE_EFFECT, effect)
+
+    def _table(self, site: str, shifts: Floats) -> Ints:
+        at = self._judged[site]
+        return confusions(self._scores[at] + shifts, self._rows.truth[at], self._positive, SHIFTS)
+
+    def _held_out(self, site: str, shifts: Floats) -> Confusion:
+        def among(at: Ints) -> Confusion:
+            scores, truth = self._scores[at] + shifts, self._rows.truth[at]
+            return at_shift(confusions(scores, truth, self._positive, np.zeros(1)))
+
+        at = self._judged[site]
+        return replace(
+            among(at), groups={g: among(at[its[at]]) for g, its in self._members.items()}
+        )
+
+    @property
+    def _positive(self) -> int:
+        positive = self._task.run.positive
+        return self._classes.index(positive) if positive in self._classes else MISSING_CODE
+
+    @cached_property
+    def _members(self) -> dict[str, Bools]:
+        members: dict[str, Bools] = {}
+        for partition in self._task.run.partitions:
+            codes = partition.predict(self._rows.rows.features).codes
+            members |= {name: codes == code for code, name in enumerate(partition.classes)}
+        return members
+
+    def _leaning(self) -> Counter[str]:
+        """One more copy for each subgroup that is near a limit, and clearly behind the rest."""
+        seen, lagging = sum(self.held_out.values(), Confusion()), set()
+        for target in self._task.certifier.targets:
+            own, overall = target.metric.tally(seen), target.metric.overall.tally(seen)
+            usual = max(overall.rate or 0, tuning.LAGGING * target.limit) * own.rows
+            if target.metric.group and own.mistakes > usual + math.sqrt(usual):
+                lagging.add(target.metric.group)
+        return self._copies + Counter(
+            g for g in sorted(lagging) if self._copies[g] < tuning.MOST_COPIES
+        )

@@ -1,0 +1,99 @@
+"""Scores of training rows from fits that had not seen them.
+
+Each new batch is scored by the latest fit before anything trains on it, so a round costs at most
+one fit. Only rows with no earlier fit to judge need cross-validation.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from collab_core.algorithms.steering import tuning
+from collab_core.data.rows import Bools, Features, Floats, Rows
+from collab_core.models.model import Model
+from collab_core.protocol.sums.thresholds import NO_CHANCE
+
+SITE_EFFECT = "\0site effect"  # an input that no table's column can be taken for
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A model of the first so many rows of each site. It may read the site's effect."""
+
+    model: Model
+    sizes: Mapping[str, int]
+    effects: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return sum(self.sizes.values())
+
+    def scores(self, features: Features, effects: Floats, classes: Sequence[str]) -> Floats:
+        """A column for each of these classes."""
+        model, scores = self.model, np.full((len(features), len(classes)), NO_CHANCE)
+        known = [i for i, label in enumerate(model.classes) if label in classes]
+        if len(features):
+            own = model.scores(with_effects(features, effects) if self.effects else features)
+            scores[:, [classes.index(model.classes[i]) for i in known]] = own[:, known]
+        return scores
+
+
+def with_effects(features: Features, effects: Floats) -> Features:
+    numbers = np.column_stack([features.numbers, effects])
+    return Features((*features.numeric, SITE_EFFECT), numbers, features.categorical)
+
+
+class SiteRows:
+    """Some sites' training rows, one site after another."""
+
+    def __init__(self, by_site: Mapping[str, Rows], classes: Sequence[str]) -> None:
+        self.sizes = {site: len(rows) for site, rows in by_site.items()}
+        self.rows, self.classes = Rows.concat(list(by_site.values())), tuple(classes)
+        self.truth = self.rows.labels.codes_in(self.classes)
+        self.position = np.concatenate([np.arange(size) for size in self.sizes.values()])
+        stops = np.cumsum(list(self.sizes.values())).tolist()
+        self.at = {s: slice(e - n, e) for (s, n), e in zip(self.sizes.items(), stops, strict=True)}
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def by_row(self, values: Mapping[str, float]) -> Floats:
+        """Each row's site's value, or 0."""
+        return np.repeat([float(values.get(s, 0)) for s in self.sizes], list(self.sizes.values()))
+
+    def scored_by(self, fit: Fit, chosen: Bools, *, blind: bool = False) -> Floats:
+        effects = self.by_row({} if blind else fit.effects)[chosen]
+        return fit.scores(self.rows.features[chosen], effects, self.classes)
+
+
+@dataclass(frozen=True, eq=False)
+class TrackRecord:
+    """For each row: its scores, those without its site's effect, and the size of their fit."""
+
+    sizes: Mapping[str, int]
+    scores: Floats
+    blind: Floats
+    fitted_on: Floats
+
+    @classmethod
+    def cross_validated(cls, rows: SiteRows, fit: Callable[[Bools], Model]) -> Self:
+        folds = (rows.position + np.cumsum(rows.position == 0)) % tuning.FOLDS
+        scores = np.empty((len(rows), len(rows.classes)))
+        for held in (folds == fold for fold in np.unique(folds)):
+            scores[held] = rows.scored_by(Fit(fit(held if held.all() else ~held), {}), held)
+        fitted_on = np.full(len(rows), len(rows) * (1 - 1 / tuning.FOLDS))
+        return cls(rows.sizes, scores, scores, fitted_on)
+
+    def extended(self, rows: SiteRows, latest: Fit) -> "TrackRecord":
+        is_new = rows.position >= rows.by_row(self.sizes)
+        scores, blind = np.empty((2, len(rows), len(rows.classes)))
+        scores[~is_new], blind[~is_new] = self.scores, self.blind
+        scores[is_new] = rows.scored_by(latest, is_new)
+        blind[is_new] = (
+            rows.scored_by(latest, is_new, blind=True) if latest.effects else scores[is_new]
+        )
+        fitted_on = np.full(len(rows), float(latest.rows))
+        fitted_on[~is_new] = self.fitted_on
+        return TrackRecord(rows.sizes, scores, blind, fitted_on)

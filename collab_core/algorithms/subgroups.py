@@ -1,0 +1,144 @@
+"""From `--subgroup` to the groups that a run's claims are about."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from itertools import pairwise
+
+from collab_core.base.errors import InputError, listing
+from collab_core.base.spelling import fold, tidy
+from collab_core.certify.certifier import Certifier
+from collab_core.data.formats import Content
+from collab_core.data.rows import Kind
+from collab_core.models.model import Model
+from collab_core.protocol.queries import Steps
+from collab_core.protocol.subgroups import MAX_GROUPS, MAX_PARTITIONS, by_cuts, by_levels
+from collab_core.protocol.sums.moments import Moment, Moments
+from collab_core.run.alignment import SchemaAlignment
+from collab_core.run.state import RunState
+
+_MOST_LEVELS = MAX_GROUPS - 1
+_PROBE_ROWS, _PROBE_SHARE = 300, 0.2  # at a site, to see whether a column has gaps or other values
+
+
+@dataclass(frozen=True)
+class SubgroupColumn:
+    """A column to report by. Until training rows have told them, it may lack cuts and levels."""
+
+    key: str
+    name: str
+    content: Content
+    cuts: tuple[float, ...] = ()
+    levels: tuple[str, ...] = ()
+    is_binary: bool = False  # its one cut is between two whole numbers
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.cuts or self.levels)
+
+    def informed_by(self, moments: Moments, alignment: SchemaAlignment) -> "SubgroupColumn":
+        if not self.is_open:
+            return self
+        if self.content is Content.CATEGORY:
+            counts = moments.categories.get(self.key, Counter())
+            common = sorted(sorted(counts), key=lambda level: -counts[level])[:_MOST_LEVELS]
+            return replace(self, levels=tuple(alignment.level(self.key, v) for v in sorted(common)))
+        moment = moments.numeric.get(self.key, Moment())
+        if not moment.spread:
+            return self
+        if moment.has_two_values:
+            return replace(self, cuts=(math.floor(moment.mean) + 0.5,), is_binary=True)
+        return replace(self, cuts=(round(moment.mean, 1 - math.floor(math.log10(moment.spread))),))
+
+    def partition(self, alignment: SchemaAlignment) -> Model:
+        name, shown = self.name, [self._shown(cut) for cut in self.cuts]
+        if self.is_open:
+            raise InputError(
+                f"Nothing that may leave the sites says which groups {name!r} has. Name them, as "
+                f"in --subgroup {name}:{'A,B' if self.content is Content.CATEGORY else '65,80'}."
+            )
+        if self.levels:
+            names = [*(f"{name} = {level}" for level in self.levels), f"{name} missing or other"]
+            return by_levels(self.key, [alignment.key(level) for level in self.levels], names)
+        between = [f"{low} <= {name} < {high}" for low, high in pairwise(shown)]
+        names = [f"{name} < {shown[0]}", *between, f"{name} >= {shown[-1]}"]
+        if self.is_binary:
+            names = [f"{name} <= {self.cuts[0] - 0.5:g}", f"{name} >= {self.cuts[0] + 0.5:g}"]
+        return by_cuts(self.key, self.cuts, [*names, f"{name} missing"])
+
+    def _shown(self, cut: float) -> str:
+        if self.content is Content.DATE:
+            return (date(1970, 1, 1) + timedelta(math.ceil(cut))).isoformat()
+        return f"{cut:.15g}"
+
+
+def subgroup_columns(texts: Sequence[str], run: RunState) -> tuple[SubgroupColumn, ...]:
+    """Checked against the sites' descriptions, before any row is touched."""
+    if texts and (old := [name for name, site in run.sites.items() if site.revision < 2]):
+        raise InputError(f"{listing(old)} cannot count by subgroup. Ask the owner to upgrade.")
+    columns = tuple(_parsed(text, run) for text in dict.fromkeys(texts))
+    if len({column.key for column in columns}) < len(columns) or len(columns) > MAX_PARTITIONS:
+        raise InputError(f"Give --subgroup once a column, for up to {MAX_PARTITIONS} columns.")
+    return columns
+
+
+def fix_subgroups(
+    columns: Sequence[SubgroupColumn], moments: Moments, run: RunState, certifier: Certifier
+) -> Steps[None]:
+    """A column's gaps and other values are a group of the claims if a probe finds some."""
+    informed = [column.informed_by(moments, run.alignment) for column in columns]
+    run.partitions = tuple(column.partition(run.alignment) for column in informed)
+    spans, budget = {}, _PROBE_SHARE * run.budget_left / len(run.sites)
+    for name, site in run.sites.items():
+        start = run.frontier(name) if site.privacy else 0
+        paid = run.frontier(name) - start
+        wanted = min(_PROBE_ROWS, paid + budget, max(paid, _PROBE_SHARE * run.fresh_rows(name)))
+        if (rows := run.whole_blocks(name, wanted)) and run.queries_left(name) > 2:
+            spans[name] = range(start, start + rows)
+    any_model = Model.constant(run.reference)
+    seen = yield from run.score(spans, dict.fromkeys(spans, any_model))
+    groups = []
+    for partition in run.partitions:
+        *named, rest = partition.classes
+        is_there = any(seen[s].within(rest).rows > run.noise_margin(s) for s in seen)
+        groups += [*named, rest] if is_there else named
+    certifier.hold_in(groups)
+
+
+def _parsed(text: str, run: RunState) -> SubgroupColumn:
+    sites, alignment = list(run.sites.values()), run.alignment
+    known = {fold(tidy(key)): key for key in sites[0].columns}
+    name, _, listed = (text, "", "") if fold(tidy(text)) in known else text.partition(":")
+    if (key := known.get(fold(tidy(name)))) is None:
+        raise InputError(
+            f"--subgroup {text}: the sites share no column {name!r}. Choose from "
+            f"{listing((repr(alignment.column(key)) for key in known.values()), 20)}."
+        )
+    formats = [site.traits.format(key) for site in sites]
+    values = list({fold(v): v for v in map(tidy, listed.split(",")) if v}.values())
+    if len(values) >= _MOST_LEVELS:
+        raise InputError(f"--subgroup {text} has too many groups. Give up to {_MOST_LEVELS - 1}.")
+    if not any(site.columns.get(key) is Kind.NUMERIC for site in sites):
+        stated = {alignment.key(level): level for f in formats for level in f.categories}
+        levels = values or (list(stated.values()) if len(stated) <= _MOST_LEVELS else [])
+        return SubgroupColumn(key, alignment.column(key), Content.CATEGORY, levels=tuple(levels))
+    content = next((found.content for found in formats if found.content), Content.NUMBER)
+    column = SubgroupColumn(key, alignment.column(key), content)
+    if not values and {found.range for found in formats} == {(0, 1)}:
+        return replace(column, cuts=(0.5,))
+    try:
+        cuts = {_cut(value, content) for value in values}
+    except ValueError:
+        example = "2024-01-31" if content is Content.DATE else "65,80.5"
+        raise InputError(f"--subgroup {text}: give cuts such as {name}:{example}.") from None
+    return replace(column, cuts=tuple(sorted(cuts)))
+
+
+def _cut(text: str, content: Content) -> float:
+    if content is Content.DATE:
+        return (date.fromisoformat(text) - date(1970, 1, 1)).days
+    if not math.isfinite(cut := float(text)):
+        raise ValueError(text)
+    return cut
