@@ -6,9 +6,10 @@ from collab_core.cli.app import new_app, run_app
 from collab_core.cli.keys import request_command
 from collab_core.transport.tls.roles import Role
 from coordinator.cli import keys, local, remote
+from coordinator.cli.export import export
 
 _app = new_app("Learn a classifier that is certified at every site, from few of their rows.")
-for _command in (local.demo, local.simulate, local.compare, local.plan, local.predict):
+for _command in (local.demo, local.simulate, local.compare, local.plan, local.predict, export):
     _app.command(rich_help_panel="On this machine")(_command)
 for _command in (remote.preflight, remote.run, remote.certify, request_command(Role.COORDINATOR)):
     _app.command(rich_help_panel="With running nodes")(_command)

@@ -1,0 +1,1 @@
+"""A saved model as ONNX or SQL, checked against `predict` before it is written."""
