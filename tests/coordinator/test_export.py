@@ -172,6 +172,8 @@ def run_sqlite(path, rows, table="patients"):
 
 
 def run_postgres(database, path, rows):
+    """In the order of `rows`, which need not be the one in which the table stores them."""
+    rows = rows.with_columns(place=pl.int_range(len(rows)))
     types = {
         pl.String: "text",
         pl.Int64: "integer",
@@ -184,7 +186,9 @@ def run_postgres(database, path, rows):
     with database.cursor().copy("COPY patients FROM STDIN") as copy:
         for row in rows.iter_rows():
             copy.write_row(row)
-    return database.execute(path.read_bytes()).fetchall()
+    places = [place for (place,) in database.execute("SELECT place FROM patients")]
+    answers = database.execute(path.read_bytes()).fetchall()
+    return [answers[i] for i in np.argsort(places)]
 
 
 def as_sql(predictor, out, site=None):

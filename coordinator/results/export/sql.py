@@ -57,7 +57,8 @@ def _add_scores(steps: Steps, found: SiteModel, cells: Mapping[str, str]) -> lis
     if not found.is_vote:
         steps.add_sums(dict(zip(scores, terms[0], strict=True)), drop=set(cells.values()))
         return scores
-    sums, votes = {}, {}
+    sums: dict[str, list[str]] = {}
+    votes = {}
     for i, (voter, own) in enumerate(zip(found.voters, terms, strict=True)):
         its_sums = {f"voter{i}_score{j}": class_terms for j, class_terms in enumerate(own)}
         places = [str(found.model.exact.classes.index(label)) for label in voter.classes]

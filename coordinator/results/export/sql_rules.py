@@ -13,6 +13,7 @@ from coordinator.results.export.inputs import GapInput, Input, LevelInput, input
 from coordinator.results.export.sql_text import as_float, numbers
 
 _MAX_NESTING = 7  # SQLite's parser holds about 12 CASEs within one another
+_MANY_CUTS = 500
 
 
 def score_terms(
@@ -60,6 +61,7 @@ class _TreeWriter:
     def __init__(self, trees: Trees, inputs: Sequence[Input], values: Sequence[str]) -> None:
         self._trees, self._inputs, self._values = trees, inputs, values
         self._written = numbers(trees.value)
+        self._has_many_cuts = len(np.unique(trees.value[trees.feature != LEAF])) > _MANY_CUTS
         self._left, self._right = trees.left.tolist(), trees.right.tolist()
         self._nesting = [0] * len(trees.feature)
         scored = zip(trees.target.tolist(), (trees.value != 0).tolist(), strict=True)
@@ -90,17 +92,22 @@ class _TreeWriter:
             simpler, other = (left, right) if goes_left else (right, left)
             conditions = [*above, self._condition(node, goes_left=goes_left)]
             if 0 < self._nesting[simpler] < _MAX_NESTING:
-                inner, score = [], self._score(simpler, target)
+                score = self._score(simpler, target)
             else:
                 inner, score = self._cases(simpler, target, conditions)
-            cases += [*inner, f"WHEN {' AND '.join(conditions)} THEN {score}"]
+                cases += inner
+            cases.append(f"WHEN {' AND '.join(conditions)} THEN {score}")
             node = other
         return cases, self._written[node] if target in self._classes[node] else "0"
 
     def _condition(self, node: int, *, goes_left: bool) -> str:
         feature = self._trees.feature[node]
         one, value = self._inputs[feature], self._values[feature]
-        condition = f"{value} {'<=' if goes_left else '>'} {self._written[node]}"
+        cut = self._written[node]
+        if self._has_many_cuts and isinstance(one, NumberInput):
+            # The same number. SQLite takes quadratic time to gather those that it sees as constant.
+            cut = f"COALESCE({cut}, {value})"
+        condition = f"{value} {'<=' if goes_left else '>'} {cut}"
         has_gaps = isinstance(one, NumberInput) and one.fill is None
         if has_gaps and self._trees.missing_goes_left[node] == goes_left:
             return f"({condition} OR {value} IS NULL)"
