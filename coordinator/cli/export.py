@@ -44,7 +44,8 @@ def export(
     if format_ is Format.ONNX:
         rows = write_onnx(found, out)
     else:
-        rows = write_sql(found, out, _USUAL_TABLE if table is None else table, keep or ())
+        kept = list(dict.fromkeys(keep or ()))
+        rows = write_sql(found, out, _USUAL_TABLE if table is None else table, kept)
     say(f"Wrote {out}. It agrees with `predict` on {rows:,} rows made up from the model.")
     if found.calibration is None:
         warn(

@@ -329,6 +329,13 @@ def test_the_check_refuses_thresholds_that_are_off_by_one_bit(export, tmp_path, 
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("export", [as_sql, as_onnx])
+def test_a_marker_that_is_another_spelling_of_a_category_is_refused(export, tmp_path):
+    model = linear(Encoder(categories=(CategoryInput("grade", ("-9.0", "high")),)))
+    with pytest.raises(InputError, match=r"cannot be exact.*'grade': '-9'"):
+        export(saved(model, missing=["-9"]), tmp_path / "out")
+
+
 def test_the_command_exports_a_run_and_overwrites_nothing(tmp_path):
     for seed, name in enumerate(["north", "south"]):
         frame(1500, seed).write_csv(tmp_path / f"{name}.csv")
