@@ -8,18 +8,21 @@ Invariants:
 - a replay that asks anything else starts over, with all of that alpha and those rows spent.
 """
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
+from functools import reduce
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
 
-from collab_core.base.errors import InputError, PeerError, explained, listing
-from collab_core.base.files import write_atomically
+from collab_core.base.errors import CollabError, InputError, PeerError, explained, listing
+from collab_core.base.files import sync, write_atomically
 from collab_core.certify.account import Spend
 from collab_core.protocol.description import Description, decode_description, encode_description
 from collab_core.protocol.queries import Request, Wave
@@ -28,7 +31,10 @@ from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.run.billing import Billing
 from coordinator.results.folder import JOURNAL_FILE
 
-FORMAT = 1
+FORMAT = 2  # adds to each line a checksum of the journal up to there
+_CHECKSUM = "checksum"
+_HEADER = {"run_id": str, "settings": dict, "connection": dict}
+_UNREADABLE = (ValueError, TypeError, LookupError, RecursionError, json_format.Error, CollabError)
 
 _Line = dict[str, Any]
 
@@ -45,6 +51,7 @@ class Journal:
         self.header = lines[0]
         self._next = self._start  # the line that the replay should meet next
         self._claims = len(self.earlier_spends())
+        self._checksum = reduce(_chained, lines, "")
 
     @staticmethod
     def exists(folder: Path) -> bool:
@@ -52,10 +59,11 @@ class Journal:
 
     @classmethod
     def create(cls, folder: Path, header: _Line) -> "Journal":
-        line = json.dumps({"format": FORMAT, **header})
+        line = json.loads(json.dumps({"format": FORMAT, **header}))
+        stored = json.dumps({**line, _CHECKSUM: _chained("", line)})
         with _using(folder / JOURNAL_FILE):
-            write_atomically(folder / JOURNAL_FILE, line + "\n")
-        return cls(folder / JOURNAL_FILE, [json.loads(line)])
+            write_atomically(folder / JOURNAL_FILE, stored + "\n")
+        return cls(folder / JOURNAL_FILE, [line])
 
     @classmethod
     def open(cls, folder: Path) -> "Journal":
@@ -64,11 +72,22 @@ class Journal:
             whole = path.read_bytes().rpartition(b"\n")[0]
             try:
                 lines = [dict(json.loads(line)) for line in whole.split(b"\n")]
-                found, journal = lines[0]["format"], cls(path, lines)
-            except (ValueError, TypeError, LookupError):
-                raise InputError(f"{path} is damaged. Start a new run, with --fresh.") from None
-            if found != FORMAT:
-                raise InputError(f"{path} has format {found!r}. Upgrade collab-pac.")
+                found, stored = lines[0]["format"], [line.pop(_CHECKSUM, None) for line in lines]
+            except _UNREADABLE:
+                raise damaged(folder) from None
+            if found not in range(1, FORMAT + 1):
+                raise InputError(
+                    f"{path} has format {found!r}. Upgrade collab-pac, or start a new run."
+                )
+            _, *checksums = accumulate(lines, _chained, initial="")
+            try:
+                journal = cls(path, lines)
+                is_whole = stored == checksums or (found == 1 and not any(stored))
+                is_whole = is_whole and journal._is_readable()
+            except _UNREADABLE:
+                is_whole = False
+            if not is_whole:
+                raise damaged(folder)
             os.truncate(path, len(whole) + 1)
         return journal
 
@@ -147,12 +166,37 @@ class Journal:
         return 1 + max(i for i, line in enumerate(self._lines) if "wave" not in line)
 
     def _append(self, line: _Line) -> None:
+        checksum = _chained(self._checksum, line)
+        stored = line if self.header["format"] == 1 else {**line, _CHECKSUM: checksum}
         with _using(self._path), self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+            file.write(json.dumps(stored) + "\n")
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         self._lines.append(line)
-        self._next = len(self._lines)
+        self._next, self._checksum = len(self._lines), checksum
+
+    def _is_readable(self) -> bool:
+        """Or raises. In format 1, which has no checksums, only reading shows damage."""
+        _ = (
+            self.sites,
+            self.billing(),
+            self.header["trained_in"],
+            self.header["settings"]["algorithm"],
+        )
+        return all(0 <= spend.alpha < 1 for spend in self.all_spends()) and all(
+            isinstance(self.header[name], kind) for name, kind in _HEADER.items()
+        )
+
+
+def _chained(checksum: str, line: _Line) -> str:
+    return hashlib.sha256((checksum + json.dumps(line)).encode()).hexdigest()[:16]
+
+
+def damaged(folder: Path) -> InputError:
+    return InputError(
+        f"{folder / JOURNAL_FILE} is damaged. Restore it, or start a new run with --fresh and "
+        "another --out."
+    )
 
 
 def _spends(lines: Iterable[_Line]) -> list[Spend]:

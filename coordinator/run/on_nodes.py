@@ -13,7 +13,7 @@ from coordinator.results import folder as run_folder
 from coordinator.results.predictor import Predictor
 from coordinator.results.result import Result
 from coordinator.run.conduct import conduct
-from coordinator.run.journal import Journal
+from coordinator.run.journal import Journal, damaged
 from coordinator.run.preparation import Overrides
 
 
@@ -60,7 +60,10 @@ def resume(folder: Path, given: Given, listener: Listener) -> Result:
         saved = journal.header["settings"]
         if saved["algorithm"] == CUSTOM:
             raise InputError("A run with your own algorithm cannot be resumed. Start a new one.")
-        settings = Settings.from_options(saved, algorithm=saved["algorithm"])
+        try:
+            settings = Settings.from_options(saved, algorithm=saved["algorithm"])
+        except InputError:
+            raise damaged(folder) from None
         under_test = Predictor.load(folder) if settings.algorithm == CERTIFY else None
         overrides = Overrides(under_test=under_test, trained_in=journal.header["trained_in"])
         return _carry_on(connection, settings, overrides, journal, folder, listener)

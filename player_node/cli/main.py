@@ -42,7 +42,7 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
         )
     from player_node.cli.serve import serve_table
 
-    serve_table(table, label, ReadOptions.from_options(given), policy, node)
+    serve_table(table, label, ReadOptions.from_options(given), policy, node, given["min_batch"])
 
 
 @_app.command()
@@ -78,6 +78,22 @@ def audit(
 
     report = auditing.audit(state, run)
     show(json.dumps(report, indent=2) if as_json else auditing.audit_text(report))
+
+
+@_app.command()
+def backup(
+    state: Annotated[Path, Option(help="The node's state folder.")],
+    out: Annotated[Path, Option(help="A new folder for the copy.")],
+) -> None:
+    """Make a whole, consistent copy of a node's state, also while the node runs."""
+    from player_node.state.database import back_up
+
+    back_up(state, out)
+    show(
+        f"Copied {state} to {out}. Keep it as private as the table.\n"
+        f"To restore it, stop the node and put it in the place of {state}. That forgets all that "
+        "happens from now on: rows touched and released, queries, and privacy spent."
+    )
 
 
 _app.command()(request_command(Role.SITE))

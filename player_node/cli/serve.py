@@ -11,7 +11,7 @@ from collab_core.base.errors import InputError
 from collab_core.cli.output import say, show, warn
 from collab_core.data.traits import Caveat
 from collab_core.protocol.description import Description, check_site_name
-from collab_core.protocol.policy import Policy
+from collab_core.protocol.policy import BLOCK, Policy
 from collab_core.protocol.promises import what_leaves
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
@@ -30,8 +30,14 @@ if TYPE_CHECKING:
 
 
 def serve_table(
-    table: str, label: str | None, options: ReadOptions, policy: Policy, node: ServeOptions
+    table: str,
+    label: str | None,
+    options: ReadOptions,
+    policy: Policy,
+    node: ServeOptions,
+    min_batch: int | None,
 ) -> None:
+    """`min_batch` is None unless the owner gave it."""
     address, name, keys = node.address(), node.name, None
     if node.credentials:
         from collab_core.transport.tls.credentials import Credentials
@@ -45,6 +51,8 @@ def serve_table(
         name = keys.identity.name
     name = open_source(table).site_name() if name is None else name
     check_site_name(name)
+    if node.state is None and name in (".", ".."):
+        raise InputError(f"{name!r} cannot name a folder in node-state. Give --state, or --name.")
     folder = node.state or Path("node-state", quote(name, safe=""))
     with state_to_serve(folder) as state:
         policy = state.with_privacy(policy)
@@ -52,12 +60,14 @@ def serve_table(
         adopted = state.adopt(loaded, new_people=node.new_people)
         if adopted.news:
             warn(adopted.news)
-        policy = state.keep_caps(policy)
+        policy = state.keep_caps(policy, min_batch)
         player = Player(name, adopted.stream, policy, adopted.ledger)
         site, past = player.description, adopted.ledger.lifetime
         cap = "" if policy.max_released is None else f" of at most {policy.max_released:,}"
         if policy.max_queries is not None:
             cap += f"; {adopted.ledger.queries:,} queries of at most {policy.max_queries:,}"
+        if policy.min_batch != BLOCK:
+            cap += f"; --min-batch is {policy.min_batch:,}"
         callers = (
             f"a coordinator certified by the authority {' or '.join(keys.authorities)}"
             if keys

@@ -2,6 +2,8 @@
 
 import sqlite3
 
+from player_node.state import seal
+
 _STEPS = [
     [
         "CREATE TABLE node (seed TEXT NOT NULL, stream_id TEXT NOT NULL)",
@@ -21,6 +23,9 @@ _STEPS = [
         "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
     ],
     [
+        "CREATE TABLE seal (checksum INT, writes INT)",
+        "INSERT INTO seal VALUES (0, 0)",
+        "ALTER TABLE caps ADD min_batch INT",
         "ALTER TABLE tables ADD new_people INT NOT NULL DEFAULT 0",
         "ALTER TABLE known ADD markers TEXT",
         "ALTER TABLE requests ADD note TEXT",  # what its batches or its budget allowed, as JSON
@@ -29,11 +34,15 @@ _STEPS = [
     ],
 ]
 FORMAT = len(_STEPS)
+FIRST_SEALED = 3
 
 
 def migrate(database: sqlite3.Connection, found: int) -> None:
     """Within the caller's transaction. An empty file has format 0."""
+    if found == FORMAT:
+        return
     for step in _STEPS[found:]:
         for statement in step:
             database.execute(statement)
     database.execute(f"PRAGMA user_version = {FORMAT}")
+    seal.renew(database)

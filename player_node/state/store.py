@@ -1,11 +1,8 @@
 """A node's state folder: its shuffle seed and its ledger, in SQLite."""
 
 import json
-import secrets
-import sqlite3
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from collab_core.base.errors import InputError, RefusalError, explained
-from collab_core.base.files import PRIVATE, locked
+from collab_core.base.errors import InputError, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.rows import Fingerprints
 from collab_core.data.traits import Caveat
@@ -22,6 +18,13 @@ from collab_core.protocol.policy import DP_DELTA, Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.streams import PublicStream, Stream, TableStream
+from player_node.state.database import (
+    Database,
+    explaining,
+    opened_to_read,
+    opened_to_write,
+    unusable,
+)
 from player_node.state.known_rows import (
     KnownRows,
     Recognised,
@@ -30,11 +33,8 @@ from player_node.state.known_rows import (
     took_look_alikes,
 )
 from player_node.state.loader import Loaded
-from player_node.state.schema import FORMAT, migrate
+from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
 
-_FILE = "ledger.sqlite"
-# A short log is soon overwritten in place, which is quicker to sync than one that grows.
-_DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 32;"
 _REFUSALS_KEPT = 1_000
 # Values of `doubtful`, each a reason why the untouched rows would be no fair sample.
 _STILL_MATCHED, _ALL_NEW, _REGROUPED = 1, 2, 3
@@ -72,17 +72,18 @@ class Adopted:
 class NodeState:
     """An open state folder."""
 
-    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
-        (self._format,) = database.execute("PRAGMA user_version").fetchone()
-        if not 1 <= self._format <= FORMAT:
-            raise InputError(
-                f"{folder} holds state of format {self._format}, and this version reads up to "
-                f"format {FORMAT}. Upgrade collab-pac."
-            )
-        self._folder, self._database = folder, database
-        self._lock = threading.Lock()  # requests are answered on several threads
-        seed, self._stream_id = database.execute("SELECT seed, stream_id FROM node").fetchone()
-        self._seed = int(seed, 16)
+    def __init__(self, database: Database) -> None:
+        self._folder, self._database = database.folder, database.connection
+        self._writing = database.writing
+        with explaining(self._folder):
+            try:
+                (self._format,) = self._database.execute("PRAGMA user_version").fetchone()
+                seed, self._stream_id = self._database.execute("SELECT * FROM node").fetchone()
+                self._seed = int(seed, 16)
+                if self._format < FIRST_SEALED:  # with no checksum, only reading shows damage
+                    _ = self.history(), self.recognition
+            except (ValueError, TypeError):
+                raise unusable(self._folder, "is damaged") from None
 
     def history(self) -> list[tuple[str, Entry]]:
         """Every request that touched rows, with its time, oldest first."""
@@ -135,8 +136,7 @@ class NodeState:
         declared = new_people and (doubt == _ALL_NEW or not rows.unchanged)
         doubt = 0 if declared else _ALL_NEW if rows.doubtful else doubt
         doubt = _REGROUPED if rows.regrouped else doubt
-        with _explained(self._folder), self._database:
-            self._database.execute("BEGIN")
+        with explaining(self._folder), self._writing():
             migrate(self._database, self._format)
             self._store(table, rows, entries)
             if changed or declared or rows.doubtful or (doubt and self._format < FORMAT):
@@ -173,25 +173,30 @@ class NodeState:
         dp_delta = policy.dp_delta or before.get("dp_delta") or DP_DELTA
         return replace(policy, dp_epsilon=dp_epsilon, dp_delta=dp_delta) if dp_epsilon else policy
 
-    def keep_caps(self, policy: Policy) -> Policy:
-        """A cap that is not given again stays, so that a restart cannot lift it by accident."""
+    def keep_caps(self, policy: Policy, min_batch: int | None = None) -> Policy:
+        """A cap that is not given again stays, so that a restart cannot lift it by accident.
+
+        `min_batch` is the owner's own, since a policy does not tell that from the default.
+        """
         *_, before = {}, *self.log("caps")
         caps = {
             name: before.get(name) if (given := getattr(policy, name)) is None else given
             for name in ("max_released", "max_queries")
         }
+        caps["min_batch"] = min_batch or before.get("min_batch")
         if any(cap != before.get(name) for name, cap in caps.items()):
-            with _explained(self._folder), self._database:
+            with explaining(self._folder), self._writing():
                 self._insert("caps", *caps.values())
         *_, before = {}, *self.log("privacy")
         budget = policy.dp_epsilon, policy.dp_delta
         if budget != (before.get("dp_epsilon"), before.get("dp_delta")):
-            with _explained(self._folder), self._database:
+            with explaining(self._folder), self._writing():
                 self._insert("privacy", *budget)
-        return replace(policy, max_released=caps["max_released"], max_queries=caps["max_queries"])
+        in_force: dict[str, Any] = {name: cap for name, cap in caps.items() if cap is not None}
+        return replace(policy, **in_force)
 
     def note_refusal(self, who: str, method: str, refusal: RefusalError) -> None:
-        with self._lock, self._database:
+        with self._writing():
             newest = self._insert("refusals", who, method, refusal.reason.name.lower())
             self._database.execute(
                 "DELETE FROM refusals WHERE rowid <= ?", [newest - _REFUSALS_KEPT]
@@ -241,7 +246,7 @@ class NodeState:
         placed = None if entry.placed is None else entry.placed.astype("<i8").tobytes()
         note = json.dumps(entry.note) if entry.note else None
         first = entry.run_id, entry.action, entry.span.start, entry.span.stop, entry.model_sha256
-        with self._lock, self._database:
+        with self._writing():
             self._insert(
                 "requests",
                 *first,
@@ -282,41 +287,12 @@ def _changes(rows: Recognised, gone: int) -> str:
 @contextmanager
 def state_to_serve(folder: Path) -> Iterator[NodeState]:
     """Open the folder, or make it, and keep other nodes out of it."""
-    taken = InputError(f"Another node is using {folder}. Give each node its own --state.")
-    with ExitStack() as stack:
-        with _explained(folder):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stack.enter_context(locked(folder / "lock", taken))
-            (folder / _FILE).touch(mode=PRIVATE)
-            database = sqlite3.connect(folder / _FILE, check_same_thread=False)
-            stack.callback(database.close)
-            database.executescript(_DURABLE)
-            if database.execute("PRAGMA user_version").fetchone() == (0,):
-                database.execute("BEGIN")
-                migrate(database, 0)
-                database.execute("INSERT INTO node VALUES (?, '')", [secrets.token_hex(16)])
-                database.commit()
-            state = NodeState(folder, database)
-        yield state
+    with opened_to_write(folder) as database:
+        yield NodeState(database)
 
 
 @contextmanager
 def state_to_read(folder: Path) -> Iterator[NodeState]:
     """Safe while the node is running."""
-    with _explained(folder):
-        if not (folder / _FILE).is_file():
-            raise InputError(f"{folder} holds no ledger. Give the --state that the node was given.")
-        with closing(sqlite3.connect(folder / _FILE)) as database:
-            yield NodeState(folder, database)
-
-
-@contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    try:
-        with explained(f"Cannot use {folder}", "Check --state."):
-            yield
-    except sqlite3.Error as error:
-        raise InputError(
-            f"Cannot use the ledger in {folder}: {error}. Check its permissions and the disk, or "
-            "restore it from a backup."
-        ) from None
+    with opened_to_read(folder) as database:
+        yield NodeState(database)

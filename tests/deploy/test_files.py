@@ -89,6 +89,7 @@ def test_systemd(shared, spawn, tmp_path):
     unit = configparser.ConfigParser(interpolation=None)
     unit.read_string((DEPLOY / "systemd/collab-node.service").read_text().replace("\\\n", ""))
     line = unit["Service"]["ExecStart"]
+    assert "/srv/collab-node" in unit["Unit"]["RequiresMountsFor"].split()
     for name, value in re.findall(r"^(\w+)=(.*)", (DEPLOY / "systemd/node.env").read_text(), re.M):
         line = line.replace(f"${{{name}}}", value).replace(f"${name}", value)
     places = {
