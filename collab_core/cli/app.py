@@ -10,6 +10,7 @@ import typer
 
 from collab_core.base.errors import CollabError
 from collab_core.cli.output import say
+from collab_core.cli.streams import Outlet
 
 
 def new_app(summary: str) -> typer.Typer:
@@ -23,13 +24,35 @@ def new_app(summary: str) -> typer.Typer:
 
 def run_app(app: typer.Typer) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report gRPC's failures ourselves
+    results = None
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # as tables are, whatever the locale
+        results = Outlet(sys.stdout)
+        sys.stdout = results.as_text("utf-8")  # as tables are, whatever the locale
+    if isinstance(sys.stderr, io.TextIOWrapper):
+        sys.stderr = Outlet(sys.stderr).as_text(sys.stderr.encoding)
+    status = _exit_status(app)
+    if results:
+        sys.stdout.flush()
+        if isinstance(results.failure, BrokenPipeError):  # its reader has had enough
+            status = status or 1
+        elif results.failure:
+            say(
+                f"Error: The output is incomplete: {results.failure.strerror}. Make room, or send "
+                "it elsewhere. What the command saves in a folder is not affected."
+            )
+            status = CollabError.exit_status
+    sys.exit(status)
+
+
+def _exit_status(app: typer.Typer) -> int | str | None:
     try:
         app()
+    except SystemExit as ended:
+        return ended.code
     except CollabError as error:
         say(f"Error: {error}")
-        sys.exit(error.exit_status)
+        return error.exit_status
+    return 0
 
 
 def _print_version(wanted: bool) -> None:

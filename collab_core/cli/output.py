@@ -5,6 +5,8 @@ import sys
 
 def printable(text: str) -> str:
     """Tables and peers supply some of our text, so control codes are shown and not obeyed."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 

@@ -53,7 +53,18 @@ class Address:
         url = _first_set("grpc_proxy", "https_proxy", "http_proxy")
         if not url or self.is_loopback or self._bypasses(_first_set("no_grpc_proxy", "no_proxy")):
             return None
-        return url if "://" in url else f"http://{url}"
+        scheme, _, rest = url.partition("://") if "://" in url else ("http", "", url)
+        if scheme.lower() != "http":  # gRPC would ignore it, and dial directly
+            raise InputError(
+                f"The proxy in the environment starts with {scheme[:10]}://, and only an http:// "
+                "proxy can be used. TLS still runs through it. Set grpc_proxy to its http:// "
+                f"address, or add {self.host} to no_proxy."
+            )
+        return f"http://{rest}"
+
+    def check_proxy(self) -> None:
+        """Before dialling, since no further attempt would mend it."""
+        _ = self.proxy
 
     def _bypasses(self, exceptions: str) -> bool:
         listed = (entry.strip().lstrip(".") for entry in exceptions.lower().split(","))
@@ -65,8 +76,12 @@ class Address:
                 return True
         return False
 
+    @property
+    def host_in_url(self) -> str:
+        return f"[{self.host}]" if ":" in self.host else self.host
+
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"{self.host_in_url}:{self.port}"
 
 
 def server_options(max_message_bytes: int = MAX_MESSAGE_BYTES) -> Options:

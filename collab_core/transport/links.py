@@ -34,7 +34,9 @@ def bind(server: grpc.aio.Server, address: Address, credentials: "Credentials | 
 
 
 def caller_certificate(context: Context) -> bytes:
-    return next(iter(context.auth_context()["x509_pem_cert"]))
+    """Followed by any intermediate ones that the caller sent."""
+    found = context.auth_context()
+    return b"".join([*found["x509_pem_cert"], *found.get("x509_pem_cert_chain", ())])
 
 
 async def dial(

@@ -16,6 +16,7 @@ from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.files import locked, write_atomically
 from collab_core.transport.tls.certificates import fingerprint, role_and_name, subject_for
 from collab_core.transport.tls.credentials import AUTHORITY, CERTIFICATE, KEY, REVOKED
+from collab_core.transport.tls.key_types import require_usable
 from collab_core.transport.tls.requests import check_name, load_key, new_key
 from collab_core.transport.tls.roles import Role
 
@@ -144,6 +145,7 @@ def _read_request(path: Path, role: Role, name: str) -> x509.CertificateSigningR
         raise InputError(f"{path} is not a signing request. Give a request.pem.") from None
     if not request.is_signature_valid:
         raise InputError(f"{path} was altered after it was made. Ask for it again.")
+    require_usable(request.public_key(), path)
     if (asked := role_and_name(request.subject)) != (role, name):
         raise InputError(
             f"{path} asks to be {asked[0] or 'an unknown role'} {asked[1]!r}, not {role} {name!r}. "

@@ -33,6 +33,9 @@ class GrpcNetwork(Network):
         self._hub: Hub | None = None
 
     def __enter__(self) -> Self:
+        for endpoint in self._connection.endpoints:
+            if endpoint.address:
+                endpoint.address.check_proxy()
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(_HANDSHAKES_AT_ONCE))
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)

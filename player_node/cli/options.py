@@ -41,4 +41,7 @@ class ServeOptions(OptionGroup):
 
     def address(self) -> Address:
         text = self.connect or self.listen or _LISTEN
-        return Address.parse(text, insecure=self.insecure, tls=bool(self.credentials))
+        address = Address.parse(text, insecure=self.insecure, tls=bool(self.credentials))
+        if self.connect:
+            address.check_proxy()
+        return address

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 from collab_core.simulation.spec import SimulationSpec
 from collab_core.site.player import Player
@@ -19,8 +20,16 @@ from player_node.serving.server import serving
 from player_node.serving.service import NodeService
 
 
-def _exit_when_stdin_closes() -> None:
-    while os.read(sys.stdin.fileno(), 1024):
+def _taken_from_stdin() -> int:
+    """On Windows, loading a compiled library can wait for any read of stdin itself to end."""
+    pipe = os.dup(sys.stdin.fileno())
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
+    return pipe
+
+
+def _exit_when_closed(pipe: int) -> None:
+    while os.read(pipe, 1024):
         pass
     os._exit(0)  # a simulated site has nothing to save
 
@@ -42,7 +51,7 @@ async def _host(players: list[Player]) -> None:
 def _main() -> None:
     spec, names = sys.stdin.readline(), sys.stdin.readline()
     if names.endswith("\n"):
-        threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+        threading.Thread(target=_exit_when_closed, args=[_taken_from_stdin()], daemon=True).start()
         asyncio.run(_host(_players(SimulationSpec.from_json(spec), json.loads(names))))
 
 

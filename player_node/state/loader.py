@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,7 +24,10 @@ from collab_core.data.traits import Traits
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import Location
 
-JOB = "COLLAB_NODE_JOB"  # it may hold a password, which a command line would show to everyone
+# The job may hold a password, which a command line would show to everyone, and stdin may be the
+# table. So it goes in the environment, in as many variables as it needs.
+_JOB = "COLLAB_NODE_JOB_{}"
+_LONGEST_VARIABLE = 30_000  # Windows allows 32,767 characters, and Linux 128 KiB
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def load_table(
     job = json.dumps([str(table), label, options.as_options(), str(state), private])
     command = [sys.executable, "-P", "-m", "player_node.state.table_helper"]
     # Each thread would keep memory of its own, and columns are read one at a time anyway.
-    environment = {"POLARS_MAX_THREADS": "1", **os.environ, JOB: job}
+    environment = {"POLARS_MAX_THREADS": "1", **os.environ, **_as_variables(job)}
     # Descriptors stay open, since the table may be one: /dev/stdin, or a shell's <(...).
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, close_fds=False, env=environment
@@ -77,6 +81,16 @@ def load_table(
         header["markers"],
         header["classes"],
     )
+
+
+def _as_variables(job: str) -> dict[str, str]:
+    starts = range(0, len(job) + _LONGEST_VARIABLE, _LONGEST_VARIABLE)  # an empty one ends them
+    return {_JOB.format(i): job[at : at + _LONGEST_VARIABLE] for i, at in enumerate(starts)}
+
+
+def given_job() -> Any:
+    """In the helper."""
+    return json.loads("".join(takewhile(bool, (os.getenv(_JOB.format(i), "") for i in count()))))
 
 
 def _read_line(pipe: IO[bytes]) -> bytes:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +18,7 @@ from collab_core.tables.labelled import Reading, labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 from player_node.state.format1 import rows_as_first_read
-from player_node.state.loader import JOB
+from player_node.state.loader import given_job
 from player_node.state.store import Recognition, state_to_read
 
 
@@ -93,7 +92,7 @@ def _first_rows(table: Table, reading: Reading, ledger: Recognition) -> Ints:
 
 
 def _main() -> None:
-    location, label, options, folder, private = json.loads(os.environ[JOB])
+    location, label, options, folder, private = given_job()
     try:
         with state_to_read(Path(folder)) as state:
             ledger = state.recognition

@@ -1,11 +1,13 @@
 """The role and the name that a certificate binds."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import NameOID
 
@@ -17,6 +19,7 @@ class Identity:
     certificate: x509.Certificate
     role: Role | None
     name: str
+    intermediates: tuple[x509.Certificate, ...] = ()
 
     @property
     def pem(self) -> bytes:
@@ -51,8 +54,27 @@ class Identity:
 
 @lru_cache(maxsize=256)  # a server asks on every call
 def identity_of(pem: bytes) -> Identity:
-    certificate = x509.load_pem_x509_certificates(pem)[0]
-    return Identity(certificate, *role_and_name(certificate.subject))
+    certificate, *others = x509.load_pem_x509_certificates(pem)
+    return Identity(certificate, *role_and_name(certificate.subject), tuple(others))
+
+
+@lru_cache(maxsize=256)
+def signers_of(peer: Identity, trusted: bytes) -> list[x509.Certificate]:
+    """The authorities above it: those that it sent, and those among `trusted` that signed one."""
+    chain = [peer.certificate, *peer.intermediates]
+    for signed in chain:  # which grows
+        for authority in x509.load_pem_x509_certificates(trusted):
+            with suppress(ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
+                if authority not in chain:
+                    signed.verify_directly_issued_by(authority)
+                    chain.append(authority)
+    return [signer for signer in chain if signer != peer.certificate]
+
+
+def as_plain_pem(content: bytes) -> bytes:
+    """Without a byte-order mark or other text, which gRPC does not skip."""
+    certificates = x509.load_pem_x509_certificates(content)
+    return b"".join(certificate.public_bytes(Encoding.PEM) for certificate in certificates)
 
 
 def role_and_name(subject: x509.Name) -> tuple[Role | None, str]:

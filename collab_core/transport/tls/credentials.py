@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -9,10 +10,22 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
 
 from collab_core.base.errors import InputError, Reason, RefusalError, listing
-from collab_core.transport.tls.certificates import Identity, fingerprint, identity_of
+from collab_core.transport.tls.certificates import (
+    Identity,
+    as_plain_pem,
+    fingerprint,
+    identity_of,
+    signers_of,
+)
+from collab_core.transport.tls.key_types import require_usable
 from collab_core.transport.tls.roles import Admission, Role
 
 KEY, REQUEST, CERTIFICATE = "key.pem", "request.pem", "cert.pem"
@@ -27,12 +40,17 @@ class Credentials:
     def __init__(self, folder: Path, role: Role, warn: Callable[[str], None]) -> None:
         self.folder = folder
         self._revoked: tuple[bytes, set[tuple[x509.Name, int]]] = (b"", set())
-        with self._reading(KEY, f"Make a key with `{role.program} request`") as self.key:
-            public_key = load_pem_private_key(self.key, None).public_key()
+        with self._reading(KEY, f"Make a key with `{role.program} request`") as content:
+            key = load_pem_private_key(content, None)
+            self.key = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        public_key = key.public_key()
+        require_usable(public_key, folder / KEY)
         signed = f"Have {folder / REQUEST} signed, and put the files that come back in {folder}"
-        with self._reading(CERTIFICATE, signed) as self.chain:
+        with self._reading(CERTIFICATE, signed) as content:
+            self.chain = as_plain_pem(content)
             self.identity = identity_of(self.chain)
-        with self._reading(AUTHORITY, signed) as self.roots:
+        with self._reading(AUTHORITY, signed) as content:
+            self.roots = as_plain_pem(content)
             self.authorities = [fingerprint(c) for c in x509.load_pem_x509_certificates(self.roots)]
         if public_key != self.identity.certificate.public_key():
             raise InputError(f"{folder / CERTIFICATE} is not for {folder / KEY}. {signed}.")
@@ -59,11 +77,19 @@ class Credentials:
             raise RefusalError(
                 Reason.EXPIRED, f"{subject} {problem}. Check the clock, or have it signed again."
             )
-        if (peer.certificate.issuer, peer.certificate.serial_number) in self._revocations():
+        revoked = self._revocations()
+        if (peer.certificate.issuer, peer.certificate.serial_number) in revoked:
             raise RefusalError(
                 Reason.SHUT_OUT,
                 f"{subject} was revoked, so it is shut out. Ask the study's authority.",
             )
+        for signer in signers_of(peer, self.roots) if revoked else ():
+            if (signer.issuer, signer.serial_number) in revoked:
+                raise RefusalError(
+                    Reason.SHUT_OUT,
+                    f"{subject} rests on {signer.subject.rfc4514_string()!r}, which was revoked, "
+                    "so it is shut out. Have it signed again by the study's authority.",
+                )
         if admission.names and peer.name not in admission.names:
             raise RefusalError(
                 Reason.WRONG_NAME,
@@ -86,7 +112,10 @@ class Credentials:
 
     def _check_key_is_private(self, warn: Callable[[str], None]) -> None:
         path = self.folder / KEY
-        mode = path.stat().st_mode if os.name == "posix" else 0
+        if sys.platform == "win32":  # where access lists decide, and the mode says nothing
+            warn(f"Who can read {path} is not checked on Windows. Check it with `icacls`.")
+            return
+        mode = path.stat().st_mode
         if mode & stat.S_IROTH:
             raise InputError(f"Every user of this machine can read {path}. Run `chmod 600` on it.")
         if mode & stat.S_IRGRP:

@@ -23,8 +23,14 @@ _NOT_TLS = {"WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_L
 def meet(address: Address, ours: Credentials, admission: Admission, timeout: float) -> Identity:
     """A PeerError's message continues a sentence that starts with the peer's name."""
     context = _context()
-    context.load_verify_locations(cadata=ours.roots.decode("ascii", "ignore"))
-    context.load_cert_chain(ours.folder / CERTIFICATE, ours.folder / KEY)
+    context.load_verify_locations(cadata=ours.roots.decode())
+    try:
+        context.load_cert_chain(ours.folder / CERTIFICATE, ours.folder / KEY)
+    except OSError as error:
+        raise PeerError(
+            f"cannot be dialled with our {ours.folder / CERTIFICATE} and {KEY}: {error}. Save them "
+            "as plain PEM, or have the request signed again."
+        ) from None
     for _ in range(_REJECTIONS_TO_BE_SURE):
         peer, accepted = _shake_hands(address, context, timeout)
         try:
@@ -67,7 +73,9 @@ def _shake_hands(
     """The server's identity, and whether it accepted ours."""
     try:
         with _connect(address, timeout) as link, context.wrap_socket(link) as tls:
-            peer = identity_of(ssl.DER_cert_to_PEM_cert(tls.getpeercert(True) or b"").encode())
+            # Python has this from 3.10, and makes it public in 3.13.
+            chain = tls._sslobj.get_verified_chain()  # type: ignore[attr-defined]
+            peer = identity_of("".join(one.public_bytes() for one in chain).encode())
             try:
                 return peer, bool(tls.recv(1))  # an HTTP/2 server speaks first
             except (ssl.SSLError, ConnectionError):
@@ -97,12 +105,12 @@ def _connect(address: Address, timeout: float) -> socket.socket:
     if not address.proxy:
         return socket.create_connection((address.host, address.port), timeout)
     try:
-        proxy, headers = urlsplit(address.proxy), {}
+        proxy, headers = urlsplit(address.proxy), {"Host": str(address)}
         if proxy.username:
             secret = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
             headers["Proxy-Authorization"] = f"Basic {base64.b64encode(secret).decode()}"
         tunnel = http.client.HTTPConnection(proxy.hostname or "", proxy.port or 443, timeout)
-        tunnel.set_tunnel(address.host, address.port, headers)
+        tunnel.set_tunnel(address.host_in_url, address.port, headers)
         tunnel.connect()
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise AwayError(f"the proxy: {error}") from None

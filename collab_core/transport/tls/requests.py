@@ -13,6 +13,7 @@ from collab_core.base.files import PRIVATE, write_atomically
 from collab_core.protocol.description import check_site_name
 from collab_core.transport.tls.certificates import fingerprint, subject_for
 from collab_core.transport.tls.credentials import KEY, REQUEST
+from collab_core.transport.tls.key_types import require_usable
 from collab_core.transport.tls.roles import Role
 
 MAX_NAME_BYTES = 64  # X.509's limit on a common name
@@ -29,6 +30,7 @@ def make_request(folder: Path, role: Role, name: str, hosts: Sequence[str] = ())
     with explained(f"Cannot write to {folder}", "Check the path."):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         key = load_key(folder / KEY) if (folder / KEY).exists() else new_key(folder / KEY)
+        require_usable(key.public_key(), folder / KEY)
         request = builder.sign(key, hashes.SHA256())
         write_atomically(folder / REQUEST, request.public_bytes(serialization.Encoding.PEM))
     return (
