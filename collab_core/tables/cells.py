@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from collab_core.base.errors import InputError
 from collab_core.base.spelling import fold, tidy
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded
-from collab_core.tables.markers import Markers
+from collab_core.tables.markers import USUAL_GAPS, Markers
+from collab_core.tables.survey import Survey, trimmed
 
+_FEW_CELLS = 1_000  # Python codes these in less time than it takes to call polars
 _SHORT_CODE = r"^[A-Z0-9]{2}$"
 # Parquet, pandas and spreadsheets each spell booleans in their own letter case.
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
@@ -36,10 +39,12 @@ class Cells:
 
     def raw_text(self, name: str) -> pl.Series:
         column = self.columns[name]
+        if self._survey.of(name).is_trimmed:
+            return column
         if column.dtype == pl.Duration:
             column = _as_clock(column)
         try:
-            return column.cast(pl.String).str.strip_chars().str.normalize("NFC")
+            return trimmed(column.cast(pl.String))
         except pl.exceptions.PolarsError:
             raise InputError(
                 f"{self.source}: column {name!r} holds {column.dtype}. "
@@ -48,9 +53,23 @@ class Cells:
 
     def text(self, name: str, *, keep_na: bool = False) -> pl.Series:
         """Null where there is a gap."""
+        if not (self._survey.of(name).has_gap_text or self.markers.own_in(name)):
+            return self.raw_text(name)
+        if (name, keep_na) not in self._latest_text:
+            self._latest_text.clear()
+            self._latest_text[name, keep_na] = self._without_gaps(name, keep_na)
+        return self._latest_text[name, keep_na]
+
+    def _without_gaps(self, name: str, keep_na: bool) -> pl.Series:
         text, missing = self.raw_text(name), self.markers.texts(name, classic=self.classic)
         missing = missing if keep_na else [*missing, NOT_AVAILABLE]
-        return text.set(text.str.to_uppercase().is_in(missing).fill_null(False), None)
+        cell = pl.first()
+        kept = pl.when(~cell.str.to_uppercase().is_in(missing)).then(cell)
+        return text.to_frame().select(kept).to_series()
+
+    def is_bare_numbers(self, name: str) -> bool:
+        """If so, there is no need to look for units, limits or codes."""
+        return self._survey.of(name).is_bare_numbers
 
     def words(self, text: pl.Series) -> pl.Series:
         """With spaces that look alike made alike."""
@@ -63,7 +82,11 @@ class Cells:
 
     def categories(self, name: str) -> Coded:
         """NA stays a level: only a model can say whether it is a value or a gap."""
-        return coded(self.words(self.text(name, keep_na=True)).replace(_BOOLEANS))
+        text = self.text(name, keep_na=True)
+        column = coded(text)
+        if all(level == tidy(level) and level not in _BOOLEANS for level in column.levels):
+            return column
+        return coded(self.words(text).replace(_BOOLEANS))
 
     def listed(
         self, name: str, categories: Mapping[str, tuple[str, ...]]
@@ -94,6 +117,8 @@ class Cells:
 
     def na_is_missing(self, name: str) -> bool:
         """Whether NA among these categories is a gap. It may also be a carrier or a region."""
+        if not self._survey.of(name).has_gap_text:
+            return False
         marked = self.text(name, keep_na=True).str.to_uppercase() == NOT_AVAILABLE
         if not marked.any():
             return False
@@ -125,11 +150,25 @@ class Cells:
         return by_na, by_other
 
     @cached_property
+    def _latest_text(self) -> dict[tuple[str, bool], pl.Series]:
+        """Several steps in a row ask for the same column."""
+        return {}
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self.columns, [*USUAL_GAPS, NOT_AVAILABLE])
+
+    @cached_property
     def readable(self) -> list[str]:
         return [n for n, c in self.columns.items() if c.dtype == pl.String or c.dtype.is_numeric()]
 
 
 def coded(text: pl.Series) -> Coded:
+    if len(text) <= _FEW_CELLS:
+        cells = text.to_list()
+        levels = tuple(sorted(set(cells) - {None}))
+        places = {level: place for place, level in enumerate(levels)}
+        return Coded(levels, np.array([places.get(c, MISSING_CODE) for c in cells], np.int32))
     levels = tuple(sorted(text.drop_nulls().unique()))
     codes = text.cast(pl.Enum(levels)).to_physical().cast(pl.Int32).fill_null(MISSING_CODE)
     return Coded(levels, codes.to_numpy())

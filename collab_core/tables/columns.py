@@ -42,7 +42,7 @@ class Columns:
         self._former = {
             _key(old): now[name] for name in now for old in (name, owners[name]) if old != now[name]
         }
-        self.unnamed = {now[name] for name in now if name in sheet.unnamed}
+        self.unnamed = {now[name] for name in now.keys() & set(sheet.unnamed)}
         self._twins |= {
             now[name]: sheet.repeated[header]
             for name, header in in_file.items()
@@ -58,8 +58,9 @@ class Columns:
 
     def require_single(self, name: str) -> None:
         """A name may stand twice in a header, as long as neither column is used."""
-        header = self._twins.get(name)
-        copies = [repr(other) for other, its in self._twins.items() if header and its == header]
+        if not (header := self._twins.get(name)):
+            return
+        copies = [repr(other) for other, its in self._twins.items() if its == header]
         if len(copies) > 1:
             raise InputError(
                 f"{self._source}: more than one column is named {header!r}. Leave them out with "
@@ -153,7 +154,7 @@ class Columns:
                     f"{self._source}: more than one column is named {name!r}. "
                     "Give each its own name, and check any --rename."
                 )
-            self.series[name] = column.alias(name)
+            self.series[name] = column if column.name == name else column.alias(name)
             self._by_key[_key(name)].append(name)
 
 

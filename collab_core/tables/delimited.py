@@ -5,16 +5,20 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from collab_core.base.errors import InputError
 from collab_core.tables.options import ReadOptions
+from collab_core.tables.plain_csv import plain_rows
 from collab_core.tables.sheet import (
     HEAD_LINES,
+    MAX_COLUMNS,
     Line,
     Sheet,
     assemble,
+    check_size,
     filled,
     names_found,
     usual_width,
@@ -31,7 +35,9 @@ def read_delimited(path: Path, text: str, options: ReadOptions, wanted: Collecti
     separator = max(reversed(_SEPARATORS), key=lambda s: _fitness(path, start, s, wanted))
     if re.match(r'"[^"\n]*"( "[^"\n]*")+\n', start):  # as R's write.table does by default
         separator = " "
-    sheet = assemble(str(path), _lines(path, text, separator), wanted, options.header_line)
+    lines = _not_too_wide(path, _lines(path, text, separator))
+    shortcut = partial(plain_rows, str(path), text, separator)
+    sheet = assemble(str(path), lines, wanted, options.header_line, shortcut)
     sheet.separator = separator
     return sheet
 
@@ -51,7 +57,7 @@ def _fitness(path: Path, text: str, separator: str, wanted: Collection[str]) -> 
 
 
 def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(_split(text), delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
@@ -61,6 +67,23 @@ def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check its quotes.") from None
+
+
+def _split(text: str) -> Iterator[str]:
+    """A piece at a time, since a StringIO takes four bytes for each character."""
+    start = 0
+    while start < len(text):
+        stop = text.find("\n", start + _SNIFFED_CHARACTERS) + 1 or len(text)
+        yield from io.StringIO(text[start:stop])
+        start = stop
+
+
+def _not_too_wide(path: Path, lines: Iterator[Line]) -> Iterator[Line]:
+    """Before anything looks at each of a line's cells."""
+    for number, cells in lines:
+        if len(cells) > MAX_COLUMNS and any(map(str.strip, islice(cells, MAX_COLUMNS, None))):
+            check_size(f"{path}, line {number}", 1, len(cells))
+        yield number, cells
 
 
 def _swallows_rows(cells: list[str], separator: str) -> bool:

@@ -7,7 +7,7 @@ import tomlkit
 
 from collab_core.data.drafting import rough_range
 from collab_core.data.formats import Content
-from collab_core.data.rows import NOT_AVAILABLE
+from collab_core.data.rows import NOT_AVAILABLE, Floats
 from collab_core.tables.codebook import FORMAT, UNUSED
 from collab_core.tables.labelled import Reading
 from collab_core.tables.reader import Table
@@ -35,17 +35,21 @@ def draft_codebook(table: Table, reading: Reading) -> str:
     content["label"] = _entry(table, reading.label, name=reading.label, classes=classes)
     if reading.id_column and reading.id_column in reading.unused:
         content["id"] = _entry(table, reading.id_column, name=reading.id_column)
+    features = reading.labelled.features
+    numbers = dict(zip(features.numeric, features.numbers.T, strict=True))
     content["columns"] = {
         name: _entry(table, name, kind=UNUSED)
         if name in reading.unused
-        else _feature(table, reading, name)
+        else _feature(table, reading, name, numbers)
         for name in table.columns.series
         if name not in (reading.label, content.get("id", {}).get("name"))
     }
     return _HEADING + tomlkit.dumps(content)
 
 
-def _feature(table: Table, reading: Reading, name: str) -> dict[str, Any]:
+def _feature(
+    table: Table, reading: Reading, name: str, numbers: dict[str, Floats]
+) -> dict[str, Any]:
     found, features = reading.traits.format(name), reading.labelled.features
     ends: Any = found.range
     categories: Any = found.categories
@@ -57,7 +61,7 @@ def _feature(table: Table, reading: Reading, name: str) -> dict[str, Any]:
     elif found.content is Content.DATE:
         ends = ends and [np.datetime64(int(end), "D").item() for end in ends]
     elif found.content in (Content.NUMBER, Content.TIME) and not ends:
-        ends = rough_range(features.as_numbers([name])[:, 0])
+        ends = rough_range(numbers[name])
     return _entry(
         table,
         name,

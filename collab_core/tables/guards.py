@@ -53,6 +53,10 @@ def why_keep_back(name: str, cells: pl.Series) -> str | None:
 
 def many_repeats(columns: list[pl.Series]) -> Bools | None:
     """The rows that repeat an earlier one, if there are enough to doubt that all are people."""
-    first = pl.DataFrame(columns).select(pl.struct(pl.all()).is_first_distinct()).to_series()
+    frame = pl.DataFrame(columns)
+    # Equal rows have equal hashes, which are quicker to count.
+    if frame.height - frame.hash_rows().n_unique() <= _MANY_DUPLICATES * frame.height / 2:
+        return None
+    first = frame.select(pl.struct(pl.all()).is_first_distinct()).to_series()
     repeats = ~first.to_numpy()
     return repeats if repeats.mean() > _MANY_DUPLICATES else None

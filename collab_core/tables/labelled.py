@@ -84,17 +84,18 @@ def labelled(
 def by_site(
     table: Table, label: str | None, site_column: str, seed: int = 0, *, private: bool = False
 ) -> dict[str, SiteTable]:
-    sites, reading = (
-        table.sites(site_column),
-        labelled(table, label, site_column, seed, private=private),
-    )
+    sites = table.sites(site_column)
+    reading = labelled(table, label, site_column, seed, private=private)
     codes, rows = sites.codes[reading.kept[reading.chosen]], reading.rows
     counts = {caveat: sites[places].counts() for caveat, places in reading.caveats.items()}
+    order = np.argsort(codes, kind="stable")
+    starts = np.searchsorted(codes[order], np.arange(len(sites.levels) + 1))
     tables = {}
     for i, site in enumerate(sites.levels):
+        its_rows = rows[order[starts[i] : starts[i + 1]]]
         caveats = {str(caveat): int(n[i]) for caveat, n in counts.items() if n[i]}
         traits = reading.traits if private else replace(reading.traits, caveats=caveats)
-        tables[site] = SiteTable(rows[codes == i], reading.label, traits, reading.stated_classes)
+        tables[site] = SiteTable(its_rows, reading.label, traits, reading.stated_classes)
     if unlabelled := [repr(site) for site, its in tables.items() if not len(its.rows)]:
         raise InputError(
             f"{table.name}: no row of site {listing(unlabelled)} has a label"

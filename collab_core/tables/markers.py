@@ -11,6 +11,7 @@ from collab_core.tables.numbers import parse_numbers
 
 _USUAL = ("", "N/A", "#N/A", "?", "NULL", "NAN")
 _DOT = "."  # as SAS, Stata and SPSS write a gap
+USUAL_GAPS = (*_USUAL, _DOT)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Markers:
     def texts(self, column: str, *, classic: bool) -> list[str]:
         """In upper case."""
         own = [marker.text.strip().upper() for marker in self.own_in(column)]
-        return [*_USUAL, *own] if classic else [*_USUAL, _DOT, *own]
+        return [*_USUAL, *own] if classic else [*USUAL_GAPS, *own]
 
     def numbers(self, column: str) -> list[float]:
         """-999 marks a gap also where it is written -999.0."""

@@ -1,5 +1,6 @@
 """Text as numbers, with either decimal mark and any usual thousands separator."""
 
+import numpy as np
 import polars as pl
 
 from collab_core.data.formats import DecimalMark
@@ -13,6 +14,8 @@ _LARGEST = 1e100  # beyond this, squaring a value overflows
 
 
 def finite(values: pl.Series) -> pl.Series:
+    if np.count_nonzero(np.abs(values.to_numpy()) < _LARGEST) == values.count():
+        return values
     return values.set((values.abs() >= _LARGEST).fill_null(False) | values.is_nan(), None)
 
 

@@ -1,20 +1,24 @@
 """Reading a column as numbers, dates or times. All its cells decide, and then the others."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat, Content, DateOrder, DecimalMark
+from collab_core.data.rows import Bools
 from collab_core.tables.cells import Cells
 from collab_core.tables.dates import has_short_years, parse_dates
 from collab_core.tables.notation import Bare, parse_times, plain_timestamps, undecorated
 from collab_core.tables.numbers import finite, parse_numbers
 
 _GLANCE = 200
+_ONLY_WITH_POINT = re.compile(r"-?\d+\.(\d\d?|\d{4,})")
 _POINT, _COMMA = DecimalMark.POINT, DecimalMark.COMMA
 
 
@@ -29,7 +33,7 @@ class Parsed:
 
     @classmethod
     def of(cls, cells: pl.Series, values: pl.Series, found: ColumnFormat) -> "Parsed":
-        return cls(values, cells.is_not_null() & values.is_null(), found)
+        return cls(values, pl.Series(_is_null(values) & ~_is_null(cells)), found)
 
     def without(self, markers: list[float]) -> "Parsed":
         if not markers:
@@ -60,8 +64,11 @@ class Parser:
         readers = {Content.NUMBER: self._numbers, Content.DATE: self._dates, Content.TIME: _times}
         if content in readers:
             return readers[content](name, text)
-        if not text.drop_nulls().head(_GLANCE).str.contains(r"\d").any():
-            return Parsed.of(text, parse_numbers(text, _POINT), ColumnFormat(Content.NUMBER))
+        has_numbers = cells.is_bare_numbers(name) and text.count() and not cells.classic
+        if not (has_numbers or _glance(text).str.contains(r"\d").any()):
+            is_words = len(text) <= _GLANCE or not text.str.contains(r"\d").any()
+            values = _no_values(text) if is_words else parse_numbers(text, _POINT)
+            return Parsed.of(text, values, ColumnFormat(Content.NUMBER))
         numbers = self._numbers(name, text)
         if numbers.strays.sum() <= numbers.values.count():
             return numbers
@@ -73,7 +80,8 @@ class Parser:
         return min(readings, key=lambda parsed: parsed.strays.sum())
 
     def _numbers(self, name: str, text: pl.Series) -> Parsed:
-        bare = None if self._cells.classic else undecorated(text)
+        is_bare = self._cells.classic or self._cells.is_bare_numbers(name)
+        bare = None if is_bare else undecorated(text)
         values, mark = self._digits(name, bare.text if bare else text)
         unit = ""
         if bare:
@@ -154,10 +162,9 @@ class Parser:
 
     def _dates(self, name: str, text: pl.Series) -> Parsed:
         cells, order = self._cells, self.stated(name).dates
-        glance = self._plain(text.drop_nulls().head(_GLANCE))
+        glance = self._plain(_glance(text))
         if not any(parse_dates(glance, order).count() for order in DateOrder):
-            nothing = pl.Series([None] * len(text), dtype=pl.Float64)
-            return Parsed.of(text, nothing, ColumnFormat(Content.DATE, dates=order))
+            return Parsed.of(text, _no_values(text), ColumnFormat(Content.DATE, dates=order))
         text = self._plain(text)
         days = {order: parse_dates(text, order) for order in ([order] if order else DateOrder)}
         most = max(values.count() for values in days.values())
@@ -197,5 +204,21 @@ def _times(_: str, text: pl.Series) -> Parsed:
 
 def _could_differ(text: pl.Series) -> bool:
     """Whether numbers that read well with a decimal point might be meant with a comma."""
-    glance = text.drop_nulls().head(_GLANCE)
-    return not parse_numbers(glance, _COMMA).has_nulls() and text.str.contains("[.,]").any()
+    glance = _glance(text)
+    if any(map(_ONLY_WITH_POINT.fullmatch, glance.to_list())):
+        return False
+    return text.str.contains("[.,]").any() and not parse_numbers(glance, _COMMA).has_nulls()
+
+
+def _no_values(text: pl.Series) -> pl.Series:
+    return pl.Series(np.full(len(text), np.nan), nan_to_null=True)
+
+
+def _is_null(column: pl.Series) -> Bools:
+    if column.null_count() in (0, len(column)):
+        return np.full(len(column), column.has_nulls())
+    return column.is_null().to_numpy()
+
+
+def _glance(text: pl.Series) -> pl.Series:
+    return (text.drop_nulls() if text.has_nulls() else text).head(_GLANCE)

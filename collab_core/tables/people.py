@@ -91,10 +91,13 @@ def one_row_each(ids: Fingerprints, values: Fingerprints, seed: int) -> Ints:
 def without_placeholders(ids: pl.Series) -> pl.Series:
     """UNKNOWN is nobody's id, and nor is one with far more rows than any other."""
     counts = ids.drop_nulls().rename("id").value_counts(sort=True)
-    is_code = ids.str.contains(CODE_FOR_A_GAP).fill_null(False) & ~ids.str.contains(r"^9{2,3}$")
+    levels = counts["id"]
+    is_code = levels.str.contains(CODE_FOR_A_GAP) & ~levels.str.contains(r"^9{2,3}$")
     if len(counts) > FEW_VALUES and counts[0, 1] > _OUTSIZED * counts[1, 1]:
-        is_code |= ids == counts[0, 0]
-    return ids.set(is_code.fill_null(False), None)
+        is_code |= levels == counts[0, 0]
+    if not is_code.any():
+        return ids
+    return ids.set(ids.is_in(levels.filter(is_code).implode()).fill_null(False), None)
 
 
 def _named_ids(cells: Cells, name: str) -> Ints | None:

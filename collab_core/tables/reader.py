@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from collab_core.base.errors import InputError
+from collab_core.base.forks import require_threads_of
 from collab_core.base.spelling import fold
 from collab_core.data.formats import UNKNOWN, ColumnFormat, DateOrder, DecimalMark
 from collab_core.data.rows import MISSING_CODE, Coded, Ints
@@ -34,12 +35,14 @@ class Table:
         codebook: Codebook | None = None,
         lenient: bool = False,
     ) -> None:
+        require_threads_of("polars")
         self._is_frame = not isinstance(sheet, Sheet)
         self.sheet = sheet if isinstance(sheet, Sheet) else Sheet(sheet)
         self.name, self.warn, self.options = source, warn, options
         self.codebook = codebook or read_codebook(options.codebook)
         self.columns = Columns(self.sheet, source, options, self.codebook, lenient=lenient)
         self.markers = self.markers_with(())
+        self._sites: dict[tuple[str, bool], Coded] = {}
         for note in self.sheet.notes:
             warn(note)
         for text in () if lenient else Markers(options.missing, self.columns.find).mistyped():
@@ -60,6 +63,7 @@ class Table:
         lenient: bool = False,
     ) -> "Table":
         """The `expected` columns help to find the header."""
+        require_threads_of("polars")
         codebook = codebook or read_codebook(options.codebook)
         names = [*expected, *options.rename, options.id_column, *dict(codebook.names())]
         source = open_source(location)
@@ -104,7 +108,12 @@ class Table:
 
     def sites(self, column: str, *, classic: bool = False) -> Coded:
         """Each row's site. A caption has none."""
-        name = self.columns.require(column, "--site-column")
+        key = self.columns.require(column, "--site-column"), classic
+        if key not in self._sites:
+            self._sites[key] = self._read_sites(*key)
+        return self._sites[key]
+
+    def _read_sites(self, name: str, classic: bool) -> Coded:
         captions = 0 if classic else self.captions
         cells = self.cells(np.arange(captions, len(self)), classic=classic)
         text = cells.words(cells.raw_text(name)).replace("", None)

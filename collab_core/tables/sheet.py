@@ -5,7 +5,7 @@ import io
 import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import TypeAlias
@@ -22,6 +22,8 @@ _MAX_FULL_TITLE_LINES = 3
 _DATA_CELL = re.compile(r"[-+]?[.,]?\d[\d.,/:\s-]*(e[-+]?\d+)?|na|n/a|nan|null|\?|", re.IGNORECASE)
 
 Line: TypeAlias = tuple[int, list[str]]  # its number in the file, and its cells
+# From the first row's line, the header and the columns' names: a row for each line, if it can.
+Shortcut: TypeAlias = Callable[[int, list[str], list[str]], pl.DataFrame | None]
 
 
 @dataclass
@@ -50,7 +52,7 @@ def check_size(source: str, rows: int, columns: int) -> None:
 
 
 def filled(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def usual_width(head: Sequence[Line]) -> int:
@@ -64,7 +66,11 @@ def names_found(cells: Sequence[str], wanted: Collection[str]) -> int:
 
 
 def assemble(
-    source: str, lines: Iterable[Line], wanted: Collection[str], header_line: int | None
+    source: str,
+    lines: Iterable[Line],
+    wanted: Collection[str],
+    header_line: int | None,
+    shortcut: Shortcut | None = None,
 ) -> Sheet:
     lines = iter(lines)
     first = list(islice(lines, HEAD_LINES + (header_line or 0)))
@@ -79,8 +85,15 @@ def assemble(
     names = [cell.strip() if has_header else "" for cell in cells]
     if row_names := has_header and _has_row_names(cells, head[start + 1 :]):
         names.insert(0, "")
-    body = (line for line in chain(first, lines) if line[0] >= number + has_header)
-    sheet = _read_body(source, body, names, has_header)
+    first_row = next((line for line, _ in first if line >= number + has_header), None)
+    frame = shortcut(first_row, names, _column_names(names)) if shortcut and first_row else None
+    if first_row and frame is not None:
+        sheet = Sheet(frame, range(first_row, first_row + frame.height))
+    else:
+        below = (line for line in first if line[0] >= number + has_header)
+        sheet = _read_body(source, chain(below, lines), names)
+    if not sheet.frame.is_empty():
+        _note_names(sheet, names, has_header)
     if row_names:
         sheet.notes.append(
             f"{source}: the header is one cell short, so the first column is read as row names, as "
@@ -142,7 +155,7 @@ def _has_row_names(header: Sequence[str], below: Sequence[Line]) -> bool:
     )
 
 
-def _read_body(source: str, body: Iterable[Line], header: list[str], has_header: bool) -> Sheet:
+def _read_body(source: str, body: Iterable[Line], header: list[str]) -> Sheet:
     # polars pads a short row and reports no line numbers, so the shape is checked here.
     width, checked, lines = len(header), io.StringIO(), array("i")
     named = max((i + 1 for i, name in enumerate(header) if name), default=width)
@@ -173,19 +186,21 @@ def _read_body(source: str, body: Iterable[Line], header: list[str], has_header:
     if footer:
         sheet.notes.append(f"{source}: the text from line {footer[0][0]} on is not rows: skipped.")
     if lines:
-        names = _column_names(header)
-        schema = dict.fromkeys(names, pl.String)
-        frame = pl.read_csv(checked.getvalue().encode(), has_header=False, schema=schema)
-        blank = [name for name, given in zip(names, header, strict=True) if not given]
-        empty = [n for n in blank if has_header and not "".join(frame[n].drop_nulls()).strip()]
-        sheet.frame = frame.drop(pl.selectors.by_name(empty))
-        sheet.unnamed = [name for name in blank if has_header and name not in empty]
-        counts = Counter(filter(None, header))
-        sheet.repeated = {
-            n: given for n, given in zip(names, header, strict=True) if counts[given] > 1
-        }
+        schema = dict.fromkeys(_column_names(header), pl.String)
+        sheet.frame = pl.read_csv(checked.getvalue().encode(), has_header=False, schema=schema)
         sheet.skipped_lines = [line for line in sheet.skipped_lines if line < lines[-1]]
     return sheet
+
+
+def _note_names(sheet: Sheet, header: list[str], has_header: bool) -> None:
+    """Which are blank or repeated. A column with neither a name nor a cell is dropped."""
+    frame, counts = sheet.frame, Counter(filter(None, header))
+    given = dict(zip(frame.columns, header, strict=True))
+    blank = [name for name in given if has_header and not given[name]]
+    empty = {name for name in blank if not "".join(frame[name].drop_nulls()).strip()}
+    sheet.frame = frame.drop(pl.selectors.by_name(list(empty))) if empty else frame
+    sheet.unnamed = [name for name in blank if name not in empty]
+    sheet.repeated = {name: its for name, its in given.items() if counts[its] > 1}
 
 
 def _column_names(header: Sequence[str]) -> list[str]:

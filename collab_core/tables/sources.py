@@ -53,7 +53,12 @@ class FileSource(Source):
                 "--query needs a database URL in place of the file, such as sqlite:///FILE or "
                 "postgresql://USER@HOST/DATABASE. Give one, or leave --query out."
             )
-        return read_sheet(self.path, options, wanted)
+        try:
+            return read_sheet(self.path, options, wanted)
+        except MemoryError:
+            raise InputError(
+                f"{self.path} does not fit in memory. Export a random sample of its rows."
+            ) from None
 
     def site_name(self) -> str:
         return unpacked_stem(self.path)

@@ -76,7 +76,7 @@ class TypedColumns:
             )
         elif numeric and not numeric.strays.any():
             self._use_values(name, numeric)
-            if numeric.format.content is Content.NUMBER:
+            if numeric.format.content is Content.NUMBER and not self._cells.is_bare_numbers(name):
                 self._announce_codes(name)
         else:
             # An empty column is here too. Other sites decide its kind, so its NAs must stay as

@@ -17,7 +17,8 @@ from collab_core.tables.file_types import ZIP, unreadable
 MAX_BYTES = 4 * 2**30
 BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError)
 _MAX_LAYERS = 3
-_BYTES_AT_ONCE = 2**24
+_BYTES_AT_ONCE, _BYTES_MEASURED_AT_ONCE = 2**24, 2**18
+_KEPT_UNMEASURED = 2**27
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], io.BufferedIOBase]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.open),
@@ -43,11 +44,24 @@ def check_bytes(source: str, size: int) -> None:
         )
 
 
-def _read_within_limit(path: Path, stream: IO[bytes] | io.BufferedIOBase) -> bytes:
+def _read_within_limit(path: Path, stream: IO[bytes]) -> bytes:
     content = io.BytesIO()
     while content.write(stream.read(_BYTES_AT_ONCE)):
         check_bytes(str(path), content.tell())
     return content.getvalue()
+
+
+def _expand(path: Path, packed: IO[bytes] | io.BufferedIOBase) -> bytes:
+    """A large one is measured before it is kept, so that refusing it takes no memory."""
+    content = packed.read(_KEPT_UNMEASURED)
+    check_bytes(str(path), size := len(content))
+    if size < _KEPT_UNMEASURED:
+        return content
+    del content
+    while more := len(packed.read(_BYTES_MEASURED_AT_ONCE)):
+        check_bytes(str(path), size := size + more)
+    packed.seek(0)
+    return packed.read(size)
 
 
 def _unpack(path: Path, content: bytes) -> bytes | None:
@@ -57,7 +71,7 @@ def _unpack(path: Path, content: bytes) -> bytes | None:
         if kind is None:
             return _unzip(path, content) if content.startswith(ZIP) else None
         with _COMPRESSIONS[kind][1](io.BytesIO(content)) as packed:
-            return _read_within_limit(path, packed)
+            return _expand(path, packed)
     except InputError:
         raise
     except (*BAD_ARCHIVE, OSError) as error:
@@ -86,7 +100,7 @@ def _unzip(path: Path, content: bytes) -> bytes | None:
             raise InputError(f"{path} is a zip that is locked with a password. Unpack it first.")
         check_bytes(str(path), files[0].file_size)
         with archive.open(files[0]) as member:
-            return _read_within_limit(path, member)
+            return _expand(path, member)
 
 
 def _is_owners_file(member: zipfile.ZipInfo) -> bool:

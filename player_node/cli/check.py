@@ -75,7 +75,7 @@ def check(
 
 def _columns(table: Table, reading: Reading) -> Iterator[tuple[str, ...]]:
     features = reading.rows.features
-    kinds = features.kinds()
+    kinds, numbers = features.kinds(), dict(zip(features.numeric, features.numbers.T, strict=True))
     for name in table.columns.series:
         if name == reading.label:
             yield name, "label", "", _levels(reading.rows.labels)
@@ -84,7 +84,7 @@ def _columns(table: Table, reading: Reading) -> Iterator[tuple[str, ...]]:
         elif kinds[name] is Kind.EMPTY:
             yield name, "empty", f"{len(features):,}", ""
         elif kinds[name] is Kind.NUMERIC:
-            cells, found = features.as_numbers([name]), reading.traits.format(name)
+            cells, found = numbers[name], reading.traits.format(name)
             ends = (value_text(end, found.content) for end in (np.nanmin(cells), np.nanmax(cells)))
             kind = "numeric" if found.content in (None, Content.NUMBER) else f"{found.content}s"
             yield name, kind, f"{np.isnan(cells).sum():,}", f"{' to '.join(ends)} {found.unit}"
