@@ -1,15 +1,21 @@
 """The whole method as a scikit-learn estimator."""
 
 import inspect
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from collab_core.algorithms.settings import FROM_THE_PAPER, Mode
 from collab_core.base.errors import InputError
 from collab_core.base.spelling import fold, tidy
+from collab_core.learners.registry import FROM_SUMS, LearnerName
 from collab_core.tables.options import CellOptions, ReadOptions
 from collab_pac import keywords
 from collab_pac.calls import in_memory
@@ -17,6 +23,12 @@ from collab_pac.frames import as_polars, as_series, is_pandas, warn, with_catego
 from collab_pac.keywords import takes
 
 _LABEL, _SITE = "(label)", "(site)"
+_WITH_SITES = {"sites": True}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Parameters(keywords.Estimator):
+    site_column: str | None = None
 
 
 class CollabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -32,55 +44,137 @@ class CollabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     classes_ : array
     """
 
-    @takes(keywords.Estimator)
+    # With metadata routing on, cross-validation hands `sites` to each of these unasked.
+    __metadata_request__fit = __metadata_request__score = _WITH_SITES
+    __metadata_request__predict = __metadata_request__predict_proba = _WITH_SITES
+
+    @takes(_Parameters)
     def __init__(self, *args: Any, **options: Any) -> None:
         given = inspect.signature(CollabClassifier).bind(*args, **options)
         given.apply_defaults()
         self.__dict__.update(given.arguments)
 
     def fit(self, X: Any, y: Any, sites: Any = None) -> Self:  # noqa: N803
-        """`sites` names each row's site. Without it, all the rows are one site."""
+        """`sites` or `site_column` names each row's site. Otherwise all the rows are one site."""
         frame = as_polars(X)
+        if not frame.width:
+            raise InputError(
+                f"X has 0 feature(s) (shape={np.shape(X)}) while a minimum of 1 is required."
+            )
+        y = _as_target(y)
         labels = as_series(_LABEL, y)
-        where = as_series(_SITE, np.full(frame.height, "all") if sites is None else sites)
-        if not len(labels) == len(where) == frame.height:
-            raise InputError(f"X has {frame.height:,} rows. Give y and sites one entry for each.")
+        _require_classes(labels)
         options = self.get_params(deep=False)
-        options["seed"] = options.pop("random_state")
+        options["seed"], site_column = options.pop("random_state"), options.pop("site_column")
+        self._require_one_source_of(sites)
+        added = [labels]
+        if site_column is None:
+            added.append(as_series(_SITE, np.full(len(frame), "all") if sites is None else sites))
+        if any(len(column) != frame.height for column in added):
+            raise InputError(f"X has {frame.height:,} rows. Give y and sites one entry for each.")
         if is_pandas(X):
             options["categorical"] = with_categories(
                 X, ReadOptions.from_options(options)
             ).categorical
-        table = frame.with_columns(labels, where)
-        self.result_ = in_memory(table, _LABEL, _SITE, options, X)
+        example = X if hasattr(X, "columns") else []
+        table = frame.with_columns(added)
+        self.result_ = in_memory(table, _LABEL, site_column or _SITE, options, example)
         self.certified_ = self.result_.certified
         if not self.certified_:
             warn(repr(self.result_))
         self.classes_ = np.unique(np.asarray(y).ravel()[labels.is_not_null().to_numpy()])
         self.n_features_in_ = frame.width
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(frame.columns, dtype=object)
         return self
 
     def predict(self, X: Any, sites: Any = None) -> NDArray[Any]:  # noqa: N803
         """In personalized mode, `sites` names each row's site, or the one site of them all."""
-        check_is_fitted(self)
-        frame = as_polars(X)
-        if not hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
-            if frame.width != self.n_features_in_:
-                raise InputError(
-                    f"X has {frame.width} columns. Give the {self.n_features_in_} of fit."
-                )
-            frame.columns = list(self.feature_names_in_)
-        reading = {name: getattr(self, name) for name in CellOptions.options()}
-        predicted = self.result_.model.predict(frame, site=sites, **reading)
-        texts, rows = np.unique(predicted, return_inverse=True)
-        spelled = [tidy(str(label)) for label in self.classes_]
-        place = {fold(text): i for i, text in enumerate(spelled)}
-        exact = {text: i for i, text in enumerate(spelled)}
-        return np.asarray(self.classes_[[exact.get(t, place[fold(t)]) for t in texts]][rows])
+        arguments = self._to_predict(X, sites)
+        texts, rows = np.unique(self.result_.model.predict(**arguments), return_inverse=True)
+        return np.asarray(self.classes_[self._places(texts)][rows])
+
+    def _gives_probabilities(self) -> bool:
+        if hasattr(self, "result_"):
+            return bool(self.result_.model._predictor.calibrations)
+        algorithm, learner = vars(self)["algorithm"], vars(self)["learner"]
+        is_oracle = isinstance(learner, str) and learner not in (LearnerName.TREES, *FROM_SUMS)
+        return not (is_oracle or algorithm in FROM_THE_PAPER)
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any, sites: Any = None) -> NDArray[np.float64]:  # noqa: N803
+        """Each row's calibrated probabilities, with a column for each of `classes_`.
+
+        The class that `predict` gives need not be the likeliest: near the boundary, or after
+        training for per-class targets.
+        """
+        arguments, model = self._to_predict(X, sites), self.result_.model
+        found = model.predict_proba(**arguments)
+        probabilities = np.zeros((len(found), len(self.classes_)))
+        np.add.at(probabilities.T, self._places(model.classes), found.T)
+        return probabilities
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, sites: Any = None) -> float:  # noqa: N803
         """The share of rows that it gets right."""
         right = self.predict(X, sites) == np.asarray(y).ravel()
         return float(np.average(right, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _to_predict(self, table: Any, sites: Any) -> dict[str, Any]:
+        """The arguments of the model's `predict`."""
+        check_is_fitted(self)
+        self._require_one_source_of(sites)
+        frame, site_column = as_polars(table), vars(self)["site_column"]
+        # Columns are found by name only where both tables have names.
+        if not (hasattr(table, "columns") and hasattr(self, "feature_names_in_")):
+            if frame.width != self.n_features_in_:
+                raise InputError(
+                    f"X has {frame.width} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input. Give the columns of fit."
+                )
+            if hasattr(self, "feature_names_in_"):
+                frame.columns = list(self.feature_names_in_)
+        predictor = self.result_.model._predictor
+        if predictor.mode is Mode.CENTRALIZED or len(predictor.by_site) == 1:
+            site_column = site_column if site_column in frame.columns else None
+        elif sites is None and site_column is None:
+            raise InputError(
+                "This model is personalized, so it needs each row's site. Give `sites`. Within "
+                "cross-validation, put the sites in X and set `site_column`, or call "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        reading = {name: getattr(self, name) for name in CellOptions.options()}
+        return {"table": frame, "site": sites, "site_column": site_column, **reading}
+
+    def _require_one_source_of(self, sites: Any) -> None:
+        if sites is not None and vars(self)["site_column"] is not None:
+            raise InputError("Both `sites` and `site_column` name the sites. Leave out one.")
+
+    def _places(self, texts: Iterable[str]) -> list[int]:
+        """Where each of the model's classes is in `classes_`."""
+        spelled = [tidy(str(label)) for label in self.classes_]
+        place = {fold(text): i for i, text in enumerate(spelled)}
+        exact = {text: i for i, text in enumerate(spelled)}
+        return [exact.get(text, place[fold(text)]) for text in texts]
+
+
+def _as_target(y: Any) -> Any:
+    if y is None:
+        raise InputError("fit requires y to be passed, but the target y is None. Give the classes.")
+    if hasattr(y, "__len__") and np.ndim(y) == 1:
+        return y  # as it is, since an array would turn a gap among words into the word "nan"
+    return column_or_1d(y, warn=True)
+
+
+def _require_classes(labels: pl.Series) -> None:
+    if labels.dtype.is_float() and (labels.drop_nulls() % 1 != 0).any():
+        raise InputError(
+            "Unknown label type: y is continuous. Give classes, as whole numbers or as text."
+        )
+    if labels.drop_nulls().n_unique() == 1:
+        raise InputError("y has one class, so there is nothing to learn. Give rows of two or more.")

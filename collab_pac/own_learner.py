@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from collab_core.data.rows import Features, Floats, Kind, Rows
 from collab_core.learners.encoding import commonest_class
 from collab_core.models.encoder import Encoder
 from collab_core.models.model import Model, Opaque
-from collab_pac.frames import as_users
+from collab_pac.frames import as_users, without_rows
 
 _ENOUGH_ROWS = 200  # with fewer, an estimator may fail only for want of rows
 _BATCH = 50
@@ -71,14 +72,17 @@ class OwnLearner:
                 "batch, so no test can certify it. Use steps that are fitted once, in fit."
             )
 
-        def score(features: Features) -> Floats:
-            try:
-                return self._scores(estimator, values, features)
-            except ValueError as error:
-                raise self._failure(error) from error
-
+        # A partial of a method can be pickled, which a closure cannot.
+        light = replace(self, example=without_rows(self.example))
+        score = partial(light._scores_or_error, estimator, values)
         rule = Opaque(score, self.columns, secrets.token_hex(16), np.zeros(len(classes)))
         return Model(classes, Encoder(), rule)
+
+    def _scores_or_error(self, estimator: Any, values: Any, features: Features) -> Floats:
+        try:
+            return self._scores(estimator, values, features)
+        except ValueError as error:
+            raise self._failure(error) from error
 
     def _scores(self, estimator: Any, values: Any, features: Features) -> Floats:
         """Its own predictions always score highest. The margins only serve to move a threshold."""

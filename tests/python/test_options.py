@@ -32,7 +32,8 @@ def test_a_command_and_its_call_take_the_same_options(command, groups, tmp_path,
 def test_the_estimator_has_every_option_that_suits_a_frame():
     groups = [LearningOptions, SiteOptions, CellOptions, ColumnOptions]
     declared = {name for group in groups for name in group.options()}
-    assert collab_pac.CollabClassifier().get_params().keys() == declared | {"random_state"}
+    own = {"random_state", "site_column"}
+    assert collab_pac.CollabClassifier().get_params().keys() == declared | own
 
 
 def test_the_estimator_obeys_share_and_id_column_through_a_clone_and_a_pickle():
