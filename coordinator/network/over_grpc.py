@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 from collab_core.base.errors import InputError, PeerError, UnreachableError, listing
-from collab_core.base.forks import require_threads_of
 from collab_core.protocol.description import Description
 from collab_core.protocol.queries import Wave
 from collab_core.run.listener import SILENT, Listener
@@ -34,7 +33,6 @@ class GrpcNetwork(Network):
         self._hub: Hub | None = None
 
     def __enter__(self) -> Self:
-        require_threads_of("gRPC")
         for endpoint in self._connection.endpoints:
             if endpoint.address:
                 endpoint.address.check_proxy()

@@ -18,7 +18,7 @@ from pathlib import Path
 from collab_core.base.errors import InputError, explained
 from collab_core.base.files import PRIVATE, locked, put_in_place, write_atomically
 from player_node.state import seal
-from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
+from player_node.state.schema import FIRST_SEALED, FORMAT, has_columns_of, migrate
 
 _FILE, _WRITES, _LOCK, _PARTIAL = "ledger.sqlite", "writes", "lock", ".ledger.partial"
 # A short log is soon overwritten in place, which is quicker to sync than one that grows.
@@ -183,7 +183,8 @@ def _checked(folder: Path) -> Iterator[sqlite3.Connection]:
                 f"{path} has format {found}, and this version reads up to format {FORMAT}. Upgrade "
                 "collab-pac. If no later version wrote it, restore the folder from a backup."
             )
-        if found < 1 or connection.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
+        is_sound = connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        if not (is_sound and found >= 1 and has_columns_of(connection, found)):
             raise unusable(folder, "is damaged")
         if (found >= FIRST_SEALED or seal.is_present(connection)) and not seal.is_intact(
             connection

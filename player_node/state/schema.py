@@ -1,6 +1,8 @@
 """The tables of ledger.sqlite, as the steps from each format to the next."""
 
 import sqlite3
+from contextlib import closing
+from itertools import chain
 
 from player_node.state import seal
 
@@ -46,3 +48,15 @@ def migrate(database: sqlite3.Connection, found: int) -> None:
             database.execute(statement)
     database.execute(f"PRAGMA user_version = {FORMAT}")
     seal.renew(database)
+
+
+def has_columns_of(database: sqlite3.Connection, found: int) -> bool:
+    """Whether it has every table and column of that format."""
+    columns = (
+        "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c "
+        "WHERE t.type = 'table'"
+    )
+    with closing(sqlite3.connect(":memory:")) as blank:
+        for statement in chain(*_STEPS[:found]):
+            blank.execute(statement)
+        return set(blank.execute(columns)) <= set(database.execute(columns))

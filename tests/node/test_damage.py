@@ -123,10 +123,14 @@ def test_a_new_table_is_covered_with_no_further_code(tmp_path, monkeypatch):
     assert_refused(tmp_path, "is damaged")
 
 
-def test_a_damaged_ledger_of_0_3_is_named(tmp_path):
+@pytest.mark.parametrize(
+    "damage",
+    ["UPDATE requests SET action = 'sampke'", "ALTER TABLE caps RENAME max_released TO max_rel"],
+)
+def test_a_damaged_ledger_of_0_3_is_named(tmp_path, damage):
     with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
         database.executescript((ROOT / "tests/stored/release-0.3.0/ledger.sql").read_text())
-        database.executescript("UPDATE requests SET action = 'sampke'")
+        database.executescript(damage)
     assert_refused(tmp_path, "is damaged")
 
 
