@@ -1,6 +1,10 @@
 """The tables of ledger.sqlite, as the steps from each format to the next."""
 
 import sqlite3
+from contextlib import closing
+from itertools import chain
+
+from player_node.state import seal
 
 _STEPS = [
     [
@@ -21,6 +25,9 @@ _STEPS = [
         "CREATE TABLE refusals (time TEXT, who TEXT, method TEXT, reason TEXT)",
     ],
     [
+        "CREATE TABLE seal (checksum INT, writes INT)",
+        "INSERT INTO seal VALUES (0, 0)",
+        "ALTER TABLE caps ADD min_batch INT",
         "ALTER TABLE tables ADD new_people INT NOT NULL DEFAULT 0",
         "ALTER TABLE known ADD markers TEXT",
         "ALTER TABLE requests ADD note TEXT",  # what its batches or its budget allowed, as JSON
@@ -29,11 +36,27 @@ _STEPS = [
     ],
 ]
 FORMAT = len(_STEPS)
+FIRST_SEALED = 3
 
 
 def migrate(database: sqlite3.Connection, found: int) -> None:
     """Within the caller's transaction. An empty file has format 0."""
+    if found == FORMAT:
+        return
     for step in _STEPS[found:]:
         for statement in step:
             database.execute(statement)
     database.execute(f"PRAGMA user_version = {FORMAT}")
+    seal.renew(database)
+
+
+def has_columns_of(database: sqlite3.Connection, found: int) -> bool:
+    """Whether it has every table and column of that format."""
+    columns = (
+        "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c "
+        "WHERE t.type = 'table'"
+    )
+    with closing(sqlite3.connect(":memory:")) as blank:
+        for statement in chain(*_STEPS[:found]):
+            blank.execute(statement)
+        return set(blank.execute(columns)) <= set(database.execute(columns))
