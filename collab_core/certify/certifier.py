@@ -234,7 +234,7 @@ class Certifier:
         plan = replace(
             plan, max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site)))
         )
-        if plan.max_rows <= run.budget_left and LastLookTest.suits(plan, alpha, noise):
+        if plan.max_rows <= run.budget_left and LastLookTest.suits(plan, alpha, noise, run.spent):
             return LastLookTest(plan, self.targets, alpha, noise)
         return self._sequential(site, plan, alpha)
 

@@ -183,13 +183,15 @@ class LastLookTest:
         self._early = SequentialTest(plan, targets, (1 - LAST_LOOK_SHARE) * alpha)
 
     @staticmethod
-    def suits(plan: SequentialPlan, alpha: float, noise: CountNoise | None) -> bool:
+    def suits(plan: SequentialPlan, alpha: float, noise: CountNoise | None, stake: int) -> bool:
+        """`stake` is the rows that a failure would waste."""
         metrics = [rate.target.metric for rate in plan.estimate.rates]
         # A floor leaves out a subgroup's rows by the sizes of the looks, which depend on mistakes.
         if any(metric.group or (noise and not metric.counts_all) for metric in metrics):
             return False
         given = [plan.estimate], evidence_to_pass(alpha), np.array([float(plan.max_rows)])
-        return bool(chances(*given, last_look=True)[0] > chances(*given)[0] + _LAST_LOOK_GAIN)
+        gain = chances(*given, last_look=True)[0] - chances(*given)[0]
+        return bool(gain > _LAST_LOOK_GAIN * min(1, plan.max_rows / max(1, stake)))
 
     def rows_wanted(self, looks: int) -> int:
         scored, room = self.seen.rows, self._plan.max_rows - self.seen.rows

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -119,7 +120,7 @@ class Features:
     def as_numbers(self, names: Sequence[str]) -> Floats:
         if tuple(names) == self.numeric:
             return self.numbers
-        position = {name: i for i, name in enumerate(self.numeric)}
+        position = self._positions
         if all(name in position for name in names):
             return self.numbers[:, [position[name] for name in names]]
         matrix = np.full((len(self), len(names)), np.nan)
@@ -144,6 +145,10 @@ class Features:
             matrix[:, i] = values
         texts = {name: c for name, c in columns.items() if isinstance(c, Coded)}
         return cls(tuple(numbers), matrix, texts)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.numeric)}
 
     def _require_empty(self, name: str, wanted: Kind) -> None:
         if self.kinds().get(name) is not Kind.EMPTY:

@@ -110,7 +110,7 @@ def model_inputs(
         table.warn(f"The model is not certified at {where_not}.")
     alike: dict[str, list[str | None]] = {}
     for name in where:
-        key = repr(_conventions(predictor, name)) if predictor.readings else ""
+        key = repr(conventions(predictor, name)) if predictor.readings else ""
         alike.setdefault(key, []).append(name)
     found, unusable = [], []
     for names in alike.values():
@@ -127,7 +127,7 @@ def model_inputs(
     return found
 
 
-def _conventions(
+def conventions(
     predictor: Predictor, site: str | None
 ) -> tuple[Mapping[str, ColumnFormat] | None, list[str], list[str]]:
     """The formats for a site's rows, the markers of gaps, and those that only some sites have."""
@@ -157,7 +157,7 @@ def _read(
     rows: Ints,
     models: set[Model],
 ) -> Features:
-    formats, missing, disputed = _conventions(
+    formats, missing, disputed = conventions(
         predictor, sites[0] if predictor.readings or len(sites) == 1 else None
     )
     if disputed := [repr(text) for text in disputed if text not in table.options.missing]:

@@ -12,5 +12,6 @@ if __name__ == "__main__":
         *extras["databases"],
         *extras["statfiles"],
         *extras["privacy"],
+        *extras["onnx"],
     ]:
         print(re.sub(r"(\[\w+\])?>=", "==", needed))  # a constraint may name no extra

@@ -44,10 +44,12 @@ class LearningCurve:
 
     def for_planning(self) -> "LearningCurve":
         """For planning: training a little too long costs less than testing too soon."""
-        return replace(self, gain=self.gain + self.doubt)
+        return replace(self, gain=max(0, self.gain) + self.doubt)
 
     def optimistic(self) -> "LearningCurve":
-        return replace(self.for_planning(), slowest=tuning.OPTIMISTIC_POWER)
+        return replace(
+            self, gain=max(0, self.gain) + 2 * self.doubt, slowest=tuning.OPTIMISTIC_POWER
+        )
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,8 @@ def shrink(counts: Mapping[str, tuple[float, int]]) -> dict[str, Belief]:
     strength = math.exp(softmax(log_likelihoods) @ np.log(strengths))
     mean = _site_mean(mistakes, rows, strength)
     borrowed = 1 / (1 / strength + 1 / (rows.sum() - rows + 1))
+    # A site that has lent nothing may be unlike those that have.
+    borrowed = np.where(rows > 0, borrowed, borrowed.clip(max=tuning.STRANGER_MISTAKES / mean))
     return {
         site: Belief(mistakes[i] + borrowed[i] * mean, hits[i] + borrowed[i] * (1 - mean))
         for i, site in enumerate(counts)

@@ -72,12 +72,12 @@ def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
 
 def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> Steps[list[Sites]]:
     """A last resort for sites about to be given up: a new partition, if some do better alone."""
-    groups = []
+    groups, bar = [], tuning.DETACH_GAIN + _by_luck(len(failing))
     for sites in partition:
         group, leaving = (yield from pool.group(sites)), []
         for site in (site for site in group.training_sites if site in failing):
             alone = yield from pool.group([site])
-            if _gain((group.mistakes_at(site), alone.mistakes_at(site))) > tuning.DETACH_GAIN:
+            if _gain((group.mistakes_at(site), alone.mistakes_at(site))) > bar:
                 leaving.append(site)
         leaving = leaving[: len(group.training_sites) - 1]
         groups += [tuple(s for s in sites if s not in leaving), *((site,) for site in leaving)]
@@ -96,7 +96,7 @@ def _reassign(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
             now, gains = groups[home].mistakes_at(site), []
             for group in groups:
                 if group is groups[home]:
-                    gains.append(tuning.MOVE_GAIN)
+                    gains.append(max(tuning.MOVE_GAIN, _by_luck(len(sites)) - 1))
                 else:
                     among = groups[home].judged_at(site)
                     there = yield from pool.mistakes(site, group.plain_model, among)
@@ -107,6 +107,11 @@ def _reassign(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
     members = [sites for sites in members if any(map(pool.size, sites))]
     max(members, key=len).extend(strays)
     return [tuple(sorted(sites)) for sites in members]
+
+
+def _by_luck(tries: int) -> float:
+    """About the highest gain that chance gives in so many."""
+    return math.sqrt(2 * math.log(max(1, tries)))
 
 
 def _gain(*pairs: tuple[Mistakes, Mistakes]) -> float:

@@ -58,6 +58,7 @@ LONGEST_STEP = 3  # of the rows, after which earlier fits say too little, and fo
 SMALL_FIT_SHARE = 0.2  # of the rows, for the fit that shows the learning curve
 PROBE_SHARE = 0.5  # of a training site's rows, scored at a site that lends none
 USUAL_GAIN, USUAL_GAIN_SPREAD = 0.3, 0.4  # the prior on a learning curve's gain
+STRANGER_MISTAKES = 12  # what the other sites' rate is worth, at one that has not been judged
 SMALL_FIT_NOISE = 5  # over the rows, the variance of that gain from which rows a fold got
 SLOWEST_POWER, OPTIMISTIC_POWER = 0.5, 1 / 3  # a slower curve has a lower floor, and so more hope
 
@@ -90,6 +91,8 @@ NOISY_TEST = 25  # easy tests, that a site keeps if others can lend instead: sur
 # A chain of claims, in personalized mode.
 WAVE_SHARE = 0.2  # of the training rows, that a wave should add: fewer fits, but older models
 SUMMED_WAVE_SHARE = 0.6  # the same where each fit takes many round trips
+BEFORE_A_CHAIN = 0.15  # of its test rows, to train on first: a surer start, but a dearer one
+SURE_OF_A_WAVE = 0.85  # the chance that a wave needs, while most of the chain is still to come
 CHAIN_RISK_AVERSION = 1.5  # as RISK_AVERSION, for the next wave
 LEAST_CHANCE_IN_CHAIN = (
     0.03  # at which a test holds on: its rows train, and its failure costs alpha

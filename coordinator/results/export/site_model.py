@@ -10,7 +10,7 @@ from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model, Vote
 from collab_core.models.rules import LEAF, Trees
 from coordinator.results.export.columns import Column, columns_of
-from coordinator.results.predict import _conventions
+from coordinator.results.predict import conventions
 from coordinator.results.predictor import Predictor
 
 _MAX_NODES = 5_000_000  # far below protobuf's 2 GB and SQLite's 1 GB
@@ -37,7 +37,7 @@ class SiteModel:
             problem = f"There is no site {site!r}" if site else "This model is personalized"
             sites = listing(map(repr, predictor.by_site), 20)
             raise InputError(f"{problem}. With --site, choose from {sites}.") from None
-        formats, missing, disputed = _conventions(predictor, site)
+        formats, missing, disputed = conventions(predictor, site)
         calibration = predictor.calibration_for(site) if predictor.calibrations else None
         columns = columns_of(model, formats, missing)
         found = cls(predictor, site, model, columns, calibration, tuple(disputed))
