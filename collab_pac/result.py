@@ -15,6 +15,7 @@ from coordinator.results.report.page import render
 
 _ALWAYS = ("status", "observed_error", "error_bound")
 _COMPLEMENTS = [metric.complement.lower() for metric in METRICS if metric.complement]
+_VALIDATED = ("auc", "own_auc", "brier", "calibration_slope")
 _IF_KNOWN = (*_COMPLEMENTS, "holdout_error", "rows", "rows_needed", "earlier_runs")
 
 
@@ -46,6 +47,8 @@ class Result:
         columns["status"] = list(map(str, columns["status"]))
         for metric in self._result.limits:
             columns[f"{metric.name}_bound"] = [site.bound(metric) for site in self._result.sites]
+        for name in _VALIDATED if self._result.validation else ():
+            columns[name] = [site["validation"][name] for site in sites]
         columns |= {name: [site["samples"][name] for site in sites] for name in self.samples}
         return like(self._example, columns)
 
@@ -71,7 +74,11 @@ class Result:
 
     def __repr__(self) -> str:
         cost = "{total:,} samples: {train:,} train, {test:,} test, {released:,} released."
-        lines = [wording.verdict(self._result), *wording.notes(self._result)]
+        lines = [
+            wording.verdict(self._result),
+            *wording.validation(self._result),
+            *wording.notes(self._result),
+        ]
         return "\n".join([*lines, cost.format(**self.samples)])
 
     def _repr_html_(self) -> str:

@@ -85,6 +85,7 @@ class NodeClient:
             model_sha256=query.model.sha256,
             certifying=query.certifying,
             positive=query.positive,
+            partitions=map(model_bytes, query.partitions),
         ).SerializeToString()
         for _ in range(_MAX_MODEL_LOADS):
             if self._loaded_model != query.model.sha256:

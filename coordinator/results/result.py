@@ -16,7 +16,10 @@ from collab_core.protocol.metrics import ERROR, METRICS, Metric, Tally, default_
 from collab_core.protocol.policy import Privacy, Share
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
+from collab_core.stats.validating import Pooled
+from coordinator.results import estimates
 from coordinator.results.caveats import caveat_text
+from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.predictor import Predictor
 
 FORMAT = 1
@@ -48,7 +51,7 @@ class SiteResult:
     privacy: Privacy | None = None
     leaks_rows: bool = False  # its node's sums give rows away
     spent_rows: bool = False  # earlier runs have used some of its rows' privacy budgets
-    validation: SiteValidation | None = None
+    validation: SiteValidation = NOT_VALIDATED
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
     holdout_rates: Mapping[Metric, float] = field(default_factory=dict)
 
@@ -103,7 +106,8 @@ class Result:
     origin_unknown_at: Sequence[str] = ()  # and the sites whose ledgers do not know that run
     changed_at: Sequence[str] = ()  # in a fresh run: sites that no longer have some touched rows
     reference: str = ""  # the class whose risk is meant
-    groups: Sequence[str] = ()  # that were counted; the bounds say which of them were claimed
+    groups: Sequence[str] = ()  # in each of which every claim holds too
+    unclaimed_groups: Sequence[str] = ()  # gaps and other values, of which a probe found none
     covariance: Floats | None = None  # of the first site's weights, if its model is linear
 
     @property
@@ -126,6 +130,17 @@ class Result:
         """The rates that it reports: those that it bounds, and the usual ones for each class."""
         usual = [metric for metric in default_metrics(self.settings.positive) if metric.per_class]
         return [metric for metric in METRICS if metric in self.limits or metric in usual]
+
+    @property
+    def validation(self) -> Pooled | None:
+        return estimates.over_sites(site.validation for site in self.sites)
+
+    def holds_in(self, site: SiteResult, group: str) -> bool:
+        """Whether the site's bounds for it meet every target or, with none, say anything."""
+        bounds = [
+            (site.bound(metric.within(group)), limit) for metric, limit in self.limits.items()
+        ]
+        return all(b is not None and (b <= limit if limit else b < 1) for b, limit in bounds)
 
     @property
     def has_no_ledger(self) -> bool:
@@ -169,13 +184,15 @@ class Result:
             "model_sha256": self.model_sha256,
             "samples": self.bill.as_dict(),
             "suggested_epsilon": self.advice.epsilon,
+            "validation": estimates.pooled_json(self.validation),
             "warnings": [*notes, *self.cautions],
             "sites": [self._site_json(site) for site in self.sites],
             "claims": [asdict(spend) for spend in self.spends],
         }
 
-    def _site_json(self, site: SiteResult) -> dict[str, Any]:
-        targets = [
+    def _targets_json(self, site: SiteResult, group: str | None = None) -> list[dict[str, Any]]:
+        limits = {m if group is None else m.within(group): v for m, v in self.limits.items()}
+        return [
             {
                 "kind": metric.name,
                 "limit": limit,
@@ -185,7 +202,18 @@ class Result:
                 "true": site.true_rates.get(metric),
                 "holdout": site.holdout_rates.get(metric),
             }
-            for metric, limit in self.limits.items()
+            for metric, limit in limits.items()
+        ]
+
+    def _site_json(self, site: SiteResult) -> dict[str, Any]:
+        subgroups = [
+            {
+                "name": group,
+                "certified": self.holds_in(site, group),
+                "rows_needed": self.advice.small_groups.get((site.name, group)),
+                "targets": self._targets_json(site, group),
+            }
+            for group in self.groups
         ]
         observed = {metric: site.tally(metric).rate for metric in self.metrics}
         complements = {
@@ -211,7 +239,9 @@ class Result:
             "suppressed": list(site.suppressed),
             "claim_about": "person" if site.by_person else "row",
             "warnings": [caveat_text(caveat, rows) for caveat, rows in site.caveats.items()],
-            "targets": targets,
+            "targets": self._targets_json(site),
+            "subgroups": subgroups,
+            "validation": estimates.site_json(site.validation),
             "samples": site.bill.as_dict(),
             "node_samples": site.usage.bill.as_dict() if site.usage else None,
         }

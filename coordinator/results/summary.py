@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 
 from rich import box
 from rich.console import Console
@@ -9,11 +10,24 @@ from rich.table import Table
 from rich.text import Text
 
 from collab_core.cli.output import printable
+from collab_core.protocol.metrics import ERROR, Tally
+from coordinator.results import estimates
 from coordinator.results import wording as words
-from coordinator.results.result import Result, Status
+from coordinator.results.result import FEWEST_SHOWN, Result, Status
 
 _NO_EDGE = 1_000  # the width of a file, which need not be folded
+_ESTIMATES = {
+    "auc": "estimated\nAUC",
+    "own_auc": "AUC\nalone",
+    "brier": "Brier\nscore",
+    "observed_rate": "observed\nrate",
+    "mean_predicted": "mean\nrisk",
+    "calibration_slope": "calibration\nslope",
+}
 _Column = tuple[str, list[str], str]  # a heading, a cell for each site, and a total
+_plain_table = partial(
+    Table, box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True
+)
 
 
 def stdout_console() -> Console:
@@ -28,24 +42,27 @@ def print_summary(result: Result, alone: Result | None = None) -> None:
     console = stdout_console()
     rates, costs = list(_rates(result)), list(_costs(result, alone))
     per_class = result.settings.positive is not None
-    for columns in [rates, costs] if per_class else [rates + costs]:
-        table = _table(result, columns, with_status=columns is not costs)
+    tables = [_table(result, rates if per_class else rates + costs, with_status=True)]
+    tables += [_table(result, costs)] * per_class
+    if result.groups:
+        tables.append(_subgroup_table(result))
+    if result.validation:
+        tables.append(_table(result, list(_estimates(result))))
+    for table in tables:
         unfolded = console.measure(table, options=console.options.update(width=_NO_EDGE))
         if unfolded.maximum > console.width:
             table.padding = (0, 0, 0, 0)
         console.print("", table)
     console.print()
-    for paragraph in (words.verdict(result), *words.notes(result)):
+    for paragraph in (words.verdict(result), *words.validation(result), *words.notes(result)):
         console.print(printable(paragraph))
     if alone:
         console.print(_comparison(result, alone))
 
 
-def _table(result: Result, columns: list[_Column], *, with_status: bool) -> Table:
+def _table(result: Result, columns: list[_Column], *, with_status: bool = False) -> Table:
     totals = any(total for _, _, total in columns)
-    table = Table(
-        box=box.SIMPLE, show_edge=False, show_footer=totals, pad_edge=False, collapse_padding=True
-    )
+    table = _plain_table(show_footer=totals)
     table.add_column("site", "all", overflow="fold")
     if with_status:
         table.add_column("status", no_wrap=True)
@@ -75,6 +92,38 @@ def _rates(result: Result) -> Iterator[_Column]:
             yield f"true\n{short}", [shown(site.true_rates.get(metric)) for site in sites], ""
         if any(site.holdout_rates for site in sites):
             yield f"holdout\n{short}", [shown(site.holdout_rates.get(metric)) for site in sites], ""
+
+
+def _subgroup_table(result: Result) -> Table:
+    """A row a group, since a row for each at each site would not fit. result.json has them all."""
+    table = _plain_table()
+    table.add_column("subgroup", overflow="fold")
+    headings = ["holds at\nsites" if result.settings.targets else "bounded\nat sites", "test\nrows"]
+    for metric in result.limits:
+        headings += [f"observed\n{metric.words}", "worst\nbound"]
+    for heading in headings:
+        table.add_column(heading, justify="right")
+    for group in result.groups:
+        holds = sum(result.holds_in(site, group) for site in result.sites)
+        rows = sum(site.tally(ERROR.within(group)).rows for site in result.sites)
+        cells = [f"{holds} of {len(result.sites)}", f"{rows:,}"]
+        for metric in (metric.within(group) for metric in result.limits):
+            seen = sum((site.tally(metric) for site in result.sites), Tally())
+            worst = max(site.bound(metric) or 1.0 for site in result.sites)
+            cells += [
+                words.rate(seen.rate if seen.rows >= FEWEST_SHOWN else None),
+                words.bound(worst),
+            ]
+        table.add_row(Text(printable(group)), *cells)
+    return table
+
+
+def _estimates(result: Result) -> Iterator[_Column]:
+    sites = [estimates.site_json(site.validation) for site in result.sites]
+    together = estimates.pooled_json(result.validation)
+    for key, heading in _ESTIMATES.items():
+        if any(site[key] is not None for site in sites):
+            yield heading, [words.rate(site[key]) for site in sites], words.rate(together.get(key))
 
 
 def _costs(result: Result, alone: Result | None) -> Iterator[_Column]:

@@ -6,6 +6,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from collab_core.base.errors import listing
 from collab_core.protocol.metrics import ERROR
 from coordinator.results.caveats import caveat_text
+from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.result import FEWEST_SHOWN, Result, SiteResult, Status
 
 
@@ -19,6 +20,8 @@ def verdict(result: Result) -> str:
     kind = "synthetic site" if result.synthetic else "site"
     rates = " and ".join(metric.words for metric in result.limits)
     new = _new_cases(result)
+    if result.groups:
+        new += f", overall and within each of {len(result.groups)} subgroups"
     bounds = f"{confidence}, each bound in the table holds for that site's {rates} on {new}."
     if not result.certified:
         failed = [site.name for site in result.sites if site.status is not Status.CERTIFIED]
@@ -54,6 +57,7 @@ def notes(result: Result) -> Iterator[str]:
         )
         needs = listing(_shortage(result, site) for site in small)
         yield f"Too few {what} for these targets, even with a good model: {needs}."
+    yield from _subgroups(result)
     for metric in (metric for metric in result.limits if metric.per_class):
         tested = [site for site in result.sites if site.tally(ERROR).rows]
         if unseen := [site.name for site in tested if not site.tally(metric).rows]:
@@ -95,6 +99,51 @@ def notes(result: Result) -> Iterator[str]:
         )
     yield from _caveats(result)
     yield from _assumptions(result)
+
+
+def _subgroups(result: Result) -> Iterator[str]:
+    for group in result.groups:
+        tested = [site for site in result.sites if site.tally(ERROR).rows]
+        if empty := [site.name for site in tested if not site.tally(ERROR.within(group)).rows]:
+            yield (
+                f"Subgroup {group!r} is empty, or under the floor, in the test at "
+                f"{listing(empty)}, so nothing is claimed for it there."
+            )
+        needs = [
+            f"about {rows:,} of its rows at {site}"
+            for (site, its_group), rows in result.advice.small_groups.items()
+            if its_group == group
+        ]
+        if needs:
+            yield f"Subgroup {group!r} is too small to certify. It would need {listing(needs)}."
+    for group in result.unclaimed_groups:
+        if found := [site.name for site in result.sites if site.tally(ERROR.within(group)).rows]:
+            yield (
+                f"Some test rows at {listing(found)} are in {group!r}. That group was too rare to "
+                "be seen before the test, so it has no claim of its own."
+            )
+
+
+def validation(result: Result) -> Iterator[str]:
+    """What the sites' validations say together, and why any is lacking."""
+    if found := result.validation:
+        figures, (low, high) = found.figures, found.auc_interval
+        spread = (
+            "" if found.auc_spread is None else f", spread between sites {found.auc_spread:.3f}"
+        )
+        slope = "" if figures.slope is None else f", calibration slope {figures.slope:.2f}"
+        yield (
+            f"Estimates, not guarantees, for {result.reference!r} on {figures.rows:,} test rows: "
+            f"AUC {figures.auc:.3f} (95% interval {low:.3f} to {high:.3f}{spread}), Brier score "
+            f"{figures.brier:.3f}, observed rate {figures.observed_rate:.3f} against "
+            f"{figures.mean_predicted:.3f} predicted{slope}."
+        )
+    lacking: dict[str, list[str]] = {}
+    for site in result.sites:
+        if isinstance(site.validation.joint, str) and site.validation is not NOT_VALIDATED:
+            lacking.setdefault(site.validation.joint, []).append(site.name)
+    for reason, sites in lacking.items():
+        yield f"No validation at {listing(sites)}: {reason}."
 
 
 def _caveats(result: Result) -> Iterator[str]:

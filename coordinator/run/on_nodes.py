@@ -61,7 +61,9 @@ def resume(folder: Path, given: Given, listener: Listener) -> Result:
         if saved["algorithm"] == CUSTOM:
             raise InputError("A run with your own algorithm cannot be resumed. Start a new one.")
         try:
-            settings = Settings.from_options(saved, algorithm=saved["algorithm"])
+            settings = Settings.from_options(
+                saved, algorithm=saved["algorithm"], recalibrate=bool(saved.get("recalibrate"))
+            )
         except InputError:
             raise damaged(folder) from None
         under_test = Predictor.load(folder) if settings.algorithm == CERTIFY else None

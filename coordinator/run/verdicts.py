@@ -14,6 +14,7 @@ from collab_core.protocol.usage import RunUsage
 from collab_core.run.state import RunState
 from collab_core.run.sums import total
 from coordinator.results.caveats import MERGED_CLASSES
+from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.predictor import Predictor
 from coordinator.results.readings import SiteReading
 from coordinator.results.result import Result, SiteResult, Status
@@ -58,7 +59,7 @@ def result_of(
                 site.privacy,
                 site.leaks_rows,
                 bool(site.privacy) and site.touched >= site.block,
-                outcome.validated.get(name),
+                outcome.validated.get(name, NOT_VALIDATED),
             )
         )
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
@@ -94,7 +95,10 @@ def result_of(
         failure=failure,
         changed_at=changed,
         reference=alignment.label(run.reference),
-        groups=[group for partition in run.partitions for group in partition.classes],
+        groups=certifier.groups,
+        unclaimed_groups=[
+            g for p in run.partitions for g in p.classes if g not in certifier.groups
+        ],
         covariance=outcome.fitted[min(outcome.fitted)].covariance() if outcome.fitted else None,
         cautions=()
         if failure

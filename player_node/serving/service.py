@@ -119,8 +119,14 @@ class NodeService:
         message = parse(pb.ScoreRequest, data)
         model = self._model_cache.get(message.model_sha256)
         positive = message.positive if message.HasField("positive") else None
-        request = Request.about(message.range, Score(model, message.certifying, positive))
-        if (request.span.stop - request.span.start) * model.work_per_row < _QUICK_WORK:
+        query = Score(
+            model, message.certifying, positive, tuple(map(model_from, message.partitions))
+        )
+        request, work = (
+            Request.about(message.range, query),
+            sum(m.work_per_row for m in query.models()),
+        )
+        if (request.span.stop - request.span.start) * work < _QUICK_WORK:
             counts = self.player.answer(request, who)
         else:
             counts = await asyncio.to_thread(self.player.answer, request, who)

@@ -36,7 +36,9 @@ class Moment:
     def has_two_values(self) -> bool:
         """Of whole numbers, only two neighbours have so small a spread for their mean."""
         above = self.mean % 1
-        return math.isclose(self.spread**2, above * (1 - above), rel_tol=1e-6)
+        return math.isclose(
+            self.spread**2, above * (1 - above), rel_tol=1e-3
+        )  # models store them rounded
 
     def __add__(self, other: "Moment") -> "Moment":
         count = self.count + other.count
