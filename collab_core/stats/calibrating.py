@@ -1,6 +1,5 @@
 """Fitting probabilities, and each site's offset, to scores of rows that a model had not seen."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,6 +13,7 @@ from collab_core.protocol.sums.thresholds import SHIFTS
 
 _FARTHEST = 200  # below a row's highest score; a class that a fit has never seen is further
 _SLOPE_SPREAD, _OFFSET_SPREAD = 1.0, 0.5  # of the priors around a model that is calibrated already
+_FLATTEST = 1e-3  # a slope, where the scores say nothing
 _SITE_SPREAD = 3.0  # only keeps the offset of a site with one class finite
 _SPREADS = np.append(0, np.geomspace(0.05, 3, 24))  # how far sites' offsets may lie apart
 _EVIDENCE = 1.5  # in log likelihood, before they are taken to differ at all
@@ -122,11 +122,9 @@ def _fit(scored: Scored, start: Calibration, spreads: Floats) -> tuple[Calibrati
     precision = 1 / spreads.clip(1e-9) ** 2
 
     def at(values: Floats) -> Calibration:
-        return Calibration(float(values[0]), tuple(values[1:].tolist()))
+        return Calibration(max(_FLATTEST, float(values[0])), tuple(values[1:].tolist()))
 
     def penalised(values: Floats) -> float:
-        if values[0] < 1e-3:
-            return math.inf
         return scored.loss(at(values)) + float(precision @ (values - prior) ** 2) / 2
 
     for _ in range(25):
@@ -137,5 +135,5 @@ def _fit(scored: Scored, start: Calibration, spreads: Floats) -> tuple[Calibrati
             break
         while penalised(values - step) > loss and abs(step).max() > 1e-9:
             step /= 2
-        values = values - step
+        values = np.append(at(values - step).slope, (values - step)[1:])
     return at(values), hessian

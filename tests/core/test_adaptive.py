@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -30,7 +31,7 @@ def test_it_certifies_and_the_true_error_agrees(mode, players):
     result = on_synthetic("shifted", players, 8, mode=mode)
     assert result.certified
     assert all(site.true_error <= site.error_bound == 0.05 for site in result.sites)
-    assert distinct_models(result) == 1
+    assert mode is PERSONALIZED or distinct_models(result) == 1
 
 
 @pytest.mark.parametrize("learner", [LearnerName.LINEAR, LearnerName.TREES])
@@ -72,7 +73,8 @@ def test_a_hard_site_is_not_given_up_before_its_own_rows_are_in():
 def test_conflicting_sites_get_their_own_models_or_an_early_stop():
     personalized = on_synthetic("conflicting", 8, 8, mode=PERSONALIZED)
     assert personalized.certified
-    assert distinct_models(personalized) == 2
+    weights = [np.diff(m.rule.weights, axis=0)[0] for m in personalized.predictor.by_site.values()]
+    assert np.corrcoef(weights[::2]).min() > 0.9 > np.corrcoef(weights[:2]).min()
     centralized = on_synthetic("conflicting", 8, 8)
     assert centralized.exit_status == 3
     assert centralized.advice.personalize

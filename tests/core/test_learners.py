@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 from collab_core.learners.logistic import linear
 from collab_core.learners.trees import boosted, extra_trees, learner, random_forest
@@ -91,6 +92,7 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, si
         return fitted["estimator"]
 
     monkeypatch.setattr(module, "fit_estimator", spy)
+    monkeypatch.setattr(learner, "_best_forest_share", lambda *_: int(module is extra_trees))
     training = as_rows(table(0))
     model = (linear.fit_linear if module is linear else learner.fit_trees)(training)
 
@@ -111,13 +113,21 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, si
     assert np.array_equal(predicted, fitted["estimator"].predict(inputs))
 
 
-def test_two_classes_on_few_rows_get_the_mean_of_boosting_and_a_forest():
+def test_two_classes_on_few_rows_get_the_mean_of_boosting_and_a_forest(monkeypatch):
+    members = []
+
+    def spy(**options):
+        members.append(DecisionTreeClassifier(**options))
+        return members[-1]
+
+    monkeypatch.setattr(random_forest, "DecisionTreeClassifier", spy)
     rows, new = as_rows(frame(600, noise=0.1)), as_rows(frame(600, seed=1)).features
     model = learner.fit_trees(rows)
     seen, unseen = model.inputs(rows.features), model.inputs(new)
     assert np.isnan(unseen).any()
     log_odds = boosted.fit_estimator(seen, rows.labels.codes).decision_function(unseen)
-    no, yes = random_forest.fit_estimator(seen, rows.labels.codes).predict_proba(unseen).T
+    assert len(members) == 50
+    no, yes = np.mean([tree.predict_proba(unseen) for tree in members], axis=0).T
     assert np.diff(model.scores(new)).ravel() == pytest.approx((log_odds + 6 * (yes - no)) / 2)
 
 

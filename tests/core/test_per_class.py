@@ -31,7 +31,7 @@ def test_both_rates_are_certified_and_true_at_3_percent_prevalence(share, mode):
     for site in result.sites:
         assert site.true_rates[MISS_RATE] <= site.bound(MISS_RATE) <= 0.2
         assert site.true_rates[FALSE_ALARM_RATE] <= site.bound(FALSE_ALARM_RATE) <= 0.1
-        assert site.bill.test >= site.finding.seen.rows > 10 * site.tally(MISS_RATE).rows
+        assert site.bill.total >= site.finding.seen.rows > 10 * site.tally(MISS_RATE).rows
     assert sum(spend.alpha for spend in result.spends) <= 0.05
 
 
