@@ -2,14 +2,49 @@
 
 import csv
 import io
+import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
+import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit, logit
+from scipy.stats import binomtest
+from sklearn.metrics import roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 
+import collab_pac
+from collab_core.algorithms.task import SiteValidation
+from collab_core.base.errors import CollabError
+from collab_core.data.formats import ColumnFormat, Content
+from collab_core.data.rows import Features
+from collab_core.models.calibration import Calibration
+from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear, Node, Trees
+from collab_core.protocol.metrics import ERROR
+from collab_core.protocol.policy import Share
+from collab_core.protocol.sums.moments import Moment
+from collab_core.protocol.sums.validation import RiskBin, Validation, validation_of
+from coordinator.results import wording
+from coordinator.results.report.curves import curves_of, net_benefit
+from coordinator.results.report.effects import effects_of
+from coordinator.results.report.importances import importances
+from coordinator.results.report.odds_ratios import odds_ratios
 from coordinator.results.report.page import render
+from coordinator.results.result import SiteResult, Status
 from coordinator.results.safe_csv import as_text
-from tests.support import frame, here, on_synthetic, saved
+from tests.support import (
+    frame,
+    here,
+    learn,
+    noisy_player,
+    on_synthetic,
+    saved,
+    table_player,
+    threshold_model,
+)
 
 
 class Page(HTMLParser):
@@ -70,3 +105,238 @@ def test_every_site_and_bound_of_a_failed_run_is_in_the_report(count):
     assert f"Certified at 0 of {count} synthetic site" in text
     assert ("Appendix" in text) == (count > 24)
     assert all(site.name in text and f"{site.observed_error:.3f}" in text for site in result.sites)
+
+
+def text_of(result):
+    """Of the whole page, after the checks that hold for any result in either form."""
+    for html in (render(result, whole_page=False), render(result)):
+        page = Page(html)
+        assert not page.tags & {"script", "img", "link", "iframe"}
+        assert not page.attributes & {"src", "href", "onload"}
+        assert not re.search(r"\b(nan|inf)\b|>None<", html)
+    return " ".join(page.text.split())
+
+
+def logistic_table(size, seed):
+    """Its true odds ratios are in TRUE_RATIOS."""
+    rng = np.random.default_rng(seed)
+    age, smokes = rng.normal(60, 10, size).round(1), rng.random(size) < 0.3
+    ward = rng.choice(["east", "north", "west"], size, p=[0.15, 0.6, 0.25])
+    odds = 2 ** ((age - 60) / 10) * 3.0**smokes * 0.5 ** (ward == "east") / 2
+    label = np.where(rng.random(size) < odds / (1 + odds), "ill", "well")
+    return pl.DataFrame({"age": age, "smokes": smokes.astype(int), "ward": ward, "label": label})
+
+
+TRUE_RATIOS = {
+    ("age", "per 10 more"): 2,
+    ("smokes", "1 against 0"): 3,
+    ("ward", "east against north"): 0.5,
+    ("ward", "west against north"): 1,
+}
+
+
+def best_of(tables, share=Share.SUMMARIES, **options):
+    players = [table_player(f"site-{i}", table, share) for i, table in enumerate(tables)]
+    return learn(players, None, best=True, **options)
+
+
+@pytest.fixture(scope="module")
+def best():
+    tables = [logistic_table(2_500, seed) for seed in range(3)]
+    return best_of(tables, positive="ill", subgroup=["age:60"])
+
+
+@pytest.mark.parametrize("share", [Share.SUMMARIES, Share.ROWS])
+def test_odds_ratios_and_their_intervals_match_a_known_truth(share):
+    result = best_of([logistic_table(4_000, seed) for seed in (1, 2)], share, positive="ill")
+    found = {(its.column, its.contrast): its for its in effects_of(result).odds_ratios}
+    assert found.keys() == TRUE_RATIOS.keys()
+
+    # The textbook's standard errors, for as many rows, with north as the reference.
+    rows = logistic_table(result.bill.train, 3)
+    columns = [rows["age"] / 10 - 6, rows["smokes"], rows["ward"] == "east", rows["ward"] == "west"]
+    inputs = np.column_stack([*columns, np.ones(len(rows))]).astype(float)
+    risks = expit(inputs @ np.log([*TRUE_RATIOS.values(), 0.5]))
+    errors = np.sqrt(np.linalg.inv((inputs.T * risks * (1 - risks)) @ inputs).diagonal())
+    for (name, truth), error in zip(TRUE_RATIOS.items(), errors[:-1], strict=True):
+        assert found[name].log == pytest.approx(np.log(truth), abs=3 * error)
+        assert found[name].standard_error == pytest.approx(error, rel=0.1)
+    low, high = found["smokes", "1 against 0"].interval
+    assert f"{low:.2f} to {high:.2f}" in text_of(result)
+
+
+def test_odds_ratios_follow_the_class_that_is_meant_and_the_calibration(best):
+    halved = dict.fromkeys(best.predictor.by_site, Calibration(0.5, (0, 0)))
+    other = replace(best, reference="well", predictor=replace(best.predictor, calibrations=halved))
+    before, after = (
+        {its.contrast: its for its in effects_of(result).odds_ratios} for result in (best, other)
+    )
+    for contrast, its in before.items():
+        assert after[contrast].log == pytest.approx(-its.log / 2)
+        assert after[contrast].standard_error == pytest.approx(its.standard_error / 2)
+
+
+def test_a_splines_ratios_and_a_gaps_are_what_the_model_predicts():
+    hinges = tuple(HingeInput("age", knot) for knot in (45.0, 56.0, 62.0))
+    encoder = Encoder((NumberInput("age", 60.0),), ("age",), hinges=hinges)
+    weights = np.array([-0.1, 0.7, 0.05, 0.2, -0.08])
+    model = Model(("a", "b"), encoder, Linear.of(weights, -1.0))
+    ages = Features(("age",), np.array([[50], [70], [np.nan], [60]]))
+    scores = logit(Calibration(1, (0, 0)).probabilities(model.scores(ages))[:, 1])
+    usual = {"age": Moment(100, 100 * 60.0, 100 * 10.0**2)}
+    found = odds_ratios(encoder, weights, None, usual, {})
+    assert [its.contrast for its in found] == [
+        "50 against 60",
+        "70 against 60",
+        "missing against the average",
+    ]
+    assert [its.log for its in found] == pytest.approx(scores[:3] - scores[3])
+    assert not any(its.interval for its in found)
+    dated = odds_ratios(encoder, weights, None, usual, {"age": ColumnFormat(Content.DATE)})
+    assert dated[0].contrast == "1970-02-20 against 1970-03-02"
+
+
+def test_importances_divide_a_trees_variance_among_its_columns():
+    encoder = Encoder((NumberInput("a"), NumberInput("unused")), (), (CategoryInput("c", ("x",)),))
+    nodes = [Node(0, 0, 1, 2), Node(cut=-2), Node(2, 0.5, 3, 4), Node(cut=1), Node(cut=3)]
+    # The score is -2, -2, 1 or 3, with variance 4.5. Knowing `a` leaves 0.5 of that.
+    found = importances(encoder, Trees.from_nodes(np.zeros(2), nodes))
+    assert found == pytest.approx({"a": 4 / 4.5, "c": 0.5 / 4.5})
+
+
+def test_trees_lean_on_the_columns_that_made_the_label():
+    result = learn([table_player("a", frame(1_500))], 0.2, learner="trees")
+    shares = effects_of(result).importances
+    assert set(list(shares)[:2]) == {"age", "dose"}
+    assert shares.get("spare", 0) < 0.1
+    assert "variance of the trees' scores" in text_of(result)
+
+
+def test_curves_from_bins_follow_those_from_the_rows():
+    rng = np.random.default_rng(0)
+    risks = expit(rng.normal(-1, 1.5, 20_000))
+    is_ill = rng.random(len(risks)) < risks
+    found = validation_of(risks, is_ill, 0.2, 10)
+    curves = curves_of(found)
+    assert (curves.roc[0], curves.roc[-1]) == ((0, 0), (1, 1))
+    assert curves.roc_area == pytest.approx(roc_auc_score(is_ill, risks), abs=0.003)
+    for threshold in (0.1, 0.3, 0.6):
+        worth = np.where(is_ill, 1, -threshold / (1 - threshold)) * (risks >= threshold)
+        assert net_benefit(found.bins, threshold) == pytest.approx(worth.mean(), abs=0.003)
+    assert len(curves.calibration) == 10
+    for point in curves.calibration:
+        assert point.observed == pytest.approx(point.predicted, abs=0.03)
+        wilson = binomtest(round(2_000 * point.observed), 2_000).proportion_ci(method="wilson")
+        assert point.interval == pytest.approx(tuple(wilson), abs=1e-4)
+
+
+def test_bins_of_one_risk_make_no_curve(best):
+    tied = Validation((RiskBin(100, 10, 0.5), RiskBin(100, 90, 0.5)), 0.5, 0.5, 0.01, 0.25)
+    sites = [replace(site, validation=SiteValidation(tied)) for site in best.sites]
+    assert "too few for a curve" in text_of(replace(best, sites=sites))
+
+
+def test_a_best_run_shows_its_estimates_apart_from_its_bounds(best):
+    text = text_of(best)
+    for heading in ("Each site's bounds", "Subgroups"):
+        assert f"{heading} guaranteed" in text
+    for heading in ("How well it ranks cases", "decision curves", "What the model leans on"):
+        assert f"{heading} estimate" in text
+    assert "fixed beforehand" in text
+    assert "as soon as it passes" not in text
+    assert f"≤ {wording.bound(max(site.error_bound for site in best.sites))}" in text
+    gaining = sum(s.validation.joint.auc > s.validation.own.auc for s in best.sites)
+    assert f"higher together at {gaining} of 3 sites" in text
+    for site in best.sites:
+        assert all(f"{its.auc:.3f}" in text for its in vars(site.validation).values())
+        assert all(wording.bound(site.bound(ERROR.within(group))) in text for group in best.groups)
+
+
+def test_the_notebook_form_is_a_fragment_with_the_sites_figures(best):
+    page = Page(render(best, whole_page=False))
+    assert not page.tags & {"html", "head", "body"}
+    assert "Together against alone" in page.text
+    assert "Model card" not in page.text
+    assert "appendix" not in page.text.lower()
+
+
+def test_with_many_sites_every_auc_is_in_the_appendix(best):
+    sites = [replace(best.sites[i % 3], name=f"clinic-{i:02}") for i in range(30)]
+    appendix = text_of(replace(best, sites=sites)).partition("The AUC at every site")[2]
+    assert all(site.name in appendix for site in sites)
+
+
+@pytest.mark.parametrize("learner", ["linear", "trees"])
+def test_names_of_columns_levels_and_groups_stay_text(learner):
+    column, level = "<img src=x>{{7*7}}", '"><script>alert(1)</script>'
+    table = frame(1_200).with_columns(pl.col("ward").replace("east", level))
+    result = best_of(
+        [table.rename({"ward": column})], Share.ROWS, learner=learner, subgroup=[column]
+    )
+    text = text_of(replace(result, cautions=["a\x1b[2Jb"]))
+    assert f"{column} = {level}" in text
+    leans_on = text.partition("What the model leans on")[2].partition("Model card")[0]
+    assert column in leans_on
+    assert level in leans_on or learner == "trees"
+    assert "a\\x1b[2Jb" in text
+
+
+def test_an_ordinary_run_says_why_it_has_no_estimates():
+    text = text_of(learn([table_player("a", frame(1_000))], 0.3))
+    assert "may stop as soon as it passes" in text
+    assert "no AUC or curves, because a test that stops" in text
+    assert "No subgroup was checked" in text
+
+
+def test_a_site_without_validation_is_named():
+    players = [table_player("a", frame(1_000)), table_player("b", frame(500, 1), Share.COUNTS)]
+    text = text_of(learn(players, None, best=True))
+    assert "No validation at b: it shares only counts" in text
+
+
+def test_a_run_that_did_not_finish_claims_nothing(best):
+    sites = [SiteResult(site.name, Status.UNREACHABLE) for site in best.sites]
+    text = text_of(replace(best, sites=sites, predictor=None, failure=CollabError("It is down.")))
+    assert "It is down." in text
+    assert "≤" not in text
+    assert "intended population" not in text
+
+
+def test_personalized_models_that_differ_say_whose_effects_are_shown():
+    tables = [logistic_table(1_000, seed) for seed in (1, 2)]
+    apart = best_of(tables, Share.ROWS, mode="personalized", algorithm="alone")
+    assert "the one for site-0" in text_of(apart)
+    assert "models differ" not in text_of(best_of(tables, Share.ROWS, mode="personalized"))
+
+
+def test_many_classes_get_no_odds_ratios():
+    table = frame(1_000).with_columns(label=pl.col("label") + pl.col("ward"))
+    assert "only for a model of two classes" in text_of(best_of([table], Share.ROWS))
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (Model.vote([threshold_model(0), threshold_model(1)]), "a vote of several models"),
+        (Model.constant("ill"), "every row the same answer"),
+        (replace(threshold_model(0), classes=("ill", "well")), "need not be log odds"),
+    ],
+)
+def test_a_model_with_no_effects_to_show_says_why(best, model, reason):
+    models = dict.fromkeys(best.predictor.by_site, model)
+    predictor = replace(best.predictor, by_site=models, calibrations={})
+    assert reason in text_of(replace(best, predictor=predictor, covariance=None))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_users_own_estimator_is_not_looked_into():
+    table = frame(1_000).select("age", "dose", "label")
+    result = collab_pac.simulate({"a": table}, label="label", epsilon=0.3, learner=GaussianNB())
+    assert "the report cannot look into" in text_of(result._result)
+
+
+def test_curves_under_noise_say_so():
+    players = [noisy_player(name, 0.1, i, Share.TREES, 3) for i, name in enumerate("ab")]
+    text = text_of(learn(players, None, learner=None, best=True, budget=8_000))
+    assert "Some counts include noise" in text
+    assert "a second fit would spend privacy budget" in text
