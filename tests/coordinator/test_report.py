@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
 import collab_pac
+from collab_core.algorithms.settings import CERTIFY, Settings
 from collab_core.algorithms.task import SiteValidation
 from collab_core.base.errors import CollabError
 from collab_core.data.formats import ColumnFormat, Content
@@ -27,6 +28,7 @@ from collab_core.protocol.metrics import ERROR
 from collab_core.protocol.policy import Share
 from collab_core.protocol.sums.moments import Moment
 from collab_core.protocol.sums.validation import RiskBin, Validation, validation_of
+from coordinator.network.driver import MemoryNetwork
 from coordinator.results import wording
 from coordinator.results.report.curves import curves_of, net_benefit
 from coordinator.results.report.effects import effects_of
@@ -35,6 +37,8 @@ from coordinator.results.report.odds_ratios import odds_ratios
 from coordinator.results.report.page import render
 from coordinator.results.result import SiteResult, Status
 from coordinator.results.safe_csv import as_text
+from coordinator.run.conduct import conduct
+from coordinator.run.preparation import Overrides
 from tests.support import (
     frame,
     here,
@@ -340,3 +344,23 @@ def test_curves_under_noise_say_so():
     text = text_of(learn(players, None, learner=None, best=True, budget=8_000))
     assert "Some counts include noise" in text
     assert "a second fit would spend privacy budget" in text
+
+
+@pytest.mark.parametrize("recalibrate", [False, True])
+def test_a_model_certified_at_a_new_site_has_estimates_and_no_intervals_of_odds(best, recalibrate):
+    settings = Settings(algorithm=CERTIFY, positive="ill", recalibrate=recalibrate, seed=0)
+    network = MemoryNetwork([table_player("new", logistic_table(2_000, 9), Share.SUMMARIES)])
+    overrides = Overrides(under_test=best.predictor)
+    result = conduct(settings, network, "run", overrides=overrides)
+    text = text_of(result)
+    assert f"AUC {result.sites[0].validation.joint.auc:.3f}" in text
+    assert "made before this run" in text
+    assert "There are no intervals" in text
+    assert "Together against alone" not in text
+
+
+def test_a_bound_by_theorem_is_not_put_down_to_a_test():
+    options = {"algorithm": "paper", "constants": "proof", "learner": "halfspace"}
+    text = text_of(on_synthetic("shifted", 2, 2, 0.3, **options))
+    assert "It comes from the theorem" in text
+    assert "as soon as it passes" not in text
