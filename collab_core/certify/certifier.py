@@ -12,15 +12,16 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import TypeAlias
 
 from collab_core.certify.account import DeltaAccount, Spend
+from collab_core.certify.boundary_test import BoundaryTest
 from collab_core.certify.site_tests import (
     FixedPlan,
     FixedSizeTest,
     LastLookTest,
     SequentialPlan,
     SequentialTest,
-    SiteTest,
 )
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import ERROR, Confusion, Metric, Target
@@ -30,6 +31,7 @@ from collab_core.run.state import RunState
 from collab_core.stats.noisy_bounds import CountNoise
 
 _WAVE_GROWTH = 3
+SiteTest: TypeAlias = BoundaryTest | SequentialTest | LastLookTest | FixedSizeTest
 
 
 @dataclass(frozen=True)
@@ -229,11 +231,13 @@ class Certifier:
 
     def _pass_or_fail(
         self, site: str, plan: SequentialPlan, alpha: float
-    ) -> SequentialTest | LastLookTest:
+    ) -> BoundaryTest | SequentialTest | LastLookTest:
         noise, run = self._noise(site, plan.model), self._run
         plan = replace(
             plan, max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site)))
         )
+        if not noise and BoundaryTest.suits(plan):
+            return BoundaryTest(plan, self.targets[0], alpha, run.sites[site].block, run.spent)
         if plan.max_rows <= run.budget_left and LastLookTest.suits(plan, alpha, noise, run.spent):
             return LastLookTest(plan, self.targets, alpha, noise)
         return self._sequential(site, plan, alpha)

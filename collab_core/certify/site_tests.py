@@ -6,7 +6,6 @@ Any other rate is the same test as the error, on the rows that count for it.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -22,10 +21,10 @@ from collab_core.stats.forecast import (
 )
 from collab_core.stats.noisy_bounds import CountNoise, NoisyEvidence, one_look_upper_bound
 
-_CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
+CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
 _FLOORS_A_LOOK, _FIRST_LOOK = 2, 30  # rows of a subgroup, and the most at first, in floors
 _LAST_LOOK_GAIN = 0.04  # in the chance of passing, for which a test gives up stopping early
-_FEW_LOOKS = 16  # with fewer queries left, a test takes longer steps
+FEW_LOOKS = 16  # with fewer queries left, a test takes longer steps
 _LOOKS_A_LENGTH = 12  # a step is at least the rows so far over this
 # Each look adds noise, so a step is at least this share of the rows so far, and so many scales.
 _NOISY_GROWTH, _NOISY_ROWS = 0.4, 30
@@ -116,12 +115,12 @@ class SequentialTest:
                     rows = _FLOORS_A_LOOK * self._floor / now.counted_share
                     steps.append(int(min(rows, max(3 * scored, _FIRST_LOOK * self._floor))))
         soon, ever = chances
-        if scored and (ever < plan.least_chance or (plan.patience < room and soon < _CHANCE_SOON)):
+        if scored and (ever < plan.least_chance or (plan.patience < room and soon < CHANCE_SOON)):
             return max(0, min(room, plan.min_rows - scored))
         if self._noise:
             steps.append(int(max(_NOISY_GROWTH * scored, _NOISY_ROWS * self._noise.scale)))
-        if looks < _FEW_LOOKS:
-            steps.append(int(max(steps) * _FEW_LOOKS / max(1, looks) / 2))
+        if looks < FEW_LOOKS:
+            steps.append(int(max(steps) * FEW_LOOKS / max(1, looks) / 2))
         return min(room, max(steps))
 
     def _shortfall(self, target: Target) -> float:
@@ -197,7 +196,7 @@ class LastLookTest:
         scored, room = self.seen.rows, self._plan.max_rows - self.seen.rows
         if self.passed or room <= 0 or (scored and self._chance() < self._plan.least_chance / 4):
             return 0
-        if self._noise or looks < _FEW_LOOKS:
+        if self._noise or looks < FEW_LOOKS:
             return room
         return min(room, max(scored // 4, self._plan.max_rows // _LOOKS_A_LENGTH, 1))
 
@@ -229,6 +228,3 @@ def _evidence(
     if noise:
         return NoisyEvidence(metric, alternatives, limit, noise)
     return ExactEvidence(metric, alternatives)
-
-
-SiteTest: TypeAlias = SequentialTest | LastLookTest | FixedSizeTest

@@ -140,7 +140,7 @@ def validation(result: Result) -> Iterator[str]:
         )
     lacking: dict[str, list[str]] = {}
     for site in result.sites:
-        if isinstance(site.validation.joint, str) and site.validation is not NOT_VALIDATED:
+        if isinstance(site.validation.joint, str) and site.validation != NOT_VALIDATED:
             lacking.setdefault(site.validation.joint, []).append(site.name)
     for reason, sites in lacking.items():
         yield f"No validation at {listing(sites)}: {reason}."

@@ -96,7 +96,7 @@ def reckless(monkeypatch):
     """Steering that believes in every model, so that the bad site is really attempted."""
     steering = "collab_core.algorithms.steering"
     monkeypatch.setattr(
-        f"{steering}.assessment.shrink", lambda sites: dict.fromkeys(sites, HOPEFUL)
+        f"{steering}.assessment.shrink", lambda sites, *_: dict.fromkeys(sites, HOPEFUL)
     )
     monkeypatch.setattr(
         "collab_core.learners.logistic.linear.fit_linear", lambda r: threshold_model(len(r) / 1e9)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from scipy.special import betaln, softmax
@@ -22,6 +23,7 @@ from collab_core.stats.forecast import Belief
 
 # How much sites' errors may differ, as the standard deviation over the mean.
 _DISPERSIONS = np.geomspace(0.05, 3, 12)
+_POWERS = (0, 0.3, 0.6)  # of the model's doubt at a site, that its error may follow
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class LearningCurve:
     def for_planning(self) -> "LearningCurve":
         """For planning: training a little too long costs less than testing too soon."""
         return replace(self, gain=max(0, self.gain) + self.doubt)
+
+    def at_least(self) -> "LearningCurve":
+        """For crediting a fit with its newest rows. Luck on those makes the curve steep too."""
+        return replace(self, gain=self.gain - self.doubt)
 
     def optimistic(self) -> "LearningCurve":
         return replace(
@@ -79,19 +85,24 @@ def assess(
         if task.run.partitions and isinstance(group, SummedGroup):
             seen |= yield from _by_subgroup(task.run, allowances, group)
         # The fit on all the rows is better than those that were judged.
-        handicaps = {site: curve.factor(group.fitted_share(site)) for site in group.training_sites}
-        estimated.append(
-            GroupEstimate(
-                group.size, estimates_from(seen, task.certifier.targets, handicaps), curve
-            )
-        )
+        handicaps = {
+            s: curve.at_least().factor(group.fitted_share(s)) for s in group.training_sites
+        }
+        estimates = estimates_from(seen, task.certifier.targets, handicaps, group.doubts)
+        estimated.append(GroupEstimate(group.size, estimates, curve))
     return estimated
 
 
 def estimates_from(
-    seen: Mapping[str, Confusion], targets: Sequence[Target], handicaps: Mapping[str, float]
+    seen: Mapping[str, Confusion],
+    targets: Sequence[Target],
+    handicaps: Mapping[str, float],
+    doubts: Mapping[str, float] | None = None,
 ) -> dict[str, SiteEstimate]:
-    """Estimates from counts. `handicaps` divide mistakes that were counted for a worse model."""
+    """Estimates from counts. `handicaps` divide mistakes that were counted for a worse model.
+
+    `doubts` are the errors that the model's own probabilities foretell.
+    """
     rates = []
     for target in targets:
         metric = target.metric
@@ -101,7 +112,11 @@ def estimates_from(
             tallies = {site: metric.overall.tally(its) for site, its in seen.items()}
             counts = dict.fromkeys(seen, (0, 0))
         beliefs = shrink(
-            {s: (min(t.rows, t.mistakes / handicaps.get(s, 1)), t.rows) for s, t in tallies.items()}
+            {
+                s: (min(t.rows, t.mistakes / handicaps.get(s, 1)), t.rows)
+                for s, t in tallies.items()
+            },
+            doubts if metric.counts_all else None,
         )
         shares = {} if metric.counts_all else shrink(counts)
         rates.append({site: RateEstimate(target, beliefs[site], shares.get(site)) for site in seen})
@@ -152,34 +167,49 @@ def _learning_curve(group: GroupFit) -> LearningCurve:
     return LearningCurve(gain, math.sqrt(trust * variance), found.small, found.large)
 
 
-def shrink(counts: Mapping[str, tuple[float, int]]) -> dict[str, Belief]:
+def shrink(
+    counts: Mapping[str, tuple[float, int]], doubts: Mapping[str, float] | None = None
+) -> dict[str, Belief]:
     """Pull each site's (mistakes, rows) toward the others', as far as the sites look alike.
 
-    Steering on raw rates chases noise: with 30 rows a site, some site always looks bad.
+    Steering on raw rates chases noise: with 30 rows a site, some site always looks bad. The model's
+    doubt on those rows is steadier, and is followed as far as it explains the mistakes.
     """
     mistakes, rows = np.array(list(counts.values()), dtype=float).T
-    hits = rows - mistakes
-    # Each candidate dispersion is a beta prior, worth `strength` rows, around the others' rate.
-    strengths, log_likelihoods = [], []
+    hits, doubts = rows - mistakes, doubts or {}
+    usual = np.mean([*doubts.values()] or [1.0])
+    relative = np.array([doubts.get(site, usual) / usual for site in counts]).clip(0.1, 10)
+
+    def means(strength: float, power: float) -> Floats:
+        factors = relative**power
+        return (factors * _site_mean(mistakes, rows, factors, strength)).clip(1e-9, 1 - 1e-9)
+
+    # Each candidate is a beta prior, worth `strength` rows, around the others' rate.
+    candidates, log_likelihoods = [], []
     rate = (mistakes.sum() + 0.5) / (rows.sum() + 1)
-    for dispersion in _DISPERSIONS:
+    for dispersion, power in product(_DISPERSIONS, _POWERS if doubts else [0]):
         strength = max(1.0, (1 - rate) / (rate * dispersion**2) - 1)
-        mean = _site_mean(mistakes, rows, strength)
-        a, b = strength * mean, strength * (1 - mean)
-        strengths.append(strength)
-        log_likelihoods.append((betaln(a + mistakes, b + hits) - betaln(a, b)).sum())
-    strength = math.exp(softmax(log_likelihoods) @ np.log(strengths))
-    mean = _site_mean(mistakes, rows, strength)
+        a = strength * means(strength, power)
+        candidates.append((math.log(strength), power))
+        log_likelihoods.append(
+            (betaln(a + mistakes, strength - a + hits) - betaln(a, strength - a)).sum()
+        )
+    log_strength, power = softmax(log_likelihoods) @ candidates
+    strength = math.exp(log_strength)
+    mean = means(strength, power)
     borrowed = 1 / (1 / strength + 1 / (rows.sum() - rows + 1))
     # A site that has lent nothing may be unlike those that have.
     borrowed = np.where(rows > 0, borrowed, borrowed.clip(max=tuning.STRANGER_MISTAKES / mean))
-    return {
-        site: Belief(mistakes[i] + borrowed[i] * mean, hits[i] + borrowed[i] * (1 - mean))
-        for i, site in enumerate(counts)
-    }
+    worth = rows + borrowed
+    rates = (mistakes + borrowed * mean) / worth
+    if doubts:  # a site's own offset moves from fit to fit, and its error with it
+        worth = 1 / (1 / worth + tuning.OFFSET_DRIFT * rates / (1 - rates) / rows.clip(1))
+    return {s: Belief(n * p, n * (1 - p)) for s, n, p in zip(counts, worth, rates, strict=True)}
 
 
-def _site_mean(mistakes: Floats, rows: Floats, strength: float) -> float:
+def _site_mean(mistakes: Floats, rows: Floats, factors: Floats, strength: float) -> float:
     """The mean error over sites. Hard sites lend more rows, and must not count for more."""
     weights = 1 / (1 + rows / strength)
-    return float((weights @ mistakes + 0.5 * weights.mean()) / (weights @ rows + weights.mean()))
+    return float(
+        (weights @ mistakes + 0.5 * weights.mean()) / (weights @ (rows * factors) + weights.mean())
+    )

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.steering.groups import Mistakes
+from collab_core.algorithms.steering.groups import GroupFit, Mistakes
 from collab_core.algorithms.steering.pool import Pool
 from collab_core.protocol.queries import Steps
 
@@ -25,13 +25,25 @@ def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[lis
     while pending:
         sites = pending.pop()
         group = yield from pool.group(sites)
-        good_enough = group.error < tuning.GOOD_ENOUGH * epsilon
         is_due = group.size >= pool.not_to_split.get(sites, 0)
-        if is_due and not good_enough and (halves := (yield from split(pool, sites))):
+        if (
+            is_due
+            and not _is_good_enough(group, epsilon)
+            and (halves := (yield from split(pool, sites)))
+        ):
             pending += halves
         else:
             settled.append(sites)
     return sorted(settled)
+
+
+def _is_good_enough(group: GroupFit, epsilon: float) -> bool:
+    """Trying a split takes many fits, and a model that is on course everywhere needs none."""
+    luck = _by_luck(len(group.training_sites))
+    return group.error < tuning.GOOD_ENOUGH * epsilon and all(
+        seen.mistakes <= epsilon * seen.rows + luck * math.sqrt(epsilon * seen.rows)
+        for seen in group.held_out.values()
+    )
 
 
 def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:

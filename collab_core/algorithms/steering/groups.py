@@ -77,6 +77,17 @@ class GroupFit(ABC):
         return seen.mistakes / max(1, seen.rows)
 
     @property
+    def doubts(self) -> dict[str, float]:
+        """Where sites have offsets, the error at each that its own probabilities foretell."""
+        doubts = {}
+        for site, its in (self._scored or {}).items() if self._sites_differ else ():
+            calibration = Calibration(self._calibration.slope, tuple(self._offsets(site)))
+            surest = calibration.probabilities(its.scores).max(axis=1)
+            if its.weights.any():
+                doubts[site] = 1e-6 + 1 - float(np.average(surest, weights=its.weights))
+        return doubts
+
+    @property
     def loss(self) -> float:
         """To choose a learner by: the log loss of a row or, with more classes, the error."""
         if len(self._task.run.classes) > 2 or self._scored is None:
@@ -149,6 +160,10 @@ class GroupFit(ABC):
         if not self._has_site_offsets or self._scored is None:
             return {}
         return shrunk({s: offset_of(its, self._calibration) for s, its in self._scored.items()})
+
+    @property
+    def _sites_differ(self) -> bool:
+        return any(offset.any() for offset in self._site_offsets.values())
 
     def _offsets(self, site: str) -> Floats:
         return np.asarray(np.add(self._calibration.offsets, self._site_offsets.get(site, 0)))

@@ -40,9 +40,8 @@ class Planner:
     @property
     def alpha(self) -> float:
         """At which the next tests would run."""
-        return (
-            self._certifier.chain_alpha or tuning.ATTEMPT_ALPHA_SHARE * self._certifier.alpha_left
-        )
+        share = tuning.CHAIN_ALPHA_SHARE if self._chained else tuning.ATTEMPT_ALPHA_SHARE
+        return self._certifier.chain_alpha or share * self._certifier.alpha_left
 
     @property
     def wants_chain(self) -> bool:
@@ -146,8 +145,9 @@ class Planner:
     def draw_after_failure(self, groups: Sequence[GroupEstimate]) -> dict[str, int]:
         """The estimates were too hopeful, and may be so at sites that the attempt never reached."""
         draw: dict[str, int] = {}
+        growth = tuning.CHAIN_GROWTH_PER_FAILURE if self._chained else tuning.GROWTH_PER_FAILURE
         for group in self._of_candidates(groups):
-            rows = tuning.GROWTH_PER_FAILURE * len(self._certifier.spends) * group.rows
+            rows = growth * len(self._certifier.spends) * group.rows
             room = min(self._room(group), self._allowances.for_training - sum(draw.values()))
             draw |= self._draw(group, rows, room, np.ones(len(group.estimates)))
         return draw

@@ -191,6 +191,10 @@ class RowGroup(GroupFit):
         offsets = {} if self._effects else self._blind_offsets
         return {site: offset * self._calibration.slope for site, offset in offsets.items()}
 
+    @property
+    def _sites_differ(self) -> bool:
+        return any(offset.any() for offset in self._blind_offsets.values())
+
     def _base_model(self, site: str) -> Model:
         return self._at_site(self._effects.get(site, 0.0))
 

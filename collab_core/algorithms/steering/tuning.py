@@ -58,6 +58,7 @@ LONGEST_STEP = 3  # of the rows, after which earlier fits say too little, and fo
 SMALL_FIT_SHARE = 0.2  # of the rows, for the fit that shows the learning curve
 PROBE_SHARE = 0.5  # of a training site's rows, scored at a site that lends none
 USUAL_GAIN, USUAL_GAIN_SPREAD = 0.3, 0.4  # the prior on a learning curve's gain
+OFFSET_DRIFT = 1.0  # over a site's rows, the relative variance of its error from fit to fit
 STRANGER_MISTAKES = 12  # what the other sites' rate is worth, at one that has not been judged
 SMALL_FIT_NOISE = 5  # over the rows, the variance of that gain from which rows a fold got
 SLOWEST_POWER, OPTIMISTIC_POWER = 0.5, 1 / 3  # a slower curve has a lower floor, and so more hope
@@ -65,7 +66,7 @@ SLOWEST_POWER, OPTIMISTIC_POWER = 0.5, 1 / 3  # a slower curve has a lower floor
 # Parting sites in personalized mode. A higher bar makes fewer false splits, and later true ones.
 SPLIT_GAIN, DETACH_GAIN, MOVE_GAIN = 2.0, 1.0, 1.0  # in standard errors
 SPLIT_AGAIN = 3  # times the rows, after a split that did not pay: fewer fits, but a later split
-GOOD_ENOUGH = 0.25  # of epsilon: a group with a lower error is never split
+GOOD_ENOUGH = 0.85  # of epsilon, under which a group is not split: fewer fits, but missed gains
 
 # Choosing a threshold. A higher value follows noise less, and real differences too.
 BORROWED_ROWS = 60  # how far a site's rates are pulled toward all the sites'
@@ -89,20 +90,18 @@ PRIVATE_WORTH_TRYING = 0.02  # the least chance for a last attempt; its estimate
 NOISY_TEST = 25  # easy tests, that a site keeps if others can lend instead: surer, on fewer rows
 
 # A chain of claims, in personalized mode.
-WAVE_SHARE = 0.2  # of the training rows, that a wave should add: fewer fits, but older models
+WAVE_SHARE = 0.45  # of the training rows, that a wave should add: fewer fits, but older models
 SUMMED_WAVE_SHARE = 0.6  # the same where each fit takes many round trips
 BEFORE_A_CHAIN = 0.15  # of its test rows, to train on first: a surer start, but a dearer one
 SURE_OF_A_WAVE = 0.85  # the chance that a wave needs, while most of the chain is still to come
 CHAIN_RISK_AVERSION = 1.5  # as RISK_AVERSION, for the next wave
-LEAST_CHANCE_IN_CHAIN = (
-    0.03  # at which a test holds on: its rows train, and its failure costs alpha
-)
+CHAIN_ALPHA_SHARE = 0.9  # as ATTEMPT_ALPHA_SHARE; a failure keeps the sites that have passed
+CHAIN_GROWTH_PER_FAILURE = 0.1  # as GROWTH_PER_FAILURE
+LEAST_CHANCE_IN_CHAIN = 0.03  # at which a test holds on: its rows train, and failing costs alpha
 LATER_RISK = 0.2  # how much the waves after it count; there is still time to train for them
 
 # Subgroups.
-SURVEY_ROWS = (
-    400  # from which their cuts and levels are taken: rarer levels, but a higher least bill
-)
+SURVEY_ROWS = 400  # that give their cuts and levels: rarer levels, but a higher least bill
 LAGGING = 0.6  # of a limit, from which a group's rows count for more in a fit
 MOST_COPIES = 3  # further ones of such a row: more focus, at a cost to the other rows
 GROUP_PROBE_SHARE = 0.3  # of a site's summed rows, scored to see how its groups do

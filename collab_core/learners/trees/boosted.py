@@ -14,12 +14,12 @@ _MAX_TREES = 10_000  # keeps a model with hundreds of classes within what a node
 def fit_estimator(inputs: Floats, codes: Ints) -> HistGradientBoostingClassifier:
     root, classes = math.sqrt(len(inputs)), int(codes.max()) + 1
     binary = classes == 2
-    rounds = int(np.clip(2 * root, 50, 300))
+    rounds = int(np.clip(1.5 * root if binary else 2 * root, 50, 300))
     # Each round costs a tree for every class, so many classes take fewer and longer steps.
     return HistGradientBoostingClassifier(
         max_iter=rounds if binary else min(rounds // 2, _MAX_TREES // classes),
-        learning_rate=0.1 if binary else 0.25,
-        max_leaf_nodes=int(np.clip(root / 3, 6, 31)),
+        learning_rate=float(np.clip(30 / rounds, 0.1, 0.13)) if binary else 0.25,
+        max_leaf_nodes=int(np.clip(root / (4 if binary else 3), 6, 31)),
         max_depth=16,
         min_samples_leaf=int(np.clip(root / 5, 2, 20)),
         # With few rows a leaf has little weight, and a full penalty would flatten it.

@@ -13,8 +13,8 @@ from sklearn.tree import DecisionTreeClassifier
 from collab_core.data.rows import Floats, Ints
 from collab_core.models.rules import LEAF, Trees
 
-_TREES = 50
-_MAX_ROWS = 2_500  # beyond this, boosting does as well by itself
+_TREES = 30
+_MAX_ROWS = 1_600  # beyond this, boosting does as well by itself
 _LEAST_GAIN_BITS = 3  # over all the rows, for a split to be more than noise
 
 

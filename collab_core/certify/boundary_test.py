@@ -1,0 +1,72 @@
+"""A pass-or-fail test of a site's error that uses all of its alpha."""
+
+import math
+
+import numpy as np
+
+from collab_core.certify.site_tests import CHANCE_SOON, FEW_LOOKS, SequentialPlan
+from collab_core.protocol.metrics import ERROR, Confusion, Target
+from collab_core.stats.boundaries import cheapest_boundary
+from collab_core.stats.estimates import fewest_rows
+from collab_core.stats.forecast import chance_of_at_most
+
+_GROWTH = 1.1  # from one look to the next
+_PATIENCES = 4  # after so many, a test has its last look
+_MOST_MISTAKES = 20_000  # beyond this, an exact boundary takes too long to draw
+
+
+class BoundaryTest:
+    """Its boundary is fixed before its first row. A failure would waste `stake` rows."""
+
+    def __init__(
+        self, plan: SequentialPlan, target: Target, alpha: float, block: int, stake: int
+    ) -> None:
+        self.seen, self.passed = Confusion(), False
+        self._plan, self._belief = plan, plan.estimate.rates[0].belief
+        sizes = _look_sizes(fewest_rows(target, alpha), _last_look(plan), block)
+        stake = max(stake, sizes[-1])
+        self._boundary = cheapest_boundary(sizes, target.limit, alpha, self._belief, stake)
+
+    @staticmethod
+    def suits(plan: SequentialPlan) -> bool:
+        """Every row must count, or the looks could not be at sizes that are known beforehand."""
+        first, *others = (rate.target for rate in plan.estimate.rates)
+        is_short = 0 < _last_look(plan) * first.limit < _MOST_MISTAKES
+        return first.metric.counts_all and is_short and not others
+
+    def add(self, seen: Confusion) -> None:
+        self.seen += seen
+        self.passed |= self._boundary.passes(self.seen.mistakes, self.seen.rows)
+
+    def rows_wanted(self, looks: int) -> int:
+        plan, boundary, scored = self._plan, self._boundary, self.seen.rows
+        ahead = (boundary.sizes > scored) & (boundary.mistakes >= self.seen.mistakes)
+        if self.passed or not ahead.any():
+            return 0
+        more, spare = boundary.sizes[ahead] - scored, boundary.mistakes[ahead] - self.seen.mistakes
+        scenarios = self._belief.after(ERROR.tally(self.seen)).scenarios
+        chances = chance_of_at_most(spare[:, None], more[:, None].astype(float), scenarios)
+        soon = chances[more <= max(plan.patience, more[0])].max()
+        is_slow = plan.patience < plan.max_rows - scored and soon < CHANCE_SOON
+        if scored and (chances.max() < plan.least_chance or is_slow):
+            return 0
+        # A look that will hardly pass is not worth its round trip.
+        worthwhile = chances.max() * (0.04 if looks >= FEW_LOOKS else 1 / looks)
+        step = int(more[np.argmax(chances >= worthwhile)])
+        # But a model that is far worse than expected should be found out early.
+        return (
+            step
+            if looks < FEW_LOOKS
+            else int(more[more <= max(scored, more[0])].max(initial=0).clip(max=step))
+        )
+
+
+def _last_look(plan: SequentialPlan) -> int:
+    return min(plan.max_rows, _PATIENCES * plan.patience)
+
+
+def _look_sizes(fewest: float, most: int, block: int) -> tuple[int, ...]:
+    steps = math.ceil(math.log(max(1, most / fewest), _GROWTH))
+    sizes = np.ceil(fewest * _GROWTH ** np.arange(steps) / block).astype(int) * block
+    last = max(block, most // block * block)
+    return (*np.unique(sizes[sizes < last]).tolist(), last)
