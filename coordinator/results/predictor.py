@@ -25,6 +25,7 @@ from coordinator.results.readings import SiteReading
 FORMAT = 3  # 2 adds caseless models and hinges, and 3 the sites' readings and calibrations
 MODEL_FILE = "model.json"
 _MAX_FILE_BYTES = 2**30
+_DIGEST = "content_sha256"
 ANY_SITE = "any site"  # the one entry of a model that was fitted elsewhere
 
 
@@ -121,25 +122,22 @@ class Predictor:
         index = {sha256: i for i, sha256 in enumerate(distinct)}
         oldest = 2 if any(map(_is_beyond_format_1, distinct.values())) else 1
         readings = {site: reading.to_json() for site, reading in self.readings.items()}
-        stored = {"readings": readings, "readings_sha256": _digest(readings, self.missing)}
         fitted = {site: asdict(found) for site, found in self.calibrations.items()}
-        calibrated = {"calibrations": fitted, "calibrations_sha256": _digest(fitted, {})}
-        return json.dumps(
-            {
-                "format": FORMAT if readings else oldest,
-                "mode": self.mode,
-                "model_sha256": self.sha256,
-                "certified_at": self.certified_at,
-                **({"missing": self.missing} if self.missing else {}),
-                **(stored if readings else {}),
-                **(calibrated if fitted else {}),
-                "sites": {site: index[model.sha256] for site, model in self.by_site.items()},
-                "models": [
-                    json_format.MessageToDict(encode_model(m), preserving_proto_field_name=True)
-                    for m in distinct.values()
-                ],
-            }
-        )
+        content = {
+            "format": FORMAT if readings else oldest,
+            "mode": self.mode,
+            "model_sha256": self.sha256,
+            "certified_at": self.certified_at,
+            **({"missing": self.missing} if self.missing else {}),
+            **({"readings": readings} if readings else {}),
+            **({"calibrations": fitted} if fitted else {}),
+            "sites": {site: index[model.sha256] for site, model in self.by_site.items()},
+            "models": [
+                json_format.MessageToDict(encode_model(m), preserving_proto_field_name=True)
+                for m in distinct.values()
+            ],
+        }
+        return json.dumps(content | {_DIGEST: _content_digest(json.dumps(content))})
 
     @classmethod
     def load(cls, path: Path) -> "Predictor":
@@ -167,6 +165,10 @@ class Predictor:
                 f"It has format {saved['format']!r}, and this version reads up to format "
                 f"{FORMAT}. Upgrade collab-pac."
             )
+        # 0.3 wrote no digest, and nothing else of these.
+        is_sealed = saved["format"] > 2 or saved.keys() & {_DIGEST, "readings", "calibrations"}
+        if is_sealed and saved.get(_DIGEST) != _content_digest(content):
+            raise _altered()
         try:
             messages = [json_format.ParseDict(m, model_pb2.Model()) for m in saved["models"]]
         except json_format.Error as error:
@@ -175,20 +177,12 @@ class Predictor:
         by_site = {site: models[index] for site, index in saved["sites"].items()}
         missing = {site: [*map(str, texts)] for site, texts in saved.get("missing", {}).items()}
         certified_at = tuple(map(str, saved["certified_at"]))
-        stored = saved["readings"] if saved["format"] > 2 else saved.get("readings", {})
-        readings = {site: SiteReading.from_json(reading) for site, reading in stored.items()}
-        fitted = saved["calibrations"] if "calibrations_sha256" in saved else {}
+        readings = {s: SiteReading.from_json(r) for s, r in saved.get("readings", {}).items()}
+        fitted = saved.get("calibrations", {})
         calibrations = {s: Calibration(c["slope"], tuple(c["offsets"])) for s, c in fitted.items()}
         predictor = cls(Mode(saved["mode"]), by_site, certified_at, missing, readings, calibrations)
-        is_altered = "readings" in saved and _digest(stored, missing) != saved["readings_sha256"]
-        is_altered |= (
-            "calibrations" in saved and _digest(fitted, {}) != saved["calibrations_sha256"]
-        )
-        if is_altered or predictor.sha256 != saved["model_sha256"]:
-            raise InputError(
-                "The model does not match its hash, so it is not the one that was tested. "
-                "Restore the original file."
-            )
+        if predictor.sha256 != saved["model_sha256"]:
+            raise _altered()
         return predictor
 
     def _distinct(self) -> dict[str, Model]:
@@ -200,6 +194,18 @@ def _is_beyond_format_1(model: Model) -> bool:
     return model.caseless or any(member.encoder.hinges for member in members)
 
 
-def _digest(readings: object, missing: Mapping[str, Sequence[str]]) -> str:
-    """Apart from the model's hash, which is the same however its sites wrote their tables."""
-    return hashlib.sha256(json.dumps([readings, missing], sort_keys=True).encode()).hexdigest()
+def _content_digest(text: str | bytes) -> str:
+    """Of all that a file says, whatever its layout, its order of keys, or its way to write 1.0.
+
+    The model's own hash covers less: it is the same however its sites wrote their tables.
+    """
+    content = json.loads(text, parse_int=float)
+    content.pop(_DIGEST, None)
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _altered() -> InputError:
+    return InputError(
+        "The model does not match its hash, so it is not the one that was tested. "
+        "Restore the original file."
+    )

@@ -1,7 +1,9 @@
 """Damage to a run's journal or model gives a clear error, or the right answer."""
 
 import json
+import re
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from collab_core.base.errors import InputError
 from coordinator.results.predictor import Predictor
 from coordinator.run.journal import Journal
-from tests.support import ROOT, here
+from tests.support import PERSONALIZED, ROOT, frame, here, learn, table_player
 
 STORED = ROOT / "tests/stored"
 
@@ -54,3 +56,46 @@ def test_a_damaged_model_is_refused_or_is_the_same_model(tmp_path):
         (tmp_path / "model.json").write_bytes(changed)
         with suppress(InputError):
             assert Predictor.load(tmp_path).sha256 == right
+
+
+@pytest.fixture(scope="module")
+def trained():
+    sites = [table_player(name, frame(1_500, seed)) for seed, name in enumerate(["Ash", "Elm"])]
+    predictor = learn(sites, mode=PERSONALIZED).predictor
+    assert all([predictor.readings, predictor.calibrations, predictor.certified_at])
+    assert predictor.by_site["Ash"].caseless
+    return predictor
+
+
+def loaded(folder, content):
+    (folder / "model.json").write_bytes(content)
+    return Predictor.load(folder).to_json()
+
+
+@pytest.mark.parametrize("lacking", [{}, {"readings": {}, "calibrations": {}}], ids=["3", "2"])
+def test_a_change_of_case_or_digit_in_a_model_of_this_release_is_noticed(
+    trained, tmp_path, lacking
+):
+    whole = replace(trained, **lacking).to_json().encode()
+    right = loaded(tmp_path, whole)
+    for word in re.finditer(rb"(?<![\w.])\w", whole):
+        changed = bytearray(whole)
+        changed[word.start()] ^= 1 if word[0].isdigit() else 32
+        with suppress(InputError):
+            assert loaded(tmp_path, changed) == right
+
+
+def test_a_model_of_this_release_cannot_pass_for_an_older_one(trained, tmp_path):
+    saved = json.loads(trained.to_json())
+    del saved["content_sha256"]
+    for found in (2, 3):
+        with pytest.raises(InputError, match="does not match its hash"):
+            loaded(tmp_path, json.dumps(saved | {"format": found}).encode())
+
+
+def test_a_reformatted_model_is_the_same_model(trained, tmp_path):
+    text = json.dumps(json.loads(trained.to_json()), indent="\t", sort_keys=True)
+    assert ".0,\n" in text
+    text = text.replace(".0,\n", ",\n").replace("\n", "\r\n")
+    right = loaded(tmp_path, trained.to_json().encode())
+    assert json.loads(loaded(tmp_path, text.encode("utf-8-sig"))) == json.loads(right)

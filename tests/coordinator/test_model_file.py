@@ -16,12 +16,17 @@ from tests.support import PERSONALIZED, as_rows, frame
 
 ROWS = as_rows(frame(150))
 PREDICTOR = Predictor(PERSONALIZED, {"a": fit_linear(ROWS), "b": fit_trees(ROWS)})
-SAVED = PREDICTOR.to_json()
 
 
 def load(tmp_path, text):
     (tmp_path / "model.json").write_text(text)
     return Predictor.load(tmp_path)
+
+
+def as_0_3_wrote(predictor):
+    saved = json.loads(predictor.to_json())
+    del saved["content_sha256"]
+    return saved
 
 
 def test_a_saved_model_is_the_same_model(tmp_path):
@@ -47,7 +52,7 @@ def test_a_saved_model_is_the_same_model(tmp_path):
     ],
 )
 def test_an_altered_model_is_refused(tmp_path, damage, complaint):
-    saved = json.loads(PREDICTOR.to_json())
+    saved = as_0_3_wrote(PREDICTOR)
     damage(saved)
     with pytest.raises(InputError, match=complaint):
         load(tmp_path, json.dumps(saved))
@@ -55,11 +60,12 @@ def test_an_altered_model_is_refused(tmp_path, damage, complaint):
 
 def test_letter_case_is_outside_the_hash_only_if_the_model_ignores_it(tmp_path):
     caseless = Predictor(PERSONALIZED, {"a": replace(Logistic(bends=True)(ROWS), caseless=True)})
-    text = caseless.to_json()
+    text = json.dumps(as_0_3_wrote(caseless))
     assert (json.loads(text)["format"], json.loads(PREDICTOR.to_json())["format"]) == (2, 1)
     assert load(tmp_path, text.replace("east", "East")).sha256 == caseless.sha256
     for altered in (
-        PREDICTOR.to_json().replace("east", "East"),
+        caseless.to_json().replace("east", "East"),
+        json.dumps(as_0_3_wrote(PREDICTOR)).replace("east", "East"),
         text.replace('"caseless": true', '"caseless": false'),
         text.replace('"knot": ', '"knot": 1', 1),
     ):
@@ -67,6 +73,7 @@ def test_letter_case_is_outside_the_hash_only_if_the_model_ignores_it(tmp_path):
             load(tmp_path, altered)
 
 
+SAVED = json.dumps(as_0_3_wrote(PREDICTOR))  # a digest would keep edits from the parser
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
     lambda inner: (
