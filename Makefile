@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-lowest lint stubs figures
+.PHONY: demo test test-slow test-lowest fuzz lint stubs figures
 
 demo: $(VENV)/.base
 	$(BIN)/collab-pac demo
@@ -20,6 +20,9 @@ test-lowest:
 	$(VENV)-lowest/bin/pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable '.[test]'
 	touch $(VENV)-lowest/.base $(VENV)-lowest/.test
 	$(MAKE) test VENV=$(VENV)-lowest
+
+fuzz: $(VENV)/.test
+	$(BIN)/python -m tests.fuzz $(FUZZ)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """What all the codecs share. A decoder raises InputError on a malformed message."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -8,6 +10,8 @@ from collab_core.base.errors import InputError
 from collab_core.protocol.v1 import node_pb2 as pb
 
 CHUNK_BYTES = 2**20
+MOST_ROWS = 10**9  # at a site: more than a node reads, and few enough to keep a bit for each
+LARGEST_CELL = 1e100  # a node reads none that is larger, so that squares stay finite
 
 _M = TypeVar("_M", bound=Message)
 
@@ -27,6 +31,11 @@ def pieces(data: bytes, size: int) -> list[bytes]:
     """Serialized Pieces, which are also ModelChunks. There is always at least one."""
     starts = range(0, len(data) or 1, size)
     return [pb.Piece(data=data[start : start + size]).SerializeToString() for start in starts]
+
+
+def require_distinct(names: Iterable[str], what: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise malformed(f"it has the {what} {repeated[0][:40]!r} twice")
 
 
 def malformed(problem: str) -> InputError:

@@ -7,8 +7,8 @@ from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.rows import Kind
 from collab_core.data.traits import Traits
-from collab_core.protocol.codec import malformed
-from collab_core.protocol.policy import MAX_MESSAGE_BYTES, Privacy, Share
+from collab_core.protocol.codec import MOST_ROWS, malformed, require_distinct
+from collab_core.protocol.policy import MAX_MESSAGE_BYTES, MIN_MESSAGE_BYTES, Privacy, Share
 from collab_core.protocol.v1 import node_pb2 as pb
 
 REVISION = 2  # of the protocol, as in node.proto
@@ -81,6 +81,10 @@ class Description:
         return self.revision > 1
 
     @property
+    def counts_subgroups(self) -> bool:
+        return self.revision > 1
+
+    @property
     def leaks_rows(self) -> bool:
         """Whether rows can be rebuilt from its sums, as from those of any node before batches."""
         return self.share.sums and self.revision < 2
@@ -135,8 +139,10 @@ def decode_description(message: pb.Description) -> Description:
         raise malformed("it has a column kind or share level that this version does not know")
     if not (message.block and message.classes):
         raise malformed("it declares no block size or no class")
+    require_distinct((column.name for column in message.columns), "column")
+    require_distinct(message.classes, "class")
     fresh = FreshStream(*(getattr(message.fresh, field.name) for field in fields(FreshStream)))
-    return Description(
+    site = Description(
         name=message.name,
         stream_id=message.stream_id,
         columns={column.name: kinds[column.kind] for column in message.columns},
@@ -162,6 +168,33 @@ def decode_description(message: pb.Description) -> Description:
         fresh=fresh if message.HasField("fresh") else None,
         revision=message.revision,
     )
+    _check_sizes(site)
+    if site.privacy:
+        _check_private(site)
+    return site
+
+
+def _check_sizes(site: Description) -> None:
+    if (max(site.block, site.batch) if site.rows is None else site.rows) > MOST_ROWS:
+        raise malformed(f"it declares more than {MOST_ROWS:,} rows")
+    # Not its capacity: an older coordinator is told a larger block, and its journal keeps that.
+    if site.fresh and site.fresh.rows + site.fresh.reusable > (site.rows or 0):
+        raise malformed("its untouched and released rows are more than its table has")
+    if site.limits.max_message_bytes < MIN_MESSAGE_BYTES:
+        raise malformed(f"it accepts no message of {MIN_MESSAGE_BYTES:,} bytes")
+
+
+def _check_private(site: Description) -> None:
+    if site.share is Share.ROWS or not site.tells_formats:
+        raise malformed("it declares a privacy budget that its share level or revision cannot have")
+    for name, kind in site.columns.items():
+        found = site.traits.format(name)
+        is_stated = {
+            Kind.NUMERIC: found.range and not found.categories,
+            Kind.CATEGORICAL: found.categories and not found.range,
+        }
+        if not is_stated.get(kind):
+            raise malformed(f"it adds noise, and states no range or categories for {name[:40]!r}")
 
 
 def _encode_column(name: str, kind: Kind, traits: Traits) -> pb.Column:
@@ -187,7 +220,7 @@ def _decode_format(column: pb.Column) -> ColumnFormat:
 
 
 def _decode_privacy(message: pb.Privacy) -> Privacy:
-    budget = (message.dp_epsilon, message.dp_delta, message.rho)
-    if not all(1e-300 < value < 1e6 for value in budget):
-        raise malformed("its privacy budget is not a positive number")
-    return Privacy(*budget)
+    privacy = Privacy(message.dp_epsilon, message.dp_delta, message.rho)
+    if not privacy.is_possible:
+        raise malformed("its privacy budget is none that an owner can set")
+    return privacy

@@ -55,6 +55,14 @@ class Confusion:
         groups = {name: its * times for name, its in self.groups.items()}
         return Confusion.of((round(times * count) for count in self.counts), groups)
 
+    @property
+    def fits(self) -> bool:
+        """Whether some rows have these counts, leaving its subgroups aside."""
+        other_mistakes, others = self.mistakes - self.misses, self.rows - self.positives
+        return 0 <= self.misses <= self.positives and (
+            0 <= self.false_alarms <= other_mistakes <= others
+        )
+
     def possible(self) -> "Confusion":
         """The nearest counts that fit each other. Noisy ones need not."""
         rows = max(self.rows, 0)

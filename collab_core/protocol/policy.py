@@ -11,7 +11,8 @@ from collab_core.base.options import Option, OptionGroup, reject
 BLOCK = 10
 DP_DELTA = 1e-6
 _LEAST_DP_EPSILON, _MOST_DP_EPSILON = 0.01, 100
-MAX_MESSAGE_BYTES = 4 * 2**20
+_LEAST_RHO = 1e-9  # under what the least dp-epsilon comes to at any dp-delta
+MIN_MESSAGE_BYTES, MAX_MESSAGE_BYTES = 2**16, 4 * 2**20
 MAX_MODEL_BYTES = 64 * 2**20
 
 
@@ -38,6 +39,15 @@ class Privacy:
     dp_epsilon: float
     dp_delta: float
     rho: float  # the zero-concentrated budget that it comes to
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether an owner could have chosen it."""
+        return (
+            _LEAST_DP_EPSILON <= self.dp_epsilon <= _MOST_DP_EPSILON
+            and 0 < self.dp_delta < 1
+            and _LEAST_RHO <= self.rho <= self.dp_epsilon
+        )
 
 
 _cap = partial(Option, metavar="N", panel="What may leave", least=0)
@@ -93,7 +103,7 @@ class Policy(Protection):
     max_released: Annotated[int | None, _cap("The most rows that ever leave.")] = None
     max_queries: Annotated[int | None, _cap("The most queries ever to answer.")] = None
     max_message_bytes: Annotated[
-        int, _cap("The largest message to accept.", least=2**16, most=MAX_MESSAGE_BYTES)
+        int, _cap("The largest message to accept.", least=MIN_MESSAGE_BYTES, most=MAX_MESSAGE_BYTES)
     ] = MAX_MESSAGE_BYTES
     max_concurrent: Annotated[int, _cap("The most calls at once.", least=1)] = 32
 

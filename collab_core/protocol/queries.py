@@ -11,6 +11,7 @@ import numpy as np
 from collab_core.data.rows import Floats, Rows
 from collab_core.data.seeds import generator
 from collab_core.models.model import Model
+from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
 from collab_core.protocol.usage import Action, Usage
 from collab_core.protocol.v1 import node_pb2 as pb
@@ -69,6 +70,9 @@ class Query(ABC, Generic[_Reply_co]):
     def ignoring_case(self) -> Self:
         """The same query, taking all the spellings of a name or value as one."""
         return self
+
+    def check_reply(self, reply: Any, site: Description) -> None:
+        """Raises InputError if a decoded reply contradicts what its site declared."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from collab_core.data.rows import MISSING_CODE, Coded, Features, Rows
-from collab_core.protocol.codec import CHUNK_BYTES, malformed
+from collab_core.protocol.codec import CHUNK_BYTES, LARGEST_CELL, malformed, require_distinct
+from collab_core.protocol.declared import check_classes, check_kinds
+from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Floors, Query
 from collab_core.protocol.usage import Action
@@ -19,6 +21,13 @@ class Sample(Query[Rows]):
 
     def compute(self, rows: Rows, floors: Floors) -> Rows:
         return rows.compact()
+
+    def check_reply(self, reply: Rows, site: Description) -> None:
+        kinds = reply.features.kinds()
+        check_classes(site, reply.labels.levels)
+        check_kinds(site, kinds)
+        if lacking := site.columns.keys() - kinds.keys():
+            raise malformed(f"its rows lack the column {min(lacking)[:40]!r}")
 
 
 def encode_rows(rows: Rows, size: int = CHUNK_BYTES) -> Iterator[bytes]:
@@ -42,11 +51,16 @@ def encode_rows(rows: Rows, size: int = CHUNK_BYTES) -> Iterator[bytes]:
 def decode_rows(chunk: pb.RowChunk) -> Rows:
     size, width = len(chunk.labels.codes) // 4, len(chunk.numeric_columns)
     data = chunk.numbers  # each access copies
+    if not size:
+        raise malformed("a chunk has no rows")
     if len(data) != 8 * size * width:
         raise malformed("its numbers do not fill its rows")
+    require_distinct(
+        [*chunk.numeric_columns, *(c.name for c in chunk.categorical_columns)], "column"
+    )
     numbers = np.frombuffer(data, "<f8").reshape(size, width)
-    if np.isinf(numbers).any():
-        raise malformed("it holds an infinite number")
+    if (abs(numbers) > LARGEST_CELL).any():
+        raise malformed(f"it holds a number beyond {LARGEST_CELL:g}")
     columns = {c.name: _decode_coded(c, size, MISSING_CODE) for c in chunk.categorical_columns}
     features = Features(tuple(chunk.numeric_columns), numbers, columns)
     return Rows(features, _decode_coded(chunk.labels, size, 0))

@@ -1,15 +1,18 @@
 """The query for a model's mistakes. Every share level answers it."""
 
-import sys
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
+from collab_core.base.spelling import fold
 from collab_core.data.rows import Rows
 from collab_core.models.model import Model
-from collab_core.protocol.codec import malformed
+from collab_core.protocol.codec import malformed, require_distinct
+from collab_core.protocol.declared import check_classes
+from collab_core.protocol.description import Description
 from collab_core.protocol.metrics import Confusion, Tally
 from collab_core.protocol.queries import Fingerprint, Floors, Query, digest, merged
 from collab_core.protocol.subgroups import by_group, check_partitions, outcomes
@@ -90,6 +93,42 @@ class Score(Query[Counts]):
             groups = by_group(self.partitions, rows.features, added, floors.minimum)
         return Counts(by_class, alarms, groups)
 
+    def confusion(self, counts: Counts) -> Confusion:
+        overall = counts.overall
+        if self.positive is None:
+            return Confusion(overall.rows, overall.mistakes, groups=counts.groups)
+        positive = self._spelled(self.positive)
+        positives = sum(
+            (its for label, its in counts.by_class.items() if self._spelled(label) == positive),
+            Tally(),
+        )
+        # An older node does not count false alarms. They are among the other classes' mistakes.
+        most = overall.mistakes - positives.mistakes
+        alarms = most if counts.false_alarms is None else counts.false_alarms
+        seen = overall.rows, overall.mistakes, positives.rows, positives.mistakes, alarms
+        return Confusion.of(seen, counts.groups)
+
+    def check_reply(self, reply: Counts, site: Description) -> None:
+        check_classes(site, reply.by_class)
+        known, seen = set(self.model.exact.classes), self.confusion(reply)
+        for label, tally in reply.by_class.items():
+            if tally.mistakes < tally.rows and self._spelled(label) not in known:
+                raise malformed("it counts rows as right whose class the model never predicts")
+        if not seen.fits:
+            raise malformed("it counts more false alarms than mistakes on the other classes")
+        partitions = self.partitions if site.counts_subgroups else ()
+        if reply.groups.keys() != {name for partition in partitions for name in partition.classes}:
+            raise malformed("its subgroups are not those asked for")
+        for partition in partitions:
+            grouped = sum(map(seen.within, partition.classes), Confusion())
+            left_out = Confusion.of(map(operator.sub, seen.counts, grouped.counts))
+            if not left_out.fits:
+                raise malformed("its subgroups add up to more than its whole test")
+
+    def _spelled(self, label: str) -> str:
+        """By the model's own rule for letter case, as the node counted its mistakes and alarms."""
+        return fold(label) if self.model.caseless else label
+
 
 def encode_counts(counts: Counts) -> pb.Counts:
     return pb.Counts(
@@ -102,20 +141,19 @@ def encode_counts(counts: Counts) -> pb.Counts:
     )
 
 
-def decode_counts(message: pb.Counts) -> Counts:
+def decode_counts(message: pb.Counts, rows: int) -> Counts:
+    """Of a test on so many rows."""
+    require_distinct((count.label for count in message.classes), "class")
+    require_distinct((group.name for group in message.groups), "subgroup")
+    if (counted := sum(count.rows for count in message.classes)) != rows:
+        raise malformed(f"it counts {counted:,} rows, and was asked about {rows:,}")
     if any(count.mistakes > count.rows for count in message.classes):
         raise malformed("it counts more mistakes than rows")
-    if sum(count.rows for count in message.classes) > sys.maxsize:
-        raise malformed("it counts more rows than a site can have")
-    if message.false_alarms > sum(count.mistakes for count in message.classes):
-        raise malformed("it counts more false alarms than mistakes")
-    by_class = {count.label: Tally(count.mistakes, count.rows) for count in message.classes}
     if any(len(group.counts) != len(Confusion().counts) for group in message.groups):
         raise malformed("a subgroup's counts are not whole")
     groups = {group.name: Confusion.of(group.counts) for group in message.groups}
-    counts = Counts(
-        by_class, message.false_alarms if message.HasField("false_alarms") else None, groups
-    )
-    if any(seen != seen.possible() or seen.rows > len(counts) for seen in groups.values()):
-        raise malformed("a subgroup's counts do not fit its rows")
-    return counts
+    if not all(seen.fits for seen in groups.values()):
+        raise malformed("a subgroup's counts do not fit each other")
+    by_class = {count.label: Tally(count.mistakes, count.rows) for count in message.classes}
+    alarms = message.false_alarms if message.HasField("false_alarms") else None
+    return Counts(by_class, alarms, groups)

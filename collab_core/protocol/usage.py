@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
+from collab_core.protocol.codec import MOST_ROWS, malformed
 from collab_core.protocol.v1 import node_pb2 as pb
 
 
@@ -81,4 +82,6 @@ def encode_usage(usage: RunUsage) -> pb.RunUsage:
 
 
 def decode_usage(message: pb.RunUsage) -> RunUsage:
+    if message.released > message.train or message.train + message.test > MOST_ROWS:
+        raise malformed("its counts of rows are none that a ledger can have")
     return RunUsage(Bill(message.train, message.test, message.released), message.earlier_runs)

@@ -14,7 +14,7 @@ from collab_core.base.spelling import fold
 from collab_core.data.rows import Rows
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
-from collab_core.protocol.metrics import Confusion, Tally
+from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Query, Request, Steps
 from collab_core.protocol.sample import Sample
@@ -63,6 +63,7 @@ class RunState:
         self.suppressed: dict[str, set[str]] = {}  # columns, in each site's latest moments
         self.spreads = Spreads()
         self.partitions: tuple[Model, ...] = ()  # by whose groups every test is counted too
+        self._summed: defaultdict[str, set[range]] = defaultdict(set)  # spans that hold a batch
         self._observe = observe
         self._estimates: dict[str, float] = {}
         self._activity = "starting"
@@ -215,6 +216,11 @@ class RunState:
     ) -> Steps[dict[str, _Reply]]:
         """Each site's sum over its span. One whose floors let nothing be summed is left out."""
         replies: dict[str, Summed[_Reply]] = yield from self._send(spans, queries)
+        for site, reply in replies.items():
+            if reply.value is None:
+                self._check_still_summed(site, spans[site], queries[site])
+            elif queries[site].action.trains:
+                self._summed[site].add(spans[site])
         self.coverage |= {s: reply for s, reply in replies.items() if queries[s].action.trains}
         return {site: reply.value for site, reply in replies.items() if reply.value is not None}
 
@@ -240,28 +246,21 @@ class RunState:
         self.round_trips += 1
         replies = dict(zip(spans, (yield wave), strict=True))
         for site, reply in replies.items():
-            if len(reply) != len(spans[site]):
-                raise PeerError(
-                    f"{site} was asked about {len(spans[site])} rows and answered for "
-                    f"{len(reply)}. Check that it is a collab-node."
-                )
             purpose = "train" if queries[site].action.trains else "test"
             self.billing.enter_bytes(self.round, site, purpose, reply.payload_bytes)
         return replies
 
     def _confusion(self, site: str, counts: Counts, query: Score) -> Confusion:
-        by_class, overall = self.alignment.by_class(counts.by_class), counts.overall
+        by_class = self.alignment.by_class(counts.by_class)
         self.classes_seen[site].update({label: tally.rows for label, tally in by_class.items()})
-        if query.positive is None:
-            return Confusion(overall.rows, overall.mistakes, groups=counts.groups)
-        # By the model's own rule for letter case, as the node counted its mistakes and alarms.
-        spell = fold if query.model.caseless or self.alignment.caseless else str
-        positives = sum(
-            (tally for label, tally in by_class.items() if spell(label) == spell(query.positive)),
-            Tally(),
-        )
-        # An older node does not count false alarms. They are among the other classes' mistakes.
-        most = overall.mistakes - positives.mistakes
-        alarms = most if counts.false_alarms is None else counts.false_alarms
-        seen = overall.rows, overall.mistakes, positives.rows, positives.mistakes, alarms
-        return Confusion.of(seen, counts.groups)
+        return (query.ignoring_case() if self.alignment.caseless else query).confusion(counts)
+
+    def _check_still_summed(self, site: str, span: range, query: SumQuery[Any]) -> None:
+        """Only a sum with equations can run out of room, and fits count on all the others."""
+        if query.equations or not query.action.trains:
+            return
+        if any(span.start <= its.start and its.stop <= span.stop for its in self._summed[site]):
+            raise PeerError(
+                f"{site} no longer sums rows that it summed earlier in this run. Ask its owner "
+                "whether its --min-batch or its ledger was changed, and start a new run."
+            )

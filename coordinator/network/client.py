@@ -16,7 +16,7 @@ from collab_core.base.errors import (
     UnreachableError,
 )
 from collab_core.data.rows import Rows
-from collab_core.protocol.codec import CHUNK_BYTES, chunk_bytes, malformed, parse, pieces
+from collab_core.protocol.codec import chunk_bytes, malformed, parse, pieces
 from collab_core.protocol.description import REVISION, Description, decode_description
 from collab_core.protocol.model_codec import model_bytes
 from collab_core.protocol.policy import MAX_MODEL_BYTES
@@ -38,12 +38,16 @@ _M = TypeVar("_M", bound=Message)
 
 
 class NodeClient:
-    """Our end of the calls to one node. It may repeat any: the node counts each row once."""
+    """Our end of the calls to one node. It may repeat any: the node counts each row once.
+
+    Every reply is checked here, against its request and the site's description.
+    """
+
+    _site: Description  # once it has described itself
 
     def __init__(self, link: Link, timeout: float, warn: Callable[[str], None]) -> None:
         self.link = link
         self._timeout, self._warn = timeout, warn
-        self._chunk_bytes = CHUNK_BYTES
         self._loaded_model = ""
         self._deadline = 0.0
 
@@ -61,7 +65,7 @@ class NodeClient:
                 f"{self} has the wrong name: it calls itself {site.name!r}. Check the address, and "
                 "the node's --name."
             )
-        self.link.name, self._chunk_bytes = site.name, chunk_bytes(site.limits.max_message_bytes)
+        self.link.name, self._site = site.name, site
         return site
 
     async def ask(self, request: Request | Usage) -> Any:
@@ -71,12 +75,16 @@ class NodeClient:
         calls = {"Sample": self._sample, "Score": self._score, "Summarize": self._summarize}
         return await self._persist(lambda: calls[request.query.rpc](request, request.query))
 
-    async def _sample(self, request: Request, _: Sample) -> Rows:
+    async def _sample(self, request: Request, query: Sample) -> Rows:
         message = pb.SampleRequest(range=request.encode_range()).SerializeToString()
         rows = RowAssembler(len(request.span))
-        await self._call(
-            "Sample", [message], lambda c: rows.add(decode_rows(parse(pb.RowChunk, c)))
-        )
+
+        def receive(chunk: bytes) -> None:
+            part = decode_rows(parse(pb.RowChunk, chunk))
+            query.check_reply(part, self._site)
+            rows.add(part)
+
+        await self._call("Sample", [message], receive)
         return rows.rows()
 
     async def _score(self, request: Request, query: Score) -> Counts:
@@ -89,16 +97,18 @@ class NodeClient:
         ).SerializeToString()
         for _ in range(_MAX_MODEL_LOADS):
             if self._loaded_model != query.model.sha256:
-                await self._one(
-                    "LoadModel", pieces(model_bytes(query.model), self._chunk_bytes), pb.LoadedModel
-                )
+                await self._one("LoadModel", self._pieces(model_bytes(query.model)), pb.LoadedModel)
                 self._loaded_model = query.model.sha256
             try:
-                return decode_counts(await self._one("Score", [message], pb.Counts))
+                reply = await self._one("Score", [message], pb.Counts)
             except RefusalError as refusal:
                 if refusal.reason is not Reason.UNKNOWN_MODEL:
                     raise
                 self._loaded_model = ""  # the node restarted, or made room for another model
+            else:
+                counts = decode_counts(reply, len(request.span))
+                query.check_reply(counts, self._site)
+                return counts
         raise InputError("It keeps losing the model. Run the same collab-pac version at both ends.")
 
     async def _summarize(self, request: Request, query: SumQuery[Any]) -> Any:
@@ -109,8 +119,11 @@ class NodeClient:
             if len(data) > MAX_MODEL_BYTES:
                 raise malformed("it is too long")
 
-        await self._call("Summarize", pieces(message, self._chunk_bytes), receive)
-        return decode_summary(query, parse(pb.Summary, bytes(data)), len(request.span))
+        await self._call("Summarize", self._pieces(message), receive)
+        summed = decode_summary(query, parse(pb.Summary, bytes(data)), len(request.span))
+        if summed.value is not None:
+            query.check_reply(summed.value, self._site)
+        return summed
 
     async def _usage(self, query: Usage) -> RunUsage:
         request = pb.UsageRequest(run_id=query.run_id).SerializeToString()
@@ -118,8 +131,17 @@ class NodeClient:
 
     async def _one(self, method: str, requests: Sequence[bytes], kind: type[_M]) -> _M:
         replies: list[bytes] = []
-        await self._call(method, requests, replies.append)
+
+        def receive(reply: bytes) -> None:
+            if replies:
+                raise malformed("it comes more than once")
+            replies.append(reply)
+
+        await self._call(method, requests, receive)
         return parse(kind, b"".join(replies))
+
+    def _pieces(self, data: bytes) -> list[bytes]:
+        return pieces(data, chunk_bytes(self._site.limits.max_message_bytes))
 
     def _call(self, method: str, requests: Sequence[bytes], receive: Receive) -> Awaitable[None]:
         return self.link.call(

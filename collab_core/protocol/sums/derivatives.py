@@ -12,7 +12,10 @@ from collab_core.data.rows import Floats, Rows
 from collab_core.protocol.codec import malformed
 from collab_core.protocol.queries import Fingerprint, Floors, digest
 from collab_core.protocol.sums.logistic import Point, PointQuery, pack, softmax, unpack
+from collab_core.protocol.sums.query import ROUNDING
 from collab_core.protocol.v1 import node_pb2 as pb
+
+_LARGEST_SUM = 1e100  # of scaled inputs, so that a fit can square it
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,22 +127,40 @@ class SumDerivatives(PointQuery[Derivatives]):
         )
 
     def decode_reply(self, message: pb.Derivatives, rows: int) -> Derivatives:
-        point, side = self.point, self.width
+        point, side, slack = self.point, self.width, ROUNDING * rows
         gradient, curvature, matrix = np.array(message.gradient), np.array(message.curvature), None
+        if message.rows != rows:
+            raise malformed(f"its gradient is over {message.rows:,} rows, and not {rows:,}")
         if message.hessian:
             hessian = unpack(message.hessian, point.size)
-            matrix = hessian[:side, :side] / self._bound(np.ones((1, 1)))[0, 0]
+            matrix = self._second_moments(hessian, rows)
             if not len(curvature):  # an older node sends the Hessian itself
                 curvature = hessian.diagonal()[side - 1 :: side]
-            if np.linalg.eigvalsh(matrix)[0] < -1e-6 * abs(matrix).max():
-                raise malformed("its matrix is no sum of squares")
-        if len(gradient) != point.size or not np.isfinite(gradient + message.loss).all():
+        if len(gradient) != point.size or not (abs(gradient) <= _LARGEST_SUM).all():
             raise malformed("its gradient does not fit the model")
-        if len(curvature) != point.free or not ((curvature >= 0) & (curvature <= rows)).all():
+        # A row adds at most 1 to a bias's gradient, and a quarter to its curvature.
+        if not -slack <= message.loss <= _LARGEST_SUM or (
+            abs(gradient[side - 1 :: side]).max() > rows + slack
+        ):
+            raise malformed("its loss or gradient does not fit its rows")
+        is_within = (curvature >= -slack) & (curvature <= rows / 4 + slack)
+        if len(curvature) != point.free or not is_within.all():
             raise malformed("its curvature does not fit its rows")
         return Derivatives(
-            rows, message.loss, gradient, curvature, matrix if self.with_matrix else None
+            rows, message.loss, gradient, curvature.clip(0), matrix if self.with_matrix else None
         )
+
+    def _second_moments(self, hessian: Floats, rows: int) -> Floats:
+        side, slack = self.width, ROUNDING * rows
+        if abs(hessian).max() > _LARGEST_SUM:
+            raise malformed("its matrix does not fit its rows")
+        matrix = hessian[:side, :side] / self._bound(np.ones((1, 1)))[0, 0]
+        if np.linalg.eigvalsh(matrix)[0] < -1e-6 * abs(matrix).max() - slack:
+            raise malformed("its matrix is no sum of squares")
+        if matrix[-1, -1] > rows + slack:
+            raise malformed("its matrix does not fit its rows")
+        # Where a model is sure of every row, an older node's Hessian is only rounding.
+        return np.asarray(matrix * (matrix[-1, -1] > slack))
 
     def _bound(self, matrix: Floats) -> Floats:
         """No Hessian exceeds it (Boehning, "Multinomial logistic regression algorithm", 1992)."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from collab_core.data.rows import Floats, Ints, Rows
 from collab_core.protocol.codec import malformed
-from collab_core.protocol.metrics import METRICS, Confusion
+from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.queries import Fingerprint, Floors, digest
 from collab_core.protocol.sums.logistic import Point, PointQuery, pack, softmax, unpack
 from collab_core.protocol.sums.thresholds import at_shift, confusions, shifts_for
@@ -84,20 +84,27 @@ class SumHeldOut(PointQuery[HeldOut]):
         return encode_held_out(reply)
 
     def decode_reply(self, message: pb.HeldOut, rows: int) -> HeldOut:
-        return decode_held_out(message, self.positive, rows)
+        return decode_held_out(message, self.positive, rows, rows)
 
 
 def encode_held_out(reply: HeldOut) -> pb.HeldOut:
     return pb.HeldOut(counts=reply.table.ravel().tolist(), fitted_mistakes=reply.fitted_mistakes)
 
 
-def decode_held_out(message: pb.HeldOut, positive: str | None, rows: int) -> HeldOut:
+def decode_held_out(message: pb.HeldOut, positive: str | None, held: int, fitted: int) -> HeldOut:
+    """Its table is about `held` rows, and its `fitted_mistakes` about `fitted` ones."""
     shape = len(shifts_for(positive)), len(Confusion().counts)
-    counts = [*message.counts, message.fitted_mistakes]
-    if len(message.counts) != math.prod(shape) or max(counts) > rows:
+    if len(message.counts) != math.prod(shape):
         raise malformed("its counts do not fit the request")
+    if max(message.counts) > held or message.fitted_mistakes > fitted:
+        raise malformed("it counts more than its rows")
     table = np.array(message.counts).reshape(shape)
-    seen = Confusion.of(table.T)
-    if not all(np.all(m.failures(seen) <= m.counted(seen)) for m in METRICS):
-        raise malformed("it counts more mistakes than rows")
+    if not all(Confusion.of(line).fits for line in table.tolist()):
+        raise malformed("its counts do not fit each other")
+    seen, positives = Confusion.of(table.T), 0 if positive is None else at_shift(table).positives
+    if np.any(seen.rows != held) or np.any(seen.positives != positives):
+        raise malformed("its counts are about other rows than were asked for")
+    change = Confusion.of(np.diff(table, axis=0).T)
+    if np.any(change.misses > 0) or np.any(change.false_alarms < 0):
+        raise malformed("it calls fewer rows positive as their scores rise")
     return HeldOut(table, message.fitted_mistakes)

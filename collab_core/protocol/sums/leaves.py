@@ -11,6 +11,7 @@ from collab_core.protocol.queries import Fingerprint, Floors, digest
 from collab_core.protocol.sums.boosting import BoostingQuery, Progress, Shapes, decode_boosting
 from collab_core.protocol.sums.held_out import HeldOut, decode_held_out, encode_held_out
 from collab_core.protocol.sums.logistic import free_classes
+from collab_core.protocol.sums.query import ROUNDING
 from collab_core.protocol.sums.thresholds import confusions, shifts_for
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -76,9 +77,15 @@ class SumLeaves(BoostingQuery[LeafSums]):
         gradients, hessians = np.array(message.gradients), np.array(message.hessians)
         if not gradients.size == hessians.size == shape[0] * shape[1]:
             raise malformed("its sums do not fit the shapes")
-        if not ((abs(gradients) <= rows) & (hessians >= 0) & (hessians <= rows)).all():
+        gradients, hessians = gradients.reshape(shape), hessians.reshape(shape)
+        # In each tree, a row adds at most a quarter to one of these.
+        sizes = np.maximum(abs(gradients) / 4, hessians).max(axis=1)
+        most = rows * (1 + ROUNDING) / 4
+        if not ((hessians >= 0).all() and (sizes <= most).all()):
             raise malformed("a leaf's sum does not fit its rows")
-        return LeafSums(gradients.reshape(shape), hessians.reshape(shape))
+        if sizes.sum() > most * len(self.shapes.trees.roots):
+            raise malformed("its leaves hold more than its rows")
+        return LeafSums(gradients, hessians)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,4 +118,5 @@ class SumThresholds(BoostingQuery[HeldOut]):
         return encode_held_out(reply)
 
     def decode_reply(self, message: pb.HeldOut, rows: int) -> HeldOut:
-        return decode_held_out(message, self.positive, rows)
+        held = int(self.part.of(rows).sum())
+        return decode_held_out(message, self.positive, held, rows - held)

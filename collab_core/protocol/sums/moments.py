@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from collab_core.data.rows import Rows
-from collab_core.protocol.codec import malformed
+from collab_core.data.rows import NOT_AVAILABLE, Kind, Rows
+from collab_core.protocol.codec import LARGEST_CELL, malformed, require_distinct
+from collab_core.protocol.declared import check_classes, check_kinds
+from collab_core.protocol.description import Description
 from collab_core.protocol.queries import Fingerprint, Floors, merged
-from collab_core.protocol.sums.query import SumQuery
+from collab_core.protocol.sums.query import ROUNDING, SumQuery
 from collab_core.protocol.v1 import node_pb2 as pb
 
 
@@ -129,21 +131,43 @@ class SumMoments(SumQuery[Moments]):
         return message
 
     def decode_reply(self, message: pb.Moments, rows: int) -> Moments:
+        columns = [n.column for n in message.numeric] + [c.column for c in message.categories]
+        require_distinct(columns, "column")
         numeric = {n.column: Moment(n.count, n.total, n.squares) for n in message.numeric}
-        if not all(np.isfinite(m.total + m.squares) and m.squares >= 0 for m in numeric.values()):
-            raise malformed("a moment is not finite")
-        counts = [n.count for n in message.numeric] + list(message.hidden.values())
-        counts += [sum(level.rows for level in c.levels) for c in message.categories]
-        if sum(c.rows for c in message.classes) != rows or max([message.summed, *counts]) > rows:
+        largest = LARGEST_CELL * (1 + ROUNDING)
+        for moment in numeric.values():
+            is_spread = moment.squares >= 0 and moment.spread <= largest
+            if not (moment.count and abs(moment.mean) <= largest and is_spread):
+                raise malformed("a moment is none that cells can have")
+        classes = _decode_levels(message.classes, "class")
+        categories = {c.column: _decode_levels(c.levels, "category") for c in message.categories}
+        known = Counter({name: moment.count for name, moment in numeric.items()})
+        known.update({name: levels.total() for name, levels in categories.items()})
+        # An older node hides some of a column's categories or all of it, and does not say which.
+        suppressed = {
+            name: message.hidden.get(name, 0 if known[name] else message.summed)
+            for name in message.suppressed
+        }
+        cells = known + Counter(suppressed)
+        if not max(cells.values(), default=0) <= message.summed <= rows == classes.total():
             raise malformed("its counts do not fit its rows")
-        return Moments(
-            {count.level: count.rows for count in message.classes},
-            numeric,
-            {c.column: Counter({v.level: v.rows for v in c.levels}) for c in message.categories},
-            {name: message.hidden.get(name, message.summed) for name in message.suppressed},
-            message.summed,
-        )
+        return Moments(dict(classes), numeric, categories, suppressed, message.summed)
+
+    def check_reply(self, reply: Moments, site: Description) -> None:
+        check_classes(site, reply.classes)
+        kinds = dict.fromkeys(reply.suppressed, Kind.EMPTY)
+        for name, levels in reply.categories.items():
+            is_blank = all(level.upper() == NOT_AVAILABLE for level in levels)
+            kinds[name] = Kind.EMPTY if is_blank else Kind.CATEGORICAL
+        check_kinds(site, kinds | dict.fromkeys(reply.numeric, Kind.NUMERIC))
 
 
 def _encode_levels(counts: Mapping[str, int]) -> list[pb.LevelCount]:
     return [pb.LevelCount(level=level, rows=rows) for level, rows in counts.items()]
+
+
+def _decode_levels(counts: Sequence[pb.LevelCount], what: str) -> Counter[str]:
+    require_distinct((count.level for count in counts), what)
+    if not all(count.rows for count in counts):
+        raise malformed(f"it lists a {what} that has no rows")
+    return Counter({count.level: count.rows for count in counts})

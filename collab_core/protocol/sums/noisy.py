@@ -11,6 +11,7 @@ import operator
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import accumulate, pairwise
 from typing import ClassVar, Self
 
 import numpy as np
@@ -32,7 +33,6 @@ from collab_core.protocol.v1 import node_pb2 as pb
 
 UNITS = 1_024  # whole numbers to a clipped residual
 _LEAST_SCALE, _MOST_SCALE = 1e-3, 1e12
-_MOST_NOISE = 100  # scales; no honest draw is ever so far out
 _MAX_EDGES = 256
 # What one row in each cell of a test adds to a Confusion. The first kind is only counted in a
 # subgroup, since the rows of a whole test are known.
@@ -49,6 +49,10 @@ _BY_CLASS = (
 class Mechanism(StrEnum):
     LAPLACE = "laplace"  # whose sensitivity is in the L1 norm
     GAUSSIAN = "gaussian"  # and in the L2 norm
+
+
+# In scales. An honest draw is further out with a chance under 1e-21.
+_MOST_NOISE = {Mechanism.LAPLACE: 50, Mechanism.GAUSSIAN: 12}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +91,13 @@ class NoisyQuery(SumQuery[NoisyCells]):
     def most_a_row(self) -> int:
         return 1
 
+    @abstractmethod
+    def totals(self, rows: int) -> list[tuple[slice, float, float]]:
+        """Runs of its cells, with the least and the most that each adds up to before the noise."""
+
+    def may_cover(self, rows: int, span: int) -> bool:
+        return rows == span
+
     def models(self) -> list[Model]:
         return [self.model]
 
@@ -103,11 +114,16 @@ class NoisyQuery(SumQuery[NoisyCells]):
         return pb.NoisyCells(cells=reply.cells.tolist())
 
     def decode_reply(self, message: pb.NoisyCells, rows: int) -> NoisyCells:
-        noise = _MOST_NOISE * max(1, self.scale)
+        noise = _MOST_NOISE[self.mechanism] * max(1, self.scale)
         if len(message.cells) != self.size:
             raise malformed("its cells do not fit the request")
         if not -noise <= min(message.cells) <= max(message.cells) <= rows * self.most_a_row + noise:
             raise malformed("a cell is further from its rows than its noise explains")
+        for run, least, most in self.totals(rows):
+            cells = message.cells[run]
+            reach = noise * math.sqrt(len(cells))
+            if not least - reach <= sum(cells) <= most + reach:
+                raise malformed("its cells add up to more or less than its rows and noise explain")
         return NoisyCells(np.array(message.cells, dtype=np.int64))
 
 
@@ -143,6 +159,11 @@ class NoisyScore(NoisyQuery):
     @property
     def size(self) -> int:
         return len(self.units)
+
+    def totals(self, rows: int) -> list[tuple[slice, float, float]]:
+        sizes = [len(partition.classes) * len(self._kinds) for partition in self.partitions]
+        stops = list(accumulate([len(self._kinds) - 1, *sizes]))
+        return [(slice(stops[0]), 0, rows), *((slice(*its), rows, rows) for its in pairwise(stops))]
 
     @property
     def sensitivity(self) -> float:
@@ -217,6 +238,10 @@ class NoisyLeafSums(NoisyQuery):
     def most_a_row(self) -> int:
         return UNITS
 
+    def totals(self, rows: int) -> list[tuple[slice, float, float]]:
+        a_row = UNITS * math.sqrt(free_classes(len(self.model.classes)))  # in each tree
+        return [(slice(None), 0, rows * a_row * len(self.shapes.trees.roots))]
+
     @property
     def sensitivity(self) -> float:
         # In each tree, two rows' parts are never negative, so they are at most a right angle apart.
@@ -275,6 +300,9 @@ class NoisyMargins(NoisyQuery):
     @property
     def size(self) -> int:
         return 1 if self.positive is None else 3 * (len(self.edges) + 1)
+
+    def totals(self, rows: int) -> list[tuple[slice, float, float]]:
+        return [(slice(None), 0 if self.positive is None else rows, rows)]
 
     @property
     def sensitivity(self) -> float:

@@ -11,6 +11,7 @@ from collab_core.protocol.queries import Query
 from collab_core.protocol.usage import Action
 
 ROWS_AN_INPUT = 3  # the fewest that a sum over inputs may have
+ROUNDING = 1e-9  # how far, for each row, arithmetic may carry a sum past its bounds
 _Reply = TypeVar("_Reply")
 
 
@@ -54,6 +55,10 @@ class SumQuery(Query[_Reply]):
     def matrix_inputs(self) -> frozenset[str]:
         """The inputs whose second moments it asks for."""
         return frozenset()
+
+    def may_cover(self, rows: int, span: int) -> bool:
+        """Whether a site may sum so many of a span's rows. Its floors can leave any out."""
+        return rows <= span
 
     def stretched(self, reply: _Reply | None, rows: int, commonest: str) -> _Reply:
         """For an older coordinator: as if so many rows were summed, and with nothing new."""

@@ -1,6 +1,5 @@
 """The sums that this version knows, and the messages that carry any of them."""
 
-import sys
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from collab_core.protocol.sums.shapes import ProposeShapes
 from collab_core.protocol.sums.validation import Validate
 from collab_core.protocol.v1 import node_pb2 as pb
 
+_FURTHEST_STOP = 2**53  # plans are made in floating point
 SUMS: list[type[SumQuery[Any]]] = [
     SumMoments,
     SumDerivatives,
@@ -56,8 +56,10 @@ def decode_summary(query: SumQuery[Any], message: pb.Summary, span: int) -> Summ
     if message.HasField("coverage"):
         found = message.coverage
         summed = Summed(None, span, found.rows, found.room, found.next_stop)
-    if summed.rows > span or summed.next_stop > sys.maxsize:
-        raise malformed("it sums more rows than were asked for")
+    if not query.may_cover(summed.rows, span):
+        raise malformed(f"it sums {summed.rows:,} rows, and was asked about {span:,}")
+    if summed.next_stop > _FURTHEST_STOP:
+        raise malformed("its next batch lies beyond any table")
     if message.WhichOneof("sum") != (query.field if summed.rows else None):
         raise malformed("it is not the sum that was asked for")
     if not summed.rows:

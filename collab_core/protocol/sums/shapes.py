@@ -5,9 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from collab_core.base.errors import InputError
 from collab_core.data.rows import Floats, Ints, Rows
 from collab_core.models.encoder import require
-from collab_core.models.rules import Node, Trees
+from collab_core.models.rules import LEAF, Node, Trees
+from collab_core.protocol.codec import malformed
 from collab_core.protocol.queries import Fingerprint, Floors, digest
 from collab_core.protocol.sums.boosting import BoostingQuery, Progress, Shapes, decode_boosting
 from collab_core.protocol.sums.logistic import free_classes
@@ -16,6 +18,7 @@ from collab_core.protocol.v1 import node_pb2 as pb
 MAX_TREES, MAX_DEPTH, MAX_CUTS = 64, 8, 256
 _INPUT_SHARE, _ALL_INPUTS = 0.8, 5  # a tree sees that share of the inputs, unless they are so few
 _RIDGE = 0.5
+_GAPS_ONLY = -np.finfo(float).max  # the cut that parts the gaps from all else
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +82,24 @@ class ProposeShapes(BoostingQuery[Shapes]):
 
     def decode_reply(self, message: pb.Shapes, rows: int) -> Shapes:
         shapes = Shapes.decode(message.trees)
-        shapes.check(self.model)
-        require(len(shapes.trees.roots) == len(self.targets), "its shapes are not those asked for")
-        require(shapes.leaves <= len(self.targets) * 2**self.depth, "its shapes are too deep")
+        try:
+            shapes.check(self.model)
+        except InputError:
+            raise malformed("its shapes are not trees over the model's inputs") from None
+        trees, is_leaf = shapes.trees, shapes.trees.feature == LEAF
+        if len(trees.roots) != len(self.targets):
+            raise malformed("its shapes are not those asked for")
+        level = trees.roots
+        for _ in range(self.depth):
+            level = level[~is_leaf[level]]
+            level = np.append(trees.left[level], trees.right[level])
+        if not is_leaf[level].all():
+            raise malformed("its shapes are too deep")
+        splits = zip(trees.feature[~is_leaf].tolist(), trees.value[~is_leaf].tolist(), strict=True)
+        if not all(cut == _GAPS_ONLY or cut in self.grid[i] for i, cut in splits):
+            raise malformed("a cut is not on the grid")
+        if trees.bias.any() or trees.value[is_leaf].any():
+            raise malformed("its shapes hold values")
         return shapes
 
 
@@ -98,8 +116,8 @@ class _Grower:
             ]
         )
         self._inputs, self._owner = inputs, np.repeat(np.arange(len(inputs)), sizes)
-        # A split at a gap's own bin parts the gaps from all else. The last bin has no cut.
-        self._cuts = np.concatenate([[-np.finfo(float).max, *grid[i], np.nan] for i in inputs])
+        # The last bin has no cut.
+        self._cuts = np.concatenate([[_GAPS_ONLY, *grid[i], np.nan] for i in inputs])
 
     def grow(self, gradients: Floats, curvatures: Floats, depth: int) -> list[Node]:
         nodes, waiting = [Node()], [(0, np.arange(len(gradients)), depth)]

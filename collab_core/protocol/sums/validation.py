@@ -22,6 +22,7 @@ from collab_core.protocol.v1 import node_pb2 as pb
 _SLICES = 20  # of the rows by risk, which the floors join into bins
 _DIGITS = 4  # so that no number is an exact function of the cells
 _STEEPEST = 20  # a calibration slope beyond this means that the classes are apart
+_SUREST_SLOPE = 1e-3  # under the variance that one row allows, since log odds are clipped
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,9 @@ class Validate(SumQuery[Validation]):
     def ignoring_case(self) -> Self:
         return replace(self, model=self.model.ignoring_case)
 
+    def may_cover(self, rows: int, span: int) -> bool:
+        return rows in (0, span)
+
     def is_over_floor(self, rows: Rows, minimum: int) -> bool:
         positives = int(is_class(rows, self.model, self.positive).sum())
         return min(positives, len(rows) - positives) >= max(2, minimum)
@@ -127,6 +131,9 @@ class Validate(SumQuery[Validation]):
             raise malformed("its bins do not fit its rows")
         if slope and not (abs(slope[0]) <= _STEEPEST and 0 < slope[1] < math.inf):
             raise malformed("its calibration slope is out of range")
+        # Sites are pooled by the inverses of these, so one near 0 would outweigh all the others.
+        if 0 < message.auc_variance < rows**-4 or (slope and slope[1] < _SUREST_SLOPE / rows):
+            raise malformed("a variance is smaller than its rows allow")
         return Validation(bins, *shares, *slope)
 
 
