@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
 from enum import StrEnum
@@ -140,6 +141,8 @@ class _Section:
             return dict.fromkeys(self.texts(key), ())
         table = self.section(key)
         spelled = {tidy(name): table.texts(name) for name in table.values}
+        if "" in spelled:
+            raise InputError(f"{table.where} has an empty name. An empty cell is a gap: remove it.")
         pairs = [(text, name) for name, texts in spelled.items() for text in (name, *texts)]
         _require_one_meaning(table.where, pairs)
         return spelled
@@ -150,9 +153,10 @@ class _Section:
         is_dates = self.values.get("kind") == Content.DATE
         types = (date, datetime) if is_dates else (int, float)
         if isinstance(ends, list) and len(ends) == 2 and all(type(end) in types for end in ends):
-            low, high = (_days(end) if is_dates else float(end) for end in ends)
-            if low <= high and math.isfinite(high - low):
-                return low, high
+            with suppress(OverflowError):  # a whole number can be too large for a float
+                low, high = (_days(end) if is_dates else float(end) for end in ends)
+                if low <= high and math.isfinite(high - low):
+                    return low, high
         example = "[2020-01-01, 2029-12-31]" if is_dates else "[0, 120]"
         raise self.wrong("range", f"the least and the most, as in {example}")
 

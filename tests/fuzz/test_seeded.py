@@ -4,6 +4,8 @@ from random import Random
 
 import pytest
 
+from collab_core.base.errors import InputError
+from collab_core.tables.codebook import read_codebook
 from tests.fuzz import codecs, files, runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # absurd numbers overflow
@@ -27,6 +29,17 @@ def test_a_changed_request_is_refused_or_answered(kind):
 @pytest.mark.parametrize("target", [codecs.a_model, files.a_model_file, files.a_codebook])
 def test_a_changed_model_or_codebook_is_refused_or_sound(target):
     for_seeds(100, target)
+
+
+@pytest.mark.parametrize(
+    ("entry", "complaint"),
+    [(f"range = [0, {10**400}]", "the least and the most"), ('categories = {" " = 9}', "empty")],
+    ids=["a vast range", "a nameless category"],
+)
+def test_a_codebook_that_few_seeds_reach_is_refused(tmp_path, entry, complaint):
+    (path := tmp_path / "book.toml").write_text(f"[columns.age]\n{entry}")
+    with pytest.raises(InputError, match=rf"columns\.age.*{complaint}"):
+        read_codebook(path)
 
 
 @pytest.mark.parametrize("study", runs.QUICK)
