@@ -45,7 +45,7 @@ class BoundaryTest:
             return 0
         more, spare = boundary.sizes[ahead] - scored, boundary.mistakes[ahead] - self.seen.mistakes
         scenarios = self._belief.after(ERROR.tally(self.seen)).scenarios
-        chances = chance_of_at_most(spare[:, None], more[:, None].astype(float), scenarios)
+        chances = chance_of_at_most(spare[:, None].astype(float), more[:, None].astype(float), scenarios)
         soon = chances[more <= max(plan.patience, more[0])].max()
         is_slow = plan.patience < plan.max_rows - scored and soon < CHANCE_SOON
         if scored and (chances.max() < plan.least_chance or is_slow):

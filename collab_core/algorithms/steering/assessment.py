@@ -46,11 +46,11 @@ class LearningCurve:
 
     def for_planning(self) -> "LearningCurve":
         """For planning: training a little too long costs less than testing too soon."""
-        return replace(self, gain=max(0, self.gain) + self.doubt)
+        return replace(self, gain=max(0, self.gain) + tuning.PLANNING_HOPE * self.doubt)
 
     def at_least(self) -> "LearningCurve":
         """For crediting a fit with its newest rows. Luck on those makes the curve steep too."""
-        return replace(self, gain=self.gain - self.doubt)
+        return replace(self, gain=self.gain - tuning.CREDIT_CAUTION * self.doubt)
 
     def optimistic(self) -> "LearningCurve":
         return replace(
@@ -194,7 +194,7 @@ def shrink(
         log_likelihoods.append(
             (betaln(a + mistakes, strength - a + hits) - betaln(a, strength - a)).sum()
         )
-    log_strength, power = softmax(log_likelihoods) @ candidates
+    log_strength, power = np.average(candidates, axis=0, weights=softmax(log_likelihoods))
     strength = math.exp(log_strength)
     mean = means(strength, power)
     borrowed = 1 / (1 / strength + 1 / (rows.sum() - rows + 1))

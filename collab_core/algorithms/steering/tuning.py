@@ -60,6 +60,8 @@ PROBE_SHARE = 0.5  # of a training site's rows, scored at a site that lends none
 USUAL_GAIN, USUAL_GAIN_SPREAD = 0.3, 0.4  # the prior on a learning curve's gain
 OFFSET_DRIFT = 1.0  # over a site's rows, the relative variance of its error from fit to fit
 STRANGER_MISTAKES = 12  # what the other sites' rate is worth, at one that has not been judged
+PLANNING_HOPE = 1.0  # standard errors added to that gain: fewer early attempts, but more training
+CREDIT_CAUTION = 1.0  # and those taken off it, to credit a fit with its newest rows: the same trade
 SMALL_FIT_NOISE = 5  # over the rows, the variance of that gain from which rows a fold got
 SLOWEST_POWER, OPTIMISTIC_POWER = 0.5, 1 / 3  # a slower curve has a lower floor, and so more hope
 
