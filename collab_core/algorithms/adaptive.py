@@ -12,6 +12,7 @@ from collab_core.algorithms.best import learn_best
 from collab_core.algorithms.private import learn_privately, trains_with_noise
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
+from collab_core.algorithms.steering.asking import Asking
 from collab_core.algorithms.steering.assessment import assess
 from collab_core.algorithms.steering.closing import close
 from collab_core.algorithms.steering.grouping import detach, regroup, split
@@ -52,10 +53,13 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
     allowances = Allowances(task)
     pool = Pool(task, allowances)
     regrouping = together and task.settings.personalized
-    planner = Planner(task, allowances, steer=steer, chained=regrouping and len(run.sites) > 1)
+    # Each wave of a chain would wait for labels.
+    chained = regrouping and len(run.sites) > 1 and not run.labelling
+    planner = Planner(task, allowances, steer=steer, chained=chained)
+    asking = Asking(task, allowances, steer=steer)
     partition = [tuple(run.sites)] if together else [(site,) for site in run.sites]
     draw = allowances.first_draw(
-        partition, tuning.SURVEY_ROWS if task.subgroups else tuning.FIRST_DRAW
+        partition, asking.first_rows(tuning.SURVEY_ROWS if task.subgroups else tuning.FIRST_DRAW)
     )
     passed: dict[str, Fitted] = {}  # by a chain: these sites keep their models
     estimates: dict[str, SiteEstimate] = {}
@@ -63,17 +67,18 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
     while True:
         run.round += 1
         run.report("drawing")
+        draw = yield from asking.label(draw, pool, partition, estimates)
         if not (yield from pool.grow(draw)) and has_failed:
             break  # with nothing new to learn, the models that just failed would be tried again
         if task.subgroups and not run.partitions:
             yield from fix_subgroups(task.subgroups, pool.moments, run, certifier)
         if regrouping and run.may_refit:
             partition = yield from regroup(pool, partition, certifier.epsilon)
-        groups = yield from assess(task, pool, allowances, partition)
+        groups = yield from assess(task, pool, allowances, partition, asking)
         failing = planner.out_of_reach(groups) if regrouping and run.may_refit else []
         if apart := (yield from detach(pool, partition, failing)):
             partition = apart
-            groups = yield from assess(task, pool, allowances, partition)
+            groups = yield from assess(task, pool, allowances, partition, asking)
         estimates = {site: estimate for o in groups for site, estimate in o.estimates.items()}
         run.report("training", {site: estimate.worst_rate for site, estimate in estimates.items()})
         if draw := planner.next_draw(groups):
@@ -93,6 +98,7 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
         }
         planner.candidates -= passed.keys()
         estimates |= {s: estimates[s].after(seen) for s, seen in certifier.last_attempt.items()}
+        asking.note(certifier.last_attempt, sum(group.rows for group in groups) // len(groups))
         # One model for all cannot change once a site has passed with it.
         if not planner.candidates or (passed and not task.settings.personalized):
             break

@@ -70,7 +70,9 @@ class TargetOptions(OptionGroup):
         Sequence[str],
         _target("Hold every target in each of this column's groups.", "COL[:CUT,CUT]"),
     ] = ()
-    budget: Annotated[int | None, _target("The most rows to touch, over all sites.")] = None
+    budget: Annotated[
+        int | None, _target("The most rows to touch, or labels to ask for, in all.")
+    ] = None
 
     @property
     def targets(self) -> tuple[Target, ...]:

@@ -1,8 +1,9 @@
 """Expected failures. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum, auto
+from typing import Any
 
 
 class CollabError(Exception):
@@ -69,6 +70,16 @@ class UnreachableError(CollabError):
     def __init__(self, sites: Iterable[str], message: str) -> None:
         super().__init__(message)
         self.sites = tuple(sites)
+
+
+class WaitingError(CollabError):
+    """Some sites still owe labels. `progress` has each one's LabelProgress."""
+
+    exit_status = 5
+
+    def __init__(self, progress: Mapping[str, Any], message: str) -> None:
+        super().__init__(message)
+        self.progress = progress
 
 
 @contextmanager

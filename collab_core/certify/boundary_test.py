@@ -8,10 +8,12 @@ from collab_core.certify.site_tests import CHANCE_SOON, FEW_LOOKS, SequentialPla
 from collab_core.protocol.metrics import ERROR, Confusion, Target
 from collab_core.stats.boundaries import cheapest_boundary
 from collab_core.stats.estimates import fewest_rows
-from collab_core.stats.forecast import chance_of_at_most
+from collab_core.stats.forecast import chance_at_last_look, chance_of_at_most
 
 _GROWTH = 1.1  # from one look to the next
 _PATIENCES = 4  # after so many, a test has its last look
+_PASSED_BY = (0.35, 0.65, 0.87, 0.97)  # the chances at which a test with few looks has them
+_WORTH_ASKING = 0.15  # of its best chance, below which it skips one
 _MOST_MISTAKES = 20_000  # beyond this, an exact boundary takes too long to draw
 
 
@@ -24,6 +26,8 @@ class BoundaryTest:
         self.seen, self.passed = Confusion(), False
         self._plan, self._belief = plan, plan.estimate.rates[0].belief
         sizes = _look_sizes(fewest_rows(target, alpha), _last_look(plan), block)
+        if plan.few_looks:
+            sizes = _few_of(sizes, plan, alpha)
         stake = max(stake, sizes[-1])
         self._boundary = cheapest_boundary(sizes, target.limit, alpha, self._belief, stake)
 
@@ -45,11 +49,15 @@ class BoundaryTest:
             return 0
         more, spare = boundary.sizes[ahead] - scored, boundary.mistakes[ahead] - self.seen.mistakes
         scenarios = self._belief.after(ERROR.tally(self.seen)).scenarios
-        chances = chance_of_at_most(spare[:, None].astype(float), more[:, None].astype(float), scenarios)
+        chances = chance_of_at_most(
+            spare[:, None].astype(float), more[:, None].astype(float), scenarios
+        )
         soon = chances[more <= max(plan.patience, more[0])].max()
         is_slow = plan.patience < plan.max_rows - scored and soon < CHANCE_SOON
         if scored and (chances.max() < plan.least_chance or is_slow):
             return 0
+        if plan.few_looks:
+            return int(more[np.argmax(chances >= _WORTH_ASKING * chances.max())])
         # A look that will hardly pass is not worth its round trip.
         worthwhile = chances.max() * (0.04 if looks >= FEW_LOOKS else 1 / looks)
         step = int(more[np.argmax(chances >= worthwhile)])
@@ -70,3 +78,13 @@ def _look_sizes(fewest: float, most: int, block: int) -> tuple[int, ...]:
     sizes = np.ceil(fewest * _GROWTH ** np.arange(steps) / block).astype(int) * block
     last = max(block, most // block * block)
     return (*np.unique(sizes[sizes < last]).tolist(), last)
+
+
+def _few_of(sizes: tuple[int, ...], plan: SequentialPlan, alpha: float) -> tuple[int, ...]:
+    """Those by which the test has probably passed, and the last."""
+    (rate,), rows = plan.estimate.rates, np.array(sizes, dtype=float)
+    passing = chance_at_last_look(
+        rate.belief.scenarios[None], rate.target.limit, -math.log(alpha / 2), rows
+    )
+    places = {int(np.argmax(passing >= share * passing.max())) for share in _PASSED_BY}
+    return tuple(sizes[place] for place in sorted({*places, len(sizes) - 1}))

@@ -115,14 +115,15 @@ class Certifier:
 
         If it is false, one particular target is missed at one site, and that test passes with
         probability at most alpha. So every test runs at the whole alpha, and unless all pass none
-        proves anything. Sites are tried in the order given, in widening waves, to fail cheaply.
+        proves anything. Sites are tried in the order given, in widening waves, to fail cheaply;
+        or all at once, where each wave would wait for labels.
         """
         self._account.spend("together", tuple(plans), alpha)
         self.last_attempt = {}
         models = {site: plan.model for site, plan in plans.items()}
         tests = {site: self._pass_or_fail(site, plan, alpha) for site, plan in plans.items()}
         spend_until = self._run.spent + max_rows
-        waiting, size = list(tests), 1
+        waiting, size = list(tests), len(tests) if self._run.labelling else 1
         while waiting:
             wave = {site: tests[site] for site in waiting[:size]}
             waiting, size = waiting[size:], size * _WAVE_GROWTH
@@ -234,7 +235,9 @@ class Certifier:
     ) -> BoundaryTest | SequentialTest | LastLookTest:
         noise, run = self._noise(site, plan.model), self._run
         plan = replace(
-            plan, max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site)))
+            plan,
+            max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site))),
+            few_looks=bool(run.labelling),
         )
         if not noise and BoundaryTest.suits(plan):
             return BoundaryTest(plan, self.targets[0], alpha, run.sites[site].block, run.spent)
@@ -244,6 +247,7 @@ class Certifier:
 
     def _sequential(self, site: str, plan: SequentialPlan, alpha: float) -> SequentialTest:
         noise, floor = self._noise(site, plan.model), self._run.sites[site].block
+        plan = replace(plan, few_looks=bool(self._run.labelling))
         return SequentialTest(plan, self.targets, alpha, noise, floor)
 
     def _noise(self, site: str, model: Model) -> CountNoise | None:

@@ -12,7 +12,7 @@ import numpy as np
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion, Metric, Target
 from collab_core.stats.bounds import Alternatives, ExactEvidence, fixed_size_upper_bound
-from collab_core.stats.estimates import SiteEstimate, chances
+from collab_core.stats.estimates import SiteEstimate, chances, lengths
 from collab_core.stats.forecast import (
     LAST_LOOK_SHARE,
     chance_of_at_most,
@@ -28,6 +28,7 @@ FEW_LOOKS = 16  # with fewer queries left, a test takes longer steps
 _LOOKS_A_LENGTH = 12  # a step is at least the rows so far over this
 # Each look adds noise, so a step is at least this share of the rows so far, and so many scales.
 _NOISY_GROWTH, _NOISY_ROWS = 0.4, 30
+_SLOW_GROWTH = 0.7  # the same where each look waits for labels, and of the expected rows at first
 # The alternatives of a bound with noise and one look, and the limit at which they are tilted.
 _ANY_RATE, _ANY_LIMIT = Alternatives(np.linspace(0.1, 0.98, 23), np.ones(23)), 0.2
 
@@ -42,6 +43,7 @@ class SequentialPlan:
     patience: int  # give up when a pass within this many more rows is unlikely
     min_rows: int = 0  # but not before this many, which make a failed test's bound useful
     least_chance: float = 0.1  # and give up when it is less likely than this to pass at all
+    few_looks: bool = False  # each one waits for people to label its rows
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,9 @@ class SequentialTest:
             return max(0, min(room, plan.min_rows - scored))
         if self._noise:
             steps.append(int(max(_NOISY_GROWTH * scored, _NOISY_ROWS * self._noise.scale)))
+        if plan.few_looks:
+            expected = lengths([plan.estimate], -math.log(self._alpha), np.array([float(room)]))[0]
+            steps.append(int(_SLOW_GROWTH * (scored or expected)))
         if looks < FEW_LOOKS:
             steps.append(int(max(steps) * FEW_LOOKS / max(1, looks) / 2))
         return min(room, max(steps))
@@ -198,6 +203,8 @@ class LastLookTest:
             return 0
         if self._noise or looks < FEW_LOOKS:
             return room
+        if self._plan.few_looks:
+            return min(room, max(scored, self._plan.max_rows // 4, 1))
         return min(room, max(scored // 4, self._plan.max_rows // _LOOKS_A_LENGTH, 1))
 
     def add(self, seen: Confusion) -> None:

@@ -65,6 +65,7 @@ class Description:
     revision: int = 0
     batch: int = 0  # the rows of a new batch, where sums are taken over batches
     privacy: Privacy | None = None
+    on_demand: bool = False  # its rows get their labels when a run asks
     touched: int = 0  # as a fresh run sees it: the rows that are not among its `rows`
 
     def __post_init__(self) -> None:
@@ -119,6 +120,7 @@ def encode_description(site: Description) -> pb.Description:
         block=site.block,
         share=_SHARES[Share.SUMMARIES if site.share.sums else site.share],
         trees=site.share is Share.TREES,
+        on_demand=site.on_demand,
         batch=site.batch,
         privacy=pb.Privacy(**asdict(site.privacy)) if site.privacy else None,
         limits=pb.Limits(**asdict(site.limits)),
@@ -154,6 +156,7 @@ def decode_description(message: pb.Description) -> Description:
         if message.trees and shares[message.share].sums
         else shares[message.share],
         batch=message.batch,
+        on_demand=message.on_demand,
         privacy=_decode_privacy(message.privacy) if message.HasField("privacy") else None,
         traits=Traits(
             {column.name: _decode_format(column) for column in message.columns},

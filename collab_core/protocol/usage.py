@@ -14,10 +14,21 @@ class Action(StrEnum):
     SUM = "sum"
     SCORE = "score"
     CERTIFY = "certify"
+    LABEL = "label"  # gives rows positions, and nothing about them leaves
+    CHOOSE = "choose"  # among candidates, the rows to label for training
+
+    @property
+    def touches(self) -> bool:
+        return self is not Action.LABEL
+
+    @property
+    def is_query(self) -> bool:
+        """Whether its reply rests on labels, and counts toward an owner's cap."""
+        return self not in (Action.LABEL, Action.CHOOSE)
 
     @property
     def trains(self) -> bool:
-        return self in (Action.SAMPLE, Action.SUM)
+        return self in (Action.SAMPLE, Action.SUM, Action.CHOOSE)
 
 
 @dataclass(frozen=True)
@@ -75,13 +86,23 @@ class RunUsage:
 
     bill: Bill
     earlier_runs: int
+    changed_labels: int = 0  # of its rows, after they had been used
 
 
 def encode_usage(usage: RunUsage) -> pb.RunUsage:
-    return pb.RunUsage(**asdict(usage.bill), earlier_runs=usage.earlier_runs)
+    return pb.RunUsage(
+        **asdict(usage.bill), earlier_runs=usage.earlier_runs, changed_labels=usage.changed_labels
+    )
 
 
 def decode_usage(message: pb.RunUsage) -> RunUsage:
-    if message.released > message.train or message.train + message.test > MOST_ROWS:
+    if (
+        message.released > message.train
+        or not message.changed_labels <= message.train + message.test <= MOST_ROWS
+    ):
         raise malformed("its counts of rows are none that a ledger can have")
-    return RunUsage(Bill(message.train, message.test, message.released), message.earlier_runs)
+    return RunUsage(
+        Bill(message.train, message.test, message.released),
+        message.earlier_runs,
+        message.changed_labels,
+    )

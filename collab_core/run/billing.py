@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from collab_core.data.bitsets import bitset_of
-from collab_core.protocol.usage import Action, Footprint
+from collab_core.protocol.usage import Action, Bill, Footprint
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,28 @@ class Billing:
         self.first_test: dict[str, int] = {}  # where each site's first certifying test began
         self._first_touched: defaultdict[tuple[int, str], int] = defaultdict(int)
         self._bytes: Counter[tuple[int, str, str]] = Counter()
+        self._passed_over: Counter[tuple[int, str, str]] = Counter()
 
     def cost(self, site: str, span: range) -> int:
         return (bitset_of(span) & ~self.footprints[site].touched).bit_count()
 
     def enter(self, round_: int, site: str, action: Action, span: range) -> None:
+        if not action.touches:
+            return
         self.spent += self.cost(site, span)
-        self.queries[site] += 1
+        self.queries[site] += action.is_query
         self._first_touched[round_, site] |= bitset_of(span) & ~self.footprints[site].touched
         self.footprints[site].add(bitset_of(span), action)
         if action is Action.CERTIFY:
             self.first_test.setdefault(site, span.start)
+
+    def bill(self, site: str) -> Bill:
+        passed_over = sum(n for (_, its, _), n in self._passed_over.items() if its == site)
+        return self.footprints[site].bill + Bill(train=passed_over)
+
+    def enter_passed_over(self, round_: int, site: str, more: int) -> None:
+        """Candidates for training that were not chosen. They are touched, and have no position."""
+        self._passed_over[round_, site, "train"] += more
 
     def enter_bytes(self, round_: int, site: str, purpose: str, size: int) -> None:
         self._bytes[round_, site, purpose] += size
@@ -49,5 +60,6 @@ class Billing:
         for (round_, site), touched in self._first_touched.items():
             rows[round_, site, "train"] = (touched & self.footprints[site].trained).bit_count()
             rows[round_, site, "test"] = (touched & ~self.footprints[site].trained).bit_count()
+        rows.update(self._passed_over)
         keys = sorted(key for key in {*rows, *self._bytes} if rows[key] or self._bytes[key])
         return [Charge(*key, rows[key], self._bytes[key]) for key in keys]

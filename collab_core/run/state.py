@@ -6,6 +6,7 @@ touched rows cannot fall behind the nodes'.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from collab_core.base.spelling import fold
 from collab_core.data.rows import Rows
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
+from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Query, Request, Steps
@@ -22,9 +24,10 @@ from collab_core.protocol.score import Counts, Score
 from collab_core.protocol.sums.moments import Moments, SumMoments
 from collab_core.protocol.sums.noisy import NoisyScore
 from collab_core.protocol.sums.query import Summed, SumQuery
-from collab_core.protocol.usage import Bill, RunUsage, Usage
+from collab_core.protocol.usage import Action, Bill, RunUsage, Usage
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.billing import Billing
+from collab_core.run.labelling import Labelling
 from collab_core.run.listener import Progress
 from collab_core.run.spreads import Spreads
 
@@ -59,6 +62,7 @@ class RunState:
         self.round_trips = 0
         self.coverage: dict[str, Summed[Any]] = {}  # of each site's latest sum
         self.billing = Billing()
+        self.labelling = Labelling(name for name, site in self.sites.items() if site.on_demand)
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.suppressed: dict[str, set[str]] = {}  # columns, in each site's latest moments
         self.spreads = Spreads()
@@ -88,7 +92,12 @@ class RunState:
 
     @property
     def budget_left(self) -> int:
-        return _UNLIMITED if self.budget is None else self.budget - self.spent
+        """Where labels are on demand, those that were asked for count in place of rows."""
+        if self.budget is None:
+            return _UNLIMITED
+        footprints, progress = self.billing.footprints, self.labelling.progress
+        free = sum(footprints[site].bill.total - its.asked for site, its in progress.items())
+        return self.budget - self.spent + free
 
     def frontier(self, site: str) -> int:
         """The position from which this run has touched nothing."""
@@ -99,7 +108,14 @@ class RunState:
         return self.billing.footprints[site].trained.bit_length()
 
     def fresh_rows(self, site: str) -> int:
-        return self.sites[site].capacity - self.frontier(site)
+        stop = self.sites[site].capacity - self.labelling.without_position(site)
+        stop = self.labelled_to(site) if site in self.labelling.exhausted else stop
+        return max(0, stop - self.frontier(site))
+
+    def labelled_to(self, site: str) -> int:
+        """The position from which people would have to be asked."""
+        found = self.labelling.progress.get(site)
+        return found.ready if found else self.sites[site].capacity
 
     def has_any(self, site: str, classes: Iterable[str]) -> bool:
         """Whether the site declares one of these classes, in any letter case."""
@@ -147,7 +163,7 @@ class RunState:
         return self.whole_blocks(name, reusable + site.limits.release_room)
 
     def bills(self) -> dict[str, Bill]:
-        return {name: self.billing.footprints[name].bill for name in self.sites}
+        return {name: self.billing.bill(name) for name in self.sites}
 
     def report(self, activity: str, estimates: Mapping[str, float] | None = None) -> None:
         self._activity = activity
@@ -156,6 +172,7 @@ class RunState:
 
     def sample(self, spans: Mapping[str, range]) -> Steps[dict[str, Rows]]:
         """The rows at these positions, by site."""
+        spans = yield from self._labelled(spans)
         replies = yield from self._send(spans, dict.fromkeys(spans, Sample()))
         drawn = {site: self.alignment.rows(site, rows) for site, rows in replies.items()}
         for site, rows in drawn.items():
@@ -173,12 +190,13 @@ class RunState:
         positive: str | None = None,
     ) -> Steps[dict[str, Confusion]]:
         """How each site's model does at these positions. `positive` is by default the run's."""
+        nothing, spans = dict.fromkeys(spans, Confusion()), (yield from self._labelled(spans))
         queries = {
             site: self.test_query(site, models[site], certifying, positive) for site in spans
         }
         replies = yield from self._send(spans, queries)
         self.report(self._activity)
-        return {
+        return nothing | {
             site: query.confusion(replies[site].value, len(spans[site]))
             if isinstance(query, NoisyScore)
             else self._confusion(site, replies[site], query)
@@ -215,6 +233,7 @@ class RunState:
         self, spans: Mapping[str, range], queries: Mapping[str, SumQuery[_Reply]]
     ) -> Steps[dict[str, _Reply]]:
         """Each site's sum over its span. One whose floors let nothing be summed is left out."""
+        spans = yield from self._labelled(spans)
         replies: dict[str, Summed[_Reply]] = yield from self._send(spans, queries)
         for site, reply in replies.items():
             if reply.value is None:
@@ -223,6 +242,64 @@ class RunState:
                 self._summed[site].add(spans[site])
         self.coverage |= {s: reply for s, reply in replies.items() if queries[s].action.trains}
         return {site: reply.value for site, reply in replies.items() if reply.value is not None}
+
+    def ask_labels(self, queries: Mapping[str, AskLabels], rooms: Mapping[str, int]) -> Steps[None]:
+        """One round of asking.
+
+        `rooms` has the positions that each site may fill, with free labels too, and the rows that
+        are about to be taken at other sites.
+        """
+        labelling, wave = self.labelling, []
+        wanted = {site: query.doubted + query.following for site, query in queries.items()}
+        if not queries:
+            return
+        # The rest of the budget may replace rows that turn out to be impossible.
+        others = sum(rooms.values()) - sum(rooms[site] for site in queries)
+        share = max(0, self.budget_left - others) / sum(wanted.values())
+        before = dict(labelling.progress)
+        for site, query in queries.items():
+            start = before[site].ready
+            asked = replace(
+                query,
+                most_labels=None if self.budget is None else int(share * wanted[site]),
+                to_come=labelling.to_come(site, start + wanted[site]),
+            )
+            span = range(start, start + rooms[site])
+            wave.append(
+                (
+                    site,
+                    Request(
+                        self.run_id, self.sites[site].stream_id, span, self.alignment.query(asked)
+                    ),
+                )
+            )
+        self.round_trips += 1
+        labelling.enter(dict(zip(queries, (yield wave), strict=True)))
+        for site in queries:
+            then, now = before[site], labelling.progress[site]
+            if now.ready < then.ready + wanted[site] and not queries[site].model:
+                labelling.exhausted.add(site)
+            if now.chosen > then.ready:
+                self.billing.enter(self.round, site, Action.CHOOSE, range(then.ready, now.chosen))
+            self.billing.enter_passed_over(self.round, site, now.passed_over - then.passed_over)
+
+    def _labelled(self, spans: Mapping[str, range]) -> Steps[dict[str, range]]:
+        """The spans, once their rows have labels. Impossible rows may cut one short."""
+        lacking = {site: span.stop - self.labelled_to(site) for site, span in spans.items()}
+        asked = {
+            s: AskLabels(n)
+            for s, n in lacking.items()
+            if n > 0 and s in self.labelling and s not in self.labelling.exhausted
+        }
+        others = {
+            s: self.billing.cost(s, span) for s, span in spans.items() if s not in self.labelling
+        }
+        yield from self.ask_labels(asked, others | {site: lacking[site] for site in asked})
+        cut = {
+            s: span[: max(0, self.labelled_to(s) - span.start)] if s in self.labelling else span
+            for s, span in spans.items()
+        }
+        return {site: span for site, span in cut.items() if span}
 
     def ask_usage(self, run_id: str | None = None) -> Steps[dict[str, RunUsage]]:
         """Each node's own count for this run, or for another."""
@@ -236,7 +313,8 @@ class RunState:
     ) -> Steps[dict[str, Any]]:
         if not spans:
             return {}
-        if sum(self.billing.cost(site, span) for site, span in spans.items()) > self.budget_left:
+        rows = (self.billing.cost(s, span) for s, span in spans.items() if s not in self.labelling)
+        if sum(rows) > self.budget_left:
             raise RuntimeError("the algorithm asked for more rows than the budget allows")
         wave, as_sent = [], cache(self.alignment.query)
         for site, span in spans.items():

@@ -19,6 +19,7 @@ from collab_core.protocol.description import check_site_name
 from collab_core.protocol.policy import Policy, Protection, Share
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape, SyntheticSite
+from collab_core.site.label_book import BookedStream, HiddenLabels
 from collab_core.site.player import Player
 from collab_core.site.streams import PublicStream, Stream, SyntheticStream, TableStream
 from collab_core.tables.options import DEFAULTS, ReadOptions
@@ -71,6 +72,7 @@ class SiteOptions(Protection):
     holdout: Annotated[
         float, Option("A share of each table to keep out of the run, to check its result.")
     ] = 0.0
+    label_on_demand: Annotated[bool, Option("Hide each label until the run asks for it.")] = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.holdout < 1:
@@ -92,9 +94,11 @@ class SiteOptions(Protection):
         return {name: self.table_site(name, table, seed) for name, table in tables.items()}
 
     def player(self, name: str, stream: Stream, table: SiteTable | None) -> Player:
+        if labels := HiddenLabels(stream) if self.label_on_demand else None:
+            stream = BookedStream(stream, labels)
         if self.dp_epsilon and table:
             stream = PublicStream(stream, table.traits, table.stated_classes)
-        return Player(name, stream, self.policy, seeded=True)
+        return Player(name, stream, self.policy, seeded=True, labels=labels)
 
     def table_site(self, name: str, table: SiteTable, seed: int) -> SimulatedSite:
         check_site_name(name)

@@ -12,7 +12,7 @@ What was decided for a request is in its ledger entry's note, so a repeat gets t
 import hashlib
 import math
 import operator
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,6 @@ from typing import Any
 
 import numpy as np
 
-from collab_core.base.spelling import fold_all
 from collab_core.data.rows import Coded, Floats, Ints, Rows
 from collab_core.data.seeds import derive_seed
 from collab_core.protocol.queries import Request
@@ -54,8 +53,11 @@ class Batches:
         table = stream.glance()
         self.size = batch_rows(table, minimum, stream.size)
         self.older_block = older_block(table, minimum, self.size, stream.size)
-        counts = Counter(table.labels.respelled().counts_by_level())
-        self._main_classes = [label for label, _ in counts.most_common(2)]
+        counts = table.labels.respelled().counts_by_level()
+        self._commonest, self._fewest_classes = (
+            max(counts, key=counts.__getitem__),
+            min(2, len(counts)),
+        )
         self._batches: list[_Batch] = []
         self._asked: defaultdict[str, list[frozenset[int]]] = defaultdict(list)
         self._fits: dict[str, tuple[int, list[float]]] = {}  # numbers sent, and the last sketch
@@ -141,7 +143,7 @@ class Batches:
         rows = sum(len(self._batches[i].rows or ()) for i in note.get("batches", ()))
         value = self._sum(query, note, self._batches) if rows else None
         if not request.knows_batches:
-            value, rows = query.stretched(value, span, self._main_classes[0]), span
+            value, rows = query.stretched(value, span, self._commonest), span
             if "around" in note and isinstance(query, SumDerivatives):
                 value = query.extrapolated(value, note["around"])
         return Summed(value, span, rows, note.get("room", 0), note.get("next_stop", 0))
@@ -175,7 +177,7 @@ class Batches:
             return None
         rows = self._stream.read(free)
         kept = rows.labels[summable_rows(rows.labels, self._minimum)]
-        if not set(fold_all(tuple(self._main_classes))) <= set(kept.folded().compact().levels):
+        if len(kept.folded().compact().levels) < self._fewest_classes:
             return None
         columns = self._digests(rows)
         moments = 3 * len(rows.features.numeric) + sum(

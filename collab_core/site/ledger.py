@@ -63,6 +63,7 @@ class Ledger:
         kin: int = 0,
     ) -> None:
         self.queries = 0
+        self.labels_used = 0  # the rows whose labels some reply has rested on
         self.history: list[Entry] = []  # each request once, whoever repeated it
         self._runs: defaultdict[str, _Run] = defaultdict(_Run)
         self._lifetime = Footprint()
@@ -86,6 +87,12 @@ class Ledger:
     def usage(self, run_id: str) -> RunUsage:
         run = self._runs.get(run_id, _Run())
         return RunUsage(run.use.bill, len(run.earlier_runs))
+
+    def touched_by(self, run_id: str) -> int:
+        return self._runs.get(run_id, _Run()).use.touched
+
+    def entries_of(self, run_id: str) -> list[Entry]:
+        return [*self._runs.get(run_id, _Run()).firsts.values()]
 
     def has(self, entry: Entry) -> bool:
         """Whether this caller has made this very request before."""
@@ -148,7 +155,8 @@ class Ledger:
         return replace(entry, placed=placed)
 
     def _apply(self, entry: Entry) -> None:
-        run, rows = self._runs[entry.run_id], bitset_of(entry.rows)
+        run = self._runs[entry.run_id]
+        rows = bitset_of(entry.rows) if entry.action.touches else 0
         if entry.action is Action.CERTIFY and entry not in run.askers and rows & self.touched:
             others = {run_id for run_id, other in self._runs.items() if other.use.touched & rows}
             run.earlier_runs |= others or ({"of kin"} if not run.earlier_runs else set())
@@ -156,6 +164,7 @@ class Ledger:
             run.firsts[entry] = entry
             self.history.append(entry)
         run.askers.setdefault(entry, set()).add(entry.who)
-        self.queries += 1
+        self.queries += entry.action.is_query
+        self.labels_used |= rows if entry.action.is_query else 0
         for use in (run.use, self._lifetime):
             use.add(rows, entry.action)

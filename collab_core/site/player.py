@@ -20,6 +20,7 @@ from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.rows import Ints
 from collab_core.protocol.description import REVISION, Description, FreshStream, Limits
+from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.policy import DP_DELTA, Policy, Share
 from collab_core.protocol.queries import Query, Request
 from collab_core.protocol.sums.noisy import NoisyQuery
@@ -28,6 +29,8 @@ from collab_core.protocol.sums.validation import Validate
 from collab_core.protocol.usage import Action, Usage
 from collab_core.site.batches import Batches
 from collab_core.site.floors import SiteFloors
+from collab_core.site.label_book import LabelBook
+from collab_core.site.label_desk import LabelDesk
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.streams import PublicStream, Stream
 from collab_core.site.validated import Validated
@@ -50,8 +53,9 @@ class Player:
         ledger: Ledger | None = None,
         *,
         seeded: bool = False,
+        labels: LabelBook | None = None,
     ) -> None:
-        """Only a simulation's noise is `seeded`."""
+        """Only a simulation's noise is `seeded`. `labels` are on demand, and the stream's."""
         self.policy = policy
         self._stream = stream
         self._ledger = ledger or Ledger()
@@ -61,6 +65,7 @@ class Player:
         self._batches: Batches | None = None
         self._budget = self._open_budget(seeded)
         self._validated = Validated(stream, policy.min_batch, self._ledger.history)
+        self._desk = labels and LabelDesk(stream, labels, self._ledger, policy.min_batch)
         if policy.share.sums and not self._budget:
             self._batches = Batches(stream, policy.min_batch, self._ledger.history)
         caveats = {c: n if n >= policy.min_batch else 0 for c, n in stream.traits.caveats.items()}
@@ -77,6 +82,7 @@ class Player:
             revision=REVISION,
             batch=self._batches.size if self._batches else 0,
             privacy=self._budget.privacy if self._budget else None,
+            on_demand=labels is not None,
         )
 
     def _open_budget(self, seeded: bool) -> "Budget | None":
@@ -102,6 +108,12 @@ class Player:
                 "This site adds noise to its counts, which this coordinator does not know of, so "
                 "its certificate would be false. Upgrade collab-pac at the coordinator.",
             )
+        if revision < 2 and self._desk:
+            raise RefusalError(
+                Reason.NOT_ALLOWED,
+                "This site labels its rows on demand, which this coordinator cannot ask for. The "
+                "labels so far are no fair sample. Upgrade collab-pac at the coordinator.",
+            )
         if revision > 1 or not self._batches:
             return site
         if 2 * self._batches.older_block > site.capacity:
@@ -119,10 +131,13 @@ class Player:
                 room = max(0, policy.max_released - ledger.released.bit_count())
                 released = mask_of(ledger.released, ledger.released.bit_length())
                 reusable = int((released & (np.cumsum(~released) <= room)).sum())
-                limits = replace(limits, release_room=room, reusable=reusable)
+                limits = replace(limits, release_room=room, reusable=0 if self._desk else reusable)
             if self._fresh_id:
                 table = bitset_of(range(self._site.capacity))
-                untouched, again = table & ~ledger.touched, table & ledger.released
+                untouched, again = (
+                    table & ~ledger.touched,
+                    0 if self._desk else table & ledger.released,
+                )
                 gone = ledger.touched >> (self._site.rows or 0)
                 fresh = FreshStream(self._fresh_id, *map(int.bit_count, (untouched, again, gone)))
         return replace(self._site, limits=limits, fresh=fresh)
@@ -131,14 +146,22 @@ class Player:
         """The reply to a request, or a RefusalError. The ledger records who the caller is."""
         if isinstance(request, Usage):
             with self._ledger_lock:
-                return self._ledger.usage(request.run_id)
+                changed = self._desk.changed_labels(request.run_id) if self._desk else 0
+                return replace(self._ledger.usage(request.run_id), changed_labels=changed)
         self._check_share(request.query)
         self._check_range(request)
         for model in request.query.models():
             if model.sha256 != self._last_checked:
                 model.check_columns(self._site.columns)
                 self._last_checked = model.sha256
-        return self._release(request, self._admit(request, caller))
+        action, (model_sha256, detail) = request.query.action, request.query.fingerprint
+        entry = Entry(
+            request.run_id, action, request.span, model_sha256, request.stream_id, caller, detail
+        )
+        if isinstance(request.query, AskLabels) and self._desk:
+            with self._ledger_lock:
+                return self._desk.answer(entry, request.query)
+        return self._release(request, self._admit(request, entry))
 
     def _release(self, request: Request, entry: Entry) -> Any:
         """The one step from rows to what leaves the site."""
@@ -158,7 +181,12 @@ class Player:
 
     def _check_share(self, query: Query[Any]) -> None:
         share, problem = self.policy.share, None
-        if isinstance(query, NoisyQuery) != bool(self._budget):
+        if isinstance(query, AskLabels):
+            if not self._desk:
+                raise InputError("This site has all its labels. Ask for none.")
+            if query.model and (self._budget or share is Share.COUNTS):
+                problem = "lets no model choose its rows"
+        elif isinstance(query, NoisyQuery) != bool(self._budget):
             problem = "answers only with noise" if self._budget else "has no privacy budget"
         elif isinstance(query, Validate) and share is Share.ROWS:
             pass  # it says less than the rows would
@@ -175,12 +203,8 @@ class Player:
                 "--dp-epsilon.",
             )
 
-    def _admit(self, request: Request, caller: str) -> Entry:
+    def _admit(self, request: Request, entry: Entry) -> Entry:
         """Record the request, with the rows that answer it and what its guard allows."""
-        action, (model, detail) = request.query.action, request.query.fingerprint
-        entry = Entry(
-            request.run_id, action, request.span, model, request.stream_id, caller, detail
-        )
         ledger, guard = self._ledger, self._guard(request.query)
         with self._ledger_lock:
             if not ledger.has(entry):
@@ -188,7 +212,9 @@ class Player:
             if first := ledger.first(entry):
                 ledger.record(replace(entry, placed=first.placed))
                 return first
-            if request.stream_id == self._fresh_id:
+            if self._desk:
+                entry = self._desk.place(entry)
+            elif request.stream_id == self._fresh_id:
                 entry = ledger.place(entry, self._site.capacity, self._site.block, *self._reuse())
             self._check_released(entry)
             entry = guard.decide(entry, request) if guard else entry

@@ -36,6 +36,8 @@ def read_delimited(path: Path, text: str, options: ReadOptions, wanted: Collecti
     if re.match(r'"[^"\n]*"( "[^"\n]*")+\n', start):  # as R's write.table does by default
         separator = " "
     lines = _not_too_wide(path, _lines(path, text, separator))
+    if options.pads_lone_cells:
+        lines = ((number, [*cells, ""] if len(cells) == 1 else cells) for number, cells in lines)
     shortcut = partial(plain_rows, str(path), text, separator)
     sheet = assemble(str(path), lines, wanted, options.header_line, shortcut)
     sheet.separator = separator

@@ -73,12 +73,14 @@ def labelled(
     seed: int = 0,
     *,
     private: bool = False,
+    on_demand: bool = False,
 ) -> Reading:
     """`label` may be left to the codebook. `seed` chooses among a person's rows.
 
-    In a `private` reading, nothing but the rows and their number depends on a cell.
+    In a `private` reading, nothing but the rows and their number depends on a cell. With labels
+    `on_demand`, the rows that have none are kept.
     """
-    return _Reader(table, label, site_column, seed, private).read()
+    return _Reader(table, label, site_column, seed, private, on_demand).read()
 
 
 def by_site(
@@ -118,11 +120,17 @@ class _Reader:
     """One reading of a table: its labels, then its people, and then its features."""
 
     def __init__(
-        self, table: Table, label: str | None, site_column: str | None, seed: int, private: bool
+        self,
+        table: Table,
+        label: str | None,
+        site_column: str | None,
+        seed: int,
+        private: bool,
+        on_demand: bool,
     ) -> None:
         if not (label := label or table.codebook.label):
             raise InputError("--label is missing. Give the name of the column to predict.")
-        self._table, self._seed, self._private = table, seed, private
+        self._table, self._seed, self._private, self._on_demand = table, seed, private, on_demand
         self._label = table.columns.require(label, "--label")
         self._site_column = site_column and table.columns.require(site_column, "--site-column")
         self._unused = table.columns.excluded(self._label, site_column)
@@ -209,9 +217,14 @@ class _Reader:
         labels = read_labels(
             table.cells(places), name, table.stated(name), self._breaches, keep_na=keep_na
         )
+        if self._on_demand:
+            return places, labels.classes
         if not labels.classes.levels:
             self._breaches.require_none(table.name)
-            raise InputError(f"{table.name}: column {name!r} is empty. Check --label.")
+            raise InputError(
+                f"{table.name}: column {name!r} is empty. Check --label. A node can ask for "
+                "labels, with --worklist."
+            )
         for caveat, marked in labels.caveats.items():
             self._note(caveat, places, marked)
         has_label = labels.classes.codes != MISSING_CODE
@@ -236,6 +249,8 @@ class _Reader:
     def _stated_ids(self) -> _Ids | None:
         table = self._table
         if not (name := table.options.id_column or table.codebook.id):
+            if self._on_demand:
+                raise InputError("A worklist names rows by their ids. Add --id-column.")
             return None
         if table.options.independent_rows:
             raise InputError(

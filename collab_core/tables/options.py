@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from collab_core.base.errors import InputError
 from collab_core.base.options import Option, OptionGroup
@@ -62,6 +62,9 @@ class ColumnOptions(OptionGroup):
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(ColumnOptions, CellOptions, FileOptions):
     """All that an owner may say about a table."""
+
+    # For two columns: Excel leaves out the separator where the second is empty for many rows.
+    pads_lone_cells: ClassVar[bool] = False
 
 
 DEFAULTS = ReadOptions()

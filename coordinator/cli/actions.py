@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from collab_core.algorithms.settings import CERTIFY, AlgorithmName, Mode, Settings
+from collab_core.base.errors import WaitingError
 from collab_core.base.options import Given
 from collab_core.cli.output import say, show
 from collab_core.simulation.spec import SimulationSpec
@@ -101,7 +102,7 @@ def _finish(result: Result, folder: Path, alone: Result | None = None) -> int:
     seed = "" if result.settings.algorithm == CERTIFY else f" (seed {result.settings.seed})"
     show(f"Saved in {folder}{seed}. Open report.html there for more.")
     if result.failure:
-        say(f"Error: {result.failure}")
+        say(f"{'' if isinstance(result.failure, WaitingError) else 'Error: '}{result.failure}")
     if result.resumable:
         say(f"To go on: collab-pac run --resume {shlex.quote(str(folder))}")
     return result.exit_status

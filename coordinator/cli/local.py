@@ -20,6 +20,7 @@ from collab_core.algorithms.settings import (
 from collab_core.base import options
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given, reject
+from collab_core.base.safe_csv import csv_text
 from collab_core.cli.flags import TABLE_HELP, flags, with_flags
 from collab_core.cli.output import printable
 from collab_core.protocol.metrics import METRICS
@@ -28,7 +29,6 @@ from collab_core.tables.options import CellOptions, FileOptions, ReadOptions
 from coordinator.cli.demos import DEMOS, DemoName
 from coordinator.options.connection import LinkOptions
 from coordinator.options.sites import SourceOptions, Transport, default_learner, simulation_of
-from coordinator.results.safe_csv import csv_text
 
 _T = TypeVar("_T")
 Out = Annotated[Path | None, Option(help="A new folder for the result.", show_default="runs/ID")]

@@ -34,6 +34,7 @@ _CONSTRUCTIONS = {
 }
 _MAX_PLAYERS, _MAX_DIMENSION = 10_000, 10**9
 _ALL_PASS = 0.9
+_FEW_LOOKS_COST = 1.15  # of the rows of a test that may look after every block
 _Rates = Mapping[str, float]
 
 
@@ -60,6 +61,7 @@ def plan_text(
     sections += [_certificate(k, tests, t, delta, expected, prevalence) for t in settings.targets]
     if len(settings.targets) > 1:
         sections.append(["The same rows serve every target, so a site needs the most of these."])
+    sections.append(_labels_to_train(k, d))
     if epsilon and not settings.per_class:
         sections += [_proof_budgets(k, epsilon, delta, d), _lower_bounds(k, epsilon, delta, d)]
     return "\n\n".join("\n".join(lines) for lines in sections)
@@ -99,6 +101,16 @@ def _certificate(
     yield f"  A model with {name} {rate:g}: about {mean:,} a site, {k * mean:,} in all."
     yield f"  For all to pass {_ALL_PASS:.0%} of the time, each site needs room for {room:,},"
     yield f"  which a table of {table:,} {rows} keeps in reserve."
+    labels = math.ceil(_FEW_LOOKS_COST * mean)
+    yield f"  Labels on demand, in few looks: about {labels:,} a site, {k * labels:,} in all."
+
+
+def _labels_to_train(k: int, d: int | None) -> Iterator[str]:
+    first = max(tuning.FIRST_LABELS, tuning.FIRST_LABELS_A_COLUMN * (d or 0), BLOCK * k)
+    growth = 1 + (tuning.ASKING_STEP - 1) * (1 + tuning.RANDOM_SHARE)
+    fewest, most = (round(first * growth**rounds, -1) for rounds in (1, 4))
+    yield f"With labels on demand, training asks for {first:,} at first, and typically for"
+    yield f"{fewest:,.0f} to {most:,.0f} in all, in 2 to 5 rounds. The tests take about 4 more."
 
 
 def _proof_budgets(k: int, epsilon: float, delta: float, d: int | None) -> Iterator[str]:

@@ -11,6 +11,7 @@ from joblib import Parallel, delayed, parallel_config
 from collab_core.base.errors import InputError, StoppedError, UnreachableError
 from collab_core.base.extras import needs_extra
 from collab_core.base.files import write_atomically
+from collab_core.base.safe_csv import as_text
 from collab_core.cli.output import say, warn
 from collab_core.protocol.description import Description
 from collab_core.run.alignment import SchemaAlignment
@@ -20,7 +21,6 @@ from coordinator.compare.log import SweepLog
 from coordinator.compare.plots import save_plots
 from coordinator.compare.trials import Record, Sweep, run_trial
 from coordinator.options.sites import Transport
-from coordinator.results.safe_csv import as_text
 from coordinator.results.summary import stdout_console
 from coordinator.run.conduct import new_run_id
 

@@ -10,6 +10,7 @@ from coordinator.compare.trials import KEY, ONE_SITE, Record
 
 TASK = ("players", "epsilon")
 SERIES = ("algorithm", "mode")
+_SPREAD = ("total", "test", "released", "labels")
 _EPSILON = {"epsilon": pl.Float64}  # it is null with only per-class targets
 
 
@@ -35,7 +36,8 @@ def summary_table(trials: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
     )
     spreads = [
         pl.col(column).quantile(quantile, "linear").round().cast(int).alias(column + suffix)
-        for column in ("total", "test", "released")
+        for column in _SPREAD
+        if column in trials.columns
         for quantile, suffix in [(0.5, ""), (0.1, "_p10"), (0.9, "_p90")]
     ]
     summary = (
@@ -45,14 +47,18 @@ def summary_table(trials: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
             pl.len().alias("runs"),
             pl.col("certified", "false_certificate", "false_bound").mean(),
             *spreads,
-            pl.col("per_node", "busiest_node", "rounds", "bytes").median().round().cast(int),
+            pl.col("per_node", "busiest_node", "rounds", "^label_rounds$", "bytes")
+            .median()
+            .round()
+            .cast(int),
         )
     )
     # A site that mostly failed by itself sets no price on learning.
     yardstick = summary.filter(pl.col("algorithm") == ONE_SITE, pl.col("certified") >= 0.5)
-    one = yardstick.select(*TASK, one="total")
+    cost = "labels" if "labels" in summary.columns else "total"
+    one = yardstick.select(*TASK, one=cost)
     joined = summary.join(one, TASK, "left", nulls_equal=True, maintain_order="left")
-    return joined.with_columns(overhead=(pl.col("total") / pl.col("one")).round(2)).drop("one")
+    return joined.with_columns(overhead=(pl.col(cost) / pl.col("one")).round(2)).drop("one")
 
 
 def terminal_tables(summary: pl.DataFrame) -> list[Table]:
@@ -76,9 +82,11 @@ def _cells(row: Record) -> dict[str, str]:
         return "-" if row[name] is None else f"{round(row[name] * row['runs'])} of {row['runs']}"
 
     cells = {"certified": share("certified"), "false certificate": share("false_certificate")}
-    for name in ("total", "test", "released"):
-        cells[f"{name} samples"] = f"{row[name]:,}"
+    for name in (name for name in _SPREAD if name in row):
+        cells["labels asked for" if name == "labels" else f"{name} samples"] = f"{row[name]:,}"
         cells[f"  {name}, 10%-90%"] = f"{row[f'{name}_p10']:,}-{row[f'{name}_p90']:,}"
+    if "label_rounds" in row:
+        cells["rounds of asking"] = f"{row['label_rounds']:,}"
     return cells | {
         "per node": f"{row['per_node']:,}",
         "busiest node": f"{row['busiest_node']:,}",

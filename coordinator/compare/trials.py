@@ -105,6 +105,11 @@ def record_of(key: Sequence[object], result: Result) -> Record:
         "false_certificate": _any_false(result, only_certified=True),
         "false_bound": _any_false(result, only_certified=False),
         **result.bill.as_dict(),
+        **(
+            {"labels": result.labels.total, "label_rounds": result.labels.rounds}
+            if result.labels
+            else {}
+        ),
         "rounds": result.rounds,
         "attempts": sum(spend.claim in ("together", "chain") for spend in result.spends),
         "bytes": sum(charge.bytes for charge in result.charges),

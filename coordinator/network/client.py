@@ -14,10 +14,17 @@ from collab_core.base.errors import (
     Reason,
     RefusalError,
     UnreachableError,
+    WaitingError,
 )
 from collab_core.data.rows import Rows
 from collab_core.protocol.codec import chunk_bytes, malformed, parse, pieces
 from collab_core.protocol.description import REVISION, Description, decode_description
+from collab_core.protocol.labels import (
+    AskLabels,
+    LabelProgress,
+    decode_progress,
+    encode_label_request,
+)
 from collab_core.protocol.model_codec import model_bytes
 from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.queries import Request
@@ -27,11 +34,13 @@ from collab_core.protocol.sums.query import SumQuery
 from collab_core.protocol.sums.registry import decode_summary, encode_sum_request
 from collab_core.protocol.usage import RunUsage, Usage, decode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.run.listener import Listener
 from coordinator.network.link import Link, Receive
 
 _RETRY_SECONDS = 0.2
 _PATIENT_SECONDS = 3  # before telling the user that we are waiting
 _MAX_MODEL_LOADS = 3
+_LONGEST_PAUSE = 30  # seconds between asking whether labels have come
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=Message)
@@ -45,9 +54,9 @@ class NodeClient:
 
     _site: Description  # once it has described itself
 
-    def __init__(self, link: Link, timeout: float, warn: Callable[[str], None]) -> None:
+    def __init__(self, link: Link, timeout: float, listener: Listener) -> None:
         self.link = link
-        self._timeout, self._warn = timeout, warn
+        self._timeout, self._warn, self._announce = timeout, listener.warn, listener.announce
         self._loaded_model = ""
         self._deadline = 0.0
 
@@ -71,6 +80,8 @@ class NodeClient:
     async def ask(self, request: Request | Usage) -> Any:
         if isinstance(request, Usage):
             return await self._persist(lambda: self._usage(request))
+        if isinstance(request.query, AskLabels):
+            return await self._wait_for_labels(request, request.query)
         calls: dict[str, Callable[[Request, Any], Awaitable[Any]]]
         calls = {"Sample": self._sample, "Score": self._score, "Summarize": self._summarize}
         return await self._persist(lambda: calls[request.query.rpc](request, request.query))
@@ -124,6 +135,26 @@ class NodeClient:
         if summed.value is not None:
             query.check_reply(summed.value, self._site)
         return summed
+
+    async def _wait_for_labels(self, request: Request, query: AskLabels) -> LabelProgress:
+        parts = self._pieces(encode_label_request(request, query).SerializeToString())
+
+        async def call() -> LabelProgress:
+            return decode_progress(await self._one("Label", parts, pb.LabelProgress), request.span)
+
+        started, told = time.monotonic(), 0
+        while (progress := await self._persist(call)).owed:
+            later = (
+                f", and about {query.to_come:,} more are likely to follow" if query.to_come else ""
+            )
+            news = f"{self._site.name} owes {progress.owed:,} label(s){later}."
+            if (waited := time.monotonic() - started) >= self._timeout:
+                raise WaitingError({self._site.name: progress}, news)
+            if progress.owed != told:
+                self._announce(news)
+            told, pause = progress.owed, min(waited / 10, _LONGEST_PAUSE, self._timeout - waited)
+            await asyncio.sleep(max(_RETRY_SECONDS, pause))
+        return progress
 
     async def _usage(self, query: Usage) -> RunUsage:
         request = pb.UsageRequest(run_id=query.run_id).SerializeToString()

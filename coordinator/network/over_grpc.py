@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
-from collab_core.base.errors import InputError, PeerError, UnreachableError, listing
+from collab_core.base.errors import InputError, PeerError, UnreachableError, WaitingError, listing
 from collab_core.protocol.description import Description
 from collab_core.protocol.queries import Wave
 from collab_core.run.listener import SILENT, Listener
@@ -84,7 +84,7 @@ class GrpcNetwork(Network):
         for endpoint in connection.endpoints:
             address, name = endpoint.address, endpoint.name
             link = DialledLink(address, name, credentials) if address else attended[name or ""]
-            self.clients.append(NodeClient(link, connection.timeout, warn))
+            self.clients.append(NodeClient(link, connection.timeout, self._listener))
 
     async def _disconnect(self) -> None:
         if self._hub:
@@ -96,10 +96,10 @@ class GrpcNetwork(Network):
         await asyncio.gather(*(client.link.close() for client in self.clients))
 
     def _all_or_error(self, outcomes: Sequence[_T | BaseException]) -> list[_T]:
-        """Names every node that refused or, if none did, every absent one."""
+        """Names every node that refused, or else every absent one, or else all that owe labels."""
         failures = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
         for failure in failures:
-            if not isinstance(failure, PeerError | UnreachableError):
+            if not isinstance(failure, PeerError | UnreachableError | WaitingError):
                 raise failure
         if refusals := [str(failure) for failure in failures if isinstance(failure, PeerError)]:
             raise PeerError("\n".join(refusals[:20]))
@@ -109,6 +109,13 @@ class GrpcNetwork(Network):
                 f"No answer within {self._connection.timeout:g} s from "
                 f"{listing(map(str, absent), 50)}. Check that each node is running and has the "
                 "right address, or raise --timeout.",
+            )
+        if waiting := [failure for failure in failures if isinstance(failure, WaitingError)]:
+            raise WaitingError(
+                {site: its for error in waiting for site, its in error.progress.items()},
+                "\n".join(
+                    ["The run waits for labels in the sites' worklists.", *map(str, waiting)]
+                ),
             )
         return [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
 

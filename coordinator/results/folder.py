@@ -9,11 +9,11 @@ from pathlib import Path
 
 from collab_core.base.errors import InputError, explained
 from collab_core.base.files import locked, write_atomically
+from collab_core.base.safe_csv import csv_text
 from collab_core.run.billing import Charge
 from coordinator.results.predictor import MODEL_FILE, Predictor
 from coordinator.results.report.page import render
 from coordinator.results.result import RESULT_FILE, Result
-from coordinator.results.safe_csv import csv_text
 from coordinator.results.wording import notes
 
 JOURNAL_FILE = "journal.jsonl"

@@ -12,10 +12,12 @@ from collab_core.base.errors import CollabError
 from collab_core.certify.account import Spend
 from collab_core.certify.certifier import Finding
 from collab_core.data.rows import Floats
+from collab_core.protocol.labels import LabelProgress
 from collab_core.protocol.metrics import ERROR, METRICS, Metric, Tally, default_metrics
 from collab_core.protocol.policy import Privacy, Share
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
+from collab_core.run.labelling import LabelBill
 from collab_core.stats.validating import Pooled
 from coordinator.results import estimates
 from coordinator.results.caveats import caveat_text
@@ -52,6 +54,7 @@ class SiteResult:
     leaks_rows: bool = False  # its node's sums give rows away
     spent_rows: bool = False  # earlier runs have used some of its rows' privacy budgets
     validation: SiteValidation = NOT_VALIDATED
+    labels: LabelProgress | None = None
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
     holdout_rates: Mapping[Metric, float] = field(default_factory=dict)
 
@@ -92,6 +95,7 @@ class Result:
     sites: Sequence[SiteResult]
     rounds: int = 0
     round_trips: int = 0
+    labels: LabelBill | None = None
     predictor: Predictor | None = None
     spends: Sequence[Spend] = ()
     charges: Sequence[Charge] = ()
@@ -183,6 +187,7 @@ class Result:
             "round_trips": self.round_trips,
             "model_sha256": self.model_sha256,
             "samples": self.bill.as_dict(),
+            "labels": self.labels and asdict(self.labels),
             "suggested_epsilon": self.advice.epsilon,
             "validation": estimates.pooled_json(self.validation),
             "warnings": [*notes, *self.cautions],
@@ -243,5 +248,18 @@ class Result:
             "subgroups": subgroups,
             "validation": estimates.site_json(site.validation),
             "samples": site.bill.as_dict(),
+            "labels": _labels_json(site),
             "node_samples": site.usage.bill.as_dict() if site.usage else None,
         }
+
+
+def _labels_json(site: SiteResult) -> dict[str, int | None] | None:
+    if (found := site.labels) is None:
+        return None
+    return {
+        "total": found.asked,
+        "rounds": found.rounds,
+        "owed": found.owed,
+        "impossible": found.impossible,
+        "changed": site.usage.changed_labels if site.usage else None,
+    }

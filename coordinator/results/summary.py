@@ -130,6 +130,9 @@ def _costs(result: Result, alone: Result | None) -> Iterator[_Column]:
     bills = [site.bill.as_dict() for site in result.sites]
     for name in ("train", "test", "released", "total"):
         yield name, [f"{bill[name]:,}" for bill in bills], f"{result.bill.as_dict()[name]:,}"
+    if result.labels:
+        asked = [f"{site.labels.asked:,}" if site.labels else "-" for site in result.sites]
+        yield "labels\nasked", asked, f"{result.labels.total:,}"
     if alone:
         yield "total\nalone", [f"{s.bill.total:,}" for s in alone.sites], f"{alone.bill.total:,}"
 

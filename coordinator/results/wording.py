@@ -1,9 +1,10 @@
 """A result in words and figures, for the terminal and the report alike."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
-from collab_core.base.errors import listing
+from collab_core.base.errors import WaitingError, listing
 from collab_core.protocol.metrics import ERROR
 from coordinator.results.caveats import caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
@@ -12,6 +13,8 @@ from coordinator.results.result import FEWEST_SHOWN, Result, SiteResult, Status
 
 def verdict(result: Result) -> str:
     settings, count = result.settings, len(result.sites)
+    if isinstance(result.failure, WaitingError):
+        return "Not certified yet: the run is waiting for labels."
     if result.failure:
         return "Not certified: the run could not finish."
     confidence = f"With {percent(1 - Decimal(str(settings.delta)))} confidence"
@@ -97,6 +100,7 @@ def notes(result: Result) -> Iterator[str]:
             f"Counts from {listing(noisy)} have noise, for differential privacy. The bounds allow "
             "for it, and the observed rates include it."
         )
+    yield from _labels(result)
     yield from _caveats(result)
     yield from _assumptions(result)
 
@@ -144,6 +148,32 @@ def validation(result: Result) -> Iterator[str]:
             lacking.setdefault(site.validation.joint, []).append(site.name)
     for reason, sites in lacking.items():
         yield f"No validation at {listing(sites)}: {reason}."
+
+
+def _labels(result: Result) -> Iterator[str]:
+    if result.labels is None:
+        return
+    sites = {site.name: site.labels for site in result.sites if site.labels}
+    yield "People were asked for {total:,} labels, in {rounds} round(s).".format(
+        **asdict(result.labels)
+    )
+    if impossible := [
+        f"{its.impossible:,} at {site}" for site, its in sites.items() if its.impossible
+    ]:
+        yield f"Some rows were impossible to label: {listing(impossible, 20)}."
+    if aside := [site for site, its in sites.items() if its.impossible or its.skipped]:
+        yield f"At {listing(aside, 20)}, the claim is about rows that can be labelled."
+    changes = ((site.name, site.usage.changed_labels) for site in result.sites if site.usage)
+    if changed := [f"{count:,} at {site}" for site, count in changes if count]:
+        yield (
+            f"Labels of this run's rows were changed after they had been used: "
+            f"{listing(changed, 20)}. The guarantee is void if a model's answers prompted that."
+        )
+    if any(its.chosen for its in sites.values()) and result.predictor:
+        yield (
+            "The model chose its training rows, so its probabilities are not known to be "
+            "calibrated. For those, use `certify --recalibrate`, or --best."
+        )
 
 
 def _caveats(result: Result) -> Iterator[str]:

@@ -19,6 +19,7 @@ from collab_core.base.errors import (
     PeerError,
     StoppedError,
     UnreachableError,
+    WaitingError,
 )
 from collab_core.certify.certifier import Certifier
 from collab_core.protocol.description import Description
@@ -86,6 +87,9 @@ def conduct(
             )
         except (NotRealizableError, PeerError, UnreachableError) as error:
             failure = error  # rows may have left their sites, so the bill is still saved
+        except WaitingError as error:
+            failure = error
+            task.run.labelling.enter(error.progress)
         except KeyboardInterrupt:
             failure = StoppedError(f"Run {run_id} was interrupted. Its bill so far is saved.")
 

@@ -137,6 +137,9 @@ def _check_protection(
             f"--algorithm {settings.algorithm} asks about the same rows many times, which the "
             f"--dp-epsilon of {listing(private)} cannot pay for. Choose adaptive, uniform or alone."
         )
+    takes_all = settings.best or not settings.targets
+    if takes_all and settings.budget is None and any(site.on_demand for site in sites):
+        warn("With no --budget, this run asks people for the label of every row.")
     if settings.algorithm != CERTIFY and (old := [site.name for site in sites if site.leaks_rows]):
         warn(
             f"{listing(old)} run(s) collab-pac 0.3 or earlier, from whose summaries whole rows can "

@@ -60,6 +60,7 @@ def result_of(
                 site.leaks_rows,
                 bool(site.privacy) and site.touched >= site.block,
                 outcome.validated.get(name, NOT_VALIDATED),
+                run.labelling.progress.get(name),
             )
         )
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
@@ -89,6 +90,7 @@ def result_of(
         sites,
         rounds=run.round,
         round_trips=run.round_trips,
+        labels=run.labelling.bill,
         predictor=predictor,
         charges=run.billing.charges(),
         advice=advice,

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given
+from collab_core.base.safe_csv import csv_text
 from collab_core.cli.app import new_app, run_app
 from collab_core.cli.flags import TABLE_HELP, flags, with_flags
 from collab_core.cli.keys import request_command
@@ -31,11 +32,8 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
     """Answer a coordinator's queries from a table, until stopped."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the event loop takes over
     policy, node = Policy.from_options(given), ServeOptions.from_options(given)
-    if node.state is None and (policy.max_released, policy.max_queries, policy.dp_epsilon) != (
-        None,
-        None,
-        None,
-    ):
+    counted = policy.max_released, policy.max_queries, policy.dp_epsilon
+    if node.state is None and any(cap is not None for cap in counted):
         raise InputError(
             "A cap or a budget is counted in the ledger, and the default one changes with the "
             "file's name and the working folder. Give --state."
@@ -81,6 +79,17 @@ def audit(
 
 
 @_app.command()
+def labels(state: Annotated[Path, Option(help="The node's state folder.")]) -> None:
+    """Print the labels in a node's ledger, as a CSV. One that is impossible is a ?."""
+    from player_node.state.store import state_to_read
+
+    with state_to_read(state) as stored:
+        answers = stored.labels.latest().values()
+    lines = ((answer.id, answer.label or "?", answer.source or "table") for answer in answers)
+    show(csv_text([("id", "label", "source"), *lines]).removesuffix("\n"))
+
+
+@_app.command()
 def backup(
     state: Annotated[Path, Option(help="The node's state folder.")],
     out: Annotated[Path, Option(help="A new folder for the copy.")],
@@ -92,7 +101,7 @@ def backup(
     show(
         f"Copied {state} to {out}. Keep it as private as the table.\n"
         f"To restore it, stop the node and put it in the place of {state}. That forgets all that "
-        "happens from now on: rows touched and released, queries, and privacy spent."
+        "happens from now on: rows touched and released, queries, privacy spent, and labels."
     )
 
 

@@ -23,6 +23,9 @@ class ServeOptions(OptionGroup):
         Path | None, Option("The folder for the ledger and seed.", default_help="node-state/NAME")
     ] = None
     new_people: Annotated[bool, Option("Nobody in this table was in an earlier one.")] = False
+    worklist: Annotated[
+        Path | None, Option("Ask in this folder for the labels that runs need.", "DIR")
+    ] = None
     listen: Annotated[
         str | None, _link("Port 0 picks a free one.", "HOST:PORT", default_help=_LISTEN)
     ] = None

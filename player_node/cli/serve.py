@@ -2,12 +2,14 @@
 
 import asyncio
 import signal
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from collab_core.base.errors import InputError
+from collab_core.base.errors import CollabError, InputError
 from collab_core.cli.output import say, show, warn
 from collab_core.data.traits import Caveat
 from collab_core.protocol.description import Description, check_site_name
@@ -24,9 +26,12 @@ from player_node.serving.server import serving
 from player_node.serving.service import NodeService
 from player_node.state.loader import load_table
 from player_node.state.store import state_to_serve
+from player_node.state.worklists import Worklists
 
 if TYPE_CHECKING:
     from collab_core.transport.tls.credentials import Credentials
+
+_LOOK_SECONDS = 0.25
 
 
 def serve_table(
@@ -56,12 +61,19 @@ def serve_table(
     folder = node.state or Path("node-state", quote(name, safe=""))
     with state_to_serve(folder) as state:
         policy = state.with_privacy(policy)
-        loaded = load_table(table, label, options, folder, private=bool(policy.dp_epsilon))
-        adopted = state.adopt(loaded, new_people=node.new_people)
+        loaded = load_table(
+            table,
+            label,
+            options,
+            folder,
+            private=bool(policy.dp_epsilon),
+            on_demand=bool(node.worklist),
+        )
+        adopted = state.adopt(loaded, new_people=node.new_people, worklist=node.worklist, say=say)
         if adopted.news:
             warn(adopted.news)
         policy = state.keep_caps(policy, min_batch)
-        player = Player(name, adopted.stream, policy, adopted.ledger)
+        player = Player(name, adopted.stream, policy, adopted.ledger, labels=adopted.labels)
         site, past = player.description, adopted.ledger.lifetime
         cap = "" if policy.max_released is None else f" of at most {policy.max_released:,}"
         if policy.max_queries is not None:
@@ -87,7 +99,30 @@ def serve_table(
         if Caveat.DRAFTED in site.traits.caveats:
             warn("The codebook is still marked `drafted` from a table, so results are not private.")
         service = NodeService(player, note_refusal=state.note_refusal)
-        asyncio.run(_until_stopped(service, address, keys, node))
+        with _watching(adopted.labels):
+            asyncio.run(_until_stopped(service, address, keys, node))
+
+
+@contextmanager
+def _watching(worklists: Worklists | None) -> Iterator[None]:
+    stopped, last_problem = threading.Event(), ""
+
+    def watch() -> None:
+        nonlocal last_problem
+        while worklists and not stopped.wait(_LOOK_SECONDS):
+            try:
+                worklists.look()
+            except (CollabError, OSError) as error:  # a full disk, say: the files keep the labels
+                if str(error) != last_problem:
+                    warn(last_problem := str(error))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        watcher.join()
 
 
 def _promise(site: Description) -> str:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.protocol.codec import chunk_bytes, malformed, parse, pieces
 from collab_core.protocol.description import encode_description
+from collab_core.protocol.labels import decode_label_request, encode_progress
 from collab_core.protocol.model_codec import model_from
 from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.queries import Request
@@ -50,6 +51,7 @@ class NodeService:
             "Score": self._score,
             "Usage": self._usage,
             "Summarize": self._summarize,
+            "Label": self._label,
         }
 
     async def answer(
@@ -143,6 +145,13 @@ class NodeService:
             assert isinstance(request.query, SumQuery)
             reply = encode_summary(request.query, self.player.answer(request, who))
             return pieces(reply.SerializeToString(), self._chunk_bytes)
+
+        return await asyncio.to_thread(work)
+
+    async def _label(self, data: bytes, who: str) -> list[bytes]:
+        def work() -> list[bytes]:
+            request = decode_label_request(parse(pb.LabelRequest, data))
+            return [encode_progress(self.player.answer(request, who)).SerializeToString()]
 
         return await asyncio.to_thread(work)
 

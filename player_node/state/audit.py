@@ -4,9 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from collab_core.base.errors import InputError
+from collab_core.base.errors import InputError, listing
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
+from player_node.state.label_log import Asked
 from player_node.state.store import state_to_read
 
 _FORMAT = 1
@@ -16,6 +17,8 @@ _WHAT_LEFT = {
     Action.SUM: "sums",
     Action.SCORE: "counts",
     Action.CERTIFY: "counts",
+    Action.LABEL: "counts of labels",
+    Action.CHOOSE: "nothing",
 }
 
 
@@ -23,17 +26,24 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
     """`samples` covers one run if it is named, else the node's whole life."""
     with state_to_read(state) as stored:
         history, refusals, tables = stored.history(), stored.log("refusals"), stored.log("tables")
-        budgets = stored.log("privacy")
+        budgets, asked, answers = (
+            stored.log("privacy"),
+            stored.labels.asked(),
+            stored.labels.answers(),
+        )
     ledger = Ledger(entry for _, entry in history)
     by_run: defaultdict[str, list[tuple[str, Entry]]] = defaultdict(list)
     for time, entry in history:
         by_run[entry.run_id].append((time, entry))
+    for its in asked:  # a run that still waits for its first labels has made no other entry
+        by_run.setdefault(its.run_id, [])
     runs = {
         name: {
             "run_id": name,
-            "started": requests[0][0],
+            "started": requests[0][0] if requests else "waiting",
             "who": sorted({entry.who or "not recorded" for _, entry in requests}),
-            "queries": len(requests),
+            "queries": sum(entry.action.is_query for _, entry in requests),
+            "labels": _labels([its for its in asked if its.run_id == name]),
             "samples": ledger.usage(name).bill.as_dict(),
         }
         for name, requests in by_run.items()
@@ -42,7 +52,18 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
     privacy = _privacy(budgets[-1], entries) if budgets else None
     if run_id is None:
         lifetime = {"samples": ledger.lifetime.as_dict(), "queries": ledger.queries}
-        logs = {"runs": [*runs.values()], "refusals": refusals, "tables": tables}
+        changes = [
+            {"id": a.id, "label": a.label or None, "source": a.source or None}
+            for a in answers
+            if a.changes_used
+        ]
+        logs = {
+            "labels": _labels(asked),
+            "changed_labels": changes,
+            "runs": [*runs.values()],
+            "refusals": refusals,
+            "tables": tables,
+        }
         return {"format": _FORMAT, **lifetime, "privacy": privacy, **logs}
     if run_id not in runs:
         raise InputError(
@@ -50,7 +71,7 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
             "have."
         )
     run, requests = runs[run_id], [_request(*request) for request in by_run[run_id]]
-    totals = {"samples": run["samples"], "queries": run["queries"]}
+    totals = {name: run[name] for name in ("samples", "queries", "labels")}
     return {"format": _FORMAT, **totals, "privacy": privacy, "runs": [run], "requests": requests}
 
 
@@ -75,10 +96,18 @@ def audit_text(report: dict[str, Any]) -> str:
     )
     events.sort(key=lambda line: line.split()[0])
     totals = [f"Distinct rows in all: {_bill(report)}"]
+    if changes := report.get("changed_labels"):
+        totals.append(
+            f"Labels changed after a run had used them: {listing((c['id'] for c in changes), 20)}"
+        )
     if privacy := report["privacy"]:
         form = "The most that a row has used is {spent:.4g} of dp-epsilon {dp_epsilon:g}."
         totals.append(form.format(**privacy))
     return "\n".join([*events, *requests, *totals])
+
+
+def _labels(asked: list[Asked]) -> dict[str, int] | None:
+    return {"total": len(asked), "rounds": len({its.worklist for its in asked})} if asked else None
 
 
 def _privacy(budget: dict[str, Any], entries: list[Entry]) -> dict[str, float]:
@@ -103,4 +132,9 @@ def _request(time: str, entry: Entry) -> dict[str, Any]:
 def _bill(totals: dict[str, Any]) -> str:
     form = "{total:,} touched ({train:,} train, {test:,} test), {released:,} released"
     queries = "1 query" if totals["queries"] == 1 else f"{totals['queries']:,} queries"
-    return f"{form.format(**totals['samples'])}, in {queries}"
+    labels = (
+        "; {total:,} labels asked for, in {rounds} worklist(s)".format(**totals["labels"])
+        if totals["labels"]
+        else ""
+    )
+    return f"{form.format(**totals['samples'])}, in {queries}{labels}"

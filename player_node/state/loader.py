@@ -21,6 +21,7 @@ from collab_core.base.errors import CollabError, InputError
 from collab_core.cli.output import warn
 from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows
 from collab_core.data.traits import Traits
+from collab_core.data.worklist_form import Form
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import Location
 
@@ -44,13 +45,20 @@ class Loaded:
     first_rows: Ints  # for a ledger of format 1: where each of its rows is now, or -1
     markers: Sequence[str] = ()  # of gaps, in this table or an earlier one
     stated_classes: Sequence[str] = ()  # if it was read for a site with a privacy budget
+    form: Form | None = None  # with labels on demand; the rows then include those that have none
 
 
 def load_table(
-    table: Location, label: str | None, options: ReadOptions, state: Path, *, private: bool = False
+    table: Location,
+    label: str | None,
+    options: ReadOptions,
+    state: Path,
+    *,
+    private: bool = False,
+    on_demand: bool = False,
 ) -> Loaded:
     """The ledger in `state` says how rows are known."""
-    job = json.dumps([str(table), label, options.as_options(), str(state), private])
+    job = json.dumps([str(table), label, options.as_options(), str(state), private, on_demand])
     command = [sys.executable, "-P", "-m", "player_node.state.table_helper"]
     # Each thread would keep memory of its own, and columns are read one at a time anyway.
     environment = {"POLARS_MAX_THREADS": "1", **os.environ, **_as_variables(job)}
@@ -80,6 +88,7 @@ def load_table(
         first_rows,
         header["markers"],
         header["classes"],
+        header["form"] and Form(**header["form"]),
     )
 
 

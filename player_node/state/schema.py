@@ -33,6 +33,8 @@ _STEPS = [
         "ALTER TABLE requests ADD note TEXT",  # what its batches or its budget allowed, as JSON
         "ALTER TABLE requests ADD reply BLOB",  # where it has noise
         "CREATE TABLE privacy (time TEXT, dp_epsilon REAL, dp_delta REAL)",
+        "CREATE TABLE asked (time TEXT, run_id TEXT, position INT, worklist INT, id TEXT)",
+        "CREATE TABLE labels (time TEXT, id TEXT, label TEXT, source TEXT, changes_used INT)",
     ],
 ]
 FORMAT = len(_STEPS)

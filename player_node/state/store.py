@@ -1,7 +1,7 @@
 """A node's state folder: its shuffle seed and its ledger, in SQLite."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, replace
 from datetime import UTC, datetime
@@ -12,10 +12,11 @@ import numpy as np
 
 from collab_core.base.errors import InputError, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
-from collab_core.data.rows import Fingerprints
+from collab_core.data.rows import Coded, Fingerprints
 from collab_core.data.traits import Caveat
 from collab_core.protocol.policy import DP_DELTA, Policy
 from collab_core.protocol.usage import Action
+from collab_core.site.label_book import BookedStream
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.streams import PublicStream, Stream, TableStream
 from player_node.state.database import (
@@ -32,12 +33,14 @@ from player_node.state.known_rows import (
     recognise,
     took_look_alikes,
 )
+from player_node.state.label_log import LabelLog
 from player_node.state.loader import Loaded
 from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
+from player_node.state.worklists import Worklists
 
 _REFUSALS_KEPT = 1_000
 # Values of `doubtful`, each a reason why the untouched rows would be no fair sample.
-_STILL_MATCHED, _ALL_NEW, _REGROUPED = 1, 2, 3
+_STILL_MATCHED, _ALL_NEW, _REGROUPED, _LABELLED_FIRST = 1, 2, 3, 4
 _ALIKE = "So many rows are alike that the ledger cannot tell a new person from a touched row."
 _NEXT_TABLE = "Serve a table of other people, with --new-people."
 _DOUBTS = {
@@ -46,6 +49,10 @@ _DOUBTS = {
     _REGROUPED: (
         "Earlier runs touched single rows of what are now people with several, so the people who "
         "are left have fewer rows than most.",
+        _NEXT_TABLE,
+    ),
+    _LABELLED_FIRST: (
+        "Earlier runs touched only rows that had labels, so those that are left are unlike most.",
         _NEXT_TABLE,
     ),
 }
@@ -60,6 +67,7 @@ class Recognition:
     fingerprints: Fingerprints = field(default_factory=lambda: np.zeros(0, np.uint64))
     markers: Sequence[str] = ()  # of gaps, that any of its tables was given
     first_stream_id: str = ""  # for a ledger of format 1, which has no fingerprints
+    classes: Sequence[str] = ()  # of the labels that it holds
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,7 @@ class Adopted:
     stream: Stream
     ledger: Ledger
     news: str | None  # what the owner should know about the table
+    labels: Worklists | None = None
 
 
 class NodeState:
@@ -75,6 +84,7 @@ class NodeState:
     def __init__(self, database: Database) -> None:
         self._folder, self._database = database.folder, database.connection
         self._writing = database.writing
+        self.labels = LabelLog(database)
         with explaining(self._folder):
             try:
                 (self._format,) = self._database.execute("PRAGMA user_version").fetchone()
@@ -120,13 +130,39 @@ class NodeState:
         columns, markers = map(json.loads, stored)
         return Recognition(self._seed, columns, self._stored_rows().current, markers)
 
-    def adopt(self, table: Loaded, *, new_people: bool = False) -> Adopted:
+    def adopt(
+        self,
+        table: Loaded,
+        *,
+        new_people: bool = False,
+        worklist: Path | None = None,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> Adopted:
         """Serve this table from now on. Rows that the ledger has seen keep their history."""
         entries = [entry for _, entry in self.history()]
+        if (
+            not worklist
+            and not new_people
+            and self.labels.asked()
+            and Caveat.NO_LABEL in table.traits.caveats
+        ):
+            raise InputError(
+                f"The ledger in {self._folder} has asked for labels, and the rows that have them "
+                "are no fair sample to test on. Give --worklist again."
+            )
         known = self._known(table, bool(entries))
         touched = mask_of(Ledger(entries).touched, len(known.keys))
         rows = recognise(table, known, touched, new_people=new_people)
-        stream: Stream = TableStream(table.rows, table.label, self._seed, table.traits, rows.order)
+        served = (
+            replace(table.rows, labels=Coded(("",), np.zeros(len(table.rows), np.int32)))
+            if worklist
+            else table.rows
+        )
+        stream: Stream = TableStream(served, table.label, self._seed, table.traits, rows.order)
+        labels = None
+        if worklist and table.form:
+            labels = Worklists(worklist, table.form, rows.order, self.labels, say)
+            stream = BookedStream(stream, labels)
         if table.stated_classes:
             if entries and not new_people:
                 _require_followed(table, known, rows)
@@ -136,6 +172,11 @@ class NodeState:
         declared = new_people and (doubt == _ALL_NEW or not rows.unchanged)
         doubt = 0 if declared else _ALL_NEW if rows.doubtful else doubt
         doubt = _REGROUPED if rows.regrouped else doubt
+        began_with_labels = (
+            entries and entries[0].action is not Action.LABEL and not self.labels.asked()
+        )
+        if labels and began_with_labels and rows.new_rows and not declared:
+            doubt = _LABELLED_FIRST
         with explaining(self._folder), self._writing():
             migrate(self._database, self._format)
             self._store(table, rows, entries)
@@ -158,7 +199,11 @@ class NodeState:
         if not doubt and any(served["new_people"] for served in self.log("tables")):
             caveats[Caveat.NEW_PEOPLE] = 0
         stream.traits = replace(table.traits, caveats=caveats)
-        return Adopted(stream, Ledger(entries, self._append, bitset_of(kin)), news)
+        ledger = Ledger(entries, self._append, bitset_of(kin))
+        if labels:
+            labels.is_used = lambda row: bool(ledger.labels_used >> row & 1)
+            labels.open(table.rows.labels)
+        return Adopted(stream, ledger, news, labels)
 
     def with_privacy(self, policy: Policy) -> Policy:
         """A budget that is not given again stays. None can start after replies without noise."""

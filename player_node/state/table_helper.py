@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from collab_core.tables.identity import identities
 from collab_core.tables.labelled import Reading, labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
+from collab_core.tables.worklist import form_for
 from player_node.state.format1 import rows_as_first_read
 from player_node.state.loader import given_job
 from player_node.state.store import Recognition, state_to_read
@@ -27,12 +29,18 @@ def _tell(line: Mapping[str, object]) -> None:
 
 
 def _send(
-    location: str, label: str | None, options: ReadOptions, ledger: Recognition, private: bool
+    location: str,
+    label: str | None,
+    options: ReadOptions,
+    ledger: Recognition,
+    private: bool,
+    on_demand: bool,
 ) -> None:
     table = Table.read(location, lambda warning: _tell({"warning": warning}), options, [label])
-    reading = labelled(table, label, seed=ledger.seed, private=private)
+    reading = labelled(table, label, seed=ledger.seed, private=private, on_demand=on_demand)
     features = reading.labelled.features
-    names = ledger.columns or sorted([*features.numeric, *features.categorical, reading.label])
+    labels = [] if on_demand else [reading.label]  # a row stays itself when it gets its label
+    names = ledger.columns or sorted([*features.numeric, *features.categorical, *labels])
     found = {name: table.columns.find(name) for name in names}
     if lost := [repr(name) for name, now in found.items() if now is None]:
         raise InputError(
@@ -66,6 +74,7 @@ def _send(
         "traits": reading.traits.to_json(),
         "columns": names,
         "classes": reading.stated_classes,
+        "form": asdict(form_for(table, reading, ledger.classes)) if on_demand else None,
         "markers": sorted({*ledger.markers, *(marker.text for marker in table.markers.own)}),
         "arrays": [(array.shape, array.dtype.str) for array in arrays],
     }
@@ -92,11 +101,11 @@ def _first_rows(table: Table, reading: Reading, ledger: Recognition) -> Ints:
 
 
 def _main() -> None:
-    location, label, options, folder, private = given_job()
+    location, label, options, folder, private, on_demand = given_job()
     try:
         with state_to_read(Path(folder)) as state:
-            ledger = state.recognition
-        _send(location, label, ReadOptions.from_options(options), ledger, private)
+            ledger = replace(state.recognition, classes=state.labels.classes())
+        _send(location, label, ReadOptions.from_options(options), ledger, private, on_demand)
     except InputError as error:
         _tell({"error": str(error)})
 

@@ -18,6 +18,7 @@ import collab_pac
 from collab_core.algorithms.settings import CERTIFY, Settings
 from collab_core.algorithms.task import SiteValidation
 from collab_core.base.errors import CollabError
+from collab_core.base.safe_csv import as_text
 from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.rows import Features
 from collab_core.models.calibration import Calibration
@@ -36,7 +37,6 @@ from coordinator.results.report.importances import importances
 from coordinator.results.report.odds_ratios import odds_ratios
 from coordinator.results.report.page import render
 from coordinator.results.result import SiteResult, Status
-from coordinator.results.safe_csv import as_text
 from coordinator.run.conduct import conduct
 from coordinator.run.preparation import Overrides
 from tests.support import (

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from collab_core.protocol.codec import CHUNK_BYTES, pieces
 from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.run.listener import SILENT
 from coordinator.network.client import NodeClient
 from coordinator.network.driver import Network
 from coordinator.network.link import Link
@@ -49,7 +50,7 @@ class Tapped(Network):
 
     def __init__(self, players, alter, calling):
         links = [Tap(p, (lambda *_: None) if i else alter) for i, p in enumerate(players)]
-        self._clients = {link.name: NodeClient(link, 60, lambda _: None) for link in links}
+        self._clients = {link.name: NodeClient(link, 60, SILENT) for link in links}
         self._calling = calling
 
     def describe(self):

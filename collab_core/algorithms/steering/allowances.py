@@ -163,7 +163,8 @@ class Allowances:
         return self._run.whole_blocks(site, self.to_close(site) - self._kept_to_close(site))
 
     def to_close(self, site: str) -> int:
-        return max(0, self.start(site) + self.sizes[site] - self._run.frontier(site))
+        left = self.start(site) + self.sizes[site] - self._run.frontier(site)
+        return max(0, min(left, self._run.fresh_rows(site)))
 
     @property
     def for_training(self) -> int:

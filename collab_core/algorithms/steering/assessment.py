@@ -10,7 +10,8 @@ from scipy.special import betaln, softmax
 
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
-from collab_core.algorithms.steering.groups import GroupFit
+from collab_core.algorithms.steering.asking import Asking
+from collab_core.algorithms.steering.groups import Comparison, GroupFit
 from collab_core.algorithms.steering.pool import Pool
 from collab_core.algorithms.steering.summed_group import SummedGroup
 from collab_core.algorithms.task import Task
@@ -72,13 +73,19 @@ class GroupEstimate:
 
 
 def assess(
-    task: Task, pool: Pool, allowances: Allowances, partition: Sequence[Sequence[str]]
+    task: Task,
+    pool: Pool,
+    allowances: Allowances,
+    partition: Sequence[Sequence[str]],
+    asking: Asking | None = None,
 ) -> Steps[list[GroupEstimate]]:
     """Fit each group of sites, and estimate how its model does at each."""
     estimated = []
     for sites in partition:
         group = yield from pool.group(sites)
-        curve = _learning_curve(group)
+        chosen = list(filter(asking.has_chosen, group.training_sites)) if asking else []
+        on_random_rows = (yield from asking.judge(group)) if asking else None
+        curve = _learning_curve(on_random_rows if chosen else group.comparison, group.size)
         others = [site for site in sites if site not in group.training_sites]
         probes = yield from _probe(task.run, allowances, group, others)
         seen = group.held_out | {site: probes.get(site, Confusion()) for site in others}
@@ -88,7 +95,12 @@ def assess(
         handicaps = {
             s: curve.at_least().factor(group.fitted_share(s)) for s in group.training_sites
         }
-        estimates = estimates_from(seen, task.certifier.targets, handicaps, group.doubts)
+        if asking and chosen:
+            seen |= {s: asking.seen(s, group.size, curve.at_least().factor) for s in chosen}
+            handicaps |= dict.fromkeys(chosen, 1.0)
+        estimates = estimates_from(
+            seen, task.certifier.targets, handicaps, {} if chosen else group.doubts
+        )
         estimated.append(GroupEstimate(group.size, estimates, curve))
     return estimated
 
@@ -135,6 +147,7 @@ def _probe(
     for site in filter(run.may_steer, sites):
         paid = run.frontier(site)
         wanted = min(share, paid + affordable, allowances.before_reserve(site))
+        wanted = run.labelled_to(site) if site in run.labelling else wanted
         if rows := max(paid, run.whole_blocks(site, wanted)):
             spans[site] = range(rows)
     return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
@@ -149,19 +162,20 @@ def _by_subgroup(
         start, paid = run.trained_to(site), run.frontier(site)
         wanted = start + max(tuning.GROUP_PROBE_SHARE * start, tuning.SURVEY_ROWS / 2)
         stop = run.whole_blocks(site, min(wanted, paid + budget, allowances.before_reserve(site)))
+        stop = run.labelled_to(site) if site in run.labelling else stop
         if span := range(start, max(paid, stop)):
             spans[site] = span
     return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
 
 
-def _learning_curve(group: GroupFit) -> LearningCurve:
-    if (found := group.comparison) is None:
+def _learning_curve(found: Comparison | None, rows: int) -> LearningCurve:
+    if found is None:
         return LearningCurve(tuning.USUAL_GAIN, tuning.USUAL_GAIN_SPREAD / 2)
     reach = math.log(found.large / found.small) / math.log(1 / tuning.SMALL_FIT_SHARE - 1)
     usual, spread = reach * tuning.USUAL_GAIN, reach * tuning.USUAL_GAIN_SPREAD
     measured = math.log((found.small_mistakes + 1) / (found.large_mistakes + 1))
     # Noise from counting mistakes, and from which rows a small fit happened to get.
-    variance = 1 / (found.large_mistakes + 1) + tuning.SMALL_FIT_NOISE / group.size
+    variance = 1 / (found.large_mistakes + 1) + tuning.SMALL_FIT_NOISE / rows
     trust = spread**2 / (spread**2 + variance)
     gain = usual + trust * (measured - usual)
     return LearningCurve(gain, math.sqrt(trust * variance), found.small, found.large)
@@ -181,7 +195,7 @@ def shrink(
     relative = np.array([doubts.get(site, usual) / usual for site in counts]).clip(0.1, 10)
 
     def means(strength: float, power: float) -> Floats:
-        factors = relative**power
+        factors: Floats = relative**power
         return (factors * _site_mean(mistakes, rows, factors, strength)).clip(1e-9, 1 - 1e-9)
 
     # Each candidate is a beta prior, worth `strength` rows, around the others' rate.

@@ -67,7 +67,10 @@ def _chain_of_likely_sites(
         )[0]
         if passing[site] > tuning.CLOSING_CHANCE:
             plans[site] = SequentialPlan(models[site], estimates[site], rows, rows)
-    waiting, size = sorted(plans, key=lambda site: -passing[site]), 1
+    waiting, size = (
+        sorted(plans, key=lambda site: -passing[site]),
+        len(plans) if task.run.labelling else 1,
+    )
     if waiting and allowances.for_attempt and not certifier.chain_sites >= set(waiting):
         certifier.open_chain(waiting, certifier.alpha_left / 2)
     while waiting and certifier.chain_sites >= set(waiting):

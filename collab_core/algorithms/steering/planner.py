@@ -96,6 +96,10 @@ class Planner:
             for group, forecast in zip(live, now, strict=True):
                 elsewhere = total - group.rows - forecast.rows.sum()
                 growth = self._best_growth(group, forecast, elsewhere)
+                if self._run.labelling and growth > 1:
+                    growth = min(
+                        max(growth, tuning.ASKING_STEP), 1 + self._room(group) / group.rows
+                    )
                 budget = self._allowances.for_training - sum(draw.values())
                 draw |= self._draw(group, (growth - 1) * group.rows, budget, self._weights(group))
             if draw:
@@ -257,7 +261,8 @@ class Planner:
             aversion = tuning.CHAIN_RISK_AVERSION if self._chained else tuning.RISK_AVERSION
             return float(math.log(rows) - aversion * weights @ np.log(forecast.chances.clip(1e-9)))
 
-        best: float = min([1.0, *np.unique(tuning.GROWTHS.clip(max=most))], key=log_cost)
+        least = min(most, tuning.ASKING_STEP if self._run.labelling else 1)
+        best: float = min([1.0, *np.unique(tuning.GROWTHS.clip(least, most))], key=log_cost)
         # The curve is a guess, so go only part of the way, and then look again.
         if best > 2 * tuning.LARGE_STEP:
             return tuning.LARGE_STEP

@@ -114,3 +114,11 @@ TIED_LOSS = 1.002  # a simpler learner is chosen within this ratio of the least 
 ENDLESS_ROWS = 5_000  # that are taken at a synthetic site, without a budget
 VALIDATION_SHARE = 1 / 3  # of a private site's test rows, which can each be used only once
 RECALIBRATION_SHARE, RECALIBRATION_ROWS = 0.3, 3_000  # a surer threshold, but a shorter test
+
+# Labels on demand, where each round of asking costs people a day.
+FIRST_LABELS, FIRST_LABELS_A_COLUMN = 240, 8  # as FIRST_DRAW
+ASKING_STEP = 1.8  # the least growth of the training set: fewer rounds, but more overshoot
+RANDOM_SHARE = 0.25  # of a draw, asked for besides: surer estimates, from rows that teach less
+CANDIDATES, CANDIDATES_RANGE = 1.0, (4, 40)  # a chosen row's, over the error: closer, but noisier
+MOST_FREE = 8  # times a draw, that labels which came with a table may add: but more rows leave
+LABELS_AFTER_FIRST = 10  # times a site's first labels or its shortest test; only for telling people

@@ -222,7 +222,7 @@ class DescribeRequest(google.protobuf.message.Message):
 
     REVISION_FIELD_NUMBER: builtins.int
     revision: builtins.int
-    """The coordinator's, as in Description. A node that adds noise refuses one below 2."""
+    """The coordinator's, as in Description. A node with noise or labels on demand refuses one below 2."""
     def __init__(
         self,
         *,
@@ -271,6 +271,7 @@ class Description(google.protobuf.message.Message):
     BATCH_FIELD_NUMBER: builtins.int
     TREES_FIELD_NUMBER: builtins.int
     PRIVACY_FIELD_NUMBER: builtins.int
+    ON_DEMAND_FIELD_NUMBER: builtins.int
     name: builtins.str
     stream_id: builtins.str
     """Names the table and its shuffle. Positions mean nothing in another stream."""
@@ -293,6 +294,10 @@ class Description(google.protobuf.message.Message):
     """The rows of a new batch, at a site that answers with floored sums."""
     trees: builtins.bool
     """With SHARE_SUMMARIES: it also proposes tree shapes, and sums over their leaves."""
+    on_demand: builtins.bool
+    """Its rows get their labels when a run asks. `rows` counts them all, and a position can be used
+    only once Label has given it a row.
+    """
     @property
     def columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Column]:
         """The feature columns."""
@@ -345,9 +350,10 @@ class Description(google.protobuf.message.Message):
         batch: builtins.int = ...,
         trees: builtins.bool = ...,
         privacy: Global___Privacy | None = ...,
+        on_demand: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "privacy", b"privacy", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "batch", b"batch", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "trees", b"trees", "withheld", b"withheld"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "batch", b"batch", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "on_demand", b"on_demand", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "trees", b"trees", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
 
 Global___Description: typing_extensions.TypeAlias = Description
@@ -1601,11 +1607,14 @@ class RunUsage(google.protobuf.message.Message):
     TEST_FIELD_NUMBER: builtins.int
     RELEASED_FIELD_NUMBER: builtins.int
     EARLIER_RUNS_FIELD_NUMBER: builtins.int
+    CHANGED_LABELS_FIELD_NUMBER: builtins.int
     train: builtins.int
     test: builtins.int
     released: builtins.int
     earlier_runs: builtins.int
     """How many other runs had touched any row of this run's certifying tests."""
+    changed_labels: builtins.int
+    """How many of this run's rows have had their label changed after it was used."""
     def __init__(
         self,
         *,
@@ -1613,7 +1622,99 @@ class RunUsage(google.protobuf.message.Message):
         test: builtins.int = ...,
         released: builtins.int = ...,
         earlier_runs: builtins.int = ...,
+        changed_labels: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["earlier_runs", b"earlier_runs", "released", b"released", "test", b"test", "train", b"train"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changed_labels", b"changed_labels", "earlier_runs", b"earlier_runs", "released", b"released", "test", b"test", "train", b"train"]) -> None: ...
 
 Global___RunUsage: typing_extensions.TypeAlias = RunUsage
+
+@typing.final
+class LabelRequest(google.protobuf.message.Message):
+    """Gives rows with labels to a run's next positions: first any that it chooses to train on, and then
+    the next rows of the shuffle. A row that is impossible to label gets no position.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RANGE_FIELD_NUMBER: builtins.int
+    FOLLOWING_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    DOUBTED_FIELD_NUMBER: builtins.int
+    CANDIDATES_FIELD_NUMBER: builtins.int
+    MOST_LABELS_FIELD_NUMBER: builtins.int
+    TO_COME_FIELD_NUMBER: builtins.int
+    following: builtins.int
+    """How many of the next rows of the shuffle."""
+    model: builtins.bytes
+    """A serialized Model, and how many of the rows that it doubts most. They are chosen from so many
+    next rows of the shuffle, which are all touched, and from those that the run has passed over.
+    Candidates whose labels came with the table are taken too, as far as the range has room.
+    """
+    doubted: builtins.int
+    candidates: builtins.int
+    most_labels: builtins.int
+    """The most rows to ask about, those that turn out to be impossible included."""
+    to_come: builtins.int
+    """A guess at the labels that the run will ask for later, for the people who label."""
+    @property
+    def range(self) -> Global___Range:
+        """From the first position without a row, to the most that may be filled."""
+
+    def __init__(
+        self,
+        *,
+        range: Global___Range | None = ...,
+        following: builtins.int = ...,
+        model: builtins.bytes = ...,
+        doubted: builtins.int = ...,
+        candidates: builtins.int = ...,
+        most_labels: builtins.int | None = ...,
+        to_come: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_most_labels", b"_most_labels", "most_labels", b"most_labels", "range", b"range"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_most_labels", b"_most_labels", "candidates", b"candidates", "doubted", b"doubted", "following", b"following", "model", b"model", "most_labels", b"most_labels", "range", b"range", "to_come", b"to_come"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_most_labels", b"_most_labels"]) -> typing.Literal["most_labels"] | None: ...
+
+Global___LabelRequest: typing_extensions.TypeAlias = LabelRequest
+
+@typing.final
+class LabelProgress(google.protobuf.message.Message):
+    """A run's totals at one site."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    READY_FIELD_NUMBER: builtins.int
+    CHOSEN_FIELD_NUMBER: builtins.int
+    PASSED_OVER_FIELD_NUMBER: builtins.int
+    SKIPPED_FIELD_NUMBER: builtins.int
+    ASKED_FIELD_NUMBER: builtins.int
+    ROUNDS_FIELD_NUMBER: builtins.int
+    IMPOSSIBLE_FIELD_NUMBER: builtins.int
+    OWED_FIELD_NUMBER: builtins.int
+    ready: builtins.int
+    """The positions that have rows, and those up to the last row that was chosen."""
+    chosen: builtins.int
+    passed_over: builtins.int
+    """Rows without a position: those that were touched as candidates, and others that are impossible."""
+    skipped: builtins.int
+    asked: builtins.int
+    """The labels that it has asked people for, in how many worklists, and how many were impossible."""
+    rounds: builtins.int
+    impossible: builtins.int
+    owed: builtins.int
+    """Labels that this request still waits for. Until there are none, it fills no position."""
+    def __init__(
+        self,
+        *,
+        ready: builtins.int = ...,
+        chosen: builtins.int = ...,
+        passed_over: builtins.int = ...,
+        skipped: builtins.int = ...,
+        asked: builtins.int = ...,
+        rounds: builtins.int = ...,
+        impossible: builtins.int = ...,
+        owed: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["asked", b"asked", "chosen", b"chosen", "impossible", b"impossible", "owed", b"owed", "passed_over", b"passed_over", "ready", b"ready", "rounds", b"rounds", "skipped", b"skipped"]) -> None: ...
+
+Global___LabelProgress: typing_extensions.TypeAlias = LabelProgress

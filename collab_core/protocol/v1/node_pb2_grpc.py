@@ -64,6 +64,11 @@ class NodeStub(object):
                 request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
                 response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.FromString,
                 _registered_method=True)
+        self.Label = channel.stream_unary(
+                '/collab_pac.v1.Node/Label',
+                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
+                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.LabelProgress.FromString,
+                _registered_method=True)
 
 
 class NodeServicer(object):
@@ -111,6 +116,13 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Label(self, request_iterator, context):
+        """At a site with labels on demand: the pieces of a LabelRequest. Repeat it until none is owed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_NodeServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -143,6 +155,11 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.Summarize,
                     request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.FromString,
                     response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
+            ),
+            'Label': grpc.stream_unary_rpc_method_handler(
+                    servicer.Label,
+                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.FromString,
+                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.LabelProgress.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -307,6 +324,33 @@ class Node(object):
             '/collab_pac.v1.Node/Summarize',
             collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
             collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Label(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/collab_pac.v1.Node/Label',
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.LabelProgress.FromString,
             options,
             channel_credentials,
             insecure,

@@ -130,7 +130,23 @@ _NodeSummarizeType = typing_extensions.TypeVar(
     ],
 )
 
-class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModelType, _NodeScoreType, _NodeUsageType, _NodeSummarizeType]):
+_NodeLabelType = typing_extensions.TypeVar(
+    '_NodeLabelType',
+    grpc.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.LabelProgress,
+    ],
+    grpc.aio.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.LabelProgress,
+    ],
+    default=grpc.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.LabelProgress,
+    ],
+)
+
+class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModelType, _NodeScoreType, _NodeUsageType, _NodeSummarizeType, _NodeLabelType]):
     @typing.overload
     def __init__(self: NodeStub[
         grpc.UnaryUnaryMultiCallable[
@@ -156,6 +172,10 @@ class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModel
         grpc.StreamStreamMultiCallable[
             collab_core.protocol.v1.node_pb2.Piece,
             collab_core.protocol.v1.node_pb2.Piece,
+        ],
+        grpc.StreamUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.Piece,
+            collab_core.protocol.v1.node_pb2.LabelProgress,
         ],
     ], channel: grpc.Channel) -> None: ...
 
@@ -185,6 +205,10 @@ class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModel
             collab_core.protocol.v1.node_pb2.Piece,
             collab_core.protocol.v1.node_pb2.Piece,
         ],
+        grpc.aio.StreamUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.Piece,
+            collab_core.protocol.v1.node_pb2.LabelProgress,
+        ],
     ], channel: grpc.aio.Channel) -> None: ...
 
     Describe: _NodeDescribeType
@@ -204,6 +228,9 @@ class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModel
 
     Summarize: _NodeSummarizeType
     """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
+
+    Label: _NodeLabelType
+    """At a site with labels on demand: the pieces of a LabelRequest. Repeat it until none is owed."""
 
 NodeAsyncStub: typing_extensions.TypeAlias = NodeStub[
     grpc.aio.UnaryUnaryMultiCallable[
@@ -229,6 +256,10 @@ NodeAsyncStub: typing_extensions.TypeAlias = NodeStub[
     grpc.aio.StreamStreamMultiCallable[
         collab_core.protocol.v1.node_pb2.Piece,
         collab_core.protocol.v1.node_pb2.Piece,
+    ],
+    grpc.aio.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.LabelProgress,
     ],
 ]
 
@@ -280,6 +311,14 @@ class NodeServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[collab_core.protocol.v1.node_pb2.Piece], collections.abc.AsyncIterator[collab_core.protocol.v1.node_pb2.Piece]]:
         """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
+
+    @abc.abstractmethod
+    def Label(
+        self,
+        request_iterator: _MaybeAsyncIterator[collab_core.protocol.v1.node_pb2.Piece],
+        context: _ServicerContext,
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.LabelProgress, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.LabelProgress]]:
+        """At a site with labels on demand: the pieces of a LabelRequest. Repeat it until none is owed."""
 
 def add_NodeServicer_to_server(servicer: NodeServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
 

@@ -1,0 +1,94 @@
+"""A worklist: the ids of some rows, and a column in which people type their labels."""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from collab_core.base.errors import InputError, listing
+from collab_core.base.safe_csv import as_text
+from collab_core.base.spelling import fold, tidy
+from collab_core.data.traits import Caveat
+from collab_core.data.worklist_form import Form, id_key
+from collab_core.tables.labelled import Reading
+from collab_core.tables.options import ReadOptions
+from collab_core.tables.reader import Table
+
+
+class _AsSaved(ReadOptions):
+    pads_lone_cells = True
+
+
+@dataclass
+class Answers:
+    """A file's class or IMPOSSIBLE for each id's key, and what could not be read."""
+
+    labels: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def form_for(table: Table, reading: Reading, earlier: Iterable[str]) -> Form:
+    """`earlier` are the classes that have been typed so far."""
+    assert reading.id_column is not None
+    cells = table.cells(reading.kept)
+    if (repeats := reading.caveats.get(Caveat.REPEATED_ID)) is not None:
+        raise InputError(
+            f"{table.name}, {table.cells().at(reading.id_column, int(repeats[0]))}, as another row "
+            "does, so a worklist could not say which to label. Export one row a person."
+        )
+    known = {fold(label): label for label in (*reading.rows.labels.respelled().levels, *earlier)}
+    classes = dict(table.stated(reading.label).categories) or dict.fromkeys(
+        sorted(known.values()), ()
+    )
+    if len(classes) < 2:
+        raise InputError(
+            f"{table.name}: column {reading.label!r} has fewer than two classes so far, so a typo "
+            "could not be told from a class. List them in a --codebook, or label a row of each."
+        )
+    in_file = table.columns.in_file
+    ids = [text or "" for text in cells.raw_text(reading.id_column)]
+    return Form(in_file[reading.id_column], in_file[reading.label], classes, ids)
+
+
+def read_answers(path: Path, form: Form, asked: Container[str]) -> Answers:
+    answers, first = Answers(), dict[str, str]()
+    try:
+        lines = _lines(path, form)
+    except InputError as error:
+        return Answers(problems=[str(error)])
+    torn = set()
+    for place, given_id, typed in lines:
+        key, label = id_key(given_id), form.meaning(typed)
+        where = f"{path}, {place}"
+        if key not in asked:
+            answers.problems.append(
+                f"{where}: no worklist has asked about the id {given_id[:40]!r}. Put back the id "
+                "that was there. A spreadsheet shortens long ids, unless the column is text."
+            )
+        elif label is None:
+            answers.problems.append(
+                f"{where}: {typed[:40]!r} is no class. Type {listing(form.classes, 20)}, or "
+                f"{form.mark} if it is impossible to say."
+            )
+        elif answers.labels.setdefault(key, label) != label:
+            torn.add(key)
+            answers.problems.append(
+                f"{where}: the id {given_id!r} has another label on {first[key]}. Keep one of them."
+            )
+        first.setdefault(key, place)
+    answers.labels = {key: label for key, label in answers.labels.items() if key not in torn}
+    return answers
+
+
+def _lines(path: Path, form: Form) -> list[tuple[str, str, str]]:
+    """The place, id and label of each row that has something typed."""
+    names = form.id_column, form.label_column
+    table = Table.read(path, lambda _: None, _AsSaved(), names)
+    found = {fold(name): name for name in table.columns.series}
+    columns = [
+        found.get(fold(tidy(name))) or found.get(fold(tidy(as_text(name)))) for name in names
+    ]
+    if None in columns:
+        raise InputError(f"{path} needs the headings {names[0]!r} and {names[1]!r}. Put them back.")
+    ids, labels = (table.cells().raw_text(name).fill_null("") for name in filter(None, columns))
+    rows = enumerate(zip(ids, labels, strict=True))
+    return [(table.sheet.place(i), given_id, typed) for i, (given_id, typed) in rows if tidy(typed)]

@@ -1,0 +1,187 @@
+"""The folder in which a node asks people for labels, and reads what they type.
+
+Invariants:
+- a request is in the ledger before its worklist is written, and an answer before it is used;
+- the node never changes or removes a file that people may have typed in;
+- emptying a cell, or removing a file, takes nothing back.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+from collab_core.base.errors import InputError, explained, listing
+from collab_core.base.files import write_atomically
+from collab_core.base.safe_csv import csv_text
+from collab_core.data.rows import Coded, Ints
+from collab_core.data.worklist_form import IMPOSSIBLE, Form, id_key
+from collab_core.site.label_book import Ask, LabelBook
+from player_node.state.label_log import FROM_TABLE, Answer, Asked, LabelLog
+
+PROBLEMS_FILE = "problems.txt"
+_NUMBER = re.compile(r"batch-(\d{1,9})")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+
+
+class Worklists(LabelBook):
+    """A served table's labels. Row i of its stream is row `order[i]` of the table."""
+
+    def __init__(
+        self, folder: Path, form: Form, order: Ints, log: LabelLog, say: Callable[[str], None]
+    ) -> None:
+        super().__init__(form.classes)
+        self._folder, self._form, self._order, self._log, self._say = folder, form, order, log, say
+        self._rows = {id_key(form.ids[place]): row for row, place in enumerate(order.tolist())}
+        self._worklists: dict[int, list[str]] = {}  # each one's ids
+        self._said: dict[tuple[str, str], str] = {}  # by each source, of each id
+        self._current: dict[str, str] = {}
+        self._versions: dict[Path, tuple[int, int]] = {}  # of each file, as last seen and last read
+        self._read: dict[Path, tuple[int, int]] = {}
+        self._problems: dict[Path, list[str]] = {}
+        self.is_used: Callable[[int], bool] = lambda _: False
+        for _, rows in groupby(log.asked(), key=lambda asked: asked.worklist):
+            self._remember_asked(list(rows))
+        for answer in log.answers():
+            self._remember(answer)
+
+    def open(self, labels: Coded) -> None:
+        """Take in the table's own labels, and what was typed while the node was away."""
+        with explained(f"Cannot use {self._folder}", "Choose another --worklist."):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        cells = enumerate(labels[self._order].texts())
+        self.with_table = {
+            row: c for row, text in cells if text and (c := self._form.meaning(text))
+        }
+        self._take({self._key(row): label for row, label in self.with_table.items()}, FROM_TABLE)
+        self._versions = self._files()
+        self.look()
+        if owed := sum(not self.is_answered(row) for row in self.asked):
+            self._say(f"{owed:,} label(s) are still owed in {self._folder}.")
+
+    def ask(self, ask: Ask, rows: Ints, to_come: int) -> None:
+        """In the table's order, which says nothing of what a row is for."""
+        names = (_NUMBER.match(path.name.lower()) for path in self._files())
+        number = 1 + max([0, *self._worklists, *(int(name[1]) for name in names if name)])
+        ids = [self._form.ids[place] for place in sorted(self._order[rows].tolist())]
+        asked = [Asked(*ask, number, text) for text in ids]
+        self._log.add_asked(asked)
+        self._remember_asked(asked)
+        self._write_lacking()
+        if to_come:
+            self._say(f"The run expects to ask for about {to_come:,} more after these.")
+
+    def look(self) -> None:
+        """Read each file that has changed, once it has stayed the same between two looks."""
+        files, before = self._files(), self._versions
+        self._versions = files
+        for path in sorted(files, key=files.__getitem__):
+            if before.get(path) == files[path] != self._read.get(path):
+                self._read_file(path)
+                self._read[path] = files[path]
+        self._problems = {path: its for path, its in self._problems.items() if path in files}
+        with self.lock:
+            self._write_problems()
+            if self._read.items() >= files.items():
+                self._write_lacking()
+
+    def _read_file(self, path: Path) -> None:
+        # Imported here, so that only a node with worklists keeps the table library.
+        from collab_core.tables.worklist import read_answers
+
+        with self.lock:
+            asked = {id_key(text) for ids in self._worklists.values() for text in ids}
+        answers = read_answers(path, self._form, asked)
+        if taken := self._take(answers.labels, path.name):
+            with self.lock:
+                owed = sum(not self.is_answered(row) for row in self.asked)
+            self._say(f"Read {taken:,} label(s) from {path}. {owed:,} are still owed.")
+        for problem in answers.problems:
+            if problem not in self._problems.get(path, ()):
+                self._say(problem)
+        self._problems[path] = answers.problems
+
+    def _take(self, labels: Mapping[str, str], source: str) -> int:
+        """A source counts when it changes what it says, so an old copy undoes no correction."""
+        with self.lock:
+            news = [
+                self._answer(key, label, source)
+                for key, label in labels.items()
+                if self._said.get((source, key)) != label
+            ]
+            self._log.add_answers(news)
+            for answer in news:
+                self._remember(answer)
+        for answer in (answer for answer in news if answer.changes_used):
+            self._say(
+                f"The label of id {answer.id!r} was changed after a run had used it. That is "
+                "recorded, and the results of runs that use it will say so."
+            )
+        return len(news)
+
+    def _answer(self, key: str, label: str, source: str) -> Answer:
+        if (row := self._rows.get(key)) is None:  # it has left the table
+            return Answer(key, label, source, False)
+        is_change = self._current.get(key, IMPOSSIBLE) not in (IMPOSSIBLE, label)
+        return Answer(
+            self._form.ids[self._order[row]], label, source, is_change and self.is_used(row)
+        )
+
+    def _remember(self, answer: Answer) -> None:
+        key = id_key(answer.id)
+        label = answer.label and self._form.meaning(answer.label)
+        if label is None:
+            raise InputError(
+                f"The ledger has labels of the class {answer.label!r}, which the codebook lacks. "
+                "List it there, as a class or as a spelling of one."
+            )
+        self._said[answer.source, key] = self._current[key] = label
+        if (row := self._rows.get(key)) is not None:
+            self.enter(row, label or None)
+            self.changed |= {row} if answer.changes_used else set()
+
+    def _remember_asked(self, asked: list[Asked]) -> None:
+        run_id, position, number, _ = asked[0]
+        self._worklists[number] = [its.id for its in asked]
+        self.note_asked(Ask(run_id, position), self._rows_of(self._worklists[number]), len(asked))
+
+    def _write_lacking(self) -> None:
+        """Each worklist that has labels owed and no file, as after a crash."""
+        names = (_NUMBER.match(path.name.lower()) for path in self._files())
+        for number in sorted(self._worklists.keys() - {int(name[1]) for name in names if name}):
+            rows = self._rows_of(self._worklists[number])
+            if ids := [self._form.ids[self._order[r]] for r in rows if not self.is_answered(r)]:
+                form, path = self._form, self._folder / f"batch-{number:03}.csv"
+                lines = [(form.id_column, form.label_column), *((text, "") for text in ids)]
+                with explained(f"Cannot write {path}", "Check the disk."):
+                    write_atomically(path, csv_text(lines))
+                self._say(
+                    f"Please label {len(ids):,} row(s) in {path}: type "
+                    f"{listing(form.classes, 20)}, or {form.mark} if it is impossible to say."
+                )
+
+    def _write_problems(self) -> None:
+        """For the people who label, who may not see the node's log."""
+        text = "".join(f"{line}\n" for _, lines in sorted(self._problems.items()) for line in lines)
+        path = self._folder / PROBLEMS_FILE
+        with suppress(OSError):  # it may be open in another program
+            if not text:
+                path.unlink(missing_ok=True)
+            elif not path.exists() or path.read_bytes() != text.encode():
+                write_atomically(path, text)
+
+    def _files(self) -> dict[Path, tuple[int, int]]:
+        """With the time and size of each. Spreadsheets keep their locks in files with odd names."""
+        files = {}
+        for path in self._folder.glob("[!.~]*"):
+            if path.suffix.lower() in _SUFFIXES and path.name != PROBLEMS_FILE:
+                with suppress(OSError):  # a program that saves may remove it for a moment
+                    files[path] = path.stat().st_mtime_ns, path.stat().st_size
+        return files
+
+    def _rows_of(self, ids: Iterable[str]) -> list[int]:
+        return [self._rows[key] for key in map(id_key, ids) if key in self._rows]
+
+    def _key(self, row: int) -> str:
+        return id_key(self._form.ids[self._order[row]])
