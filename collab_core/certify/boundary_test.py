@@ -13,6 +13,7 @@ from collab_core.stats.forecast import chance_at_last_look, chance_of_at_most
 _GROWTH = 1.1  # from one look to the next
 _PATIENCES = 4  # after so many, a test has its last look
 _PASSED_BY = (0.35, 0.65, 0.87, 0.97)  # the chances at which a test with few looks has them
+_LAST_STEP = 2.5
 _WORTH_ASKING = 0.15  # of its best chance, below which it skips one
 _MOST_MISTAKES = 20_000  # beyond this, an exact boundary takes too long to draw
 
@@ -81,10 +82,11 @@ def _look_sizes(fewest: float, most: int, block: int) -> tuple[int, ...]:
 
 
 def _few_of(sizes: tuple[int, ...], plan: SequentialPlan, alpha: float) -> tuple[int, ...]:
-    """Those by which the test has probably passed, and the last."""
+    """Those by which the test has probably passed, and one more."""
     (rate,), rows = plan.estimate.rates, np.array(sizes, dtype=float)
     passing = chance_at_last_look(
         rate.belief.scenarios[None], rate.target.limit, -math.log(alpha / 2), rows
     )
-    places = {int(np.argmax(passing >= share * passing.max())) for share in _PASSED_BY}
-    return tuple(sizes[place] for place in sorted({*places, len(sizes) - 1}))
+    few = sorted({sizes[np.argmax(passing >= share * passing.max())] for share in _PASSED_BY})
+    last = max(size for size in sizes if size <= _LAST_STEP * few[-1])
+    return tuple(sorted({*few, last}))

@@ -12,10 +12,12 @@ import numpy as np
 from scipy.special import gammaln
 
 from collab_core.data.rows import Floats, Ints
-from collab_core.stats.forecast import SCENARIO_WEIGHTS, Belief, evidence_per_row
+from collab_core.stats.forecast import SCENARIO_WEIGHTS, Belief
 
 _ANY_RATIO, _ANY_WEIGHT = np.linspace(0.05, 0.95, 10), 0.002  # in case the belief is wrong
-_SEARCHED, _HALVINGS = 5.0, 8  # the range of the log threshold, and how finely it is searched
+_SEARCHED, _HALVINGS = 8.0, 7  # the range of the log price, and how finely it is searched
+_NEARLY = 0.9  # of alpha
+_HUGE = 40  # a log likelihood ratio
 _FAR = 9  # standard deviations
 
 
@@ -47,38 +49,81 @@ class Boundary:
 def cheapest_boundary(
     sizes: tuple[int, ...], limit: float, alpha: float, belief: Belief, stake: int
 ) -> Boundary:
-    """It spends alpha where that saves the most rows, if failing would waste `stake` of them.
+    """The one with the fewest expected rows under a belief, if failing would waste `stake` rows."""
+    design = _Design(sizes, limit, belief, stake)
+    strict, lax = design.priced_to(alpha)
+    if strict.chance_to_cross(limit) > _NEARLY * alpha:
+        return strict
+    # The first count that passes takes alpha in large steps, so try it on either side of the step.
+    starts = {tuple(b.mistakes[: np.argmax(b.mistakes >= 0) + 1].tolist()) for b in (strict, lax)}
+    fitting = [
+        s
+        for s in sorted(starts)
+        if Boundary(strict.sizes[: len(s)], np.array(s)).chance_to_cross(limit) < _NEARLY * alpha
+    ]
+    return max(
+        [strict, *(design.priced_to(alpha, start)[0] for start in fitting)], key=design.saving
+    )
 
-    So it passes where the rates under the limit are likelier than the limit by some ratio, each
-    weighed by the rows that more evidence would cost. At the last look, that is the stake.
+
+class _Design:
+    """Works back from the last look, with a price in rows on each unit of alpha that a pass takes.
+
+    Savings are per unit of a count's chance at the limit, so one binomial law carries them back.
     """
-    rows, is_below = np.array(sizes), belief.scenarios < 0.99 * limit
-    rates = np.append(belief.scenarios[is_below], _ANY_RATIO * limit)
-    chances = np.append(SCENARIO_WEIGHTS[is_below], np.full(len(_ANY_RATIO), _ANY_WEIGHT))
-    worth = np.tile(np.minimum(1 / evidence_per_row(rates, limit), stake / 3), (len(rows), 1))
-    if len(rows) > 1:  # where looks are far apart, missing one costs the step to the next
-        worth[:-1] = np.maximum(worth[:-1], np.diff(rows)[:, None])
-    worth[-1] = max(stake, worth.max())
-    per_hit = np.log1p(-rates) - math.log1p(-limit)
-    per_mistake = per_hit - np.log(rates / limit)
-    flawless = np.log(chances * worth / (chances * worth[0]).sum()) + np.outer(rows, per_hit)
 
-    def at(threshold: float) -> Boundary:
-        most = ((flawless - threshold) / per_mistake).max(axis=1)
-        for _ in range(3):  # Newton's method
-            terms = np.exp(flawless - threshold - np.outer(most, per_mistake))
-            most += np.log(terms.sum(axis=1)) * terms.sum(axis=1) / (terms @ per_mistake)
-        return Boundary(rows, np.floor(most).clip(-1, limit * rows).astype(np.int64))
+    def __init__(self, sizes: tuple[int, ...], limit: float, belief: Belief, stake: int) -> None:
+        self._sizes, self._limit, self._stake = sizes, limit, stake
+        rates = np.append(belief.scenarios, _ANY_RATIO * limit)
+        weights = np.append(SCENARIO_WEIGHTS, np.full(len(_ANY_RATIO), _ANY_WEIGHT))
+        per_hit = np.log1p(-rates) - math.log1p(-limit)
+        per_mistake = np.log(rates / limit) - per_hit
+        self._likelihoods = []  # of each count at each look: under the belief, over at the limit
+        for size in sizes:
+            counts = np.arange(math.ceil(limit * size) + 1)
+            logs = size * per_hit + np.outer(counts, per_mistake)
+            self._likelihoods.append(np.exp(logs.clip(-_HUGE, _HUGE)) @ weights)
 
-    lax = -math.log(alpha) - _SEARCHED / 2
-    while at(strict := lax + _SEARCHED).chance_to_cross(limit) > alpha:
-        lax = strict
-    for _ in range(_HALVINGS):
-        middle = (lax + strict) / 2
-        lax, strict = (
-            (middle, strict) if at(middle).chance_to_cross(limit) > alpha else (lax, middle)
-        )
-    return at(strict)
+    def priced_to(self, alpha: float, start: tuple[int, ...] = ()) -> tuple[Boundary, Boundary]:
+        """The two that lie just within alpha and just beyond it, and that `start` alike."""
+        lax = math.log(self._sizes[0] / alpha) - _SEARCHED / 4
+        while self._at(strict := lax + _SEARCHED, start).chance_to_cross(self._limit) > alpha:
+            lax = strict
+        for _ in range(_HALVINGS):
+            middle = (lax + strict) / 2
+            is_lax = self._at(middle, start).chance_to_cross(self._limit) > alpha
+            lax, strict = (middle, strict) if is_lax else (lax, middle)
+        return self._at(strict, start), self._at(lax, start)
+
+    def saving(self, boundary: Boundary) -> float:
+        first = self._back(0, tuple(boundary.mistakes.tolist()))[1]
+        return float(self._before(0, first, 1)[0])
+
+    def _at(self, log_price: float, start: tuple[int, ...]) -> Boundary:
+        return Boundary(np.array(self._sizes), self._back(math.exp(log_price), start)[0])
+
+    def _back(self, price: float, start: tuple[int, ...]) -> tuple[Ints, Floats]:
+        """The most mistakes that pass, and what each count saves at the first look over failing."""
+        mistakes, saved = np.zeros(len(self._sizes), dtype=np.int64), np.zeros(0)
+        for k in reversed(range(len(self._sizes))):
+            likelihoods = self._likelihoods[k]
+            going_on = np.zeros(len(likelihoods))
+            if len(saved):
+                step = self._sizes[k + 1] - self._sizes[k]
+                going_on = (self._before(k + 1, saved, len(likelihoods)) - step * likelihoods).clip(
+                    0
+                )
+            passing = self._stake * likelihoods - price
+            is_sure = (passing > going_on) | (likelihoods > price)
+            mistakes[k] = start[k] if k < len(start) else np.argmin(np.append(is_sure, False)) - 1
+            saved = np.where(np.arange(len(passing)) <= mistakes[k], passing, going_on)
+        return mistakes, saved
+
+    def _before(self, k: int, saved: Floats, counts: int) -> Floats:
+        """What so many counts at the look before the kth can expect to save at the kth."""
+        chances = _binomial(self._sizes[k] - (self._sizes[k - 1] if k else 0), self._limit)
+        padded = np.append(saved, np.zeros(counts + len(chances)))[: counts + len(chances) - 1]
+        return np.correlate(padded, chances)
 
 
 @lru_cache(maxsize=1_024)
