@@ -3,17 +3,20 @@
 import math
 
 import numpy as np
+from scipy.special import bdtr, bdtrik
 
 from collab_core.certify.site_tests import CHANCE_SOON, FEW_LOOKS, SequentialPlan
 from collab_core.protocol.metrics import ERROR, Confusion, Target
 from collab_core.stats.boundaries import cheapest_boundary
 from collab_core.stats.estimates import fewest_rows
-from collab_core.stats.forecast import chance_at_last_look, chance_of_at_most
+from collab_core.stats.forecast import SCENARIO_WEIGHTS, Belief, chance_of_at_most
 
-_GROWTH = 1.1  # from one look to the next
-_PATIENCES = 4  # after so many, a test has its last look
+_GROWTH = 1.12  # from one look to the next
+_PATIENCES = 2  # after so many, rounded up to a power of two, a test has its last look
+_ODDS_STEP, _WEIGHT_STEP = 1.1, 2.0
 _PASSED_BY = (0.35, 0.65, 0.87, 0.97)  # the chances at which a test with few looks has them
-_LAST_STEP = 2.5
+_LAST_STEP = 2.5  # from the last of those to one more
+_ALPHA_A_LOOK = 0.5  # about the share of alpha that one of them gets
 _WORTH_ASKING = 0.15  # of its best chance, below which it skips one
 _MOST_MISTAKES = 20_000  # beyond this, an exact boundary takes too long to draw
 
@@ -29,8 +32,10 @@ class BoundaryTest:
         sizes = _look_sizes(fewest_rows(target, alpha), _last_look(plan), block)
         if plan.few_looks:
             sizes = _few_of(sizes, plan, alpha)
-        stake = max(stake, sizes[-1])
-        self._boundary = cheapest_boundary(sizes, target.limit, alpha, self._belief, stake)
+        stake = 2 ** max(stake, sizes[-1]).bit_length()
+        self._boundary = cheapest_boundary(
+            sizes, target.limit, alpha, _rounded(self._belief), stake
+        )
 
     @staticmethod
     def suits(plan: SequentialPlan) -> bool:
@@ -70,8 +75,15 @@ class BoundaryTest:
         )
 
 
+def _rounded(belief: Belief) -> Belief:
+    """Sites that look alike can then share a boundary, which takes a while to draw."""
+    odds = _ODDS_STEP ** round(math.log(belief.mistakes / belief.hits, _ODDS_STEP))
+    mistakes = _WEIGHT_STEP ** round(math.log(belief.mistakes, _WEIGHT_STEP))
+    return Belief(mistakes, mistakes / odds)
+
+
 def _last_look(plan: SequentialPlan) -> int:
-    return min(plan.max_rows, _PATIENCES * plan.patience)
+    return min(plan.max_rows, 2 ** int(_PATIENCES * plan.patience).bit_length())
 
 
 def _look_sizes(fewest: float, most: int, block: int) -> tuple[int, ...]:
@@ -83,10 +95,11 @@ def _look_sizes(fewest: float, most: int, block: int) -> tuple[int, ...]:
 
 def _few_of(sizes: tuple[int, ...], plan: SequentialPlan, alpha: float) -> tuple[int, ...]:
     """Those by which the test has probably passed, and one more."""
-    (rate,), rows = plan.estimate.rates, np.array(sizes, dtype=float)
-    passing = chance_at_last_look(
-        rate.belief.scenarios[None], rate.target.limit, -math.log(alpha / 2), rows
-    )
+    (rate,), rows = plan.estimate.rates, np.array(sizes)[:, None]
+    limit, share = rate.target.limit, _ALPHA_A_LOOK * alpha
+    most = np.floor(bdtrik(share, rows, limit)).clip(0)
+    is_possible = bdtr(0, rows, limit) <= share
+    passing = (bdtr(most, rows, rate.belief.scenarios) * is_possible) @ SCENARIO_WEIGHTS
     few = sorted({sizes[np.argmax(passing >= share * passing.max())] for share in _PASSED_BY})
     last = max(size for size in sizes if size <= _LAST_STEP * few[-1])
     return tuple(sorted({*few, last}))

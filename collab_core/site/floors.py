@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from collab_core.base.spelling import fold
-from collab_core.data.rows import MISSING_CODE, Coded, Features, Floats, Ints, Rows
+from collab_core.data.rows import MISSING_CODE, Bools, Coded, Features, Floats, Ints, Rows
 from collab_core.data.seeds import generator
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Floors
@@ -38,6 +38,7 @@ class BatchFloors(Floors):
         features, self.minimum = rows.features, minimum
         columns: dict[str, Floats | Coded] = {}
         suppressed, hidden = set(changed), set(changed)
+        self._blurred: dict[str, Bools] = {}  # rows that look like gaps, and mostly are none
         for name, cells in zip(features.numeric, features.numbers.T, strict=True):
             clean = None if name in changed else _clean_numbers(cells, minimum)
             columns[name] = np.full(len(cells), np.nan) if clean is None else clean
@@ -48,6 +49,8 @@ class BatchFloors(Floors):
             )
             if (kept.codes == MISSING_CODE).sum() > (coded.codes == MISSING_CODE).sum():
                 (suppressed if kept.levels else hidden).add(name)
+                if kept.levels and (coded.codes == MISSING_CODE).sum() < minimum:
+                    self._blurred[name] = kept.codes == MISSING_CODE
         self.suppressed, self.hidden = suppressed | hidden, hidden
         self._rows = Rows(
             Features.from_columns(columns, len(rows)), joined_spellings(rows.labels, minimum)
@@ -65,6 +68,12 @@ class BatchFloors(Floors):
             if hinge.column in features.numeric:
                 place = features.numeric.index(hinge.column)
                 inputs[:, i] = _hinge(features.numbers[:, place], hinge.knot, self._bends(place))
+        # As gaps, these would tell a fit which sites are small. They get the usual mix of the
+        # levels that the batch does not show.
+        for name, is_blurred in self._blurred.items():
+            is_level = [column == spell(name) for column, _ in encoder.names]
+            mix = centre.clip(0) * is_level * ~inputs.any(axis=0)
+            inputs[is_blurred] += mix / max(mix.sum(), 1e-12)
         hidden = set(map(spell, self.hidden))
         is_hidden = [column in hidden for column, _ in encoder.names]
         return np.where(is_hidden, centre, inputs)

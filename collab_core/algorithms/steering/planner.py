@@ -97,9 +97,9 @@ class Planner:
                 elsewhere = total - group.rows - forecast.rows.sum()
                 growth = self._best_growth(group, forecast, elsewhere)
                 if self._run.labelling and growth > 1:
-                    growth = min(
-                        max(growth, tuning.ASKING_STEP), 1 + self._room(group) / group.rows
-                    )
+                    is_far = forecast.next_chance < tuning.FAR_FROM_PASSING
+                    least = tuning.LARGE_ASKING_STEP if is_far else tuning.ASKING_STEP
+                    growth = min(max(growth, least), 1 + self._room(group) / group.rows)
                 budget = self._allowances.for_training - sum(draw.values())
                 draw |= self._draw(group, (growth - 1) * group.rows, budget, self._weights(group))
             if draw:

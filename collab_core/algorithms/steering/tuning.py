@@ -31,9 +31,9 @@ SHORT_SITE_GROWTH = 1.5  # for a site whose sums are still too few for a fit
 # When to attempt. A higher value makes fewer attempts fail, for more training rows.
 WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
 SAFE_ENOUGH = 0.8  # the same once a site is given up, when the aim is to keep the others
-TOO_UNSURE = 0.6  # below this chance, more rows are worth it for the estimates alone,
+TOO_UNSURE = 0.4  # below this chance, more rows are worth it for the estimates alone,
 UNSURE_TRAINING = 2  # until they are this many times the rows of the attempt
-RISK_AVERSION = 3  # the power of the chance by which an attempt's rows are divided
+RISK_AVERSION = 1.2  # the power of the chance by which an attempt's rows are divided
 
 # How long a test may go on. A higher value passes more near misses, and makes failures dearer.
 TEST_PER_ROW_SPENT, EASY_TESTS = 1.5, 8  # added up; an easy test is of a model at half the limit
@@ -60,8 +60,8 @@ PROBE_SHARE = 0.5  # of a training site's rows, scored at a site that lends none
 USUAL_GAIN, USUAL_GAIN_SPREAD = 0.3, 0.4  # the prior on a learning curve's gain
 OFFSET_DRIFT = 1.0  # over a site's rows, the relative variance of its error from fit to fit
 STRANGER_MISTAKES = 12  # what the other sites' rate is worth, at one that has not been judged
-PLANNING_HOPE = 1.0  # standard errors added to that gain: fewer early attempts, but more training
-CREDIT_CAUTION = 1.0  # and those taken off it, to credit a fit with its newest rows: the same trade
+PLANNING_HOPE = 0.3  # standard errors added to that gain: fewer early attempts, but more training
+CREDIT_CAUTION = 0.5  # and those taken off it, to credit a fit with its newest rows: the same trade
 SMALL_FIT_NOISE = 5  # over the rows, the variance of that gain from which rows a fold got
 SLOWEST_POWER, OPTIMISTIC_POWER = 0.5, 1 / 3  # a slower curve has a lower floor, and so more hope
 
@@ -117,8 +117,9 @@ RECALIBRATION_SHARE, RECALIBRATION_ROWS = 0.3, 3_000  # a surer threshold, but a
 
 # Labels on demand, where each round of asking costs people a day.
 FIRST_LABELS, FIRST_LABELS_A_COLUMN = 240, 8  # as FIRST_DRAW
-ASKING_STEP = 1.8  # the least growth of the training set: fewer rounds, but more overshoot
-RANDOM_SHARE = 0.25  # of a draw, asked for besides: surer estimates, from rows that teach less
+ASKING_STEP = 1.4  # the least growth of the training set: fewer rounds, but more overshoot
+LARGE_ASKING_STEP, FAR_FROM_PASSING = 2.0, 0.01  # the same, below this chance of passing
+RANDOM_SHARE = 0.4  # of a draw, asked for besides: surer estimates, from rows that teach less
 CANDIDATES, CANDIDATES_RANGE = 1.0, (4, 40)  # a chosen row's, over the error: closer, but noisier
 MOST_FREE = 8  # times a draw, that labels which came with a table may add: but more rows leave
 LABELS_AFTER_FIRST = 10  # times a site's first labels or its shortest test; only for telling people

@@ -8,6 +8,7 @@ from scipy.special import ndtr
 
 from collab_core.data.rows import Floats
 from collab_core.learners.encoding import useful_levels
+from collab_core.learners.logistic.penalty import indicator_scale
 from collab_core.models.encoder import Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
@@ -16,7 +17,6 @@ from collab_core.protocol.sums.moments import Moments
 
 # In standard deviations from the mean. Quantiles would be cells' values, which may not leave.
 KNOTS = (-1.0, -0.4, 0.2, 1.2)
-_INDICATOR_SCALE = 0.5  # stretching a rare indicator would let it escape the penalty
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ def design_from(moments: Moments, *, bends: bool, most_inputs: int = MAX_WEIGHTS
                 above = math.exp(-(knot**2) / 2) / math.sqrt(2 * math.pi) - knot * ndtr(-knot)
                 hinges[HingeInput(name, moment.mean + knot * spread)] = (above * spread, spread)
         if 0 < present < 1:
-            flags[name] = (1 - present, _INDICATOR_SCALE)
+            flags[name] = (1 - present, indicator_scale(present))
     room = (
         min(most_inputs, MAX_WEIGHTS // free_classes(len(classes)))
         - 1
@@ -82,13 +82,11 @@ def design_from(moments: Moments, *, bends: bool, most_inputs: int = MAX_WEIGHTS
     )
     kept = useful_levels(moments, max(0, room))
     shares = [
-        (
-            moments.categories[c.column][v] / max(1, rows - moments.suppressed.get(c.column, 0)),
-            _INDICATOR_SCALE,
-        )
+        moments.categories[c.column][v] / max(1, rows - moments.suppressed.get(c.column, 0))
         for c in kept
         for v in c.levels
     ]
-    scaling = np.array([*numbers.values(), *flags.values(), *shares, *hinges.values()])
+    levels = [(share, indicator_scale(share)) for share in shares]
+    scaling = np.array([*numbers.values(), *flags.values(), *levels, *hinges.values()])
     encoder = Encoder(tuple(numbers), tuple(flags), kept, tuple(hinges))
     return Design(classes, encoder, *scaling.reshape(-1, 2).T)

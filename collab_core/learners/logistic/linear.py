@@ -10,7 +10,12 @@ from sklearn.linear_model import LogisticRegression
 
 from collab_core.data.rows import Floats, Ints, Rows
 from collab_core.learners.encoding import commonest_class, fit_encoder
-from collab_core.learners.logistic.penalty import FIRST_PENALTY, MAX_REFITS, next_penalty
+from collab_core.learners.logistic.penalty import (
+    FIRST_PENALTY,
+    MAX_REFITS,
+    indicator_scale,
+    next_penalty,
+)
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 
@@ -24,8 +29,7 @@ def fit_linear(rows: Rows) -> Model:
         return commonest_class(rows)
     inputs = encoder.encode(rows.features)
     centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
-    # Indicators keep their scale: stretching a rare one would let it escape the penalty.
-    scale[len(encoder.numbers) :] = 0.5
+    scale[len(encoder.numbers) :] = [*map(indicator_scale, centre[len(encoder.numbers) :])]
     scale[scale == 0] = 1
     estimator = fit_estimator((inputs - centre) / scale, labels.codes)
     weights = estimator.coef_ / scale

@@ -4,6 +4,7 @@ Noisy labels want a strong penalty and separable ones almost none. The penalty f
 evidence approximation (MacKay, "Bayesian Interpolation", 1992), which needs no held-out rows.
 """
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,6 +14,7 @@ from collab_core.data.rows import Floats
 FIRST_PENALTY = 1.0
 MAX_REFITS = 8
 _PENALTY_RANGE = (1e-3, 1e3)
+_RAREST = 1e-3
 _SETTLED = 1.25  # a smaller change is not worth another fit
 
 
@@ -27,3 +29,12 @@ def next_penalty(hessians: Iterable[Floats], weights: Floats, penalty: float) ->
         pinned += (curvature / (curvature + penalty)).sum()
     proposed = float(np.clip(pinned / max((weights**2).sum(), 1e-12), *_PENALTY_RANGE))
     return None if 1 / _SETTLED < proposed / penalty < _SETTLED else proposed
+
+
+def indicator_scale(share: float) -> float:
+    """Between its standard deviation and that of an even split, on a log scale.
+
+    With the first, a rare category would escape the penalty. With the second, it would be taken
+    for an average one, however clearly its rows differ.
+    """
+    return math.sqrt(0.5 * math.sqrt(max(_RAREST, share * (1 - share))))

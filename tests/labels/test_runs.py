@@ -1,0 +1,97 @@
+"""Whole runs with labels on demand."""
+
+import json
+import time
+
+import pytest
+
+from tests.labels.labellers import BOOK, ON_DEMAND, Labeller, at_work, unlabelled, with_ids
+from tests.support import frame, here, learn, saved, simulated
+
+PER_CLASS = {"positive": "ill", "max_miss_rate": 0.25, "max_false_alarm_rate": 0.25}
+
+
+def test_three_nodes_without_labels_end_certified_through_kills(serve, spawn, tmp_path):
+    (tmp_path / "book.toml").write_text(BOOK)
+    shares, nodes, people = {"a": "rows", "b": "summaries", "c": "counts"}, {}, {}
+    for seed, (name, share) in enumerate(shares.items()):
+        table = with_ids(4_000, seed)
+        people[name] = Labeller(tmp_path / f"{name}-labels", table)
+        nodes[name] = serve(name, unlabelled(table), share, options=ON_DEMAND.format(name))
+    sites = " ".join(f"--node {node.address}" for node in nodes.values())
+
+    waited = here(f"collab-pac run {sites} --epsilon 0.15 --seed 1 --timeout 1 --out r", tmp_path)
+    assert waited.returncode == 5
+    assert all(text in waited.stderr for text in ("a owes", "b owes", "--resume"))
+
+    hub = spawn("collab-pac run --resume r --timeout 100")
+    with at_work(people.values()):
+        while len(list(people["a"].folder.glob("*.csv"))) < 2 and hub.poll() is None:
+            time.sleep(0.01)
+    for process in (hub, *nodes.values()):
+        process.kill()
+        process.wait()
+    for name, node in nodes.items():
+        serve(name, None, shares[name], node.address, ON_DEMAND.format(name))
+    with at_work(people.values()):
+        done = here("collab-pac run --resume r --timeout 100", tmp_path)
+
+    result = saved(tmp_path / "r")
+    assert (done.returncode, result["certified"]) == (0, True)
+    assert result["labels"]["rounds"] <= 10
+    for site in result["sites"]:
+        asked = people[site["name"]].asked
+        line = f"collab-node audit --state {site['name']}-state --json"
+        in_ledger = json.loads(here(line, tmp_path).stdout)["labels"]["total"]
+        assert len(set(asked)) == len(asked) == site["labels"]["total"] == in_ledger
+        assert site["samples"] == site["node_samples"]
+    left = "".join(path.read_text() for path in (tmp_path / "r").glob("*.*"))
+    assert f"{result['labels']['total']:,} labels" in (tmp_path / "r/report.html").read_text()
+    assert not any(f'"{i}"' in left for i in people["a"].asked)
+
+
+def on_demand(share="rows", dp_epsilon=None, epsilon=0.2, **options):
+    tables = {"a": frame(8_000, 1), "b": frame(8_000, 2)}
+    sites = simulated(tables, share=share, dp_epsilon=dp_epsilon, label_on_demand=True)
+    return learn([site.player for site in sites.values()], epsilon, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"share": "summaries"},
+        {"share": "trees", "learner": "trees"},
+        {"mode": "personalized", "learner": "trees"},
+        {"epsilon": None, **PER_CLASS},
+        {"epsilon": None, "share": "summaries", **PER_CLASS},
+        {"subgroup": ["ward"]},
+        {"algorithm": "uniform"},
+        {"share": "trees", "learner": "trees", "dp_epsilon": 4, "epsilon": 0.25},
+        {"best": True, "budget": 2_000},
+    ],
+    ids=lambda options: " ".join(map(str, options.values())),
+)
+def test_it_works_with_each_other_feature(options):
+    result = on_demand(**options)
+    assert result.certified
+    assert 0 < result.labels.total <= result.bill.total
+    assert result.labels.rounds <= 10
+    if "dp_epsilon" in options:
+        assert not any(site.labels.chosen for site in result.sites)
+
+
+def test_the_budget_caps_labels_and_not_the_rows_that_were_looked_at():
+    result = on_demand(epsilon=0.03, budget=1_500)
+    assert result.labels.total <= 1_500 < result.bill.total
+
+
+def test_simulate_and_compare_count_labels(tmp_path):
+    task = "--synthetic shifted --players 3 --dimension 12 --epsilon 0.05 --label-on-demand"
+    done = here(f"collab-pac simulate {task} --transport memory --seed 1 --out r", tmp_path)
+    result = saved(tmp_path / "r")
+    assert f"asked for {result['labels']['total']:,} labels" in done.stdout
+    assert "calibrated" in done.stdout + done.stderr
+    compared = here(
+        f"collab-pac compare {task} --seeds 1 --jobs 1 --algorithm adaptive --out c", tmp_path
+    )
+    assert (compared.returncode, "labels" in compared.stdout) == (0, True)

@@ -1,0 +1,150 @@
+"""What a node makes of the files that people fill in."""
+
+from contextlib import contextmanager
+
+import polars as pl
+import pytest
+
+from collab_core.base.errors import InputError, RefusalError
+from collab_core.protocol.labels import AskLabels
+from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
+from collab_core.protocol.usage import Usage
+from collab_core.site.player import Player
+from collab_core.tables.options import ReadOptions
+from player_node.state.audit import audit
+from player_node.state.loader import load_table
+from player_node.state.store import state_to_serve
+from tests.labels.labellers import BOOK, SAVES, ids_in, plain, unlabelled, with_ids
+from tests.support import here
+
+TABLE = with_ids(300)
+TRUTH = dict(zip(TABLE["id"], TABLE["label"], strict=True))
+OTHER = {"ill": "well", "well": "ill"}
+
+
+class Site:
+    def __init__(self, folder, adopted, said):
+        self.folder, self.said, self._worklists = folder / "labels", said, adopted.labels
+        policy = Policy(Share.ROWS)
+        self.player = Player("a", adopted.stream, policy, adopted.ledger, labels=adopted.labels)
+
+    def request(self, query, rows, run="run"):
+        return self.player.answer(Request(run, self.player.description.stream_id, rows, query))
+
+    def ask(self, run="run"):
+        for _ in range(2):  # a file is read once it has stopped changing
+            self._worklists.look()
+        return self.request(AskLabels(20), range(20), run)
+
+    def worklist(self, number=1):
+        path = self.folder / f"batch-{number:03}.csv"
+        return path, [(i, TRUTH[i]) for i in ids_in(path)]
+
+    def labels(self):
+        """By id, which is found from the doses."""
+        rows = self.request(Sample(), range(20))
+        by_cells = {(age, dose): i for i, age, dose in TABLE["id", "age", "dose"].iter_rows()}
+        ids = [by_cells[*cells] for cells in rows.features.as_numbers(["age", "dose"]).tolist()]
+        return dict(zip(ids, rows.labels.texts(), strict=True))
+
+
+@pytest.fixture(scope="module")
+def loaded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    unlabelled(TABLE).write_csv(folder / "a.csv")
+    (folder / "book.toml").write_text(BOOK)
+    options = ReadOptions.from_options({"codebook": folder / "book.toml", "id_column": "id"})
+    return lambda state: load_table(str(folder / "a.csv"), "label", options, state, on_demand=True)
+
+
+@pytest.fixture
+def started(loaded, tmp_path):
+    @contextmanager
+    def start():
+        with state_to_serve(tmp_path / "state") as state:
+            said, table = [], loaded(tmp_path / "state")
+            adopted = state.adopt(table, worklist=tmp_path / "labels", say=said.append)
+            yield Site(tmp_path, adopted, said)
+
+    return start
+
+
+@pytest.fixture
+def site(started):
+    with started() as site:
+        assert site.ask().owed == 20
+        yield site
+
+
+@pytest.mark.parametrize("save", SAVES)
+def test_a_half_filled_file_is_progress_and_a_full_one_serves_the_run(site, save):
+    path, answers = site.worklist()
+    assert path.read_text().splitlines() == ["id,label", *(f"{i}," for i, _ in answers)]
+    save(path, answers[:12] + [(i, "") for i, _ in answers[12:]])
+    assert site.ask().owed == 8
+    save(path, answers)
+    assert (site.ask().owed, site.labels()) == (0, dict(answers))
+
+
+def test_mistakes_are_told_by_line_and_nothing_typed_is_overwritten(site):
+    path, answers = site.worklist()
+    twice = (answers[5][0], OTHER[answers[5][1]])
+    plain(path, [(answers[0][0], "il"), ("99999", "ill"), *answers[2:], twice])
+    typed = path.read_bytes()
+    assert site.ask().owed == 3
+    typo, unknown, torn = (site.folder / "problems.txt").read_text().splitlines()
+    assert "line 2: 'il' is no class" in typo
+    assert "line 3: no worklist has asked about the id '99999'" in unknown
+    assert "line 22" in torn
+    assert "line 7" in torn
+    assert (path.read_bytes(), typo in site.said) == (typed, True)
+    plain(path, answers)
+    assert site.ask().owed == 0
+    assert not (site.folder / "problems.txt").exists()
+
+
+def test_an_impossible_row_is_replaced_and_counted(site):
+    path, answers = site.worklist()
+    plain(path, [(answers[0][0], "?"), *answers[1:]])
+    assert site.ask().owed == 1
+    plain(*site.worklist(2))
+    assert (site.ask().impossible, site.ask().ready) == (1, 20)
+    assert site.labels().items() > set(answers[1:])
+    assert answers[0][0] not in site.labels()
+
+
+def test_labels_outlive_their_files_and_serve_later_runs_for_free(started, tmp_path):
+    with started() as site:
+        site.ask()
+        path, answers = site.worklist()
+        plain(path, answers[:15])
+        site.ask()
+    path.unlink()
+    with started() as site:
+        assert site.worklist()[1] == answers[15:]
+        plain(path, answers[15:])
+        assert site.ask().asked == 20
+        assert (site.ask("later").asked, site.ask("later").ready) == (0, 20)
+    exported = here("collab-node labels --state state", tmp_path).stdout
+    assert pl.read_csv(exported.encode(), infer_schema=False)["id", "label"].rows() == answers
+    assert audit(tmp_path / "state", None)["labels"] == {"total": 20, "rounds": 1}
+
+
+def test_changing_a_used_label_is_recorded(site, tmp_path):
+    path, answers = site.worklist()
+    plain(path, answers)
+    site.ask()
+    site.labels()
+    plain(path, [(answers[0][0], OTHER[answers[0][1]]), *answers[1:]])
+    site.ask()
+    assert site.player.answer(Usage("run")).changed_labels == 1
+    assert [c["id"] for c in audit(tmp_path / "state", None)["changed_labels"]] == [answers[0][0]]
+
+
+def test_rows_without_labels_and_older_coordinators_are_refused(site):
+    with pytest.raises(InputError, match="Ask for the rest first"):
+        site.labels()
+    with pytest.raises(RefusalError, match="Upgrade collab-pac"):
+        site.player.described_to(1)
