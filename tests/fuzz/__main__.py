@@ -22,6 +22,7 @@ TARGETS = {
     "models": (codecs.a_model, 1),
     "model-files": (files.a_model_file, 1),
     "codebooks": (files.a_codebook, 1),
+    "worklists": (files.a_worklist, 1),
     "runs": (runs.a_run, 13),
 }
 _HANG_SECONDS = 60

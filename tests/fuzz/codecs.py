@@ -15,6 +15,12 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Trees
 from collab_core.protocol.codec import parse
 from collab_core.protocol.description import decode_description, encode_description
+from collab_core.protocol.labels import (
+    AskLabels,
+    decode_progress,
+    encode_label_request,
+    encode_progress,
+)
 from collab_core.protocol.model_codec import encode_model, model_bytes, model_from
 from collab_core.protocol.queries import Floors, Request
 from collab_core.protocol.sample import Sample, decode_rows, encode_rows
@@ -32,6 +38,7 @@ from collab_core.protocol.sums.validation import Validate
 from collab_core.protocol.usage import Usage, decode_usage, encode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.site.floors import SiteFloors
+from collab_core.site.label_book import HiddenLabels
 from collab_core.site.player import Player
 from player_node.serving.service import NodeService
 from tests.fuzz.mutations import mutate, mutate_bytes
@@ -73,6 +80,12 @@ def queries():
     return {"Sample": Sample(), "Score": score} | {q.field: q for q in of_each_kind(ROWS)}
 
 
+def _query(kind):
+    if kind == "Label":
+        return AskLabels(20, queries()["Score"].model, 30, 200, 100)
+    return queries().get(kind, Sample())
+
+
 @cache
 def _player(share, dp_epsilon):
     return simulated({"a": TABLE}, share=share, dp_epsilon=dp_epsilon)["a"].player
@@ -82,14 +95,15 @@ def asking(query):
     """A player that has answered nothing yet, and a request for all its rows."""
     share = "rows" if isinstance(query, Sample) else "trees"
     first = _player(share, 3 if isinstance(query, NoisyQuery) else None)
-    player = Player("a", first._stream, first.policy, seeded=True)
+    book = HiddenLabels(first._stream) if isinstance(query, AskLabels) else None
+    player = Player("a", first._stream, first.policy, seeded=True, labels=book)
     return player, Request("run", player.description.stream_id, range(SIZE), query)
 
 
 @cache
 def _reply(kind):
     """An honest reply, and a function that decodes and checks one and then encodes it again."""
-    query = queries()[{"Describe": "noisy_score", "Usage": "Sample"}.get(kind, kind)]
+    query = _query({"Describe": "noisy_score"}.get(kind, kind))
     player, request = asking(query)
     site, reply = player.description, player.answer(request)
 
@@ -117,6 +131,10 @@ def _reply(kind):
             return encode_usage(player.answer(Usage("run"))), lambda m: encode_usage(
                 decode_usage(m)
             )
+        case "Label":
+            return encode_progress(reply), lambda m: encode_progress(
+                decode_progress(m, range(SIZE))
+            )
         case "Sample":
             return pb.RowChunk.FromString(next(encode_rows(reply[:20]))), rows
         case "Score":
@@ -125,7 +143,7 @@ def _reply(kind):
 
 
 def kinds():
-    return ["Describe", "Usage", *queries()]
+    return ["Describe", "Usage", "Label", *queries()]
 
 
 def _changed(message, rng, log):
@@ -150,7 +168,7 @@ def a_reply(rng, log, kind=None):
 def a_request(rng, log, kind=None):
     """A node answers it or says what is wrong with it, and never just fails."""
     kind = kind or rng.choice(kinds())
-    query = queries().get(kind, Sample())
+    query = _query(kind)
     player, request = asking(query)
     service, rows = NodeService(player), request.encode_range()
     if kind == "Score":
@@ -160,6 +178,8 @@ def a_request(rng, log, kind=None):
             positive=query.positive,
             partitions=map(model_bytes, query.partitions),
         )
+    elif kind == "Label":
+        message = encode_label_request(request, query)
     elif kind in (plain := _plain_requests(rows)):
         message = plain[kind]
     else:

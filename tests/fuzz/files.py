@@ -1,4 +1,4 @@
-"""A model or a codebook, changed once: it is refused by its file's name, or it can be used."""
+"""A model, codebook or worklist, changed once: it is refused by its file's name, or it can be used."""
 
 import json
 import tomllib
@@ -11,7 +11,9 @@ import tomlkit
 
 from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat
+from collab_core.data.worklist_form import IMPOSSIBLE, Form, id_key
 from collab_core.tables.codebook import read_codebook
+from collab_core.tables.worklist import read_answers
 from coordinator.results.predictor import Predictor
 from tests.fuzz.mutations import mutate_bytes, mutate_tree
 from tests.fuzz.runs import honest
@@ -78,3 +80,15 @@ def a_codebook(rng, log):
         for stated in found.formats.values():
             assert ColumnFormat.from_json(json.loads(json.dumps(stated.to_json()))) == stated
             assert all(stated.categories), "a category has no name"
+
+
+def a_worklist(rng, log):
+    """Whatever is typed, only classes of ids that were asked about are taken from it."""
+    form = Form("id", "label", {"ill": ["1"], "well": []}, ["007", "008", "a-9"])
+    typed = rng.choice([",", ";", "\t"]).join(["id", "label\n007", "ILL\n8", "?\nA-9", "well\n"])
+    changed = mutate_bytes(typed.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"])), rng)
+    log(repr(changed))
+    asked = set(map(id_key, form.ids))
+    answers = _read(lambda path: read_answers(path, form, asked), changed)
+    assert answers.labels.keys() <= asked
+    assert set(answers.labels.values()) <= {*form.classes, IMPOSSIBLE}

@@ -26,8 +26,10 @@ def test_a_changed_request_is_refused_or_answered(kind):
     for_seeds(15, codecs.a_request, kind)
 
 
-@pytest.mark.parametrize("target", [codecs.a_model, files.a_model_file, files.a_codebook])
-def test_a_changed_model_or_codebook_is_refused_or_sound(target):
+@pytest.mark.parametrize(
+    "target", [codecs.a_model, files.a_model_file, files.a_codebook, files.a_worklist]
+)
+def test_a_changed_model_codebook_or_worklist_is_refused_or_sound(target):
     for_seeds(100, target)
 
 

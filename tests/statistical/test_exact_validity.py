@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import binom
 
 from collab_core.protocol.metrics import Tally
+from collab_core.stats.boundaries import cheapest_boundary
 from collab_core.stats.bounds import fixed_size_upper_bound
 from collab_core.stats.forecast import Belief
 
@@ -58,3 +59,21 @@ def test_the_fixed_size_bound_covers_every_error(rows):
 
 def test_looking_repeatedly_at_a_fixed_size_bound_would_break_it():
     assert chance_of_ever(lambda t: fixed_size_upper_bound(t, ALPHA) < 0.1, 0.1, 1_000) > 3 * ALPHA
+
+
+@pytest.mark.parametrize("belief", [Belief(1, 100), Belief(30, 400), Belief(50, 50)])
+@pytest.mark.parametrize("epsilon", [0.05, 0.2])
+@pytest.mark.parametrize("sizes", [(80, 160, 400, 900), tuple(range(20, 1_000, 20))])
+def test_a_boundary_is_crossed_with_at_most_alpha_and_uses_most_of_it(belief, epsilon, sizes):
+    boundary = cheapest_boundary(sizes, epsilon, ALPHA, belief, 4_000)
+
+    def crossing(error):
+        alive, crossed = np.array([1.0]), 0.0
+        for rows in range(1, sizes[-1] + 1):
+            alive = np.convolve(alive, [1 - error, error])
+            passes = [rows in sizes and boundary.passes(s, rows) for s in range(rows + 1)]
+            crossed, alive = crossed + alive[passes].sum(), np.where(passes, 0, alive)
+        return crossed
+
+    assert crossing(1.1 * epsilon) < crossing(epsilon) <= ALPHA
+    assert crossing(epsilon) > ALPHA / 2

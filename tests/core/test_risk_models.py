@@ -1,0 +1,110 @@
+"""--best, probabilities, validation, subgroups and recalibration."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from collab_core.algorithms.settings import Mode
+from collab_core.protocol.policy import Share
+from collab_core.protocol.sums.validation import validation_of
+from collab_core.stats.validating import auc_interval
+from coordinator.results.predictor import Predictor
+from coordinator.run.preparation import Overrides
+from tests.statistical.scenarios import Population, run_on
+from tests.support import as_rows, learn, table_player, threshold_model
+
+PER_CLASS = {"positive": "1", "max_miss_rate": 0.35, "max_false_alarm_rate": 0.35}
+
+
+def patients(size, seed, base=-2.8):
+    """A rare outcome whose true risk is known."""
+    rng = np.random.default_rng(seed)
+    x, z = rng.normal(size=(2, size))
+    grade = rng.choice(["mild", "bad", "grave"], size, p=[0.75, 0.235, 0.015])
+    risk = expit(base + 1.2 * x + 0.5 * z + (grade == "bad") + 3 * (grade == "grave"))
+    label = (rng.random(size) < risk).astype(int).astype(str)
+    return pl.DataFrame({"x": x, "z": z, "grade": grade, "label": label}), risk
+
+
+def risks(result, site, table):
+    model = result.predictor.model_for(site)
+    scores = model.scores(as_rows(table).features)
+    return result.predictor.calibration_for(site).probabilities(scores)[:, model.class_code("1")]
+
+
+def players(share=Share.ROWS, sizes=(4_000, 4_000), bases=(-2.8, -2.8)):
+    shapes = enumerate(zip(sizes, bases, strict=True))
+    return [table_player(f"s{i}", patients(n, i, base)[0], share) for i, (n, base) in shapes]
+
+
+@pytest.mark.parametrize("share", [Share.ROWS, Share.SUMMARIES, Share.TREES])
+def test_best_ends_bounded_with_calibrated_risks_and_an_auc_from_the_test_rows(share):
+    sites = players(share)
+    result = learn(sites, None, learner=None, best=True)
+    table, truth = patients(5_000, 9)
+    assert abs(risks(result, "s0", table) - truth).mean() < 0.015
+    for site, player in zip(result.sites, sites, strict=True):
+        assert (result.status_text(site), site.bill.total) == ("bounded", 4_000)
+        rows = player._stream.read(range(site.bill.train, 4_000))
+        scores = np.diff(result.predictor.model_for(site.name).scores(rows.features))
+        expected = roc_auc_score(rows.labels.codes_in(["0", "1"]), scores)
+        assert site.validation.joint.auc == pytest.approx(expected, abs=0.001)
+        assert site.validation.alone.auc == pytest.approx(expected, abs=0.05)
+
+
+def test_a_threshold_for_per_class_targets_leaves_the_risks_alone():
+    result = learn(players(), None, **PER_CLASS)
+    table, truth = patients(5_000, 9)
+    called = result.predictor.model_for("s0").predict(as_rows(table).features).codes_in(["0", "1"])
+    assert called.mean() > 2 * truth.mean()
+    assert risks(result, "s0", table).mean() == pytest.approx(truth.mean(), abs=0.04)
+
+
+def test_each_site_gets_its_own_offset():
+    sites = players(Share.SUMMARIES, bases=(-3.2, -1.5))
+    result = learn(sites, None, best=True, mode="personalized")
+    for site, base in [("s0", -3.2), ("s1", -1.5)]:
+        table, truth = patients(5_000, 9, base)
+        assert risks(result, site, table).mean() == pytest.approx(truth.mean(), abs=0.02)
+
+
+def test_categories_that_only_small_sites_hide_do_not_stand_for_those_sites():
+    sizes, bases = (4_000, *[450] * 9), (0.5, *[-1] * 9)
+    result = learn(players(Share.SUMMARIES, sizes, bases), None, best=True)
+    table = pl.concat(patients(n, 20, base)[0] for n, base in zip(sizes, bases, strict=True))
+    observed = (table["label"] == "1").mean()
+    assert risks(result, "s0", table).mean() == pytest.approx(observed, abs=0.02)
+    bad, grave = (
+        risks(result, "s0", table.with_columns(grade=pl.lit(g))).mean() for g in ("bad", "grave")
+    )
+    assert bad < grave
+
+
+def test_auc_intervals_cover_the_truth_about_95_times_in_100():
+    def found(size, seed):
+        table, risk = patients(size, seed)
+        return validation_of(risk, (table["label"] == "1").to_numpy(), 0)
+
+    truth = found(400_000, 0).auc
+    intervals = np.array([auc_interval(found(400, seed)) for seed in range(1, 501)])
+    assert 0.925 < ((intervals[:, 0] < truth) & (truth < intervals[:, 1])).mean() < 0.975
+
+
+@pytest.mark.parametrize(("learner", "is_learned"), [("linear", False), ("trees", True)])
+def test_a_group_that_the_model_gets_wrong_is_learned_or_not_certified(learner, is_learned):
+    site = Population(0.01, rare_noise=0.99)
+    assert run_on([site] * 2, 1).certified
+    result = run_on([site] * 2, 1, learner=learner, subgroup=["kind"])
+    error = site.error(result.predictor.model_for(None), "rare")
+    assert (result.certified, error < 0.2) == (is_learned, is_learned)
+
+
+def test_recalibration_rescues_a_model_at_a_site_that_joins_later():
+    site = Population(0.1)
+    overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": threshold_model(0.5)}))
+    assert not run_on([site], 1, overrides).certified
+    result = run_on([site], 1, overrides, recalibrate=True)
+    assert result.certified
+    assert site.error(result.predictor.model_for(None)) < 0.13
