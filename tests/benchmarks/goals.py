@@ -1,98 +1,92 @@
-"""What `adaptive` costs beside its baselines: `python tests/benchmarks/goals.py DATA_FOLDER`.
+"""What `adaptive` costs beside its baselines: `python -m tests.benchmarks.goals DATA_FOLDER`.
 
 The folder holds NAME.csv.gz for each real table below, with a `site` and a `label` column.
-The runs are `compare`'s own trials. Prints the table in docs/cost.md.
+Prints the tables of samples and labels in docs/cost.md.
 """
 
 import argparse
 from pathlib import Path
 
-import joblib
 import numpy as np
-from joblib import Parallel, delayed
 
-from collab_core.algorithms.settings import AlgorithmName, Mode, Settings
-from collab_core.learners.registry import LearnerName
-from collab_core.learners.trees import learner as trees
-from collab_core.learners.trees.learner import fit_trees
-from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
-from coordinator.compare.trials import Trial, run_trial
-from coordinator.options.sites import Transport
+from collab_core.simulation.spec import Synthetic
+from tests.benchmarks.pooling import pooled_costs
+from tests.benchmarks.runs import cost, over_seeds, print_heading, print_row, run
 
 TASKS = {
     "shifted-64": (Synthetic("shifted", 64, 64), 0.05),
+    "shifted-256": (Synthetic("shifted", 256, 256), 0.05),
     "outliers-64": (Synthetic("outliers", 64, 64), 0.05),
     "conflicting-16": (Synthetic("conflicting", 16, 16), 0.05),
     "thyroid": (None, 0.1),
     "flights": (None, 0.2),
     "air": (None, 0.17),
     "letters": (None, 0.2),
-    "shifted-256": (Synthetic("shifted", 256, 256), 0.05),
+    "juice": (None, 0.3),
 }
 SERIES = {
-    "adaptive": (AlgorithmName.ADAPTIVE, Mode.CENTRALIZED),
-    "personalized": (AlgorithmName.ADAPTIVE, Mode.PERSONALIZED),
-    "uniform": (AlgorithmName.UNIFORM, Mode.CENTRALIZED),
-    "alone": (AlgorithmName.ALONE, Mode.PERSONALIZED),
+    "centralized": {},
+    "personalized": {"mode": "personalized"},
+    "uniform": {"algorithm": "uniform"},
+    "alone": {"algorithm": "alone", "mode": "personalized"},
 }
-TOO_SLOW_ALONE = {"shifted-256"}
+FEWER_SEEDS = {"uniform": 6, "alone": 2}
+TOO_SLOW = {
+    "shifted-256": ("uniform", "alone"),
+    "juice": ("centralized", "uniform", "alone"),
+}
+LABELLED = ("shifted-64", "thyroid", "flights", "air")
 
 
-def remembering(fit):
-    """The same rows give the same model, and one seed's runs make many of the same fits."""
-    fits = {}
-
-    def fit_once(rows):
-        if (key := joblib.hash(rows)) not in fits:
-            fits[key] = fit(rows)
-        return fits[key]
-
-    return fit_once
+def task_of(name, data):
+    source, epsilon = TASKS[name]
+    options = {"epsilon": epsilon, "learner": "linear" if source else "trees"}
+    return source or data / f"{name}.csv.gz", options
 
 
-def one_seed(task, seed, data, alone_seeds):
-    trees.fit_trees = remembering(fit_trees)
-    source, epsilon = TASKS[task]
-    learner = LearnerName.LINEAR if source else LearnerName.TREES
-    spec = SimulationSpec(source or Tables([str(data / f"{task}.csv.gz")], "label", "site"), seed)
-    records = {}
-    for series, (algorithm, mode) in SERIES.items():
-        if series != "alone" or (seed <= alone_seeds and task not in TOO_SLOW_ALONE):
-            settings = Settings(
-                epsilon=epsilon, seed=seed, mode=mode, algorithm=algorithm, learner=learner
-            )
-            records[series] = run_trial(Trial(0, algorithm, spec, settings), Transport.MEMORY)
-    return records
+def samples(names, data, seeds):
+    print_heading("task", "epsilon", *SERIES)
+    for name in names:
+        source, options = task_of(name, data)
+        cells = (
+            "not run"
+            if series in TOO_SLOW.get(name, ())
+            else cost(over_seeds(run, seeds[: FEWER_SEEDS.get(series)], source, **options, **its))
+            for series, its in SERIES.items()
+        )
+        print_row(name, options["epsilon"], *cells)
 
 
-def row(task, seeds):
-    cells = [task, TASKS[task][1]]
-    for series in SERIES:
-        runs = [records[series] for records in seeds if series in records]
-        totals, passed = [run["total"] for run in runs], sum(run["certified"] for run in runs)
-        cells.append(f"{np.median(totals):,.0f} ({passed}/{len(runs)})" if runs else "not run")
-        if series == "adaptive":
-            cells.append(f"{np.quantile(totals, 0.9) / np.median(totals):.2f}")
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def pooling(names, data, seeds):
+    print_heading("task", "testing floor", "pooled, with hindsight")
+    for name in names:
+        source, options = task_of(name, data)
+        costs = np.median(over_seeds(pooled_costs, seeds[:2], source, **options), axis=0)
+        print_row(name, *(f"{round(n, -1):,.0f}" if np.isfinite(n) else "none" for n in costs))
+
+
+def labels(names, data, seeds):
+    print_heading("task", "epsilon", "labels", "rounds of asking", "most rounds", "rows touched")
+    for name in (name for name in names if name in LABELLED):
+        source, options = task_of(name, data)
+        results = over_seeds(run, seeds, source, label_on_demand=True, **options)
+        asked, rounds = zip(*((r.labels.total, r.labels.rounds) for r in results), strict=True)
+        figures = f"{np.median(asked):,.0f}", f"{np.median(rounds):g}", max(rounds)
+        print_row(name, options["epsilon"], *figures, cost(results))
 
 
 def main():
+    parts = {part.__name__: part for part in (samples, pooling, labels)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--task", action="append", choices=TASKS)
+    parser.add_argument("--part", action="append", choices=parts)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--alone-seeds", type=int, default=2, help="alone is k times as slow")
+    parser.add_argument("--seed", type=int, default=1_001, help="the first; tune on others")
     arguments = parser.parse_args()
-    print(
-        "| task | epsilon | adaptive | 90th percentile / median | personalized | uniform | alone |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for task in arguments.task or TASKS:
-        work = (
-            delayed(one_seed)(task, seed, arguments.data, arguments.alone_seeds)
-            for seed in range(1, arguments.seeds + 1)
-        )
-        row(task, Parallel(-1, batch_size=1)(work))
+    seeds = range(arguments.seed, arguments.seed + arguments.seeds)
+    for name in arguments.part or parts:
+        parts[name](arguments.task or TASKS, arguments.data, seeds)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A model, codebook or worklist, changed once: it is refused by its file's name, or it can be used."""
+"""A model, codebook or worklist, changed once: it is refused by its name, or it can be used."""
 
 import json
 import tomllib

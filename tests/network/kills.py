@@ -1,39 +1,63 @@
 """Kills a node or the coordinator at random moments: `python -m tests.network.kills [COUNT]`.
 
-One node listens and releases rows, and one dials out and sums, with mutual TLS on loopback. Every
-run must end in the reference model and bill, and each node's ledger must agree.
+One node listens and one dials out, with mutual TLS on loopback. Every run starts from a copy of the
+same unused ledgers, must end in an unbroken run's model and bill, and must agree with the ledgers.
+With noise there is no such run, and each request must have one stored reply and one charge.
 """
 
+import argparse
 import random
+import shutil
+import sqlite3
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from player_node.state.audit import audit
-from tests.support import BIN, frame, free_address, here, saved
+from tests.labels.labellers import BOOK, Labeller, at_work, unlabelled, with_ids
+from tests.support import BIN, free_address, here, saved
+
+ASKING = "--worklist labels-{name}"
+NOISY = "trees --dp-epsilon 4"
+# What north and south share, and the run's options.
+STUDIES = {
+    "rows-and-summaries": ("rows", "summaries", "--epsilon 0.06"),
+    "trees": ("trees", "trees", "--epsilon 0.12 --mode personalized"),
+    "noise": (NOISY, NOISY, "--epsilon 0.2"),
+    "labels": (f"rows {ASKING}", f"summaries {ASKING}", "--epsilon 0.06"),
+}
+NAMES = ("north", "south")
 
 
-class RunState:
-    def __init__(self, folder, stack):
+def prepare(folder):
+    """Gives the sites' tables, with their labels."""
+    here("collab-pac ca init ca", folder)
+    for program, role, name in [
+        *(("node", "site", n) for n in NAMES),
+        ("pac", "coordinator", "hub"),
+    ]:
+        here(f"collab-{program} request {name} --name {name}", folder)
+        here(f"collab-pac ca sign ca {name}/request.pem --{role} {name} --out {name}", folder)
+    (folder / "book.toml").write_text(BOOK)
+    return {name: with_ids(12_000, seed) for seed, name in enumerate(NAMES)}
+
+
+class Study:
+    """One run's processes, in a folder of its own."""
+
+    def __init__(self, folder, stack, north_shares, south_shares, options):
         self.folder, self.stack = folder, stack
         hub, north = free_address(), free_address()
-        here("collab-pac ca init ca", folder)
-        for program, role, name in [
-            ("node", "site", "north"),
-            ("node", "site", "south"),
-            ("pac", "coordinator", "hub"),
-        ]:
-            here(f"collab-{program} request {name} --name {name}", folder)
-            here(f"collab-pac ca sign ca {name}/request.pem --{role} {name} --out {name}", folder)
-            frame(20_000, len(name) + ord(name[0])).write_csv(folder / f"{name}.csv")
-        self.links = {"north": f"rows --listen {north}", "south": f"summaries --connect {hub}"}
-        self.run = f"--node {north} --listen {hub} --expect south --credentials hub"
-        self.run += " --epsilon 0.06 --seed 1"
-        self.nodes = {name: self.node(name) for name in self.links}
+        self.links = {
+            "north": f"{north_shares} --listen {north}",
+            "south": f"{south_shares} --connect {hub}",
+        }
+        self.run = f"--node {north} --listen {hub} --expect south --credentials ../hub"
+        self.run += f" --seed 1 {options}"
+        self.processes = {name: self.node(name) for name in NAMES}
 
     def start(self, line):
         program, *arguments = line.split()
@@ -44,69 +68,111 @@ class RunState:
         return process
 
     def node(self, name):
-        files = f"{name}.csv --label label --credentials {name} --state {name}-state"
-        return self.start(f"collab-node serve {files} --share {self.links[name]}")
+        files = f"../{name}.csv --codebook ../book.toml --credentials ../{name} --state {name}"
+        return self.start(f"collab-node serve {files} --share {self.links[name].format(name=name)}")
 
-    def coordinator(self, out):
-        started = any(
-            (self.folder / out / file).exists() for file in ("journal.jsonl", "result.json")
-        )
-        return self.start(
-            f"collab-pac run --resume {out}"
-            if started
-            else f"collab-pac run {self.run} --out {out}"
-        )
+    def coordinator(self):
+        started = any((self.folder / "out" / f).exists() for f in ("journal.jsonl", "result.json"))
+        return self.start(f"collab-pac run {'--resume' if started else f'{self.run} --out'} out")
 
-    def waves(self, out):
+    def kill_and_restart(self, name):
+        self.processes[name].kill()
+        self.processes[name].wait()
+        self.processes[name] = self.coordinator() if name == "hub" else self.node(name)
+
+    @property
+    def is_running(self):
+        return self.processes["hub"].poll() is None
+
+    def waves(self):
         try:
-            return (self.folder / out / "journal.jsonl").read_bytes().count(b"\n")
+            return (self.folder / "out/journal.jsonl").read_bytes().count(b"\n")
         except FileNotFoundError:
             return 0
 
-    def wait_for_wave(self, process, out, wave):
+    def wait_for_wave(self, wave):
         """Gives the last wave that was seen."""
-        deadline, seen = time.monotonic() + 120, 0
-        while process.poll() is None and seen < wave:
+        deadline, seen = time.monotonic() + 300, 0
+        while self.is_running and seen < wave:
             assert time.monotonic() < deadline, "the run is stuck"
-            seen = max(seen, self.waves(out))
-            time.sleep(0.002)
+            seen = max(seen, self.waves())
+            time.sleep(0.005)
         return seen
 
-    def outcome(self, out):
-        result = saved(self.folder / out)
+    def outcome(self):
+        status, result = self.processes["hub"].wait(300), saved(self.folder / "out")
+        assert status in (0, 3)
         for site in result["sites"]:
-            ledger = audit(self.folder / f"{site['name']}-state", result["run_id"])
+            ledger = audit(self.folder / site["name"], result["run_id"])
             assert ledger["samples"] == site["samples"]
-        files = [(self.folder / out / file).read_bytes() for file in ("model.json", "samples.csv")]
-        return result["certified"], result["claims"], result["samples"], files
+            if ledger["privacy"]:
+                assert 0 < ledger["privacy"]["spent"] <= ledger["privacy"]["dp_epsilon"]
+                assert set(self.stored_replies(site["name"])) == {(1, 1)}
+        if any(site["privacy"] for site in result["sites"]):
+            return None
+        files = [(self.folder / "out" / f).read_bytes() for f in ("model.json", "samples.csv")]
+        return status, result["claims"], result["samples"], result["labels"], files
+
+    def stored_replies(self, name):
+        """For each distinct request, its entries, which are its charges, and their replies."""
+        with closing(sqlite3.connect(self.folder / name / "ledger.sqlite")) as ledger:
+            query = "SELECT count(*), count(reply) FROM requests GROUP BY start, stop, detail"
+            return ledger.execute(query).fetchall()
 
 
-def kill_at_random(folder, count, seed, kills_a_run=5):
-    rng, killed = random.Random(seed), Counter()
+@contextmanager
+def running(folder, study, tables):
+    """The first use makes the ledgers, and so the shuffles, that all later ones start from."""
     with ExitStack() as stack:
-        study = RunState(folder, stack)
-        waves = study.wait_for_wave(reference := study.coordinator("reference"), "reference", 10**9)
-        while killed.total() < count:
-            process = study.coordinator(out := f"run-{killed.total()}-{rng.random()}")
+        if not (unused := folder / "unused").exists():
+            unused.mkdir()
+            make_ledgers(unused, study)
+        own = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
+        shutil.copytree(unused, own, dirs_exist_ok=True)
+        people = [Labeller(own / f"labels-{name}", table) for name, table in tables.items()]
+        stack.enter_context(at_work(people))
+        run = Study(own, stack, *study)
+        run.processes["hub"] = run.coordinator()
+        yield run
+    assert all(len(set(person.asked)) == len(person.asked) for person in people)
+
+
+def make_ledgers(folder, study):
+    with ExitStack() as stack:
+        nodes = Study(folder, stack, *study)
+        assert nodes.start(f"collab-pac preflight {nodes.run} --timeout 100").wait(300) == 0
+        for node in nodes.processes.values():
+            node.terminate()
+            node.wait()
+
+
+def kill_at_random(folder, name, count, seed, kills_a_run=10):
+    rng, killed, study, tables = random.Random(seed), Counter(), STUDIES[name], prepare(folder)
+    for site, table in tables.items():
+        (unlabelled(table) if name == "labels" else table).write_csv(folder / f"{site}.csv")
+    with running(folder, study, tables) as unbroken:
+        waves, reference = unbroken.wait_for_wave(10**9), unbroken.outcome()
+    while killed.total() < count:
+        with running(folder, study, tables) as run:
             for wave in sorted(rng.randrange(waves + 1) for _ in range(kills_a_run)):
-                study.wait_for_wave(process, out, wave)
+                run.wait_for_wave(wave)
                 time.sleep(rng.random() / 50)
-                if process.poll() is not None or killed.total() == count:
+                if not run.is_running or killed.total() == count:
                     break
-                victim = rng.choice(["hub", "hub", *study.nodes])
-                killed[victim] += 1
-                (dying := study.nodes.get(victim, process)).kill()
-                dying.wait()
-                if victim == "hub":
-                    process = study.coordinator(out)
-                else:
-                    study.nodes[victim] = study.node(victim)
-            assert process.wait(120) == reference.returncode
-            assert study.outcome(out) == study.outcome("reference")
+                killed[victim := rng.choice([*run.processes])] += 1
+                run.kill_and_restart(victim)
+            assert run.outcome() == reference
     return killed
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        kills = kill_at_random(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 50, seed=0)
-    print(f"Every run matched the reference after {kills.total()} kills: {dict(kills)}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int, nargs="?", default=40, help="over all the studies")
+    parser.add_argument("--study", action="append", choices=STUDIES)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    for name in (names := arguments.study or STUDIES):
+        with tempfile.TemporaryDirectory() as scratch:
+            count = arguments.count // len(names)
+            kills = kill_at_random(Path(scratch), name, count, arguments.seed)
+        print(f"{name}: every run was whole after {kills.total()} kills: {dict(kills)}", flush=True)

@@ -11,7 +11,7 @@ import pytest
 
 from collab_core.learners.logistic import linear
 from coordinator.run.journal import Journal
-from tests.network.kills import kill_at_random
+from tests.network.kills import STUDIES, kill_at_random
 from tests.network.relays import relay
 from tests.support import frame, free_address, here, saved
 
@@ -48,8 +48,9 @@ def crash_before_wave(monkeypatch, is_the_one):
 
 
 @pytest.mark.slow
-def test_random_kills_change_neither_model_nor_bill(tmp_path):
-    assert kill_at_random(tmp_path, count=4, seed=1).total() == 4
+@pytest.mark.parametrize("study", STUDIES)
+def test_random_kills_change_neither_model_nor_bill(tmp_path, study):
+    assert kill_at_random(tmp_path, study, count=3, seed=1, kills_a_run=3).total() == 3
 
 
 def test_a_site_that_stays_away_stops_the_run_until_it_is_resumed(serve, tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """The tuned numbers of steering. They change what a run costs, never whether its claims are true.
 
 Each comment says what the number is, and then what a higher value gains and loses.
-`tests/benchmarks/goals.py` measures a change.
+`tests.benchmarks.goals` measures a change.
 """
 
 import numpy as np
