@@ -64,7 +64,7 @@ def test_each_site_where_guessing_would_do_is_named():
 
 def test_no_epsilon_is_suggested_that_guessing_or_the_bounds_already_meet():
     assert learn([table_player("a", frame(600, noise=0.45))], 0.1).advice.epsilon is None
-    result = learn([table_player("a", frame(20_000, 1, noise=0.12))], 0.1)
+    result = learn([table_player("a", frame(20_000, 2, noise=0.12))], 0.1)
     assert 0.1 < result.advice.epsilon < result.sites[0].error_bound
     assert "--fresh" in " ".join(wording.notes(result))
 

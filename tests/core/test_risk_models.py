@@ -51,7 +51,7 @@ def test_best_ends_bounded_with_calibrated_risks_and_an_auc_from_the_test_rows(s
         scores = np.diff(result.predictor.model_for(site.name).scores(rows.features))
         expected = roc_auc_score(rows.labels.codes_in(["0", "1"]), scores)
         assert site.validation.joint.auc == pytest.approx(expected, abs=0.001)
-        assert site.validation.alone.auc == pytest.approx(expected, abs=0.05)
+        assert site.validation.own.auc == pytest.approx(expected, abs=0.05)
 
 
 def test_a_threshold_for_per_class_targets_leaves_the_risks_alone():

@@ -11,6 +11,7 @@ from tests.support import frame, here, learn, saved, simulated
 PER_CLASS = {"positive": "ill", "max_miss_rate": 0.25, "max_false_alarm_rate": 0.25}
 
 
+@pytest.mark.slow
 def test_three_nodes_without_labels_end_certified_through_kills(serve, spawn, tmp_path):
     (tmp_path / "book.toml").write_text(BOOK)
     shares, nodes, people = {"a": "rows", "b": "summaries", "c": "counts"}, {}, {}

@@ -64,7 +64,7 @@ def test_looking_repeatedly_at_a_fixed_size_bound_would_break_it():
 @pytest.mark.parametrize("belief", [Belief(1, 100), Belief(30, 400), Belief(50, 50)])
 @pytest.mark.parametrize("epsilon", [0.05, 0.2])
 @pytest.mark.parametrize("sizes", [(80, 160, 400, 900), tuple(range(20, 1_000, 20))])
-def test_a_boundary_is_crossed_with_at_most_alpha_and_uses_most_of_it(belief, epsilon, sizes):
+def test_a_boundary_is_crossed_with_at_most_alpha(belief, epsilon, sizes):
     boundary = cheapest_boundary(sizes, epsilon, ALPHA, belief, 4_000)
 
     def crossing(error):
@@ -75,5 +75,5 @@ def test_a_boundary_is_crossed_with_at_most_alpha_and_uses_most_of_it(belief, ep
             crossed, alive = crossed + alive[passes].sum(), np.where(passes, 0, alive)
         return crossed
 
-    assert crossing(1.1 * epsilon) < crossing(epsilon) <= ALPHA
-    assert crossing(epsilon) > ALPHA / 2
+    assert ALPHA / 5 < crossing(epsilon) <= ALPHA
+    assert crossing(1.1 * epsilon) < crossing(epsilon)

@@ -109,11 +109,13 @@ def whole_run_prints_something_false(seed):
     return any(site.error_bound < noise for site, noise in zip(result.sites, noises, strict=True))
 
 
+@pytest.mark.slow
 def test_everything_that_whole_runs_print_holds_together(reckless):
     interval = rate(whole_run_prints_something_false, 200)
     assert 0 < interval.low < interval.high <= DELTA
 
 
+@pytest.mark.slow
 def test_that_check_fails_when_whole_runs_bypass_the_account(reckless, monkeypatch):
     monkeypatch.setattr("collab_core.certify.certifier.DeltaAccount", BottomlessAccount)
     assert rate(whole_run_prints_something_false, 80).low > DELTA

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from collab_core.algorithms.steering import tuning
 from collab_core.data.rows import Bools, Floats, Ints
 from collab_core.stats.estimates import SiteEstimate, chances, lengths
 
@@ -47,6 +48,9 @@ class Tests:
         while len(waiting):
             added = np.cumsum((rows * lends)[waiting])
             size = 1 + int(np.searchsorted(added, wave_share * trained))
+            # A site that would fail must not hold back those that are ready.
+            is_behind = passing[waiting] < tuning.BEHIND_A_WAVE * passing[waiting[0]]
+            size = min(size, int(np.append(is_behind, True).argmax()))
             trained, waiting = trained + added[:size][-1], waiting[size:]
             if len(waiting):
                 its = [self.estimates[i] for i in waiting]

@@ -94,6 +94,7 @@ NOISY_TEST = 25  # easy tests, that a site keeps if others can lend instead: sur
 # A chain of claims, in personalized mode.
 WAVE_SHARE = 0.45  # of the training rows, that a wave should add: fewer fits, but older models
 SUMMED_WAVE_SHARE = 0.6  # the same where each fit takes many round trips
+BEHIND_A_WAVE = 0.3  # of its safest site's chance, below which one waits: surer waves, but more
 BEFORE_A_CHAIN = 0.15  # of its test rows, to train on first: a surer start, but a dearer one
 SURE_OF_A_WAVE = 0.85  # the chance that a wave needs, while most of the chain is still to come
 CHAIN_RISK_AVERSION = 1.5  # as RISK_AVERSION, for the next wave
