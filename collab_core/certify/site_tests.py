@@ -161,7 +161,7 @@ class FixedSizeTest:
 
     def _bound(self, metric: Metric, alpha: float) -> float:
         if self._noise and self.seen.rows and metric.counts_all:
-            return one_look_upper_bound(metric.tally(self._counts), self._noise.scale, alpha)
+            return one_look_upper_bound(metric, self._counts, self._noise, alpha)
         if self._noise and self.seen.rows:
             evidence = NoisyEvidence(metric, _ANY_RATE, _ANY_LIMIT, self._noise)
             return evidence.upper_bound(self._counts, 1, alpha)

@@ -8,6 +8,10 @@ ALWAYS_LEAVES = (
     "why, and counts of a model's mistakes."
 )
 CODEBOOK_LEAVES = "What the codebook says of the columns that are used leaves too."
+LABELS_NOT_COVERED = (
+    "The noise does not hide whether a row came with a label, was impossible to label or was "
+    "corrected."
+)
 _WHAT_LEAVES = {
     Share.ROWS: "any row that is asked for is sent, with every column that is not kept back.",
     Share.TREES: "no row is sent. All that summaries send is, with tree shapes and leaf sums.",
@@ -20,7 +24,8 @@ _RECOVERABLE = {
     "from other systems' boosting.",
     Share.SUMMARIES: "Small two-way counts, and facts about an outlier or a row near the model's "
     "boundary. A hostile coordinator could single out a row.",
-    Share.COUNTS: "A test's small counts. A hostile coordinator could single out a row.",
+    Share.COUNTS: "A test's small counts, and after --recalibrate, each class's count in bins of "
+    "risk. A hostile coordinator could single out a row.",
 }
 
 
@@ -36,10 +41,11 @@ def what_is_recoverable(share: Share, privacy: Privacy | None, *, leaks_rows: bo
     return "No more than the budget allows." if privacy else _RECOVERABLE[share]
 
 
-def what_is_proved(privacy: Privacy | None, *, drafted: bool) -> str:
+def what_is_proved(privacy: Privacy | None, *, drafted: bool, on_demand: bool) -> str:
     if privacy is None:
         return "Nothing: floors are not differential privacy."
     budget = f"dp-epsilon {privacy.dp_epsilon:g} and dp-delta {privacy.dp_delta:g}"
     if drafted:
         return f"Nothing: the noise was for {budget}, but the codebook was drafted from the table."
-    return f"Differential privacy for each row or person, at {budget}, against any coordinator."
+    proved = f"Differential privacy for each row or person, at {budget}, against any coordinator."
+    return f"{proved} {LABELS_NOT_COVERED}" if on_demand else proved

@@ -29,6 +29,8 @@ class LabelBook:
         self.lock = threading.RLock()  # labels come in on another thread
         self.with_table: dict[int, str] = {}  # those that nobody had to be asked for
         self.impossible: set[int] = set()
+        # These stay impossible: put back, they would open the next test, and are no fair sample.
+        self.stepped_over: set[int] = set()
         self.changed: set[int] = set()  # after they were used
         self.asked: dict[int, Ask] = {}
         self.worklists: Counter[str] = Counter()  # by run
@@ -49,7 +51,7 @@ class LabelBook:
         if label is None:
             self.impossible.add(row)
         else:
-            self.impossible.discard(row)
+            self.impossible -= {row} - self.stepped_over
             self._codes[row] = self.classes.index(label)
 
     def labels(self, rows: range | Ints) -> Coded:

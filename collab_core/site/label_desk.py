@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from collab_core.base.errors import InputError
+from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.rows import Ints
 from collab_core.data.seeds import shuffled_order
@@ -38,7 +38,15 @@ class LabelDesk:
                 f"This site labels on demand, and this run has labels up to position "
                 f"{len(places)}. Ask for the rest first, with Label."
             )
-        return replace(entry, placed=places[entry.span.start : entry.span.stop])
+        placed = places[entry.span.start : entry.span.stop]
+        is_fresh_test = entry.action is Action.CERTIFY and self._is_fresh(entry)
+        if is_fresh_test and bitset_of(placed) & self._ledger.touched:
+            raise RefusalError(
+                Reason.NOT_FRESH,
+                "The rows that were labelled for this test have been touched since. Start again "
+                "when no other run is going on.",
+            )
+        return replace(entry, placed=placed)
 
     def changed_labels(self, run_id: str) -> int:
         with self._book.lock:
@@ -130,6 +138,7 @@ class LabelDesk:
             passed_over=len(passed_over),
         )
         self._ledger.record(replace(entry, placed=placed, note=asdict(progress)))
+        self._book.stepped_over |= self._book.impossible
         return progress
 
     def _progress(self, entry: Entry) -> LabelProgress:

@@ -4,7 +4,7 @@ Invariants:
 - a request is checked against the policy and recorded in one step, before its reply leaves;
 - every reply comes from `_release`, and every sum through the site's floors or its budget;
 - a row leaves only in reply to a Sample, only if the owner shares rows, and within their cap;
-- with a privacy budget, nothing leaves that depends on a cell and has no noise.
+- with a privacy budget, nothing leaves that depends on a feature or a class and has no noise.
 """
 
 import operator

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln
 
-from collab_core.data.rows import Floats
+from collab_core.data.rows import Floats, Ints
 from collab_core.protocol.metrics import Confusion, Metric, Tally
 from collab_core.stats.bounds import Alternatives
 
 _STEEPEST = 0.9  # of the tilt at which the noise's moment generating function becomes infinite
+_REACH = 40  # in scales; noise is further out with a chance under 1e-17
 _GRID = np.union1d(np.geomspace(1e-4, 0.1, 400), np.arange(100, 1_000) / 1_000)
 
 
@@ -26,6 +27,14 @@ class CountNoise:
         decay = math.exp(-1 / self.scale)
         sides = np.log1p(-decay * np.exp(tilts)) + np.log1p(-decay * np.exp(-tilts))
         return np.asarray(2 * math.log1p(-decay) - sides)
+
+    def chance_of_at_most(self, totals: Ints, cells: int) -> Floats:
+        """For the noise of so many cells together."""
+        reach = math.ceil(_REACH * self.scale)
+        chances = np.exp(-np.abs(np.arange(-reach, reach + 1)) / self.scale)
+        spectrum = np.fft.rfft(chances / chances.sum(), size := 2 * reach * cells + 1)
+        below = np.fft.irfft(spectrum**cells, size).clip(0).cumsum()
+        return np.asarray(below[(totals + reach * cells).clip(0, size - 1)])
 
 
 class NoisyEvidence:
@@ -65,13 +74,15 @@ class NoisyEvidence:
         return float(np.append(_GRID, 1.0)[np.flatnonzero(accepted).max(initial=-1) + 1])
 
 
-def one_look_upper_bound(tally: Tally, scale: float, alpha: float) -> float:
-    """As Clopper-Pearson's, where the rows are known and the mistakes have noise of that scale."""
+def one_look_upper_bound(metric: Metric, seen: Confusion, noise: CountNoise, alpha: float) -> float:
+    """As Clopper-Pearson's, where the rows are known and the mistakes add up noisy cells."""
+    tally = metric.tally(seen)
+    if noise.scale > tally.rows:
+        return 1.0
     mistakes = np.arange(tally.rows + 1)
+    cells = sum(metric.tally(unit).mistakes for unit in noise.units)
     # The chance that noise takes each true count to the one that was seen, or lower.
-    decay, gaps = math.exp(-1 / scale), tally.mistakes - mistakes
-    tails = decay ** np.where(gaps < 0, -gaps, gaps + 1) / (1 + decay)
-    as_low = np.where(gaps < 0, tails, 1 - tails)
+    as_low = noise.chance_of_at_most(tally.mistakes - mistakes, cells)
     log_ways = -betaln(mistakes + 1, tally.rows - mistakes + 1) - math.log(tally.rows + 1)
     accepted, rejected = 0.0, 1.0
     for _ in range(30):

@@ -14,7 +14,7 @@ from collab_core.cli.output import say, show, warn
 from collab_core.data.traits import Caveat
 from collab_core.protocol.description import Description, check_site_name
 from collab_core.protocol.policy import BLOCK, Policy
-from collab_core.protocol.promises import what_leaves
+from collab_core.protocol.promises import LABELS_NOT_COVERED, what_leaves
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import open_source
@@ -127,7 +127,8 @@ def _watching(worklists: Worklists | None) -> Iterator[None]:
 
 def _promise(site: Description) -> str:
     budget = f" and --dp-epsilon {site.privacy.dp_epsilon:g}" if site.privacy else ""
-    return f"With --share {site.share}{budget}: {what_leaves(site.share, site.privacy)}"
+    promise = f"With --share {site.share}{budget}: {what_leaves(site.share, site.privacy)}"
+    return f"{promise} {LABELS_NOT_COVERED}" if site.privacy and site.on_demand else promise
 
 
 async def _until_stopped(

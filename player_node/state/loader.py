@@ -46,6 +46,7 @@ class Loaded:
     markers: Sequence[str] = ()  # of gaps, in this table or an earlier one
     stated_classes: Sequence[str] = ()  # if it was read for a site with a privacy budget
     form: Form | None = None  # with labels on demand; the rows then include those that have none
+    lacks_labels: bool = False  # so some rows were set aside
 
 
 def load_table(
@@ -89,6 +90,7 @@ def load_table(
         header["markers"],
         header["classes"],
         header["form"] and Form(**header["form"]),
+        header["lacks_labels"],
     )
 
 

@@ -140,12 +140,7 @@ class NodeState:
     ) -> Adopted:
         """Serve this table from now on. Rows that the ledger has seen keep their history."""
         entries = [entry for _, entry in self.history()]
-        if (
-            not worklist
-            and not new_people
-            and self.labels.asked()
-            and Caveat.NO_LABEL in table.traits.caveats
-        ):
+        if table.lacks_labels and not (worklist or new_people) and self.labels.asked():
             raise InputError(
                 f"The ledger in {self._folder} has asked for labels, and the rows that have them "
                 "are no fair sample to test on. Give --worklist again."

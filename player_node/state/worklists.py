@@ -45,6 +45,7 @@ class Worklists(LabelBook):
             self._remember_asked(list(rows))
         for answer in log.answers():
             self._remember(answer)
+        self.stepped_over |= self.impossible  # for all that the ledger knows
 
     def open(self, labels: Coded) -> None:
         """Take in the table's own labels, and what was typed while the node was away."""
@@ -114,18 +115,24 @@ class Worklists(LabelBook):
             for answer in news:
                 self._remember(answer)
         for answer in (answer for answer in news if answer.changes_used):
+            is_aside = self._rows[id_key(answer.id)] in self.stepped_over
             self._say(
-                f"The label of id {answer.id!r} was changed after a run had used it. That is "
-                "recorded, and the results of runs that use it will say so."
+                f"The label of id {answer.id!r} was changed after a run had "
+                + (
+                    "set its row aside. It is recorded, and runs will go on without that row."
+                    if is_aside
+                    else "used it. It is recorded, and the results of runs that use it will say so."
+                )
             )
         return len(news)
 
     def _answer(self, key: str, label: str, source: str) -> Answer:
         if (row := self._rows.get(key)) is None:  # it has left the table
             return Answer(key, label, source, False)
-        is_change = self._current.get(key, IMPOSSIBLE) not in (IMPOSSIBLE, label)
+        before = self._current.get(key, label)
+        was_acted_on = row in self.stepped_over if before == IMPOSSIBLE else self.is_used(row)
         return Answer(
-            self._form.ids[self._order[row]], label, source, is_change and self.is_used(row)
+            self._form.ids[self._order[row]], label, source, before != label and was_acted_on
         )
 
     def _remember(self, answer: Answer) -> None:
@@ -138,8 +145,10 @@ class Worklists(LabelBook):
             )
         self._said[answer.source, key] = self._current[key] = label
         if (row := self._rows.get(key)) is not None:
+            if answer.changes_used:
+                self.changed.add(row)
+                self.stepped_over |= {row} & self.impossible
             self.enter(row, label or None)
-            self.changed |= {row} if answer.changes_used else set()
 
     def _remember_asked(self, asked: list[Asked]) -> None:
         run_id, position, number, _ = asked[0]

@@ -104,6 +104,9 @@ CASES = {
     "certify, false discoveries": Case(DISCOVERIES, positives=0.3, under_test=best),
     "certify, memorised": Case(under_test=memoriser),
     "certify, dp-epsilon 0.5": Case(share=Share.COUNTS, dp_epsilon=0.5, under_test=best),
+    "certify, error and `--positive`, dp-epsilon 0.5": Case(
+        ERROR | {"positive": "1"}, Share.COUNTS, dp_epsilon=0.5, under_test=best
+    ),
     "certify, misses, dp-epsilon 0.5": Case(BOTH, Share.COUNTS, 0.4, 0.5, best),
 }
 

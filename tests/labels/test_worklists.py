@@ -6,10 +6,12 @@ import polars as pl
 import pytest
 
 from collab_core.base.errors import InputError, RefusalError
+from collab_core.learners.logistic.linear import fit_linear
 from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
+from collab_core.protocol.score import Score
 from collab_core.protocol.usage import Usage
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
@@ -148,3 +150,47 @@ def test_rows_without_labels_and_older_coordinators_are_refused(site):
         site.labels()
     with pytest.raises(RefusalError, match="Upgrade collab-pac"):
         site.player.described_to(1)
+
+
+def test_a_row_that_a_run_has_stepped_over_is_not_put_first_once_it_gets_a_label(started):
+    with started() as site:
+        site.ask()
+        path, answers = site.worklist()
+        plain(path, [(answers[0][0], "?"), *answers[1:]])
+        site.ask()
+        plain(*site.worklist(2))
+        assert site.ask().ready == 20
+        plain(path, answers)
+        assert site.ask("second").impossible == 0
+        assert "set its row aside" in "".join(site.said)
+        assert site.ask("second").skipped == 1
+    with started() as site:
+        assert site.ask("third").skipped == 1
+
+
+def test_a_fresh_test_is_refused_rows_that_another_run_touched_while_it_waited(site):
+    def fresh(run, query):
+        stream = site.player.description.fresh.stream_id
+        return site.player.answer(Request(run, stream, range(20), query))
+
+    fresh("waiting", AskLabels(20))
+    for number in (1, 2):
+        plain(*site.worklist(number))
+    site.ask()
+    assert [fresh(run, AskLabels(20)).ready for run in ("waiting", "other")] == [20, 20]
+    model = fit_linear(fresh("other", Sample()))
+    with pytest.raises(RefusalError, match="touched since"):
+        fresh("waiting", Score(model, certifying=True))
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_ledger_that_has_asked_does_not_serve_only_the_labelled_rows(started, tmp_path, private):
+    with started() as site:
+        site.ask()
+    pl.concat([TABLE[:100], unlabelled(TABLE[100:])]).write_csv(tmp_path / "a.csv")
+    (tmp_path / "book.toml").write_text(BOOK)
+    options = ReadOptions.from_options({"codebook": tmp_path / "book.toml"})
+    with state_to_serve(folder := tmp_path / "state") as state:
+        table = load_table(str(tmp_path / "a.csv"), "label", options, folder, private=private)
+        with pytest.raises(InputError, match="Give --worklist again"):
+            state.adopt(table)

@@ -56,7 +56,7 @@ class Study:
             "south": f"{south_shares} --connect {hub}",
         }
         self.run = f"--node {north} --listen {hub} --expect south --credentials ../hub"
-        self.run += f" --seed 1 {options}"
+        self.run += f" {options}"
         self.processes = {name: self.node(name) for name in NAMES}
 
     def start(self, line):
@@ -73,7 +73,9 @@ class Study:
 
     def coordinator(self):
         started = any((self.folder / "out" / f).exists() for f in ("journal.jsonl", "result.json"))
-        return self.start(f"collab-pac run {'--resume' if started else f'{self.run} --out'} out")
+        return self.start(
+            f"collab-pac run {'--resume' if started else f'{self.run} --seed 1 --out'} out"
+        )
 
     def kill_and_restart(self, name):
         self.processes[name].kill()

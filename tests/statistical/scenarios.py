@@ -119,7 +119,7 @@ def _one_hard(rate, sites=3, **shape):
 
 
 _CHAIN = {"mode": Mode.PERSONALIZED}
-_MEMORISING = {"learner": "custom", "overrides": Overrides(learner=memoriser)}
+_MEMORISING = {"overrides": Overrides(learner=memoriser)}
 _SHIFTED = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": threshold_model(0.3)}))
 # Each gives its populations for a rate, and the options of its run.
 SCENARIOS = {

@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 import pytest
-from scipy.stats import binom
+from scipy.stats import binom, dlaplace
 
-from collab_core.protocol.metrics import Tally
+from collab_core.protocol.metrics import ERROR, Confusion, Tally
+from collab_core.protocol.sums.noisy import NoisyScore
 from collab_core.stats.boundaries import cheapest_boundary
 from collab_core.stats.bounds import fixed_size_upper_bound
 from collab_core.stats.forecast import Belief
+from collab_core.stats.noisy_bounds import CountNoise, one_look_upper_bound
+from tests.support import threshold_model
 
 ALPHA = 0.05
 
@@ -77,3 +80,19 @@ def test_a_boundary_is_crossed_with_at_most_alpha(belief, epsilon, sizes):
 
     assert ALPHA / 5 < crossing(epsilon) <= ALPHA
     assert crossing(1.1 * epsilon) < crossing(epsilon)
+
+
+@pytest.mark.parametrize(("positive", "cells"), [(None, 1), ("1", 3)])
+@pytest.mark.parametrize(("dp_epsilon", "rows", "error"), [(1, 200, 0.1), (0.3, 500, 0.1)])
+def test_one_look_allows_for_the_noise_of_every_cell(positive, cells, dp_epsilon, rows, error):
+    query = NoisyScore(threshold_model(0), 1, positive=positive).spending(dp_epsilon)
+    noise, chances = CountNoise(query.scale, query.units), binom.pmf(range(rows + 1), rows, error)
+    for _ in range(cells):
+        chances = np.convolve(chances, dlaplace.pmf(range(-300, 301), 1 / query.scale))
+    counts = np.arange(len(chances)) - 300 * cells
+    first_true = next(
+        count
+        for count in range(-20, rows)
+        if one_look_upper_bound(ERROR, Confusion(rows, count), noise, ALPHA) >= error
+    )
+    assert ALPHA / 2 < chances[counts < first_true].sum() <= ALPHA

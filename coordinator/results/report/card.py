@@ -42,7 +42,7 @@ def disclosures(result: Result) -> dict[tuple[str, str, str], list[str]]:
             key = (
                 left[0].upper() + left[1:],
                 recoverable,
-                what_is_proved(site.privacy, drafted=drafted),
+                what_is_proved(site.privacy, drafted=drafted, on_demand=site.labels is not None),
             )
             groups.setdefault(key, []).append(site.name)
     return groups
