@@ -1,9 +1,8 @@
 """Expected failures. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Any
 
 
 class CollabError(Exception):
@@ -73,13 +72,9 @@ class UnreachableError(CollabError):
 
 
 class WaitingError(CollabError):
-    """Some sites still owe labels. `progress` has each one's LabelProgress."""
+    """Some sites still owe labels."""
 
     exit_status = 5
-
-    def __init__(self, progress: Mapping[str, Any], message: str) -> None:
-        super().__init__(message)
-        self.progress = progress
 
 
 @contextmanager

@@ -14,7 +14,7 @@ LABELS_NOT_COVERED = (
 )
 _WHAT_LEAVES = {
     Share.ROWS: "any row that is asked for is sent, with every column that is not kept back.",
-    Share.TREES: "no row is sent. All that summaries send is, with tree shapes and leaf sums.",
+    Share.TREES: "no row is sent. Summaries are, and also tree shapes and sums over their leaves.",
     Share.SUMMARIES: "no row is sent. Sums over batches are, and the names of common categories.",
     Share.COUNTS: "no row and no sum is sent.",
 }

@@ -23,7 +23,7 @@ class Answers:
     """A file's class or IMPOSSIBLE for each id's key, and what could not be read."""
 
     labels: dict[str, str] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
+    problems: dict[str, str | None] = field(default_factory=dict)  # each with its id's key, if any
 
 
 def form_for(table: Table, reading: Reading, earlier: Iterable[str]) -> Form:
@@ -54,26 +54,32 @@ def read_answers(path: Path, form: Form, asked: Container[str]) -> Answers:
     try:
         lines = _lines(path, form)
     except InputError as error:
-        return Answers(problems=[str(error)])
+        return Answers(problems={str(error): None})
+    if len(lines) > 1 and not any(id_key(given_id) in asked for _, given_id, _ in lines):
+        problem = (
+            f"{path}: no worklist has asked about any id in it. If a spreadsheet shortened them, "
+            "put them back, as text. If the ledger was restored, move the file out of this folder, "
+            "and copy from it when its rows are asked for again."
+        )
+        return Answers(problems={problem: None})
     torn = set()
     for place, given_id, typed in lines:
-        key, label = id_key(given_id), form.meaning(typed)
-        where = f"{path}, {place}"
+        key, label, problem = id_key(given_id), form.meaning(typed), ""
         if key not in asked:
-            answers.problems.append(
-                f"{where}: no worklist has asked about the id {given_id[:40]!r}. Put back the id "
-                "that was there. A spreadsheet shortens long ids, unless the column is text."
+            problem = (
+                f"no worklist has asked about the id {given_id[:40]!r}. Put back the id that was "
+                "there. A spreadsheet shortens long ids, unless the column is text."
             )
         elif label is None:
-            answers.problems.append(
-                f"{where}: {typed[:40]!r} is no class. Type {listing(form.classes, 20)}, or "
-                f"{form.mark} if it is impossible to say."
+            problem = (
+                f"{typed[:40]!r} is no class. Type {listing(form.classes, 20)}, or {form.mark} if "
+                "it is impossible to say."
             )
         elif answers.labels.setdefault(key, label) != label:
             torn.add(key)
-            answers.problems.append(
-                f"{where}: the id {given_id!r} has another label on {first[key]}. Keep one of them."
-            )
+            problem = f"the id {given_id!r} has another label on {first[key]}. Keep one of them."
+        if problem:
+            answers.problems[f"{path}, {place}: {problem}"] = key
         first.setdefault(key, place)
     answers.labels = {key: label for key, label in answers.labels.items() if key not in torn}
     return answers

@@ -75,6 +75,8 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
     left = "".join(f", at most {cap:,} {what}" for cap, what in caps if cap is not None)
     yield _reading(site)
     yield from (caveat_text(caveat, rows) for caveat, rows in site.traits.caveats.items())
+    if site.on_demand:
+        yield "labels on demand" + (": with noise, training needs many" if site.privacy else "")
     summed = f", and sums over {site.batch:,} or more" if site.batch else ""
     noise = f", with noise for dp-epsilon {site.privacy.dp_epsilon:g}" if site.privacy else ""
     yield f"shares {site.share}{noise}; tests in steps of {site.block} rows{summed}{left}"

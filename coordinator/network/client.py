@@ -56,6 +56,7 @@ class NodeClient:
 
     def __init__(self, link: Link, timeout: float, listener: Listener) -> None:
         self.link = link
+        self.labels: LabelProgress | None = None  # as the node last gave them
         self._timeout, self._warn, self._announce = timeout, listener.warn, listener.announce
         self._loaded_model = ""
         self._deadline = 0.0
@@ -140,7 +141,9 @@ class NodeClient:
         parts = self._pieces(encode_label_request(request, query).SerializeToString())
 
         async def call() -> LabelProgress:
-            return decode_progress(await self._one("Label", parts, pb.LabelProgress), request.span)
+            reply = await self._one("Label", parts, pb.LabelProgress)
+            self.labels = decode_progress(reply, request.span)
+            return self.labels
 
         started, told = time.monotonic(), 0
         while (progress := await self._persist(call)).owed:
@@ -149,9 +152,9 @@ class NodeClient:
             )
             news = f"{self._site.name} owes {progress.owed:,} label(s){later}."
             if (waited := time.monotonic() - started) >= self._timeout:
-                raise WaitingError({self._site.name: progress}, news)
+                raise WaitingError(news)
             if progress.owed != told:
-                self._announce(news)
+                self._announce(f"{news} Waiting up to {self._timeout - waited:.0f} s.")
             told, pause = progress.owed, min(waited / 10, _LONGEST_PAUSE, self._timeout - waited)
             await asyncio.sleep(max(_RETRY_SECONDS, pause))
         return progress

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from collab_core.protocol.description import Description
+from collab_core.protocol.labels import LabelProgress
 from collab_core.protocol.queries import Steps, Wave
 from collab_core.site.player import Player
 
@@ -17,6 +18,10 @@ class Network(Protocol):
 
     def exchange(self, wave: Wave) -> Sequence[Any]:
         """Answer the whole wave, in its own order, so that timing never shapes a run."""
+
+    def labels_so_far(self) -> dict[str, LabelProgress]:
+        """What each site last said while a run waited for it, for a run that stops there."""
+        return {}
 
 
 class MemoryNetwork(Network):

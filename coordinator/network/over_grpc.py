@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from collab_core.base.errors import InputError, PeerError, UnreachableError, WaitingError, listing
 from collab_core.protocol.description import Description
+from collab_core.protocol.labels import LabelProgress
 from collab_core.protocol.queries import Wave
 from collab_core.run.listener import SILENT, Listener
 from collab_core.transport.tls.credentials import Credentials
@@ -67,6 +68,9 @@ class GrpcNetwork(Network):
         calls = (self._by_name[site].ask(query) for site, query in wave)
         return self._all_or_error(self._call(_gather(calls)))
 
+    def labels_so_far(self) -> dict[str, LabelProgress]:
+        return {site: its.labels for site, its in self._by_name.items() if its.labels}
+
     def _call(self, work: Coroutine[Any, Any, _T]) -> _T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
@@ -112,7 +116,6 @@ class GrpcNetwork(Network):
             )
         if waiting := [failure for failure in failures if isinstance(failure, WaitingError)]:
             raise WaitingError(
-                {site: its for error in waiting for site, its in error.progress.items()},
                 "\n".join(
                     ["The run waits for labels in the sites' worklists.", *map(str, waiting)]
                 ),

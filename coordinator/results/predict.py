@@ -107,7 +107,7 @@ def model_inputs(
     named, certified = predictor.by_site if None in where else where, predictor.certified_at
     if uncertified := [repr(n) for n in named if n and fold(n) not in map(fold, certified)]:
         where_not = ANY_SITE if uncertified == [repr(ANY_SITE)] else listing(uncertified)
-        table.warn(f"The model is not certified at {where_not}.")
+        table.warn(f"The model is not certified at {where_not}. Its report has any bounds there.")
     alike: dict[str, list[str | None]] = {}
     for name in where:
         key = repr(conventions(predictor, name)) if predictor.readings else ""

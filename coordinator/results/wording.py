@@ -21,10 +21,12 @@ def verdict(result: Result) -> str:
     if result.by_theorem:
         confidence = f"By theorem, which assumes the paper's model, w{confidence[1:]}"
     kind = "synthetic site" if result.synthetic else "site"
-    rates = " and ".join(metric.words for metric in result.limits)
+    rates = _joined([metric.words for metric in result.limits])
     new = _new_cases(result)
     if result.groups:
         new += f", overall and within each of {len(result.groups)} subgroups"
+        if not all(result.holds_in(site, g) for site in result.sites for g in result.groups):
+            new += " that has a bound there"
     bounds = f"{confidence}, each bound in the table holds for that site's {rates} on {new}."
     if not result.certified:
         failed = [site.name for site in result.sites if site.status is not Status.CERTIFIED]
@@ -32,13 +34,17 @@ def verdict(result: Result) -> str:
         return f"Not {word} at {len(failed)} of {count} {kind}s: {listing(failed, 20)}.\n{bounds}"
     if not settings.targets:
         return f"No target was set, so the model is only bounded. {bounds}"
-    claim = " and ".join(f"{t.metric.words} at most {percent(t.limit)}" for t in settings.targets)
+    claim = _joined([f"{t.metric.words} at most {percent(t.limit)}" for t in settings.targets])
     cases = f" The positive class is {settings.positive!r}." if settings.per_class else ""
     if settings.personalized and count > 1:
         models = f"each of the {count} {kind}s' models"
         return f"{confidence}, {models} has {claim} at its site, on {new}.{cases}"
     where = f"at each of the {count} {kind}s" if count > 1 else f"at this {kind}"
     return f"{confidence}, the model has {claim} {where}, on {new}.{cases}"
+
+
+def _joined(phrases: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
 
 
 def _new_cases(result: Result) -> str:
@@ -99,6 +105,13 @@ def notes(result: Result) -> Iterator[str]:
         yield (
             f"Counts from {listing(noisy)} have noise, for differential privacy. The bounds allow "
             "for it, and the observed rates include it."
+        )
+    if any(site.bill.test < site.tally(ERROR).rows for site in result.sites):
+        yield "A row is billed once: as `train` if it trained a later model after its own test."
+    if result.settings.recalibrate and not result.failure:
+        yield (
+            "The model's offset, slope and threshold were fitted to each site, on rows that are "
+            "billed as `test` and were not in its final test. This folder holds the changed model."
         )
     yield from _labels(result)
     yield from _caveats(result)
@@ -198,7 +211,7 @@ def _assumptions(result: Result) -> Iterator[str]:
         )
     if result.origin_unknown_at:
         yield (
-            "Assumed, not checked: the model was not fitted or chosen on the rows at "
+            "Assumed, not checked: the given model was not fitted or chosen on the rows at "
             f"{listing(result.origin_unknown_at)}. No ledger there knows the run that made it."
         )
     if result.changed_at:

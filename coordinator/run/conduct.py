@@ -85,14 +85,13 @@ def conduct(
             task = prepare(
                 task.settings, sites, run_id, replace(listener, warn=SILENT.warn), overrides
             )
-        except (NotRealizableError, PeerError, UnreachableError) as error:
+        except (NotRealizableError, PeerError, UnreachableError, WaitingError) as error:
             failure = error  # rows may have left their sites, so the bill is still saved
-        except WaitingError as error:
-            failure = error
-            task.run.labelling.enter(error.progress)
         except KeyboardInterrupt:
             failure = StoppedError(f"Run {run_id} was interrupted. Its bill so far is saved.")
 
+    if failure and (labels := network.labels_so_far()):
+        task.run.labelling.enter(labels)
     spends = task.certifier.spends
     if journal and journal.is_ahead:
         task.run.billing, spends = journal.billing(), tuple(journal.all_spends())

@@ -27,34 +27,27 @@ def check(
     share: Share | None,
     epsilon: float | None,
     draft: Path | None,
+    *,
+    on_demand: bool = False,
 ) -> str:
     if draft and draft.exists():
         raise InputError(
             f"{draft} exists, and is never overwritten. Give --write-codebook a new file."
         )
     table = Table.read(location, warn, options, [label])
-    reading = labelled(table, label)
-    labels = reading.rows.labels.respelled()
-    counts = sorted(zip(labels.counts().tolist(), labels.levels, strict=True), reverse=True)
-    guessing = 1 - counts[0][0] / len(labels)
-    if epsilon is not None and guessing <= epsilon:
-        warn(
-            f"Always guessing {counts[0][1]!r} would meet epsilon {epsilon:g} here, so such a "
-            "certificate says little. Lower it, or set --max-miss-rate for the class that matters."
-        )
+    reading = labelled(table, label, on_demand=on_demand)
     set_aside = "".join(
         f" {len(rows):,} more {SET_ASIDE[caveat]}."
         for caveat, rows in reading.caveats.items()
         if caveat in SET_ASIDE
     )
     lines = [
-        f"{table.name}: {len(labels):,} rows would be served.{set_aside}",
+        f"{table.name}: {len(reading.rows):,} rows would be served.{set_aside}",
         "",
         *_aligned([("column", "read as", "missing", "values"), *_columns(table, reading)]),
         *_blanked(table, reading),
         "",
-        f"Classes: {listing((f'{name!r} {count:,}' for count, name in counts), 12)}.",
-        f"Always guessing {counts[0][1]!r} has error {guessing:.3f}: choose an epsilon below that.",
+        *_classes(reading.rows.labels.respelled(), epsilon),
         "",
         ALWAYS_LEAVES,
         *(f"With --share {level}: {what_leaves(level)}" for level in ([share] if share else Share)),
@@ -71,6 +64,22 @@ def check(
             )
         lines += ["", f"Drafted {draft}. Read it, then give it to every site with --codebook."]
     return "\n".join(lines)
+
+
+def _classes(labels: Coded, epsilon: float | None) -> Iterator[str]:
+    counts = sorted(zip(labels.counts().tolist(), labels.levels, strict=True), reverse=True)
+    if counts:
+        yield f"Classes: {listing((f'{name!r} {count:,}' for count, name in counts), 12)}."
+    if lacking := len(labels) - labels.counts().sum():
+        yield f"{lacking:,} row(s) have no label yet. List every class in a codebook's [label]."
+        return  # the labels so far are no fair sample
+    guessing, commonest = 1 - counts[0][0] / len(labels), counts[0][1]
+    if epsilon is not None and guessing <= epsilon:
+        warn(
+            f"Always guessing {commonest!r} would meet epsilon {epsilon:g} here, so such a "
+            "certificate says little. Lower it, or set --max-miss-rate for the class that matters."
+        )
+    yield f"Always guessing {commonest!r} has error {guessing:.3f}: choose an epsilon below that."
 
 
 def _columns(table: Table, reading: Reading) -> Iterator[tuple[str, ...]]:

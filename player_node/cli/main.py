@@ -55,12 +55,19 @@ def check(
     write_codebook: Annotated[
         Path | None, Option(metavar="FILE", help="Draft a codebook from this reading.")
     ] = None,
+    worklist: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep rows that have no label, as `serve` would.")
+    ] = None,
 ) -> None:
     """Show how a table is read, and what would leave. Uses no network."""
     from player_node.cli import check as checking
 
     options = ReadOptions.from_options(given)
-    show(checking.check(table, label, options, share, epsilon, write_codebook))
+    show(
+        checking.check(
+            table, label, options, share, epsilon, write_codebook, on_demand=bool(worklist)
+        )
+    )
 
 
 @_app.command()

@@ -39,7 +39,7 @@ class Worklists(LabelBook):
         self._current: dict[str, str] = {}
         self._versions: dict[Path, tuple[int, int]] = {}  # of each file, as last seen and last read
         self._read: dict[Path, tuple[int, int]] = {}
-        self._problems: dict[Path, list[str]] = {}
+        self._problems: dict[Path, dict[str, str | None]] = {}
         self.is_used: Callable[[int], bool] = lambda _: False
         for _, rows in groupby(log.asked(), key=lambda asked: asked.worklist):
             self._remember_asked(list(rows))
@@ -97,10 +97,15 @@ class Worklists(LabelBook):
         if taken := self._take(answers.labels, path.name):
             with self.lock:
                 owed = sum(not self.is_answered(row) for row in self.asked)
-            self._say(f"Read {taken:,} label(s) from {path}. {owed:,} are still owed.")
+            self._say(f"Read {taken:,} label(s) from {path}. Still owed: {owed:,}.")
         for problem in answers.problems:
             if problem not in self._problems.get(path, ()):
                 self._say(problem)
+        # A line may have been mended in a copy that was saved under another name.
+        self._problems = {
+            other: {problem: key for problem, key in its.items() if key not in answers.labels}
+            for other, its in self._problems.items()
+        }
         self._problems[path] = answers.problems
 
     def _take(self, labels: Mapping[str, str], source: str) -> int:

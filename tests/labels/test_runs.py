@@ -24,6 +24,10 @@ def test_three_nodes_without_labels_end_certified_through_kills(serve, spawn, tm
     waited = here(f"collab-pac run {sites} --epsilon 0.15 --seed 1 --timeout 1 --out r", tmp_path)
     assert waited.returncode == 5
     assert all(text in waited.stderr for text in ("a owes", "b owes", "--resume"))
+    people["a"].fill()
+    assert here("collab-pac run --resume r --timeout 3", tmp_path).returncode == 5
+    counts = {site["name"]: site["labels"] for site in saved(tmp_path / "r")["sites"]}
+    assert counts["a"]["total"] == len(people["a"].asked) > 0
 
     hub = spawn("collab-pac run --resume r --timeout 100")
     with at_work(people.values()):

@@ -194,3 +194,28 @@ def test_a_ledger_that_has_asked_does_not_serve_only_the_labelled_rows(started, 
         table = load_table(str(tmp_path / "a.csv"), "label", options, folder, private=private)
         with pytest.raises(InputError, match="Give --worklist again"):
             state.adopt(table)
+
+
+def test_a_site_with_no_labels_can_check_its_table_and_draft_a_codebook(tmp_path):
+    unlabelled(TABLE).write_csv(tmp_path / "a.csv")
+    line = "collab-node check a.csv --label label --id-column id --write-codebook book.toml"
+    assert "--worklist" in here(line, tmp_path).stderr
+    assert "300 row(s) have no label yet" in here(f"{line} --worklist labels", tmp_path).stdout
+    assert "dose" in (tmp_path / "book.toml").read_text()
+
+
+def test_a_file_that_the_ledger_does_not_know_gets_one_line(site):
+    plain(site.folder / "batch-007.csv", [(f"x{i}", "ill") for i in range(30)])
+    site.ask()
+    (problem,) = (site.folder / "problems.txt").read_text().splitlines()
+    assert "restored" in problem
+
+
+def test_a_typo_is_no_longer_a_problem_once_another_file_has_the_label(site):
+    path, answers = site.worklist()
+    plain(path, [(answers[0][0], "il"), *answers[1:]])
+    site.ask()
+    assert (site.folder / "problems.txt").exists()
+    plain(site.folder / "mended.csv", answers)
+    site.ask()
+    assert not (site.folder / "problems.txt").exists()

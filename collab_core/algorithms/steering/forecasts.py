@@ -47,10 +47,7 @@ class Tests:
         waiting = np.argsort(now.rows / now.chances.clip(1e-9) ** 4, kind="stable")
         while len(waiting):
             added = np.cumsum((rows * lends)[waiting])
-            size = 1 + int(np.searchsorted(added, wave_share * trained))
-            # A site that would fail must not hold back those that are ready.
-            is_behind = passing[waiting] < tuning.BEHIND_A_WAVE * passing[waiting[0]]
-            size = min(size, int(np.append(is_behind, True).argmax()))
+            size = _wave_size(added / trained, passing[waiting], wave_share)
             trained, waiting = trained + added[:size][-1], waiting[size:]
             if len(waiting):
                 its = [self.estimates[i] for i in waiting]
@@ -59,3 +56,12 @@ class Tests:
                 rows[waiting], passing[waiting] = forecast.rows, forecast.chances
                 waves[waiting] += 1
         return Forecast(rows, passing, waves)
+
+
+def _wave_size(added: Floats, passing: Floats, share: float) -> int:
+    """Sites that add that share to the training rows, or fewer if they are then sure enough."""
+    full, least = 1 + np.searchsorted(added, [share, tuning.SMALLEST_WAVE * share])
+    sure = (passing.cumprod() >= tuning.SURE_OF_A_WAVE).sum()
+    # A site that would fail must not hold back those that are ready.
+    ready = np.append(passing < tuning.BEHIND_A_WAVE * passing[0], True).argmax()
+    return int(min(full, max(sure, least), ready))

@@ -94,6 +94,7 @@ NOISY_TEST = 25  # easy tests, that a site keeps if others can lend instead: sur
 # A chain of claims, in personalized mode.
 WAVE_SHARE = 0.45  # of the training rows, that a wave should add: fewer fits, but older models
 SUMMED_WAVE_SHARE = 0.6  # the same where each fit takes many round trips
+SMALLEST_WAVE = 0.4  # of those, that a wave is cut to rather than wait: fewer fits, but more rows
 BEHIND_A_WAVE = 0.3  # of its safest site's chance, below which one waits: surer waves, but more
 BEFORE_A_CHAIN = 0.15  # of its test rows, to train on first: a surer start, but a dearer one
 SURE_OF_A_WAVE = 0.85  # the chance that a wave needs, while most of the chain is still to come
@@ -101,6 +102,7 @@ CHAIN_RISK_AVERSION = 1.5  # as RISK_AVERSION, for the next wave
 CHAIN_ALPHA_SHARE = 0.9  # as ATTEMPT_ALPHA_SHARE; a failure keeps the sites that have passed
 CHAIN_GROWTH_PER_FAILURE = 0.1  # as GROWTH_PER_FAILURE
 LEAST_CHANCE_IN_CHAIN = 0.03  # at which a test holds on: its rows train, and failing costs alpha
+KEPT_FOR_A_RETRY = 0.35  # of a site's rows, if its test should be short: a surer retry, but more
 LATER_RISK = 0.2  # how much the waves after it count; there is still time to train for them
 
 # Subgroups.

@@ -98,7 +98,7 @@ def decode_held_out(message: pb.HeldOut, positive: str | None, held: int, fitted
         raise malformed("its counts do not fit the request")
     if max(message.counts) > held or message.fitted_mistakes > fitted:
         raise malformed("it counts more than its rows")
-    table = np.array(message.counts).reshape(shape)
+    table = np.array(message.counts, dtype=np.int64).reshape(shape)
     if not all(Confusion.of(line).fits for line in table.tolist()):
         raise malformed("its counts do not fit each other")
     seen, positives = Confusion.of(table.T), 0 if positive is None else at_shift(table).positives
