@@ -72,7 +72,7 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
             break  # with nothing new to learn, the models that just failed would be tried again
         if task.subgroups and not run.partitions:
             yield from fix_subgroups(task.subgroups, pool.moments, run, certifier)
-        if regrouping and run.may_refit:
+        if regrouping and run.may_refit and not passed:  # a split now would only cost rows
             partition = yield from regroup(pool, partition, certifier.epsilon)
         groups = yield from assess(task, pool, allowances, partition, asking)
         failing = planner.out_of_reach(groups) if regrouping and run.may_refit else []

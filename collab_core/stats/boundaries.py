@@ -14,7 +14,7 @@ from scipy.special import gammaln
 from collab_core.data.rows import Floats, Ints
 from collab_core.stats.forecast import SCENARIO_WEIGHTS, Belief
 
-_ANY_RATIO, _ANY_WEIGHT = np.linspace(0.05, 0.95, 10), 0.02  # in case the belief is wrong
+_ANY_RATIO, _ANY_WEIGHT = np.linspace(0.05, 0.95, 10), 0.002  # in case the belief is wrong
 _SEARCHED, _HALVINGS = 8.0, 7  # the range of the log price, and how finely it is searched
 _NEARLY = 0.9  # of alpha
 _HUGE = 40  # a log likelihood ratio

@@ -134,8 +134,6 @@ class Planner:
                 rows = self._allowances.to_attempt(site)
                 if self._most_rows:
                     rows = min(rows, tuning.TEST_AFTER_GIVING_UP * longest)
-                if self._chained and forecast.rows[i] < tuning.KEPT_FOR_A_RETRY * rows:
-                    rows -= int(tuning.KEPT_FOR_A_RETRY * rows)
                 # With no more to train on, a second attempt would be no better than this one.
                 patience = retry / helps if self._room(group) else rows
                 least = tuning.LEAST_CHANCE_IN_CHAIN if self._chained else 0.1

@@ -12,19 +12,13 @@ from scipy.special import expit
 
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.groups import Comparison, GroupFit
-from collab_core.algorithms.steering.track_record import (
-    SITE_EFFECT,
-    Fit,
-    SiteRows,
-    TrackRecord,
-    with_effects,
-)
+from collab_core.algorithms.steering.site_effects import Effect, at_site, places_of, with_effects
+from collab_core.algorithms.steering.track_record import Fit, SiteRows, TrackRecord
 from collab_core.algorithms.task import Task
 from collab_core.data.rows import MISSING_CODE, Bools, Floats, Ints, Rows
 from collab_core.learners.encoding import fit_encoder
 from collab_core.learners.learner import relative_gradients
 from collab_core.learners.registry import LearnerName
-from collab_core.models.fixing import with_fixed
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.protocol.metrics import Confusion
@@ -58,7 +52,7 @@ class RowGroup(GroupFit):
 
     @property
     def plain_model(self) -> Model:
-        return self._at_site(0.0)
+        return self._at_site(self._usual_effect)
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -90,9 +84,7 @@ class RowGroup(GroupFit):
 
     def gradients(self) -> Steps[tuple[Floats, Floats]]:
         yield from ()
-        rows = self._rows
-        inputs = fit_encoder(rows.rows.features, fill_missing=True).encode(rows.rows.features)
-        inputs = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0).clip(1e-12)
+        rows, inputs = self._rows, self._standard_inputs()
         inputs, one_hot = np.column_stack([inputs, np.ones(len(rows))]), np.eye(len(rows.classes))
         halves: tuple[list[Any], list[Any]] = [], []
         for site, at in rows.at.items():
@@ -115,6 +107,11 @@ class RowGroup(GroupFit):
         information = (inputs.T * weights) @ inputs + 1e-3 * np.eye(len(scale))
         return np.asarray(np.linalg.inv(information) / np.outer(scale, scale))
 
+    def _standard_inputs(self) -> Floats:
+        features = self._rows.rows.features
+        inputs = fit_encoder(features, fill_missing=True).encode(features)
+        return np.asarray((inputs - inputs.mean(axis=0)) / inputs.std(axis=0).clip(1e-12))
+
     @cached_property
     def _fit(self) -> Fit:
         return self._fit_on(np.ones(self.size, dtype=bool), self._rows.sizes)
@@ -122,10 +119,12 @@ class RowGroup(GroupFit):
     def _fit_on(self, chosen: Bools, sizes: Mapping[str, int]) -> Fit:
         return Fit(self._learn(chosen, self._effects), sizes, self._effects)
 
-    def _learn(self, chosen: Bools, effects: Mapping[str, float] | None = None) -> Model:
+    def _learn(self, chosen: Bools, effects: Mapping[str, Effect] | None = None) -> Model:
         rows, copies = self._rows.rows, chosen.astype(int)
         if effects:
-            rows = Rows(with_effects(rows.features, self._rows.by_row(effects)), rows.labels)
+            rows = Rows(
+                with_effects(rows.features, self._rows.effects_by_row(effects)), rows.labels
+            )
         for group, more in self._copies.items():
             copies = np.maximum(copies, (1 + more) * (chosen & self._members[group]))
         return self._task.learner(
@@ -152,7 +151,7 @@ class RowGroup(GroupFit):
         scores = self._record.scores
         if not self._effects or (self._before and self._fits[-1].effects):
             return scores
-        return np.asarray(scores + np.outer(self._rows.by_row(self._effects), [0, 1]))
+        return np.asarray(scores + np.outer(self._rows.effects_by_row(self._effects)[:, 0], [0, 1]))
 
     @cached_property
     def _judged(self) -> dict[str, Ints]:
@@ -181,10 +180,21 @@ class RowGroup(GroupFit):
         return {site: offset / shared.slope for site, offset in offsets.items()}
 
     @cached_property
-    def _effects(self) -> dict[str, float]:
-        if self._settings.learner != LearnerName.TREES or len(self._classes) != 2:
+    def _effects(self) -> dict[str, Effect]:
+        is_binary_trees = self._settings.learner == LearnerName.TREES and len(self._classes) == 2
+        if not (is_binary_trees and self._blind_offsets):
             return {}
-        return {site: float(its[1]) for site, its in self._blind_offsets.items() if its[1]}
+        rows, offsets = self._rows, {s: float(its[1]) for s, its in self._blind_offsets.items()}
+        scores = self._record.blind + np.outer(rows.by_row(offsets), [0, 1])
+        chances = calibrated(Scored.of(scores, rows.truth)).probabilities(scores)[:, 1]
+        gradients = self._standard_inputs() * (rows.truth - chances)[:, None]
+        places = places_of([gradients[at] for at in rows.at.values()])
+        effects = {s: (offsets[s], *its) for s, its in zip(rows.at, places.tolist(), strict=True)}
+        return effects if any(map(any, effects.values())) else {}
+
+    @property
+    def _usual_effect(self) -> Effect:
+        return (0.0,) * max(map(len, self._effects.values()), default=0)
 
     @cached_property
     def _site_offsets(self) -> Mapping[str, Floats]:
@@ -193,13 +203,13 @@ class RowGroup(GroupFit):
 
     @property
     def _sites_differ(self) -> bool:
-        return any(offset.any() for offset in self._blind_offsets.values())
+        return bool(self._effects) or any(its.any() for its in self._blind_offsets.values())
 
     def _base_model(self, site: str) -> Model:
-        return self._at_site(self._effects.get(site, 0.0))
+        return self._at_site(self._effects.get(site, self._usual_effect))
 
-    def _model_at(self, effect: float) -> Model:
-        return with_fixed(self._fit.model, SITE_EFFECT, effect)
+    def _model_at(self, effect: Effect) -> Model:
+        return at_site(self._fit.model, effect)
 
     def _table(self, site: str, shifts: Floats) -> Ints:
         at = self._judged[site]

@@ -11,11 +11,10 @@ from typing import Self
 import numpy as np
 
 from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.steering.site_effects import Effect, with_effects
 from collab_core.data.rows import Bools, Features, Floats, Rows
 from collab_core.models.model import Model
 from collab_core.protocol.sums.thresholds import NO_CHANCE
-
-SITE_EFFECT = "\0site effect"  # an input that no table's column can be taken for
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +23,7 @@ class Fit:
 
     model: Model
     sizes: Mapping[str, int]
-    effects: Mapping[str, float] = field(default_factory=dict)
+    effects: Mapping[str, Effect] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -38,11 +37,6 @@ class Fit:
             own = model.scores(with_effects(features, effects) if self.effects else features)
             scores[:, [classes.index(model.classes[i]) for i in known]] = own[:, known]
         return scores
-
-
-def with_effects(features: Features, effects: Floats) -> Features:
-    numbers = np.column_stack([features.numbers, effects])
-    return Features((*features.numeric, SITE_EFFECT), numbers, features.categorical)
 
 
 class SiteRows:
@@ -63,8 +57,13 @@ class SiteRows:
         """Each row's site's value, or 0."""
         return np.repeat([float(values.get(s, 0)) for s in self.sizes], list(self.sizes.values()))
 
+    def effects_by_row(self, effects: Mapping[str, Effect]) -> Floats:
+        usual = (0.0,) * max(map(len, effects.values()), default=0)
+        lines = np.array([effects.get(site, usual) for site in self.sizes])
+        return lines.repeat(list(self.sizes.values()), axis=0)
+
     def scored_by(self, fit: Fit, chosen: Bools, *, blind: bool = False) -> Floats:
-        effects = self.by_row({} if blind else fit.effects)[chosen]
+        effects = self.effects_by_row(fit.effects)[chosen] * (not blind)
         return fit.scores(self.rows.features[chosen], effects, self.classes)
 
 

@@ -70,6 +70,10 @@ SPLIT_GAIN, DETACH_GAIN, MOVE_GAIN = 2.0, 1.0, 1.0  # in standard errors
 SPLIT_AGAIN = 3  # times the rows, after a split that did not pay: fewer fits, but a later split
 GOOD_ENOUGH = 0.85  # of epsilon, under which a group is not split: fewer fits, but missed gains
 
+# Telling trees how sites differ, in personalized mode.
+SITE_DIRECTIONS = 4  # the most, beside the offset: more kinds of difference, from noisier inputs
+DIRECTION_GAIN = 3.0  # in standard errors: fewer false directions, and later true ones
+
 # Choosing a threshold. A higher value follows noise less, and real differences too.
 BORROWED_ROWS = 60  # how far a site's rates are pulled toward all the sites'
 OWN_THRESHOLD_GAIN = 1.5  # how many times shorter its own threshold must make a site's test
@@ -102,7 +106,6 @@ CHAIN_RISK_AVERSION = 1.5  # as RISK_AVERSION, for the next wave
 CHAIN_ALPHA_SHARE = 0.9  # as ATTEMPT_ALPHA_SHARE; a failure keeps the sites that have passed
 CHAIN_GROWTH_PER_FAILURE = 0.1  # as GROWTH_PER_FAILURE
 LEAST_CHANCE_IN_CHAIN = 0.03  # at which a test holds on: its rows train, and failing costs alpha
-KEPT_FOR_A_RETRY = 0.35  # of a site's rows, if its test should be short: a surer retry, but more
 LATER_RISK = 0.2  # how much the waves after it count; there is still time to train for them
 
 # Subgroups.
