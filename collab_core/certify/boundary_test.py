@@ -18,6 +18,7 @@ _PASSED_BY = (0.35, 0.65, 0.87, 0.97)  # the chances at which a test with few lo
 _LAST_STEP = 2.5  # from the last of those to one more
 _ALPHA_A_LOOK = 0.5  # about the share of alpha that one of them gets
 _WORTH_ASKING = 0.15  # of its best chance, below which it skips one
+_DOUBT, _LEAST_DOUBT = 0.5, 0.02  # over the sites: with few, their beliefs rest on few mistakes
 _MOST_MISTAKES = 20_000  # beyond this, an exact boundary takes too long to draw
 
 
@@ -25,7 +26,7 @@ class BoundaryTest:
     """Its boundary is fixed before its first row. A failure would waste `stake` rows."""
 
     def __init__(
-        self, plan: SequentialPlan, target: Target, alpha: float, block: int, stake: int
+        self, plan: SequentialPlan, target: Target, alpha: float, block: int, stake: int, sites: int
     ) -> None:
         self.seen, self.passed = Confusion(), False
         self._plan, self._belief = plan, plan.estimate.rates[0].belief
@@ -34,7 +35,12 @@ class BoundaryTest:
             sizes = _few_of(sizes, plan, alpha)
         stake = 2 ** max(stake, sizes[-1]).bit_length()
         self._boundary = cheapest_boundary(
-            sizes, target.limit, alpha, _rounded(self._belief), stake
+            sizes,
+            target.limit,
+            alpha,
+            _rounded(self._belief),
+            stake,
+            max(_LEAST_DOUBT, _DOUBT / sites),
         )
 
     @staticmethod

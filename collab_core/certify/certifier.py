@@ -240,7 +240,8 @@ class Certifier:
             few_looks=bool(run.labelling),
         )
         if not noise and BoundaryTest.suits(plan):
-            return BoundaryTest(plan, self.targets[0], alpha, run.sites[site].block, run.spent)
+            block = run.sites[site].block
+            return BoundaryTest(plan, self.targets[0], alpha, block, run.spent, len(run.sites))
         if plan.max_rows <= run.budget_left and LastLookTest.suits(plan, alpha, noise, run.spent):
             return LastLookTest(plan, self.targets, alpha, noise)
         return self._sequential(site, plan, alpha)

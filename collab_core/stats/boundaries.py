@@ -14,7 +14,7 @@ from scipy.special import gammaln
 from collab_core.data.rows import Floats, Ints
 from collab_core.stats.forecast import SCENARIO_WEIGHTS, Belief
 
-_ANY_RATIO, _ANY_WEIGHT = np.linspace(0.05, 0.95, 10), 0.002  # in case the belief is wrong
+_ANY_RATIO = np.linspace(0.05, 0.95, 10)  # of the limit, in case the belief is wrong
 _SEARCHED, _HALVINGS = 8.0, 7  # the range of the log price, and how finely it is searched
 _NEARLY = 0.9  # of alpha
 _HUGE = 40  # a log likelihood ratio
@@ -47,10 +47,13 @@ class Boundary:
 
 @lru_cache(maxsize=256)
 def cheapest_boundary(
-    sizes: tuple[int, ...], limit: float, alpha: float, belief: Belief, stake: int
+    sizes: tuple[int, ...], limit: float, alpha: float, belief: Belief, stake: int, doubt: float
 ) -> Boundary:
-    """The one with the fewest expected rows under a belief, if failing would waste `stake` rows."""
-    design = _Design(sizes, limit, belief, stake)
+    """The one with the fewest expected rows under a belief, if failing would waste `stake` rows.
+
+    `doubt` is the odds that the belief is plain wrong.
+    """
+    design = _Design(sizes, limit, belief, stake, doubt)
     strict, lax = design.priced_to(alpha)
     if strict.chance_to_cross(limit) > _NEARLY * alpha:
         return strict
@@ -72,10 +75,12 @@ class _Design:
     Savings are per unit of a count's chance at the limit, so one binomial law carries them back.
     """
 
-    def __init__(self, sizes: tuple[int, ...], limit: float, belief: Belief, stake: int) -> None:
+    def __init__(
+        self, sizes: tuple[int, ...], limit: float, belief: Belief, stake: int, doubt: float
+    ) -> None:
         self._sizes, self._limit, self._stake = sizes, limit, stake
         rates = np.append(belief.scenarios, _ANY_RATIO * limit)
-        weights = np.append(SCENARIO_WEIGHTS, np.full(len(_ANY_RATIO), _ANY_WEIGHT))
+        weights = np.append(SCENARIO_WEIGHTS, np.full(len(_ANY_RATIO), doubt / len(_ANY_RATIO)))
         per_hit = np.log1p(-rates) - math.log1p(-limit)
         per_mistake = np.log(rates / limit) - per_hit
         self._likelihoods = []  # of each count at each look: under the belief, over at the limit

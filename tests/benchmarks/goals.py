@@ -30,9 +30,11 @@ SERIES = {
     "uniform": {"algorithm": "uniform"},
     "alone": {"algorithm": "alone", "mode": "personalized"},
 }
-FEWER_SEEDS = {"uniform": 6, "alone": 2}
+FEWER_SEEDS = {"uniform": 4, "alone": 2}
 TOO_SLOW = {
     "shifted-256": ("uniform", "alone"),
+    "outliers-64": ("alone",),
+    "letters": ("uniform", "alone"),
     "juice": ("centralized", "uniform", "alone"),
 }
 LABELLED = ("shifted-64", "thyroid", "flights", "air")

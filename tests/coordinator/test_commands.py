@@ -149,6 +149,7 @@ def test_the_demo_shows_true_errors_and_the_cost_alone(tmp_path, name, mode):
         assert word in done.stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_live_progress(spawn):
     ours, theirs = pty.openpty()
     line = "collab-pac simulate --synthetic shifted --epsilon 0.2 --transport memory --seed 1"

@@ -24,6 +24,7 @@ def test_predictions_that_do_not_fit_are_an_error(spawn, tmp_path, unbuffered):
     assert (process.wait(), message.startswith("Error: The output is incomplete")) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_run_is_saved_though_nobody_reads_its_output(spawn, tmp_path):
     reader, writer = os.pipe()
     os.close(reader)

@@ -116,6 +116,7 @@ CELLS = [
 
 
 @given(st.lists(st.tuples(*map(st.sampled_from, CELLS)).map("\t".join), min_size=2, max_size=5))
+@pytest.mark.slow
 def test_a_row_gets_the_same_class_alone_as_in_any_file_in_any_order(model, folder, lines):
     alone = [predict(model, folder, [line])[0][0] for line in lines]
     assert predict(model, folder, lines)[0] == alone

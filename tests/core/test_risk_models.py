@@ -7,6 +7,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from collab_core.algorithms.settings import Mode
+from collab_core.algorithms.steering.site_effects import places_of
 from collab_core.protocol.policy import Share
 from collab_core.protocol.sums.validation import validation_of
 from collab_core.stats.validating import auc_interval
@@ -108,3 +109,24 @@ def test_recalibration_rescues_a_model_at_a_site_that_joins_later():
     result = run_on([site], 1, overrides, recalibrate=True)
     assert result.certified
     assert site.error(result.predictor.model_for(None)) < 0.13
+
+
+def test_trees_learn_how_sites_differ_beyond_their_offsets():
+    def table(site):
+        rng = np.random.default_rng(site)
+        x, z = rng.normal(size=(2, 3_000))
+        label = x + np.linspace(-1, 1, 12)[site] * z > 0
+        return pl.DataFrame({"x": x, "z": z, "label": label.astype(int).astype(str)})
+
+    sites = [table_player(f"s{i}", table(i)) for i in range(12)]
+    result = learn(sites, 0.15, learner="trees", mode="personalized")
+    assert result.certified
+    assert result.bill.total < 4_000
+
+
+def test_sites_that_are_alike_get_no_direction():
+    rng = np.random.default_rng(0)
+    found = [places_of(list(rng.normal(size=(20, 50, 8)))).shape[1] for _ in range(100)]
+    assert sum(found) <= 3
+    apart = rng.normal(size=(20, 50, 8)) + np.linspace(-1, 1, 20)[:, None, None]
+    assert places_of(list(apart)).shape[1] == 1

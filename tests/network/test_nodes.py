@@ -76,6 +76,7 @@ def test_the_bill_equals_each_nodes_own_audit(serve, tmp_path):
         assert node.wait(20) == 0
 
 
+@pytest.mark.slow
 def test_restarts_and_slow_replies_change_neither_model_nor_bill(serve, monkeypatch):
     nodes = [serve(name, frame(seed=ord(name), **EASY)) for name in "ab"]
     with connect(nodes) as network:
@@ -104,6 +105,7 @@ def test_restarts_and_slow_replies_change_neither_model_nor_bill(serve, monkeypa
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.slow
 def test_a_node_that_dies_or_freezes_is_named(serve, fault):
     nodes = [serve(name, frame(seed=ord(name), **EASY)) for name in "ab"]
     with connect(nodes, timeout=2) as network:
@@ -125,6 +127,7 @@ def test_an_address_where_nothing_answers_exits_4(tmp_path):
 
 
 @pytest.mark.parametrize("dials", [False, True])
+@pytest.mark.slow
 def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
     size, leaves = 200_000, 400_000
     none = np.zeros(leaves, dtype=np.int32)
@@ -145,6 +148,7 @@ def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
     assert counts.overall.mistakes == rows.labels.texts().count("well")
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_explained_and_the_first_node_keeps_serving(serve, tmp_path):
     node = serve("a", frame(50))
     listen = node.address.replace("127.0.0.1", "localhost")
@@ -163,6 +167,7 @@ def test_a_node_loads_no_learning_or_table_library():
     assert not {"sklearn", "scipy", "matplotlib", "polars"} & set(loaded)
 
 
+@pytest.mark.slow
 def test_a_node_that_leaves_after_its_last_test_does_not_void_the_result(serve):
     node, warnings = serve("a", frame(**EASY)), []
     with connect([node], timeout=2) as network:

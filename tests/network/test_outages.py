@@ -53,6 +53,7 @@ def test_random_kills_change_neither_model_nor_bill(tmp_path, study):
     assert kill_at_random(tmp_path, study, count=3, seed=1, kills_a_run=3).total() == 3
 
 
+@pytest.mark.slow
 def test_a_site_that_stays_away_stops_the_run_until_it_is_resumed(serve, tmp_path, monkeypatch):
     hub = free_address()
     north, south = (
@@ -91,6 +92,7 @@ def test_a_site_that_stays_away_stops_the_run_until_it_is_resumed(serve, tmp_pat
     assert "already finished" in here("collab-pac run --resume rough", tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_write_can_be_resumed(serve, tmp_path, monkeypatch):
     line = f"{RUN} --epsilon 0.3 --node {serve('a', frame(**EASY)).address}"
     sync, writes = os.fsync, {"left": -1}
@@ -137,6 +139,7 @@ def test_a_replay_that_differs_pays_anew_on_new_rows(serve, tmp_path, monkeypatc
     assert min(starts) >= first_test.span.stop
 
 
+@pytest.mark.slow
 def test_a_run_is_not_resumed_on_another_table(serve, tmp_path, monkeypatch):
     node = serve("a", frame(**EASY))
     crash_before_wave(monkeypatch, lambda _, spends: spends)
@@ -150,6 +153,7 @@ def test_a_run_is_not_resumed_on_another_table(serve, tmp_path, monkeypatch):
     assert (tmp_path / "run/journal.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_a_late_node_and_slow_fits_across_relays_that_cut_idle_links(serve, tmp_path, monkeypatch):
     hub, north = free_address(), free_address()
     with relay(hub, idle_seconds=0.3) as to_hub, relay(north, idle_seconds=0.3) as to_north:

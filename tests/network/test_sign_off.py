@@ -26,6 +26,7 @@ def audit(folder, name):
     return json.loads(here(f"collab-node audit --state {name}-state --json", folder).stdout)
 
 
+@pytest.mark.slow
 def test_fresh_rows_are_fresh_after_a_restart_with_a_new_export(serve, tmp_path):
     node = serve("a", TABLE)
     here(f"{RUN} --node {node.address} --out first", tmp_path)
@@ -142,6 +143,7 @@ def test_no_cell_of_a_summaries_site_is_on_the_wire(serve, tmp_path, share, leak
     assert site["samples"]["train"] > 0
 
 
+@pytest.mark.slow
 def test_preflight_says_what_is_wrong_at_each_site_and_touches_no_row(serve, tmp_path):
     hub, link = free_address(), "--max-message-bytes 65536 --max-concurrent 1 --max-released 100"
     good, odd = serve("good", TABLE), serve("odd", frame(20).drop("age"), "counts")

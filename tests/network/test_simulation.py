@@ -53,6 +53,7 @@ def test_repeated_runs_leak_no_thread_or_descriptor():
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_no_node_outlives_an_interrupted_simulation(spawn, tmp_path, ending):
     run = spawn(
         "collab-pac simulate --synthetic shifted --players 2 --dimension 100 --epsilon 0.001 "

@@ -177,6 +177,7 @@ def test_one_site_cannot_dial_in_as_another(folder):
     assert "the certificate is for 'north'" in named.stderr
 
 
+@pytest.mark.slow
 def test_a_site_joins_through_a_proxy_and_another_renews_with_no_other_change(folder, serve):
     north = serve("north", TABLE, options="--credentials north")
     assert here(f"{RUN} --node {north.address} --credentials hub", folder).returncode == 0

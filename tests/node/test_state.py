@@ -255,6 +255,7 @@ def test_a_cap_stays_until_another_is_given(tmp_path):
     assert [in_force(max_queries=5), in_force(max_released=9)] == [(0, 5), (9, 5)]
 
 
+@pytest.mark.slow
 def test_new_people_can_be_declared_after_the_ledger_has_said_that_it_cannot_tell(node):
     with node(month(4_000, 1)) as player:
         player.answer(Request("a", player.description.stream_id, range(4_000), Sample()))

@@ -34,6 +34,7 @@ def prove(population, players, dimension, epsilon, learner, **options):
     ("population", "dimension", "learner"),
     [("shifted", 2, "halfspace"), ("boxes", 1, "box"), ("uniform-convergence", 6, "worst-case")],
 )
+@pytest.mark.slow
 def test_true_errors_are_within_epsilon_as_often_as_promised(
     options, population, dimension, learner
 ):
@@ -69,6 +70,7 @@ def test_the_cost_is_stated_first_and_kept_to(options):
     assert sum(spend.alpha for spend in result.spends) <= DELTA
 
 
+@pytest.mark.slow
 def test_algorithm_1_beats_naive_at_64_and_its_overhead_grows_like_ln_k():
     def cost(k, name, dimension=None):
         result = prove(
@@ -82,6 +84,7 @@ def test_algorithm_1_beats_naive_at_64_and_its_overhead_grows_like_ln_k():
     assert 1 < large / small < math.log(64) / math.log(8)
 
 
+@pytest.mark.slow
 def test_a_million_samples_stream_over_grpc_to_the_same_vote():
     def run(transport):
         return prove("shifted", 2, 8, 0.08, "halfspace", algorithm="boosting", transport=transport)

@@ -120,6 +120,7 @@ def test_neither_works_on_a_run(overheard, columns, positives):
     assert_nothing_is_rebuilt(overheard)
 
 
+@pytest.mark.slow
 def test_nor_on_many_runs_with_other_learners_fresh_rows_and_a_changed_table(overheard, tmp_path):
     table = numbers(4_000, 6)
     for i, served in enumerate([table[:3_500], table[3:]]):

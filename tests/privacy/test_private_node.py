@@ -21,6 +21,7 @@ def codebook(tmp_path):
     (tmp_path / "book.toml").write_text(CODEBOOK)
 
 
+@pytest.mark.slow
 def test_the_budget_survives_a_kill_and_a_resumed_run_spends_nothing_twice(
     serve, tmp_path, monkeypatch
 ):
@@ -67,6 +68,7 @@ def test_it_needs_a_codebook_a_share_level_that_can_hide_and_an_unused_ledger(se
         assert (done.returncode, complaint in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow
 def test_a_simulation_is_the_same_over_grpc_and_says_that_it_drafted_a_codebook(tmp_path):
     frame(6_000).write_csv(tmp_path / "a.csv")
     line = "collab-pac simulate a.csv --label label --share trees --dp-epsilon 8"

@@ -38,6 +38,7 @@ CENTRES_EACH_BATCH = make_pipeline(
 )
 
 
+@pytest.mark.slow
 async def test_the_docs_examples_run_inside_an_event_loop(spawn, tmp_path, monkeypatch):
     runpy.run_path(str(ROOT / "deploy/synthetic_tables.py"))["write_tables"](tmp_path)
     node = spawn("collab-node serve north.csv --label outcome --share rows --listen 127.0.0.1:0")

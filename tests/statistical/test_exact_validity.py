@@ -68,7 +68,7 @@ def test_looking_repeatedly_at_a_fixed_size_bound_would_break_it():
 @pytest.mark.parametrize("epsilon", [0.05, 0.2])
 @pytest.mark.parametrize("sizes", [(80, 160, 400, 900), tuple(range(20, 1_000, 20))])
 def test_a_boundary_is_crossed_with_at_most_alpha(belief, epsilon, sizes):
-    boundary = cheapest_boundary(sizes, epsilon, ALPHA, belief, 4_000)
+    boundary = cheapest_boundary(sizes, epsilon, ALPHA, belief, 4_000, 0.02)
 
     def crossing(error):
         alive, crossed = np.array([1.0]), 0.0

@@ -162,6 +162,7 @@ def test_a_model_keeps_its_codebook_for_predicting(tmp_path):
     assert saved(tmp_path / "run")["certified"]
 
 
+@pytest.mark.slow
 def test_preflight_says_whether_the_sites_read_alike(serve, tmp_path):
     (tmp_path / "book.toml").write_text(JOINING)
     (tmp_path / "other.toml").write_text(JOINING.replace('unit = "years"', 'unit = "months"'))

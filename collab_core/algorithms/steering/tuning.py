@@ -96,7 +96,7 @@ PRIVATE_WORTH_TRYING = 0.02  # the least chance for a last attempt; its estimate
 NOISY_TEST = 25  # easy tests, that a site keeps if others can lend instead: surer, on fewer rows
 
 # A chain of claims, in personalized mode.
-WAVE_SHARE = 0.45  # of the training rows, that a wave should add: fewer fits, but older models
+WAVE_SHARE = 0.25  # of the training rows, that a wave should add: fewer fits, but older models
 SUMMED_WAVE_SHARE = 0.6  # the same where each fit takes many round trips
 SMALLEST_WAVE = 0.4  # of those, that a wave is cut to rather than wait: fewer fits, but more rows
 BEHIND_A_WAVE = 0.3  # of its safest site's chance, below which one waits: surer waves, but more
