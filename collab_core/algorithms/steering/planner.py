@@ -134,9 +134,12 @@ class Planner:
                 rows = self._allowances.to_attempt(site)
                 if self._most_rows:
                     rows = min(rows, tuning.TEST_AFTER_GIVING_UP * longest)
+                # A test that runs far longer than expected would leave its site no second chance.
+                if self._chained and forecast.rows[i] < rows / 2 and self._room(group):
+                    rows -= int(tuning.KEPT_FOR_A_RETRY * rows)
                 # With no more to train on, a second attempt would be no better than this one.
                 patience = retry / helps if self._room(group) else rows
-                least = tuning.LEAST_CHANCE_IN_CHAIN if self._chained else 0.1
+                least = tuning.LEAST_CHANCE_IN_CHAIN if self._chained else tuning.LEAST_CHANCE
                 plans[site] = SequentialPlan(
                     models[site], estimate, rows, int(patience), least_chance=least
                 )

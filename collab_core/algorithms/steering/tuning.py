@@ -40,6 +40,7 @@ TEST_PER_ROW_SPENT, EASY_TESTS = 1.5, 8  # added up; an easy test is of a model 
 TEST_AFTER_GIVING_UP = 2  # the most of those tests at a site, once the run has failed elsewhere
 RETRY_SHARE, RETRY_TEST_DIVISOR = 0.4, 6  # a retry's cost, from the attempt and the longest test
 HELP_SCALE, LEAST_HELP = 4, 0.1  # how far a steep learning curve shortens that patience
+LEAST_CHANCE = 0.1  # of passing, at which a test holds on; here it is a lower value that does so
 
 # Giving a site up. A higher value gives up later: fewer lost sites, but dearer hopeless runs.
 EARLY_SHARE, EARLY_ROWS, EARLY_ROWS_A_COLUMN = 0.25, 1_000, 40  # a curve can start flat
@@ -106,6 +107,7 @@ CHAIN_RISK_AVERSION = 1.5  # as RISK_AVERSION, for the next wave
 CHAIN_ALPHA_SHARE = 0.9  # as ATTEMPT_ALPHA_SHARE; a failure keeps the sites that have passed
 CHAIN_GROWTH_PER_FAILURE = 0.1  # as GROWTH_PER_FAILURE
 LEAST_CHANCE_IN_CHAIN = 0.03  # at which a test holds on: its rows train, and failing costs alpha
+KEPT_FOR_A_RETRY = 0.3  # of a site's rows, if its test should be short: a surer retry, but more
 LATER_RISK = 0.2  # how much the waves after it count; there is still time to train for them
 
 # Subgroups.
