@@ -87,6 +87,8 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
             break
 
         run.report("certifying")
+        if run.labelling and run.may_refit:  # the rows that judged the last fit can train too
+            yield from pool.grow({})
         fitted = yield from pool.fitted(partition, planner.next_wave(groups))
         has_failed = not (
             yield from _attempt(

@@ -14,9 +14,10 @@ from collab_core.stats.forecast import SCENARIO_WEIGHTS, Belief, chance_of_at_mo
 _GROWTH = 1.12  # from one look to the next
 _PATIENCES = 2  # after so many, rounded up to a power of two, a test has its last look
 _ODDS_STEP, _WEIGHT_STEP = 1.1, 2.0
-_PASSED_BY = (0.35, 0.65, 0.87, 0.97)  # the chances at which a test with few looks has them
-_LAST_STEP = 2.5  # from the last of those to one more
+_PASSED_BY = 0.97  # of a test with few looks, by the last of those that it expects
+_LATE_STEP = 2.0  # from each look to the next after that
 _ALPHA_A_LOOK = 0.5  # about the share of alpha that one of them gets
+_ALPHA_IF_FLAWLESS = 0.75  # and the most, for one that passes only with no mistake
 _WORTH_ASKING = 0.15  # of its best chance, below which it skips one
 _DOUBT, _LEAST_DOUBT = 0.5, 0.02  # over the sites: with few, their beliefs rest on few mistakes
 _MOST_MISTAKES = 20_000  # beyond this, an exact boundary takes too long to draw
@@ -100,12 +101,15 @@ def _look_sizes(fewest: float, most: int, block: int) -> tuple[int, ...]:
 
 
 def _few_of(sizes: tuple[int, ...], plan: SequentialPlan, alpha: float) -> tuple[int, ...]:
-    """Those by which the test has probably passed, and one more."""
+    """Those by which the test has probably passed, and then long steps."""
     (rate,), rows = plan.estimate.rates, np.array(sizes)[:, None]
     limit, share = rate.target.limit, _ALPHA_A_LOOK * alpha
     most = np.floor(bdtrik(share, rows, limit)).clip(0)
-    is_possible = bdtr(0, rows, limit) <= share
+    is_possible = bdtr(0, rows, limit) <= _ALPHA_IF_FLAWLESS * alpha
     passing = (bdtr(most, rows, rate.belief.scenarios) * is_possible) @ SCENARIO_WEIGHTS
-    few = sorted({sizes[np.argmax(passing >= share * passing.max())] for share in _PASSED_BY})
-    last = max(size for size in sizes if size <= _LAST_STEP * few[-1])
-    return tuple(sorted({*few, last}))
+    shares = _PASSED_BY * (1 - np.linspace(1, 0, plan.few_looks)[1:] ** 1.5)
+    few = sorted({sizes[np.argmax(passing >= share * passing.max())] for share in shares})
+    while few[-1] < sizes[-1]:
+        beyond = [size for size in sizes if size > few[-1]]
+        few.append(max([beyond[0], *(size for size in beyond if size <= _LATE_STEP * few[-1])]))
+    return tuple(few)

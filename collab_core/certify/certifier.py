@@ -237,7 +237,7 @@ class Certifier:
         plan = replace(
             plan,
             max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site))),
-            few_looks=bool(run.labelling),
+            few_looks=run.labelling.looks,
         )
         if not noise and BoundaryTest.suits(plan):
             block = run.sites[site].block
@@ -248,7 +248,7 @@ class Certifier:
 
     def _sequential(self, site: str, plan: SequentialPlan, alpha: float) -> SequentialTest:
         noise, floor = self._noise(site, plan.model), self._run.sites[site].block
-        plan = replace(plan, few_looks=bool(self._run.labelling))
+        plan = replace(plan, few_looks=self._run.labelling.looks)
         return SequentialTest(plan, self.targets, alpha, noise, floor)
 
     def _noise(self, site: str, model: Model) -> CountNoise | None:

@@ -43,7 +43,7 @@ class SequentialPlan:
     patience: int  # give up when a pass within this many more rows is unlikely
     min_rows: int = 0  # but not before this many, which make a failed test's bound useful
     least_chance: float = 0.1  # and give up when it is less likely than this to pass at all
-    few_looks: bool = False  # each one waits for people to label its rows
+    few_looks: int = 0  # about how many, if each one waits for people to label its rows
 
 
 @dataclass(frozen=True)

@@ -103,15 +103,21 @@ class Trees:
 
     def leaves(self, inputs: Floats, first_tree: int = 0) -> Ints:
         """For each row, the node at which it ends in each tree."""
-        trees = len(self.roots) - first_tree
-        at = np.tile(self.roots[first_tree:], len(inputs))
-        moving = np.flatnonzero(self.feature[at] != LEAF)
+        trees, cells = len(self.roots) - first_tree, inputs.ravel()
+        is_split, features = self.feature != LEAF, self.feature.astype(np.intp)
+        children = np.column_stack([self.right, self.left]).ravel().astype(np.intp)
+        has_gaps = np.isnan(cells).any()
+        at = np.tile(self.roots[first_tree:].astype(np.intp), len(inputs))
+        moving = np.flatnonzero(is_split[at])
+        node, row_start = at[moving], moving // max(1, trees) * inputs.shape[1]
         while len(moving):
-            node = at[moving]
-            cell = inputs[moving // trees, self.feature[node]]
-            left = np.where(np.isnan(cell), self.missing_goes_left[node], cell <= self.value[node])
-            at[moving] = np.where(left, self.left[node], self.right[node])
-            moving = moving[self.feature[at[moving]] != LEAF]
+            cell = cells[row_start + features[node]]
+            goes_left = cell <= self.value[node]
+            if has_gaps:
+                goes_left |= np.isnan(cell) & self.missing_goes_left[node]
+            at[moving] = node = children[2 * node + goes_left]
+            if len(further := np.flatnonzero(is_split[node])) < len(node):
+                moving, node, row_start = moving[further], node[further], row_start[further]
         return at.reshape(len(inputs), trees)
 
     def scores(self, inputs: Floats) -> Floats:

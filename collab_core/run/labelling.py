@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from collab_core.protocol.labels import LabelProgress
 
+_ROUNDS = 10  # that a run aims to stay within
+_FEWEST_LOOKS, _MOST_LOOKS = 5, 9
+
 
 @dataclass(frozen=True)
 class LabelBill:
@@ -33,6 +36,11 @@ class Labelling:
     def bill(self) -> LabelBill | None:
         asked = sum(its.asked for its in self.progress.values())
         return LabelBill(asked, self.rounds) if self else None
+
+    @property
+    def looks(self) -> int:
+        """For a test that starts now. More of them save labels, and each costs a round."""
+        return min(_MOST_LOOKS, max(_FEWEST_LOOKS, _ROUNDS - self.rounds)) if self else 0
 
     def enter(self, replies: Mapping[str, LabelProgress]) -> None:
         """A site may need further worklists to replace impossible rows, and all wait for it."""

@@ -169,7 +169,7 @@ class Batches:
 
     def _free(self, entry: Entry) -> Ints:
         taken = np.concatenate([np.zeros(0, dtype=np.int64), *(b.places for b in self._batches)])
-        return np.setdiff1d(entry.rows, taken)
+        return np.sort(np.setdiff1d(entry.rows, taken, assume_unique=True))
 
     def _opening(self, free: Ints) -> _Note | None:
         """What to record of a new batch, if these rows can be one."""
@@ -214,7 +214,7 @@ class Batches:
         if entry.placed is not None:  # a fresh stream hands out the batches' rows first
             return stop + (len(np.setdiff1d(others[0], entry.placed)) if others else wanted)
         taken = np.concatenate([np.zeros(0, dtype=np.int64), *(b.places for b in batches)])
-        ahead = np.setdiff1d(np.arange(stop, stop + len(taken) + wanted), taken)
+        ahead = np.setdiff1d(np.arange(stop, stop + len(taken) + wanted), taken, assume_unique=True)
         return int(min([ahead[wanted - 1], *(places.max() for places in others)])) + 1
 
     def _matrix(

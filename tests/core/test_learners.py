@@ -6,7 +6,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from collab_core.learners.logistic import linear
-from collab_core.learners.trees import boosted, extra_trees, learner, random_forest
+from collab_core.learners.trees import boosted, extra_trees, learner, random_forest, smooth
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import ERROR
 from collab_core.simulation.populations import population
@@ -93,6 +93,7 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, si
 
     monkeypatch.setattr(module, "fit_estimator", spy)
     monkeypatch.setattr(learner, "_best_forest_share", lambda *_: int(module is extra_trees))
+    monkeypatch.setattr(smooth, "suits", lambda *_: False)
     training = as_rows(table(0))
     model = (linear.fit_linear if module is linear else learner.fit_trees)(training)
 
@@ -121,6 +122,7 @@ def test_two_classes_on_few_rows_get_the_mean_of_boosting_and_a_forest(monkeypat
         return members[-1]
 
     monkeypatch.setattr(random_forest, "DecisionTreeClassifier", spy)
+    monkeypatch.setattr(smooth, "suits", lambda *_: False)
     rows, new = as_rows(frame(600, noise=0.1)), as_rows(frame(600, seed=1)).features
     model = learner.fit_trees(rows)
     seen, unseen = model.inputs(rows.features), model.inputs(new)
@@ -129,6 +131,31 @@ def test_two_classes_on_few_rows_get_the_mean_of_boosting_and_a_forest(monkeypat
     assert len(members) == 30
     no, yes = np.mean([tree.predict_proba(unseen) for tree in members], axis=0).T
     assert np.diff(model.scores(new)).ravel() == pytest.approx((log_odds + 6 * (yes - no)) / 2)
+
+
+def trend_or_rule(rng, rows, is_trend):
+    x = rng.standard_normal((rows, 8))
+    truth = x.sum(axis=1) > 0 if is_trend else (x[:, 0] > 0) != (x[:, 1] > 0)
+    cells = pl.DataFrame(np.exp(x)).with_columns(label=pl.Series(truth).cast(pl.String))
+    return as_rows(cells)
+
+
+@pytest.mark.parametrize(("is_trend", "ratio"), [(True, 0.85), (False, 1.1)])
+def test_the_smooth_fit_helps_with_a_trend_and_leaves_a_rule_alone(is_trend, ratio, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows, new = trend_or_rule(rng, 400, is_trend), trend_or_rule(rng, 10_000, is_trend)
+    with_it = learner.fit_trees(rows).mistakes(new).mean()
+    monkeypatch.setattr(smooth, "suits", lambda *_: False)
+    assert with_it < ratio * learner.fit_trees(rows).mistakes(new).mean()
+
+
+def test_the_smooth_fit_takes_gaps_and_cells_that_hardly_differ():
+    close = [1.0, np.nextafter(1, 2), np.nextafter(np.nextafter(1, 2), 2)]
+    inputs = np.column_stack([np.resize(close, 60), np.arange(60.0)])
+    inputs[::7, 1] = np.nan
+    rule = smooth.fit(inputs, (np.arange(60) > 30) * 1)
+    low, gap, high = rule.scores(np.array([[1, -1e300], [1, np.nan], [1, 1e300]]))[:, 1]
+    assert low < gap < high
 
 
 def test_linear_loosens_its_penalty_on_separable_data():

@@ -6,7 +6,7 @@ about some next rows of the shuffle, on which the new fit is scored before it tr
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.draws import apportion
 from collab_core.algorithms.steering.groups import Comparison, GroupFit
+from collab_core.algorithms.steering.learning_curve import Judged, LearningCurve, Trend, trend_of
 from collab_core.algorithms.steering.pool import Pool
 from collab_core.algorithms.task import Task
 from collab_core.protocol.labels import MOST_CANDIDATES, AskLabels
@@ -21,6 +22,8 @@ from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.queries import Steps
 from collab_core.stats.estimates import SiteEstimate, fewest_rows, lengths
 from collab_core.stats.forecast import evidence_to_pass
+
+_SAME_SIZE = 1.2
 
 
 class Asking:
@@ -30,8 +33,9 @@ class Asking:
         self._task, self._run, self._allowances = task, task.run, allowances
         # A threshold, or a subgroup's rate, could not be judged on rows that a model chose.
         self._chooses = steer and not (task.settings.per_class or task.subgroups)
-        # By site: counts on random rows, each with the training rows of the fit that it judged.
-        self._record: defaultdict[str, list[tuple[Confusion, float]]] = defaultdict(list)
+        self._record: defaultdict[str, list[Judged]] = defaultdict(list)
+        # By site: the last comparison before it chose any row, and the training rows then.
+        self._first: dict[str, tuple[Comparison | None, int]] = {}
 
     def first_rows(self, usual: int) -> int:
         columns = max(len(site.columns) for site in self._run.sites.values())
@@ -70,46 +74,30 @@ class Asking:
         yield from run.ask_labels(queries, rooms)
         return {site: 0 if site in choosing else rows for site, rows in draw.items()}
 
-    def judge(self, group: GroupFit) -> Steps[Comparison | None]:
-        """Score a fit on the rows that were labelled for that, and compare it with early ones."""
+    def judge(self, group: GroupFit) -> Steps[tuple[LearningCurve | None, dict[str, Confusion]]]:
+        """Where rows were chosen: the curve, and counts as if today's fit had all been scored."""
         run, sites = self._run, [s for s in group.training_sites if s in self._run.labelling]
-        chosen = [site for site in sites if self.has_chosen(site)]
+        chosen = [site for site in sites if self._has_chosen(site)]
         for site in (site for site in sites if site not in chosen):
-            self._record[site] = [(group.held_out[site], group.size * group.fitted_share(site))]
+            self._record[site] = []
+            self.note({site: group.held_out[site]}, group.size * group.fitted_share(site))
+            self._first[site] = group.comparison, group.size
         spans = {s: range(run.frontier(s), run.labelled_to(s)) for s in chosen if run.may_steer(s)}
         spans = {site: span for site, span in spans.items() if span}
         models = {site: group.model_for(site) for site in spans}
         self.note((yield from run.score(spans, models)), group.size)
-        return self._comparison(chosen, group.size)
+        record = {site: self._record[site] for site in chosen}
+        if not (pooled := _by_fit(record.values())):
+            return None, {}
+        trend = trend_of(pooled, group.size, *self._first.get(chosen[0], (None, 1)))
+        return trend.curve, _counts_by_site(record, trend, group.size)
 
-    def note(self, seen: Mapping[str, Confusion], rows: int) -> None:
+    def note(self, seen: Mapping[str, Confusion], fitted_on: float) -> None:
         for site, its in seen.items():
-            self._record[site].append((its, rows))
+            self._record[site].append(Judged(its.rows, its.mistakes, fitted_on))
 
-    def has_chosen(self, site: str) -> bool:
+    def _has_chosen(self, site: str) -> bool:
         return site in self._run.labelling and self._run.labelling.progress[site].chosen > 0
-
-    def seen(self, site: str, rows: int, factor: Callable[[float], float]) -> Confusion:
-        """As if all had been scored by today's fit. The older counts weigh less."""
-        shares = [(seen, min(1, size / rows)) for seen, size in self._record[site]]
-        mistakes = sum(seen.mistakes * share / factor(share) for seen, share in shares)
-        return Confusion.of((sum(seen.rows * share for seen, share in shares), mistakes, 0, 0, 0))
-
-    def _comparison(self, sites: Sequence[str], rows: int) -> Comparison | None:
-        record = [(seen, size / rows) for site in sites for seen, size in self._record[site]]
-        early, late = (
-            [(s, share) for s, share in record if (share > 0.7) == is_late and s.rows]
-            for is_late in (False, True)
-        )
-        if not (early and late):
-            return None
-        first, last = (sum((seen for seen, _ in part), Confusion()) for part in (early, late))
-        small = math.exp(
-            np.average([math.log(share) for _, share in early], weights=[s.rows for s, _ in early])
-        )
-        return Comparison(
-            last.rows, first.mistakes * last.rows / first.rows, last.mistakes, small, 1
-        )
 
     def _to_judge_by(self, draw: Mapping[str, int], choosing: Sequence[str]) -> dict[str, int]:
         """Rows beyond the draw, at each site whose own training rows will not show its rates."""
@@ -117,7 +105,7 @@ class Asking:
         sites = [
             site
             for site in filter(run.may_steer, run.labelling.progress)
-            if self.has_chosen(site)
+            if self._has_chosen(site)
             or site in choosing
             or not allowances.lends(site)
             or (self._task.subgroups and run.sites[site].share.sums)
@@ -151,3 +139,43 @@ class Asking:
         evidence = evidence_to_pass(certifier.alpha_left)
         longest = np.array([tuning.EASY_TESTS * estimate.easy_test(evidence)])
         return int(lengths([estimate], evidence, longest)[0])
+
+
+def _by_fit(records: Iterable[Sequence[Judged]]) -> list[Judged]:
+    """The sites' counts together, for fits of about one size."""
+    by_size: defaultdict[int, list[Judged]] = defaultdict(list)
+    for judged in (judged for record in records for judged in record if judged.rows):
+        by_size[round(math.log(judged.fitted_on, _SAME_SIZE))].append(judged)
+    return [
+        Judged(sum(j.rows for j in its), sum(j.mistakes for j in its), its[0].fitted_on)
+        for its in by_size.values()
+    ]
+
+
+def _counts_by_site(
+    record: Mapping[str, Sequence[Judged]], trend: Trend, rows: int
+) -> dict[str, Confusion]:
+    """Each site's share of the rows that the trend is worth, and of its mistakes."""
+    counted, mistakes, foretold = np.array(
+        [
+            np.sum(
+                [
+                    (j.rows, j.mistakes, j.rows * trend.curve.factor(min(1, j.fitted_on / rows)))
+                    for j in its
+                ],
+                axis=0,
+            )
+            if its
+            else np.zeros(3)
+            for its in record.values()
+        ]
+    ).T
+    counted *= trend.worth / counted.sum()
+    mistakes *= counted / foretold.clip(1)
+    mistakes *= trend.error * trend.worth / max(1e-9, mistakes.sum())
+    # Rounding running totals keeps the sums, which tell more than any site's count.
+    counted, mistakes = (np.diff(its.cumsum().round(), prepend=0) for its in (counted, mistakes))
+    return {
+        site: Confusion.of((n, min(n, wrong), 0, 0, 0))
+        for site, n, wrong in zip(record, counted, mistakes, strict=True)
+    }

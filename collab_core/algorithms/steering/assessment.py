@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -11,7 +11,8 @@ from scipy.special import betaln, softmax
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.asking import Asking
-from collab_core.algorithms.steering.groups import Comparison, GroupFit
+from collab_core.algorithms.steering.groups import GroupFit
+from collab_core.algorithms.steering.learning_curve import LearningCurve, compared
 from collab_core.algorithms.steering.pool import Pool
 from collab_core.algorithms.steering.summed_group import SummedGroup
 from collab_core.algorithms.task import Task
@@ -25,38 +26,6 @@ from collab_core.stats.forecast import Belief
 # How much sites' errors may differ, as the standard deviation over the mean.
 _DISPERSIONS = np.geomspace(0.05, 3, 12)
 _POWERS = (0, 0.3, 0.6)  # of the model's doubt at a site, that its error may follow
-
-
-@dataclass(frozen=True)
-class LearningCurve:
-    """Error against training size: a floor, plus a part that falls as a power of the size."""
-
-    gain: float  # ln(error of a small fit / error of a large one)
-    doubt: float  # the standard error of gain
-    small: float = tuning.SMALL_FIT_SHARE  # the shares of the rows that those fits saw
-    large: float = 1 - tuning.SMALL_FIT_SHARE
-    slowest: float = tuning.SLOWEST_POWER
-
-    def factor(self, growth: float) -> float:
-        """The error after multiplying the training rows by `growth`, over the error now."""
-        gain = max(0.0, self.gain)
-        power = min(1.0, max(self.slowest, gain / math.log(self.large / self.small)))
-        small, large, ratio = self.small**-power, self.large**-power, math.exp(gain)
-        falling = min(1.0, (ratio - 1) / max(1e-9, (small - 1) - ratio * (large - 1)))
-        return float(1 - falling + falling * growth**-power)
-
-    def for_planning(self) -> "LearningCurve":
-        """For planning: training a little too long costs less than testing too soon."""
-        return replace(self, gain=max(0, self.gain) + tuning.PLANNING_HOPE * self.doubt)
-
-    def at_least(self) -> "LearningCurve":
-        """For crediting a fit with its newest rows. Luck on those makes the curve steep too."""
-        return replace(self, gain=self.gain - tuning.CREDIT_CAUTION * self.doubt)
-
-    def optimistic(self) -> "LearningCurve":
-        return replace(
-            self, gain=max(0, self.gain) + 2 * self.doubt, slowest=tuning.OPTIMISTIC_POWER
-        )
 
 
 @dataclass(frozen=True)
@@ -83,9 +52,8 @@ def assess(
     estimated = []
     for sites in partition:
         group = yield from pool.group(sites)
-        chosen = list(filter(asking.has_chosen, group.training_sites)) if asking else []
-        on_random_rows = (yield from asking.judge(group)) if asking else None
-        curve = _learning_curve(on_random_rows if chosen else group.comparison, group.size)
+        trend, on_random_rows = (yield from asking.judge(group)) if asking else (None, {})
+        curve = trend or compared(group.comparison, group.size)
         others = [site for site in sites if site not in group.training_sites]
         probes = yield from _probe(task.run, allowances, group, others)
         seen = group.held_out | {site: probes.get(site, Confusion()) for site in others}
@@ -95,11 +63,10 @@ def assess(
         handicaps = {
             s: curve.at_least().factor(group.fitted_share(s)) for s in group.training_sites
         }
-        if asking and chosen:
-            seen |= {s: asking.seen(s, group.size, curve.at_least().factor) for s in chosen}
-            handicaps |= dict.fromkeys(chosen, 1.0)
+        seen |= on_random_rows
+        handicaps |= dict.fromkeys(on_random_rows, 1.0)
         estimates = estimates_from(
-            seen, task.certifier.targets, handicaps, {} if chosen else group.doubts
+            seen, task.certifier.targets, handicaps, {} if trend else group.doubts
         )
         estimated.append(GroupEstimate(group.size, estimates, curve))
     return estimated
@@ -166,19 +133,6 @@ def _by_subgroup(
         if span := range(start, max(paid, stop)):
             spans[site] = span
     return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
-
-
-def _learning_curve(found: Comparison | None, rows: int) -> LearningCurve:
-    if found is None:
-        return LearningCurve(tuning.USUAL_GAIN, tuning.USUAL_GAIN_SPREAD / 2)
-    reach = math.log(found.large / found.small) / math.log(1 / tuning.SMALL_FIT_SHARE - 1)
-    usual, spread = reach * tuning.USUAL_GAIN, reach * tuning.USUAL_GAIN_SPREAD
-    measured = math.log((found.small_mistakes + 1) / (found.large_mistakes + 1))
-    # Noise from counting mistakes, and from which rows a small fit happened to get.
-    variance = 1 / (found.large_mistakes + 1) + tuning.SMALL_FIT_NOISE / rows
-    trust = spread**2 / (spread**2 + variance)
-    gain = usual + trust * (measured - usual)
-    return LearningCurve(gain, math.sqrt(trust * variance), found.small, found.large)
 
 
 def shrink(

@@ -30,6 +30,9 @@ class Planner:
         self._run, self._certifier, self._rng = task.run, task.certifier, task.rng
         self._allowances = allowances
         self._steer, self._chained = steer, chained
+        self._style = tuning.IN_A_CHAIN if chained else tuning.AT_ONCE
+        if task.run.labelling:
+            self._style = tuning.WITH_ASKING
         self._most_rows: dict[str, int] = {}  # to train on, once some site has been given up
         self._max_attempts = tuning.MAX_ATTEMPTS
         self.short_of_budget = False
@@ -40,8 +43,7 @@ class Planner:
     @property
     def alpha(self) -> float:
         """At which the next tests would run."""
-        share = tuning.CHAIN_ALPHA_SHARE if self._chained else tuning.ATTEMPT_ALPHA_SHARE
-        return self._certifier.chain_alpha or share * self._certifier.alpha_left
+        return self._certifier.chain_alpha or self._style.alpha_share * self._certifier.alpha_left
 
     @property
     def wants_chain(self) -> bool:
@@ -97,8 +99,7 @@ class Planner:
                 elsewhere = total - group.rows - forecast.rows.sum()
                 growth = self._best_growth(group, forecast, elsewhere)
                 if self._run.labelling and growth > 1:
-                    is_far = forecast.next_chance < tuning.FAR_FROM_PASSING
-                    least = tuning.LARGE_ASKING_STEP if is_far else tuning.ASKING_STEP
+                    least = self._asking_step(group, forecast)
                     growth = min(max(growth, least), 1 + self._room(group) / group.rows)
                 budget = self._allowances.for_training - sum(draw.values())
                 draw |= self._draw(group, (growth - 1) * group.rows, budget, self._weights(group))
@@ -126,7 +127,9 @@ class Planner:
         for group in self._of_candidates(groups):
             forecast, longest = self._forecast(group, 1), self._longest_test(group, 0)
             # A long test is dropped for a retry sooner where more training clearly helps.
-            retry = tuning.RETRY_SHARE * forecast.rows.sum() + longest / tuning.RETRY_TEST_DIVISOR
+            retry = (
+                self._style.retry_share * forecast.rows.sum() + longest / tuning.RETRY_TEST_DIVISOR
+            )
             helps = np.clip(tuning.HELP_SCALE * (1 - group.curve.factor(2)), tuning.LEAST_HELP, 1)
             for i, (site, estimate) in enumerate(group.estimates.items()):
                 if site not in models:
@@ -139,9 +142,12 @@ class Planner:
                     rows -= int(tuning.KEPT_FOR_A_RETRY * rows)
                 # With no more to train on, a second attempt would be no better than this one.
                 patience = retry / helps if self._room(group) else rows
-                least = tuning.LEAST_CHANCE_IN_CHAIN if self._chained else tuning.LEAST_CHANCE
                 plans[site] = SequentialPlan(
-                    models[site], estimate, rows, int(patience), least_chance=least
+                    models[site],
+                    estimate,
+                    rows,
+                    int(patience),
+                    least_chance=self._style.least_chance,
                 )
                 doubts[site] = (forecast.chances[i], -forecast.rows[i])
         return {
@@ -152,9 +158,8 @@ class Planner:
     def draw_after_failure(self, groups: Sequence[GroupEstimate]) -> dict[str, int]:
         """The estimates were too hopeful, and may be so at sites that the attempt never reached."""
         draw: dict[str, int] = {}
-        growth = tuning.CHAIN_GROWTH_PER_FAILURE if self._chained else tuning.GROWTH_PER_FAILURE
         for group in self._of_candidates(groups):
-            rows = growth * len(self._certifier.spends) * group.rows
+            rows = self._style.growth_per_failure * len(self._certifier.spends) * group.rows
             room = min(self._room(group), self._allowances.for_training - sum(draw.values()))
             draw |= self._draw(group, rows, room, np.ones(len(group.estimates)))
         return draw
@@ -227,7 +232,7 @@ class Planner:
             [self._allowances.to_train(s) for s in group.estimates],
         )
         fresh = np.array([self._allowances.to_attempt(s) for s in group.estimates]) - trained
-        longest, curve = self._longest_test(group, extra), group.curve.for_planning()
+        longest, curve = self._longest_test(group, extra), group.curve.with_hope(self._style.hope)
         tests = Tests(
             [*group.estimates.values()], self._evidence, fresh.clip(0, longest), fresh <= longest
         )
@@ -260,9 +265,13 @@ class Planner:
         def log_cost(growth: float) -> float:
             forecast = self._forecast(group, growth)
             rows = elsewhere + growth * group.rows + forecast.rows.sum()
+            if self._run.labelling:
+                rows += tuning.RANDOM_SHARE * (growth - 1) * group.rows
             weights = np.where(forecast.waves, tuning.LATER_RISK, 1)
-            aversion = tuning.CHAIN_RISK_AVERSION if self._chained else tuning.RISK_AVERSION
-            return float(math.log(rows) - aversion * weights @ np.log(forecast.chances.clip(1e-9)))
+            return float(
+                math.log(rows)
+                - self._style.risk_aversion * weights @ np.log(forecast.chances.clip(1e-9))
+            )
 
         least = min(most, tuning.ASKING_STEP if self._run.labelling else 1)
         best: float = min([1.0, *np.unique(tuning.GROWTHS.clip(least, most))], key=log_cost)
@@ -272,6 +281,14 @@ class Planner:
         if best > tuning.STEP:
             return tuning.STEP
         return min(best, tuning.SMALL_STEP)
+
+    @staticmethod
+    def _asking_step(group: GroupEstimate, now: Forecast) -> float:
+        """The least growth that is worth a round of asking."""
+        if now.next_chance >= tuning.FAR_FROM_PASSING:
+            return tuning.ASKING_STEP
+        is_cheap = group.rows < tuning.CHEAP_TRAINING * now.rows.sum()
+        return tuning.CHEAP_ASKING_STEP if is_cheap else tuning.LARGE_ASKING_STEP
 
     def _draw(
         self, group: GroupEstimate, rows: float, most: int, weights: Floats

@@ -4,6 +4,8 @@ Each comment says what the number is, and then what a higher value gains and los
 `tests.benchmarks.goals` measures a change.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 # Dividing delta, a table and the budget.
@@ -17,11 +19,32 @@ FIRST_DRAW = 60  # rows for a group's first fit: fewer rounds, but too many for 
 ENDLESS_MISTAKES = 5_000  # an endless site's room, in mistakes: harder tasks, but slower failures
 RAREST_CLASS = 0.05  # the share of its rows taken to count for a per-class target
 
+
+@dataclass(frozen=True)
+class Style:
+    """The numbers that depend on how sites are tested."""
+
+    alpha_share: float = ATTEMPT_ALPHA_SHARE
+    # Higher values of these two make fewer attempts fail, for more training rows.
+    risk_aversion: float = 1.2  # the power of the chance by which an attempt's rows are divided
+    hope: float = 0.3  # standard errors added to the learning curve's gain
+    growth_per_failure: float = (
+        0.25  # after each failed attempt: a likelier retry, but a dearer one
+    )
+    retry_share: float = 0.4  # of an attempt, that a retry costs: tests hold on, and fail dearer
+    least_chance: float = 0.1  # of passing, at which a test holds on; a lower value does the same
+
+
+AT_ONCE = Style()
+# A failure keeps the sites that have passed, and a long test's rows still train.
+IN_A_CHAIN = Style(0.9, risk_aversion=1.5, growth_per_failure=0.1, least_chance=0.03)
+# All sites are tested at once, so no failure is cheap and tests hold on. Few then fail.
+WITH_ASKING = Style(0.9, risk_aversion=0.5, hope=0, retry_share=2)
+
 # Growing the training set. A larger step saves rounds, and overshoots by more.
 SMALL_STEP, STEP, LARGE_STEP = 1.2, 1.4, 2
 FAR_OVER_LIMIT = 1.2  # the typical rate over its limit that calls for a large step
 GROWTHS = np.array([SMALL_STEP, STEP, LARGE_STEP, 4, 8])  # weighed against attempting now
-GROWTH_PER_FAILURE = 0.25  # after each failed attempt: a likelier retry, but a dearer one
 STEEPEST = 0.75  # of a limit, where leaning on a site levels off: more focus, but on noise too
 
 # Batches, where sites lend sums. Larger ones keep rarer categories, and overshoot by more.
@@ -33,14 +56,12 @@ WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
 SAFE_ENOUGH = 0.8  # the same once a site is given up, when the aim is to keep the others
 TOO_UNSURE = 0.4  # below this chance, more rows are worth it for the estimates alone,
 UNSURE_TRAINING = 2  # until they are this many times the rows of the attempt
-RISK_AVERSION = 1.2  # the power of the chance by which an attempt's rows are divided
 
 # How long a test may go on. A higher value passes more near misses, and makes failures dearer.
 TEST_PER_ROW_SPENT, EASY_TESTS = 1.5, 8  # added up; an easy test is of a model at half the limit
 TEST_AFTER_GIVING_UP = 2  # the most of those tests at a site, once the run has failed elsewhere
-RETRY_SHARE, RETRY_TEST_DIVISOR = 0.4, 6  # a retry's cost, from the attempt and the longest test
+RETRY_TEST_DIVISOR = 6  # of the longest test, that a retry is taken to cost; here a lower value
 HELP_SCALE, LEAST_HELP = 4, 0.1  # how far a steep learning curve shortens that patience
-LEAST_CHANCE = 0.1  # of passing, at which a test holds on; here it is a lower value that does so
 
 # Giving a site up. A higher value gives up later: fewer lost sites, but dearer hopeless runs.
 EARLY_SHARE, EARLY_ROWS, EARLY_ROWS_A_COLUMN = 0.25, 1_000, 40  # a curve can start flat
@@ -61,9 +82,9 @@ PROBE_SHARE = 0.5  # of a training site's rows, scored at a site that lends none
 USUAL_GAIN, USUAL_GAIN_SPREAD = 0.3, 0.4  # the prior on a learning curve's gain
 OFFSET_DRIFT = 1.0  # over a site's rows, the relative variance of its error from fit to fit
 STRANGER_MISTAKES = 12  # what the other sites' rate is worth, at one that has not been judged
-PLANNING_HOPE = 0.3  # standard errors added to that gain: fewer early attempts, but more training
-CREDIT_CAUTION = 0.5  # and those taken off it, to credit a fit with its newest rows: the same trade
+CREDIT_CAUTION = 0.5  # standard errors off that gain, to credit a fit's newest rows: later attempts
 SMALL_FIT_NOISE = 5  # over the rows, the variance of that gain from which rows a fold got
+CURVE_MISFIT = 0.08  # of a log error, for each e-fold back in size: fresher estimates, but noisier
 SLOWEST_POWER, OPTIMISTIC_POWER = 0.5, 1 / 3  # a slower curve has a lower floor, and so more hope
 
 # Parting sites in personalized mode. A higher bar makes fewer false splits, and later true ones.
@@ -103,10 +124,6 @@ SMALLEST_WAVE = 0.4  # of those, that a wave is cut to rather than wait: fewer f
 BEHIND_A_WAVE = 0.3  # of its safest site's chance, below which one waits: surer waves, but more
 BEFORE_A_CHAIN = 0.15  # of its test rows, to train on first: a surer start, but a dearer one
 SURE_OF_A_WAVE = 0.85  # the chance that a wave needs, while most of the chain is still to come
-CHAIN_RISK_AVERSION = 1.5  # as RISK_AVERSION, for the next wave
-CHAIN_ALPHA_SHARE = 0.9  # as ATTEMPT_ALPHA_SHARE; a failure keeps the sites that have passed
-CHAIN_GROWTH_PER_FAILURE = 0.1  # as GROWTH_PER_FAILURE
-LEAST_CHANCE_IN_CHAIN = 0.03  # at which a test holds on: its rows train, and failing costs alpha
 KEPT_FOR_A_RETRY = 0.3  # of a site's rows, if its test should be short: a surer retry, but more
 LATER_RISK = 0.2  # how much the waves after it count; there is still time to train for them
 
@@ -127,6 +144,7 @@ RECALIBRATION_SHARE, RECALIBRATION_ROWS = 0.3, 3_000  # a surer threshold, but a
 FIRST_LABELS, FIRST_LABELS_A_COLUMN = 240, 8  # as FIRST_DRAW
 ASKING_STEP = 1.4  # the least growth of the training set: fewer rounds, but more overshoot
 LARGE_ASKING_STEP, FAR_FROM_PASSING = 2.0, 0.01  # the same, below this chance of passing
+CHEAP_ASKING_STEP, CHEAP_TRAINING = 3.0, 0.04  # and while it is under this share of the tests
 RANDOM_SHARE = 0.4  # of a draw, asked for besides: surer estimates, from rows that teach less
 CANDIDATES, CANDIDATES_RANGE = 1.0, (4, 40)  # a chosen row's, over the error: closer, but noisier
 MOST_FREE = 8  # times a draw, that labels which came with a table may add: but more rows leave

@@ -19,7 +19,7 @@ def fit_estimator(inputs: Floats, codes: Ints) -> HistGradientBoostingClassifier
     return HistGradientBoostingClassifier(
         max_iter=rounds if binary else min(rounds // 2, _MAX_TREES // classes),
         learning_rate=float(np.clip(30 / rounds, 0.1, 0.13)) if binary else 0.25,
-        max_leaf_nodes=int(np.clip(root / (4 if binary else 3), 6, 31)),
+        max_leaf_nodes=int(np.clip(root / 3, 6, 31)),
         max_depth=16,
         min_samples_leaf=int(np.clip(root / 5, 2, 20)),
         # With few rows a leaf has little weight, and a full penalty would flatten it.

@@ -1,4 +1,4 @@
-"""The `trees` learner: gradient boosting, a forest, or both, as suits the rows."""
+"""The `trees` learner: gradient boosting, with a forest and a smooth fit as suits the rows."""
 
 import warnings
 
@@ -7,7 +7,7 @@ from sklearn import config_context
 
 from collab_core.data.rows import Floats, Ints, Rows
 from collab_core.learners.encoding import commonest_class, fit_encoder, ordered_by_content
-from collab_core.learners.trees import boosted, extra_trees, random_forest
+from collab_core.learners.trees import boosted, extra_trees, random_forest, smooth
 from collab_core.models.model import Model
 from collab_core.models.rules import Trees
 
@@ -33,6 +33,8 @@ def fit_trees(rows: Rows) -> Model:
             share = 0.5 if random_forest.suits(len(rows), classes) else 0
         parts = [(_boosted, 1 - share), (_forest, share)]
         rule = Trees.joined([fit(inputs, codes) * weight for fit, weight in parts if weight])
+        if smooth.suits(inputs, classes):
+            rule = smooth.averaged_into(rule, inputs, codes)
     return Model(labels.levels, encoder, rule)
 
 
