@@ -162,3 +162,16 @@ def test_linear_loosens_its_penalty_on_separable_data():
     (site,) = population("shifted", Shape(1, 16, seed=0))
     model = linear.fit_linear(site.draw(np.random.default_rng(0), 4_000))
     assert true_rates(site, model, 0)[ERROR] < 0.004
+
+
+@pytest.mark.parametrize(("noise", "low", "high"), [(0, 0.6, 0.95), (0.1, 1, 1)])
+def test_a_looser_fit_turns_the_boundary_only_where_labels_are_clean(noise, low, high, monkeypatch):
+    (site,) = population("shifted", Shape(1, 32, seed=0, noise=noise))
+    draws = [site.draw(np.random.default_rng(seed), 1_500) for seed in range(12)]
+
+    def error():
+        return np.mean([true_rates(site, linear.fit_linear(rows), 0)[ERROR] for rows in draws])
+
+    turned = error()
+    monkeypatch.setattr(linear, "_turned_to_separate", lambda estimator, *_: estimator)
+    assert low <= turned / error() <= high

@@ -255,8 +255,9 @@ class Planner:
             far_off = group.typical_rate_over_limit > tuning.FAR_OVER_LIMIT
             return min(most, tuning.LARGE_STEP if far_off else tuning.STEP)
 
-        if self._chained and group.rows < tuning.BEFORE_A_CHAIN * now.rows.sum():
-            return min(most, tuning.LARGE_STEP)
+        short_by = tuning.BEFORE_A_CHAIN * now.rows.sum() / group.rows
+        if self._chained and short_by > 1:
+            return min(most, tuning.LARGE_STEP, max(short_by, tuning.SMALL_STEP))
         if self._chained and chance < tuning.SURE_OF_A_WAVE and group.rows < now.rows.sum():
             return min(most, tuning.STEP)
         if chance < tuning.TOO_UNSURE and group.rows < tuning.UNSURE_TRAINING * now.rows.sum():

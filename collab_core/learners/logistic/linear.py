@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from copy import deepcopy
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
@@ -20,6 +21,9 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 
 _MAX_NEWTON_WEIGHTS = 600
+_ROWS_A_WEIGHT = 8  # from which rows are not separable by chance
+_MISTAKES_A_WEIGHT = 0.5  # up to which they may be separable
+_LOOSER = 30
 
 
 def fit_linear(rows: Rows) -> Model:
@@ -55,7 +59,25 @@ def fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
             if proposed is None:
                 break
             penalty = proposed
-    return estimator
+        return _turned_to_separate(estimator, inputs, codes)
+
+
+def _turned_to_separate(
+    estimator: LogisticRegression, inputs: Floats, codes: Ints
+) -> LogisticRegression:
+    """Where labels have no noise, the evidence leaves a penalty that tilts the boundary.
+
+    A looser fit that makes far fewer mistakes lends its direction, and not its sureness.
+    """
+    weights, mistakes = estimator.coef_.size, (estimator.predict(inputs) != codes).sum()
+    if len(codes) < _ROWS_A_WEIGHT * weights or not 0 < mistakes <= _MISTAKES_A_WEIGHT * weights:
+        return estimator
+    looser = deepcopy(estimator).set_params(C=_LOOSER * estimator.C).fit(inputs, codes)
+    if (looser.predict(inputs) != codes).sum() > mistakes / 2:
+        return estimator
+    scale = estimator.decision_function(inputs).std() / looser.decision_function(inputs).std()
+    looser.coef_, looser.intercept_ = scale * looser.coef_, scale * looser.intercept_
+    return looser
 
 
 def _hessians(estimator: LogisticRegression, inputs: Floats) -> Iterator[Floats]:
