@@ -46,7 +46,6 @@ class Loaded:
     markers: Sequence[str] = ()  # of gaps, in this table or an earlier one
     stated_classes: Sequence[str] = ()  # if it was read for a site with a privacy budget
     form: Form | None = None  # with labels on demand; the rows then include those that have none
-    lacks_labels: bool = False  # so some rows were set aside
 
 
 def load_table(
@@ -90,7 +89,6 @@ def load_table(
         header["markers"],
         header["classes"],
         header["form"] and Form(**header["form"]),
-        header["lacks_labels"],
     )
 
 

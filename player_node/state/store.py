@@ -111,7 +111,7 @@ class NodeState:
         return history
 
     def log(self, table: str) -> list[dict[str, Any]]:
-        """The `refusals`, the `tables` served, or the `caps` or `privacy` that were set."""
+        """The `refusals`, `tables` served, labels `asked` for, or `caps` or `privacy` set."""
         if self._format < (3 if table == "privacy" else 2):
             return []
         rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
@@ -140,14 +140,16 @@ class NodeState:
     ) -> Adopted:
         """Serve this table from now on. Rows that the ledger has seen keep their history."""
         entries = [entry for _, entry in self.history()]
-        if table.lacks_labels and not (worklist or new_people) and self.labels.asked():
-            raise InputError(
-                f"The ledger in {self._folder} has asked for labels, and the rows that have them "
-                "are no fair sample to test on. Give --worklist again."
-            )
         known = self._known(table, bool(entries))
         touched = mask_of(Ledger(entries).touched, len(known.keys))
         rows = recognise(table, known, touched, new_people=new_people)
+        are_strangers = new_people and (not entries or rows.new_rows == len(rows.order))
+        if self._has_asked_for_labels() and not (worklist or are_strangers):
+            raise InputError(
+                f"The ledger in {self._folder} has asked for labels. Without its record of them, "
+                "the untouched rows would be no fair sample to test on. Give --worklist again, "
+                "even if every row now has a label."
+            )
         served = (
             replace(table.rows, labels=Coded(("",), np.zeros(len(table.rows), np.int32)))
             if worklist
@@ -241,6 +243,11 @@ class NodeState:
             self._database.execute(
                 "DELETE FROM refusals WHERE rowid <= ?", [newest - _REFUSALS_KEPT]
             )
+
+    def _has_asked_for_labels(self) -> bool:
+        """Of the people in the last table, who may have been declared new since."""
+        declared = [served["time"] for served in self.log("tables") if served.get("new_people")]
+        return bool(self.labels.asked()) and self.log("asked")[-1]["time"] >= max(["", *declared])
 
     def _known(self, table: Loaded, has_history: bool) -> KnownRows:
         if not has_history:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from collab_core.base.errors import InputError, listing
 from collab_core.data.rows import Ints
-from collab_core.data.traits import Caveat
 from collab_core.site.streams import TableStream
 from collab_core.tables.identity import identities
 from collab_core.tables.labelled import Reading, labelled
@@ -76,7 +75,6 @@ def _send(
         "columns": names,
         "classes": reading.stated_classes,
         "form": asdict(form_for(table, reading, ledger.classes)) if on_demand else None,
-        "lacks_labels": bool(reading.caveats.keys() & {Caveat.NO_LABEL, Caveat.MARKED_LABEL}),
         "markers": sorted({*ledger.markers, *(marker.text for marker in table.markers.own)}),
         "arrays": [(array.shape, array.dtype.str) for array in arrays],
     }

@@ -1,5 +1,6 @@
 """What a node makes of the files that people fill in."""
 
+import time
 from contextlib import contextmanager
 
 import polars as pl
@@ -183,17 +184,41 @@ def test_a_fresh_test_is_refused_rows_that_another_run_touched_while_it_waited(s
         fresh("waiting", Score(model, certifying=True))
 
 
+def serve_without_worklist(folder, table, private=False, **declared):
+    table.write_csv(folder / "a.csv")
+    (folder / "book.toml").write_text(BOOK)
+    options = ReadOptions.from_options({"codebook": folder / "book.toml"})
+    with state_to_serve(folder / "state") as state:
+        path = str(folder / "a.csv")
+        loaded = load_table(path, "label", options, folder / "state", private=private)
+        return state.adopt(loaded, **declared)
+
+
 @pytest.mark.parametrize("private", [False, True])
-def test_a_ledger_that_has_asked_does_not_serve_only_the_labelled_rows(started, tmp_path, private):
+@pytest.mark.parametrize(
+    "table",
+    [pl.concat([TABLE[:100], unlabelled(TABLE[100:])]), TABLE[:100], TABLE],
+    ids=["partly labelled", "only the labelled rows", "completed"],
+)
+def test_a_ledger_that_has_asked_needs_its_worklists(started, tmp_path, table, private):
     with started() as site:
         site.ask()
-    pl.concat([TABLE[:100], unlabelled(TABLE[100:])]).write_csv(tmp_path / "a.csv")
-    (tmp_path / "book.toml").write_text(BOOK)
-    options = ReadOptions.from_options({"codebook": tmp_path / "book.toml"})
-    with state_to_serve(folder := tmp_path / "state") as state:
-        table = load_table(str(tmp_path / "a.csv"), "label", options, folder, private=private)
-        with pytest.raises(InputError, match="Give --worklist again"):
-            state.adopt(table)
+    with pytest.raises(InputError, match="Give --worklist again"):
+        serve_without_worklist(tmp_path, table, private)
+
+
+def test_only_other_people_can_be_served_without_worklists(started, tmp_path):
+    with started() as site:
+        site.ask()
+        plain(*site.worklist())
+        site.ask()
+        site.labels()
+    with pytest.raises(InputError, match="Give --worklist again"):
+        serve_without_worklist(tmp_path, TABLE, new_people=True)
+    time.sleep(1)  # the ledger's times are in seconds
+    others = with_ids(200, seed=50)
+    assert serve_without_worklist(tmp_path, others, new_people=True).stream.size == 200
+    assert serve_without_worklist(tmp_path, others).stream.size == 200
 
 
 def test_a_site_with_no_labels_can_check_its_table_and_draft_a_codebook(tmp_path):
