@@ -37,15 +37,17 @@ class FixedShares(Allowances):
         }
         self.sizes = even_shares(run, rooms, run.budget_left)
         self.reserve_share = tuning.TEST_SHARE
-        self._tests = {
-            site: run.whole_blocks(
-                site, max(tuning.TEST_SHARE * rows, min(tuning.FEWEST_TEST_ROWS, rows / 2))
-            )
-            for site, rows in self.sizes.items()
-        }
+
+    def label(self) -> Steps[None]:
+        """All in one round, so that impossible rows fall on training and the test alike."""
+        spans = {s: range(self.start(s), self.start(s) + rows) for s, rows in self.sizes.items()}
+        labelled = yield from self._run.labelled(spans)
+        self.sizes = {site: len(labelled.get(site, ())) for site in spans}
 
     def before_reserve(self, site: str) -> int:
-        return self.start(site) + self.sizes[site] - self._tests[site]
+        rows = self.sizes[site]
+        test = max(tuning.TEST_SHARE * rows, min(tuning.FEWEST_TEST_ROWS, rows / 2))
+        return self.start(site) + rows - self._run.whole_blocks(site, test)
 
     @property
     def for_training(self) -> int:
@@ -62,12 +64,15 @@ def learn_best(task: Task, *, together: bool) -> Steps[Outcome]:
     groups: list[GroupFit] = []
     learner, moments = task.settings.learner, NO_MOMENTS
     if noisy:
-        for group in [PrivateGroup(task, allowances, sites) for sites in partition]:
+        untrained = [PrivateGroup(task, allowances, sites) for sites in partition]
+        yield from allowances.label()
+        for group in untrained:
             groups.append((yield from group.train(None, math.inf)))
         own = dict.fromkeys(run.sites, "a second fit would spend privacy budget")
     else:
         pool = Pool(task, allowances)
         allowances.first_draw(partition)  # which says why, if nothing can be lent
+        yield from allowances.label()
         yield from pool.grow(
             {site: rows for site in run.sites if (rows := allowances.to_train(site))}
         )

@@ -265,9 +265,11 @@ class Certifier:
         for site, test in tests.items():
             block, looks = run.sites[site].block, run.queries_left(site) - queries_kept
             wanted = math.ceil(test.rows_wanted(looks) / block) * block if looks > 0 else 0
-            if rows := run.whole_blocks(site, min(wanted, run.fresh_rows(site), allowance)):
+            paid = run.paid_for(site)
+            affordable = paid + max(0, allowance)
+            if rows := run.whole_blocks(site, min(wanted, run.fresh_rows(site), affordable)):
                 spans[site] = range(run.frontier(site), run.frontier(site) + rows)
-                allowance -= rows
+                allowance -= max(0, rows - paid)
         return spans
 
     def _score(

@@ -117,6 +117,10 @@ class RunState:
         found = self.labelling.progress.get(site)
         return found.ready if found else self.sites[site].capacity
 
+    def paid_for(self, site: str) -> int:
+        """Untouched rows that take nothing from the budget, since people have labelled them."""
+        return max(0, self.labelled_to(site) - self.frontier(site)) if site in self.labelling else 0
+
     def has_any(self, site: str, classes: Iterable[str]) -> bool:
         """Whether the site declares one of these classes, in any letter case."""
         return not set(map(fold, classes)).isdisjoint(map(fold, self.sites[site].classes))
@@ -172,7 +176,7 @@ class RunState:
 
     def sample(self, spans: Mapping[str, range]) -> Steps[dict[str, Rows]]:
         """The rows at these positions, by site."""
-        spans = yield from self._labelled(spans)
+        spans = yield from self.labelled(spans)
         replies = yield from self._send(spans, dict.fromkeys(spans, Sample()))
         drawn = {site: self.alignment.rows(site, rows) for site, rows in replies.items()}
         for site, rows in drawn.items():
@@ -190,7 +194,7 @@ class RunState:
         positive: str | None = None,
     ) -> Steps[dict[str, Confusion]]:
         """How each site's model does at these positions. `positive` is by default the run's."""
-        nothing, spans = dict.fromkeys(spans, Confusion()), (yield from self._labelled(spans))
+        nothing, spans = dict.fromkeys(spans, Confusion()), (yield from self.labelled(spans))
         queries = {
             site: self.test_query(site, models[site], certifying, positive) for site in spans
         }
@@ -233,7 +237,7 @@ class RunState:
         self, spans: Mapping[str, range], queries: Mapping[str, SumQuery[_Reply]]
     ) -> Steps[dict[str, _Reply]]:
         """Each site's sum over its span. One whose floors let nothing be summed is left out."""
-        spans = yield from self._labelled(spans)
+        spans = yield from self.labelled(spans)
         replies: dict[str, Summed[_Reply]] = yield from self._send(spans, queries)
         for site, reply in replies.items():
             if reply.value is None:
@@ -283,7 +287,7 @@ class RunState:
                 self.billing.enter(self.round, site, Action.CHOOSE, range(then.ready, now.chosen))
             self.billing.enter_passed_over(self.round, site, now.passed_over - then.passed_over)
 
-    def _labelled(self, spans: Mapping[str, range]) -> Steps[dict[str, range]]:
+    def labelled(self, spans: Mapping[str, range]) -> Steps[dict[str, range]]:
         """The spans, once their rows have labels. Impossible rows may cut one short."""
         lacking = {site: span.stop - self.labelled_to(site) for site, span in spans.items()}
         asked = {

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from collab_core.site.label_book import HiddenLabels, LabelBook
 from tests.labels.labellers import BOOK, ON_DEMAND, Labeller, at_work, unlabelled, with_ids
 from tests.support import frame, here, learn, saved, simulated
 
@@ -83,6 +84,19 @@ def test_it_works_with_each_other_feature(options):
     assert result.labels.rounds <= 10
     if "dp_epsilon" in options:
         assert not any(site.labels.chosen for site in result.sites)
+
+
+@pytest.mark.parametrize("budget", [None, 4_000])
+def test_impossible_rows_leave_the_best_model_its_test_share(monkeypatch, budget):
+    def enter(book, row, label):
+        LabelBook.enter(book, row, label if row % 10 > 2 else None)
+
+    monkeypatch.setattr(HiddenLabels, "enter", enter)
+    result = on_demand(epsilon=None, best=True, learner="linear", budget=budget)
+    assert result.labels.total <= (budget or 16_000)
+    for site in result.sites:
+        assert site.bill.total == pytest.approx(0.7 * site.labels.asked, rel=0.02)
+        assert site.bill.test == pytest.approx(0.2 * site.bill.total, rel=0.05)
 
 
 def test_the_budget_caps_labels_and_not_the_rows_that_were_looked_at():
