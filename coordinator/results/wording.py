@@ -133,12 +133,11 @@ def _subgroups(result: Result) -> Iterator[str]:
         ]
         if needs:
             yield f"Subgroup {group!r} is too small to certify. It would need {listing(needs)}."
-    for group in result.unclaimed_groups:
-        if found := [site.name for site in result.sites if site.tally(ERROR.within(group)).rows]:
-            yield (
-                f"Some test rows at {listing(found)} are in {group!r}. That group was too rare to "
-                "be seen before the test, so it has no claim of its own."
-            )
+    if unclaimed := result.unclaimed_groups:
+        yield (
+            f"Nothing is claimed for {listing(map(repr, unclaimed), 20)}: a probe before the test "
+            "found no such rows, or fewer than the floor."
+        )
 
 
 def validation(result: Result) -> Iterator[str]:

@@ -12,9 +12,10 @@ from collab_core.protocol.policy import Share
 from collab_core.protocol.sums.validation import validation_of
 from collab_core.stats.validating import auc_interval
 from coordinator.results.predictor import Predictor
+from coordinator.results.wording import notes
 from coordinator.run.preparation import Overrides
 from tests.statistical.scenarios import Population, run_on
-from tests.support import as_rows, learn, table_player, threshold_model
+from tests.support import as_rows, frame, learn, simulated, table_player, threshold_model
 
 PER_CLASS = {"positive": "1", "max_miss_rate": 0.35, "max_false_alarm_rate": 0.35}
 
@@ -100,6 +101,14 @@ def test_a_group_that_the_model_gets_wrong_is_learned_or_not_certified(learner, 
     result = run_on([site] * 2, 1, learner=learner, subgroup=["kind"])
     error = site.error(result.predictor.model_for(None), "rare")
     assert (result.certified, error < 0.2) == (is_learned, is_learned)
+
+
+def test_a_group_with_too_few_rows_to_be_seen_is_named_as_unclaimed():
+    table = frame(4_000).with_columns(age=pl.when(pl.int_range(4_000) % 200 > 0).then("age"))
+    sites = simulated({"a": table})
+    result = learn([sites["a"].player], 0.2, subgroup=["age:50"])
+    assert "age missing" not in result.groups
+    assert any("Nothing is claimed for 'age missing'" in note for note in notes(result))
 
 
 def test_recalibration_rescues_a_model_at_a_site_that_joins_later():
