@@ -40,6 +40,9 @@ class LabelBook:
     def ask(self, ask: Ask, rows: Ints, to_come: int) -> None:
         self.note_asked(ask, rows.tolist(), len(rows))
 
+    def point_out(self, rows: set[int]) -> None:
+        """Tell people which of the rows that other runs have asked about a run needs now."""
+
     def note_asked(self, ask: Ask, rows: Iterable[int], count: int) -> None:
         """`count` includes rows that have since left the table."""
         self.asked |= dict.fromkeys(rows, ask)

@@ -69,8 +69,9 @@ class LabelDesk:
         with self._book.lock:
             ranked = self._ranked(entry, query)
             chosen, following = self._ask_for_lacking(entry, query, ranked)
-            if owed := sum(not self._book.is_answered(row) for row in [*chosen, *following]):
-                return replace(self._progress(entry), owed=owed)
+            if owed := [row for row in [*chosen, *following] if not self._book.is_answered(row)]:
+                self._point_out(entry, owed)
+                return replace(self._progress(entry), owed=len(owed))
             room = len(entry.span) - len(following)
             chosen = np.sort(self._with_free_labels(chosen, ranked)[:room])
             return self._fill(entry, chosen, following)
@@ -113,6 +114,14 @@ class LabelDesk:
             rows = [*lacking, *spare.tolist(), *more_spare.tolist()]
             new = [row for row in rows if not (book.is_answered(row) or row in book.asked)]
             book.ask(ask, np.array(new), query.to_come)
+
+    def _point_out(self, entry: Entry, owed: list[int]) -> None:
+        """Lest people have to finish the long list of a run that was given up."""
+        book = self._book
+        others = {row for row, ask in book.asked.items() if ask.run_id != entry.run_id}
+        waiting = {row for row in others if not book.is_answered(row)}
+        if (needed := waiting.intersection(owed)) and needed != waiting:
+            book.point_out(needed)
 
     def _first_possible(self, queue: Ints, count: int) -> tuple[Ints, Ints, int]:
         """Whole blocks of them; spares, lest another round be needed; and how far both reach."""

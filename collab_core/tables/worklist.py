@@ -23,6 +23,7 @@ class Answers:
     """A file's class or IMPOSSIBLE for each id's key, and what could not be read."""
 
     labels: dict[str, str] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)  # where each id is first labelled
     problems: dict[str, str | None] = field(default_factory=dict)  # each with its id's key, if any
 
 
@@ -42,7 +43,8 @@ def form_for(table: Table, reading: Reading, earlier: Iterable[str]) -> Form:
     if len(classes) < 2:
         raise InputError(
             f"{table.name}: column {reading.label!r} has fewer than two classes so far, so a typo "
-            "could not be told from a class. List them in a --codebook, or label a row of each."
+            "could not be told from a class. Label a row of each, or list them in a --codebook, "
+            'under [label], as classes = ["yes", "no"].'
         )
     in_file = table.columns.in_file
     ids = [text or "" for text in cells.raw_text(reading.id_column)]
@@ -50,7 +52,8 @@ def form_for(table: Table, reading: Reading, earlier: Iterable[str]) -> Form:
 
 
 def read_answers(path: Path, form: Form, asked: Container[str]) -> Answers:
-    answers, first = Answers(), dict[str, str]()
+    answers = Answers()
+    first = answers.places
     try:
         lines = _lines(path, form)
     except InputError as error:
@@ -65,7 +68,9 @@ def read_answers(path: Path, form: Form, asked: Container[str]) -> Answers:
     torn = set()
     for place, given_id, typed in lines:
         key, label, problem = id_key(given_id), form.meaning(typed), ""
-        if key not in asked:
+        if not tidy(given_id):
+            problem = f"{typed[:40]!r} has no id beside it. Put the id back, or empty the cell."
+        elif key not in asked:
             problem = (
                 f"no worklist has asked about the id {given_id[:40]!r}. Put back the id that was "
                 "there. A spreadsheet shortens long ids, unless the column is text."
@@ -96,5 +101,17 @@ def _lines(path: Path, form: Form) -> list[tuple[str, str, str]]:
     if None in columns:
         raise InputError(f"{path} needs the headings {names[0]!r} and {names[1]!r}. Put them back.")
     ids, labels = (table.cells().raw_text(name).fill_null("") for name in filter(None, columns))
+    if not any(map(tidy, labels)):
+        _require_no_labels_in(table, [c for c in found.values() if c not in columns], path, form)
     rows = enumerate(zip(ids, labels, strict=True))
     return [(table.sheet.place(i), given_id, typed) for i, (given_id, typed) in rows if tidy(typed)]
+
+
+def _require_no_labels_in(table: Table, columns: Iterable[str], path: Path, form: Form) -> None:
+    for name in columns:
+        typed = [text for text in table.cells().raw_text(name).drop_nulls() if tidy(text)]
+        if typed and all(form.meaning(text) is not None for text in typed):
+            raise InputError(
+                f"{path}: the column {form.label_column!r} is empty, and another holds classes. "
+                "If those are the labels, move them under that heading."
+            )

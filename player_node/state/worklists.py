@@ -7,10 +7,13 @@ Invariants:
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.files import write_atomically
@@ -19,6 +22,9 @@ from collab_core.data.rows import Coded, Ints
 from collab_core.data.worklist_form import IMPOSSIBLE, Form, id_key
 from collab_core.site.label_book import Ask, LabelBook
 from player_node.state.label_log import FROM_TABLE, Answer, Asked, LabelLog
+
+if TYPE_CHECKING:
+    from collab_core.tables.worklist import Answers
 
 PROBLEMS_FILE = "problems.txt"
 _NUMBER = re.compile(r"batch-(\d{1,9})")
@@ -37,9 +43,12 @@ class Worklists(LabelBook):
         self._worklists: dict[int, list[str]] = {}  # each one's ids
         self._said: dict[tuple[str, str], str] = {}  # by each source, of each id
         self._current: dict[str, str] = {}
+        self._sources: dict[str, str] = {}  # of those
+        self._in_files: dict[Path, Answers] = {}
         self._versions: dict[Path, tuple[int, int]] = {}  # of each file, as last seen and last read
         self._read: dict[Path, tuple[int, int]] = {}
         self._problems: dict[Path, dict[str, str | None]] = {}
+        self._pointed_out: set[int] = set()
         self.is_used: Callable[[int], bool] = lambda _: False
         for _, rows in groupby(log.asked(), key=lambda asked: asked.worklist):
             self._remember_asked(list(rows))
@@ -62,16 +71,22 @@ class Worklists(LabelBook):
             self._say(f"{owed:,} label(s) are still owed in {self._folder}.")
 
     def ask(self, ask: Ask, rows: Ints, to_come: int) -> None:
-        """In the table's order, which says nothing of what a row is for."""
         names = (_NUMBER.match(path.name.lower()) for path in self._files())
         number = 1 + max([0, *self._worklists, *(int(name[1]) for name in names if name)])
-        ids = [self._form.ids[place] for place in sorted(self._order[rows].tolist())]
-        asked = [Asked(*ask, number, text) for text in ids]
+        asked = [Asked(*ask, number, text) for text in self._ids(rows)]
         self._log.add_asked(asked)
         self._remember_asked(asked)
         self._write_lacking()
         if to_come:
             self._say(f"The run expects to ask for about {to_come:,} more after these.")
+
+    def point_out(self, rows: set[int]) -> None:
+        if new := rows - self._pointed_out:
+            taken = {path.stem.lower() for path in self._files()}
+            name = next(name for n in count(1) if (name := f"needed-first-{n:03}") not in taken)
+            self._say("A new run needs only some of the labels that earlier runs still wait for.")
+            self._write_list(self._folder / f"{name}.csv", self._ids(np.array([*new])))
+            self._pointed_out |= new
 
     def look(self) -> None:
         """Read each file that has changed, once it has stayed the same between two looks."""
@@ -82,6 +97,7 @@ class Worklists(LabelBook):
                 self._read_file(path)
                 self._read[path] = files[path]
         self._problems = {path: its for path, its in self._problems.items() if path in files}
+        self._in_files = {path: its for path, its in self._in_files.items() if path in files}
         with self.lock:
             self._write_problems()
             if self._read.items() >= files.items():
@@ -106,7 +122,7 @@ class Worklists(LabelBook):
             other: {problem: key for problem, key in its.items() if key not in answers.labels}
             for other, its in self._problems.items()
         }
-        self._problems[path] = answers.problems
+        self._problems[path], self._in_files[path] = answers.problems, answers
 
     def _take(self, labels: Mapping[str, str], source: str) -> int:
         """A source counts when it changes what it says, so an old copy undoes no correction."""
@@ -149,6 +165,7 @@ class Worklists(LabelBook):
                 "List it there, as a class or as a spelling of one."
             )
         self._said[answer.source, key] = self._current[key] = label
+        self._sources[key] = answer.source
         if (row := self._rows.get(key)) is not None:
             if answer.changes_used:
                 self.changed.add(row)
@@ -166,24 +183,39 @@ class Worklists(LabelBook):
         for number in sorted(self._worklists.keys() - {int(name[1]) for name in names if name}):
             rows = self._rows_of(self._worklists[number])
             if ids := [self._form.ids[self._order[r]] for r in rows if not self.is_answered(r)]:
-                form, path = self._form, self._folder / f"batch-{number:03}.csv"
-                lines = [(form.id_column, form.label_column), *((text, "") for text in ids)]
-                with explained(f"Cannot write {path}", "Check the disk."):
-                    write_atomically(path, csv_text(lines))
-                self._say(
-                    f"Please label {len(ids):,} row(s) in {path}: type "
-                    f"{listing(form.classes, 20)}, or {form.mark} if it is impossible to say."
-                )
+                self._write_list(self._folder / f"batch-{number:03}.csv", ids)
+
+    def _write_list(self, path: Path, ids: list[str]) -> None:
+        form = self._form
+        lines = [(form.id_column, form.label_column), *((text, "") for text in ids)]
+        with explained(f"Cannot write {path}", "Check the disk."):
+            write_atomically(path, csv_text(lines))
+        self._say(
+            f"Please label {len(ids):,} row(s) in {path}: type "
+            f"{listing(form.classes, 20)}, or {form.mark} if it is impossible to say."
+        )
 
     def _write_problems(self) -> None:
         """For the people who label, who may not see the node's log."""
-        text = "".join(f"{line}\n" for _, lines in sorted(self._problems.items()) for line in lines)
+        unread = (line for _, lines in sorted(self._problems.items()) for line in lines)
+        text = "".join(f"{line}\n" for line in (*unread, *self._disagreements()))
         path = self._folder / PROBLEMS_FILE
         with suppress(OSError):  # it may be open in another program
             if not text:
                 path.unlink(missing_ok=True)
             elif not path.exists() or path.read_bytes() != text.encode():
                 write_atomically(path, text)
+
+    def _disagreements(self) -> Iterator[str]:
+        """Between files: a later one may correct a label, or come from another person."""
+        for path, answers in sorted(self._in_files.items()):
+            for key, label in answers.labels.items():
+                if label != (counted := self._current[key]):
+                    mark, source = self._form.mark, self._sources[key] or "the table"
+                    yield (
+                        f"{path}, {answers.places[key]}: this says {label or mark}, but {source} "
+                        f"has since said {counted or mark}, which counts. Make them agree."
+                    )
 
     def _files(self) -> dict[Path, tuple[int, int]]:
         """With the time and size of each. Spreadsheets keep their locks in files with odd names."""
@@ -193,6 +225,10 @@ class Worklists(LabelBook):
                 with suppress(OSError):  # a program that saves may remove it for a moment
                     files[path] = path.stat().st_mtime_ns, path.stat().st_size
         return files
+
+    def _ids(self, rows: Ints) -> list[str]:
+        """In the table's order, which says nothing of what a row is for."""
+        return [self._form.ids[place] for place in sorted(self._order[rows].tolist())]
 
     def _rows_of(self, ids: Iterable[str]) -> list[int]:
         return [self._rows[key] for key in map(id_key, ids) if key in self._rows]

@@ -244,3 +244,35 @@ def test_a_typo_is_no_longer_a_problem_once_another_file_has_the_label(site):
     plain(site.folder / "mended.csv", answers)
     site.ask()
     assert not (site.folder / "problems.txt").exists()
+
+
+def test_two_files_that_disagree_are_told_until_they_agree(site):
+    path, answers = site.worklist()
+    plain(path, answers)
+    site.ask()
+    corrected = [(answers[0][0], OTHER[answers[0][1]]), *answers[1:]]
+    plain(site.folder / "second-reader.csv", corrected)
+    site.ask()
+    (problem,) = (site.folder / "problems.txt").read_text().splitlines()
+    assert "batch-001.csv, line 2" in problem
+    assert f"second-reader.csv has since said {corrected[0][1]}" in problem
+    plain(path, corrected)
+    site.ask()
+    assert not (site.folder / "problems.txt").exists()
+
+
+@pytest.mark.parametrize("heading", ["", "diagnosis"])
+def test_labels_in_the_wrong_column_are_a_problem(site, heading):
+    path, answers = site.worklist()
+    path.write_text(f"id,label,{heading}\n" + "".join(f"{i},,{label}\n" for i, label in answers))
+    assert site.ask().owed == 20
+    assert "another holds classes" in (site.folder / "problems.txt").read_text()
+
+
+def test_a_new_run_points_out_the_few_rows_that_it_needs_of_an_abandoned_list(started):
+    with started() as site:
+        assert site.request(AskLabels(200), range(200), "abandoned").owed == 200
+        assert site.ask().owed == site.ask().owed == 20
+        (path,) = site.folder.glob("needed-first-*.csv")
+        plain(path, [(i, TRUTH[i]) for i in ids_in(path)])
+        assert (len(ids_in(path)), site.ask().ready, site.ask().asked) == (20, 20, 0)
