@@ -52,6 +52,25 @@ class SubgroupColumn:
             return replace(self, cuts=(math.floor(moment.mean) + 0.5,), is_binary=True)
         return replace(self, cuts=(round(moment.mean, 1 - math.floor(math.log10(moment.spread))),))
 
+    def doubt(self, moments: Moments, alignment: SchemaAlignment) -> str | None:
+        """What the training rows say against the groups that it will have."""
+        if self.content is not Content.CATEGORY or not (seen := moments.categories.get(self.key)):
+            return None
+        is_partly_hidden = self.key in moments.suppressed
+        if self.is_open and is_partly_hidden:
+            return (
+                f"The floors hid some categories of {self.name!r}, and any that were not seen "
+                f"count as 'other'. To part them, name them: --subgroup {self.name}:A,B."
+            )
+        absent = [repr(level) for level in self.levels if alignment.key(level) not in seen]
+        if absent and not (is_partly_hidden and len(absent) < len(self.levels)):
+            known = (repr(alignment.level(self.key, level)) for level, _ in seen.most_common())
+            return (
+                f"A subgroup is for {listing(absent)}, but in {self.name!r} the training rows "
+                f"showed only {listing(known, 20)}. Check the spelling."
+            )
+        return None
+
     def partition(self, alignment: SchemaAlignment) -> Model:
         name, shown = self.name, [self._shown(cut) for cut in self.cuts]
         if self.is_open:
@@ -80,7 +99,9 @@ def subgroup_columns(texts: Sequence[str], run: RunState) -> tuple[SubgroupColum
         raise InputError(f"{listing(old)} cannot count by subgroup. Ask the owner to upgrade.")
     columns = tuple(_parsed(text, run) for text in dict.fromkeys(texts))
     if len({column.key for column in columns}) < len(columns) or len(columns) > MAX_PARTITIONS:
-        raise InputError(f"Give --subgroup once a column, for up to {MAX_PARTITIONS} columns.")
+        raise InputError(
+            f"Give --subgroup once a column, as in age:65,80, for up to {MAX_PARTITIONS} columns."
+        )
     return columns
 
 
@@ -90,6 +111,8 @@ def fix_subgroups(
     """A column's gaps and other values are a group of the claims if a probe finds some."""
     informed = [column.informed_by(moments, run.alignment) for column in columns]
     run.partitions = tuple(column.partition(run.alignment) for column in informed)
+    doubts = (column.doubt(moments, run.alignment) for column in columns)
+    run.subgroup_doubts = [doubt for doubt in doubts if doubt]
     spans, budget = {}, _PROBE_SHARE * run.budget_left / len(run.sites)
     for name, site in run.sites.items():
         start = run.frontier(name) if site.privacy else 0
@@ -122,6 +145,12 @@ def _parsed(text: str, run: RunState) -> SubgroupColumn:
         raise InputError(f"--subgroup {text} has too many groups. Give up to {_MOST_LEVELS - 1}.")
     if not any(site.columns.get(key) is Kind.NUMERIC for site in sites):
         stated = {alignment.key(level): level for f in formats for level in f.categories}
+        unknown = [repr(value) for value in values if alignment.key(value) not in stated]
+        if unknown and all(found.categories for found in formats):
+            raise InputError(
+                f"--subgroup {text}: no codebook lists {listing(unknown)}. Choose from "
+                f"{listing(map(repr, stated.values()), 20)}."
+            )
         levels = values or (list(stated.values()) if len(stated) <= _MOST_LEVELS else [])
         return SubgroupColumn(key, alignment.column(key), Content.CATEGORY, levels=tuple(levels))
     content = next((found.content for found in formats if found.content), Content.NUMBER)

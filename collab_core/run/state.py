@@ -67,6 +67,7 @@ class RunState:
         self.suppressed: dict[str, set[str]] = {}  # columns, in each site's latest moments
         self.spreads = Spreads()
         self.partitions: tuple[Model, ...] = ()  # by whose groups every test is counted too
+        self.subgroup_doubts: list[str] = []  # that those groups are the ones that were meant
         self._summed: defaultdict[str, set[range]] = defaultdict(set)  # spans that hold a batch
         self._observe = observe
         self._estimates: dict[str, float] = {}

@@ -25,6 +25,7 @@ def cautions(run: RunState, settings: Settings) -> Iterator[str]:
             "those. If they mean the same things, join them in a --codebook."
         )
     yield from other_units(run)
+    yield from run.subgroup_doubts
     guessable: dict[str, list[str]] = {}
     for site, seen in sorted(run.classes_seen.items()):
         if settings.targets and seen.total():

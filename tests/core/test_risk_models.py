@@ -111,6 +111,23 @@ def test_a_group_with_too_few_rows_to_be_seen_is_named_as_unclaimed():
     assert any("Nothing is claimed for 'age missing'" in note for note in notes(result))
 
 
+def test_a_misspelt_subgroup_is_told_with_the_categories_that_there_are():
+    result = learn([simulated({"a": frame(4_000)})["a"].player], 0.2, subgroup=["ward:e,West"])
+    (caution,) = (text for text in result.cautions if "Check the spelling" in text)
+    assert "is for 'e', but" in caution
+    assert "'east'" in caution
+    assert (result.certified, result.advice.rows_needed) == (False, {})
+
+
+def test_subgroups_that_the_floors_may_have_merged_are_told():
+    table = frame(8_000).with_columns(
+        ward=pl.when(pl.int_range(8_000) % 100 > 0).then("ward").otherwise(pl.lit("icu"))
+    )
+    sites = simulated({"a": table}, share="summaries")
+    result = learn([sites["a"].player], 0.2, subgroup=["ward"])
+    assert any("--subgroup ward:A,B" in caution for caution in result.cautions)
+
+
 def test_recalibration_rescues_a_model_at_a_site_that_joins_later():
     site = Population(0.1)
     overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": threshold_model(0.5)}))

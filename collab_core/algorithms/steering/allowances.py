@@ -219,7 +219,9 @@ class Allowances:
         self, draw: dict[str, int], partition: Sequence[Sequence[str]]
     ) -> dict[str, int]:
         """Batches are large, so as many sites lend one as the budget allows."""
-        batched = {site: self.step(site) for site in draw if self._run.sites[site].batch}
+        batched = {
+            s: max(rows, self.step(s)) for s, rows in draw.items() if self._run.sites[s].batch
+        }
         draw = {site: rows for site, rows in draw.items() if site not in batched}
         budget = self.for_training - sum(draw.values())
         for site in sorted(batched, key=batched.__getitem__):

@@ -10,7 +10,7 @@ from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.task import Advice, Task
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import ERROR, MISS_RATE
+from collab_core.protocol.metrics import ERROR, MISS_RATE, Target
 from collab_core.protocol.queries import Steps
 from collab_core.stats.estimates import RateEstimate, SiteEstimate, chances
 from collab_core.stats.forecast import chance_to_pass, evidence_to_pass, rows_to_pass
@@ -99,6 +99,8 @@ def advise(task: Task, allowances: Allowances, models: _Models, estimates: _Esti
             metric = rate.target.metric
             if metric.needs_positives and 2 * metric.counted(seen[site]) < seen[site].positives:
                 continue  # a good model would call more rows positive, so the table is not to blame
+            if metric.group and _is_met(task, site, models[site], rate.target):
+                continue
             counted = _rows_needed(rate, size, evidence) / allowances.reserve_share
             share = rate.counted_share
             if metric.group and counted / share > size:
@@ -108,6 +110,8 @@ def advise(task: Task, allowances: Allowances, models: _Models, estimates: _Esti
                     * max(share, seen[site].within(metric.group).rows / max(1, seen[site].rows))
                 )
                 small_groups[site, metric.group] = int(_round_up(in_group))
+                if seen[site].rows and not seen[site].within(metric.group).rows:
+                    continue  # nothing says how large a table would hold that many
             if counted / share > max(size, rows_needed.get(site, 0)):
                 rows_needed[site] = int(_round_up(counted / share))
                 if metric is MISS_RATE:
@@ -117,6 +121,11 @@ def advise(task: Task, allowances: Allowances, models: _Models, estimates: _Esti
     epsilon = _likely_epsilon(task, allowances, informed, evidence) if testable else None
     capped = tuple(filter(allowances.is_capped, run.sites))
     return Advice(rows_needed, positives_needed, epsilon, capped=capped, small_groups=small_groups)
+
+
+def _is_met(task: Task, site: str, model: Model, target: Target) -> bool:
+    finding = task.certifier.finding(site, model)
+    return finding is not None and finding.bounds.get(target.metric, 1) <= target.limit
 
 
 def _rows_needed(rate: RateEstimate, size: int, evidence: float) -> float:
