@@ -155,7 +155,7 @@ class Settings(SeededOptions):
             raise InputError("A per-class target needs --positive: the label that means a case.")
         if self.best and self.algorithm in (*FROM_THE_PAPER, CUSTOM):
             raise InputError(
-                f"--best takes all the rows at once, so the algorithm {self.algorithm!r} would "
+                f"--best takes all the rows at once, so the algorithm '{self.algorithm}' would "
                 "have nothing to decide. Leave one of them out."
             )
         if self.algorithm in FROM_THE_PAPER:

@@ -53,7 +53,8 @@ def export(
             "Train it again, or fit one with `collab-pac certify --recalibrate`."
         )
     if found.uncertified:
-        warn(f"The model is not certified at {listing(map(repr, found.uncertified))}.")
+        where = listing(map(repr, found.uncertified))
+        warn(f"The model is not certified at {where}. Its report has any bounds there.")
     if found.disputed_gaps:
         warn(
             f"Only some sites read {listing(map(repr, found.disputed_gaps))} as a gap, so the "

@@ -104,7 +104,7 @@ def notes(result: Result) -> Iterator[str]:
     if noisy := [site.name for site in result.sites if site.privacy]:
         yield (
             f"Counts from {listing(noisy)} have noise, for differential privacy. The bounds allow "
-            "for it, and the observed rates include it."
+            "for it, and the observed rates and any estimates include it."
         )
     if any(site.bill.test < site.tally(ERROR).rows for site in result.sites):
         yield "A row is billed once: as `train` if it trained a later model after its own test."

@@ -25,6 +25,7 @@ from collab_core.certify.certifier import Certifier
 from collab_core.protocol.description import Description
 from collab_core.protocol.queries import Wave
 from collab_core.protocol.usage import RunUsage
+from collab_core.run.labelling import Labelling
 from collab_core.run.listener import SILENT, Listener
 from coordinator.network.driver import Network, drive
 from coordinator.results.result import Result, SiteResult, Status
@@ -95,6 +96,7 @@ def conduct(
     spends = task.certifier.spends
     if journal and journal.is_ahead:
         task.run.billing, spends = journal.billing(), tuple(journal.all_spends())
+        task.run.labelling = Labelling(())  # only the nodes know how many were asked for by now
     usage = {} if failure else _node_counts(task, network, warn_and_keep)
     result = replace(result_of(task, outcome, usage, failure, overrides.under_test), spends=spends)
     if overrides.under_test and not failure:

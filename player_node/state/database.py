@@ -99,6 +99,10 @@ def opened_to_read(folder: Path) -> Iterator[Database]:
 
 def back_up(folder: Path, out: Path) -> None:
     """Make `out` a state folder that holds all that `folder` does now."""
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise InputError(
+            f"{out} is within {folder}, and would be lost with it. Choose another --out."
+        )
     with opened_to_read(folder) as database:
         try:
             out.mkdir(mode=0o700, parents=True, exist_ok=True)

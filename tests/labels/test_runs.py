@@ -37,6 +37,8 @@ def test_three_nodes_without_labels_end_certified_through_kills(serve, spawn, tm
     for process in (hub, *nodes.values()):
         process.kill()
         process.wait()
+    unreached = here("collab-pac run --resume r --timeout 1", tmp_path)
+    assert (unreached.returncode, saved(tmp_path / "r")["labels"]) == (4, None)
     for name, node in nodes.items():
         serve(name, None, shares[name], node.address, ON_DEMAND.format(name))
     with at_work(people.values()):

@@ -80,6 +80,7 @@ def test_a_backup_and_a_cleanly_stopped_file_are_whole(study, state, tmp_path):
     assert audit(tmp_path / "copy", None) == audit(state, None)
     assert (tmp_path / "copy/ledger.sqlite").stat().st_mode & 0o077 == 0
     assert "never overwrites" in here(line, tmp_path).stderr
+    assert "lost with it" in here(line.replace("copy", "state/copy"), tmp_path).stderr
 
 
 def test_a_ledger_that_has_lost_its_end_is_refused(study, state, tmp_path):
