@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from collab_core.base.errors import InputError, explained
 from collab_core.base.files import PRIVATE, locked, put_in_place, write_atomically
@@ -28,14 +29,19 @@ _DURABLE = (
     "PRAGMA wal_autocheckpoint = 32;"
 )
 _SETTLE_SECONDS = 1.0
+_COUNT = b"%020d\n"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class Database:
     """An open ledger.sqlite that has passed its checks."""
 
-    def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
+    def __init__(
+        self, folder: Path, connection: sqlite3.Connection, witness: BinaryIO | None = None
+    ) -> None:
+        """`witness` is the file `writes`, kept open since every request counts in it."""
         self.folder, self.connection = folder, connection
+        self._witness, self._writes = witness, _writes(connection)
         self._lock = threading.Lock()  # requests are answered on several threads
         self._settling: threading.Timer | None = None
 
@@ -47,11 +53,12 @@ class Database:
                 self.connection.execute("BEGIN")
                 yield
                 self.connection.execute("UPDATE seal SET writes = writes + 1")
+            self._writes += 1
             # Overwritten in place and never synced, since a count that lags does no harm.
-            with suppress(OSError):
-                witness = os.open(self.folder / _WRITES, os.O_WRONLY | os.O_CREAT, PRIVATE)
-                with os.fdopen(witness, "wb") as file:
-                    file.write(_witness(self.connection))
+            if self._witness:
+                with suppress(OSError):
+                    self._witness.seek(0)
+                    self._witness.write(_COUNT % self._writes)
             if self._settling is None:
                 self._settling = threading.Timer(_SETTLE_SECONDS, self.settle)
                 self._settling.start()
@@ -82,7 +89,9 @@ def opened_to_write(folder: Path) -> Iterator[Database]:
             connection.executescript(_DURABLE)
             if seal.is_present(connection):
                 seal.follow(connection)
-        database = Database(folder, connection)
+            (folder / _WRITES).touch(mode=PRIVATE)
+            witness = stack.enter_context((folder / _WRITES).open("r+b", buffering=0))
+            database = Database(folder, connection, witness)
         stack.callback(database.settle)
         yield database
 
@@ -115,7 +124,7 @@ def back_up(folder: Path, out: Path) -> None:
                 copy.execute(
                     "PRAGMA journal_mode = DELETE"
                 )  # so it can be read on a read-only disk
-            write_atomically(out / _WRITES, _witness(database.connection), PRIVATE)
+            write_atomically(out / _WRITES, _COUNT % _writes(database.connection), PRIVATE)
         except (OSError, sqlite3.Error) as error:
             cause = getattr(error, "strerror", error)
             raise InputError(f"Cannot write to {out}: {cause}. Choose another --out.") from None
@@ -208,10 +217,6 @@ def _writes(connection: sqlite3.Connection) -> int:
         return 0
     (count,) = connection.execute("SELECT CAST(TOTAL(writes) AS INT) FROM seal").fetchone()
     return int(count)
-
-
-def _witness(connection: sqlite3.Connection) -> bytes:
-    return b"%020d\n" % _writes(connection)
 
 
 def _witnessed_writes(folder: Path) -> int:
