@@ -74,7 +74,7 @@ def in_memory(
         site_column,
         reading,
         settings.seed,
-        private=bool(at_sites.dp_epsilon and reading.codebook),
+        private=at_sites.is_private,
     )
     if settings.learner == CUSTOM:
         learner = OwnLearner(
@@ -157,6 +157,7 @@ def _on_nodes(
     else:
         with GrpcNetwork(connection, _LISTENER) as network:
             result = conduct(settings, network, new_run_id(), _LISTENER, overrides)
+            on_nodes.finish(result, network)
     return Result(replace(_finished(result), authenticated=bool(connection.credentials)))
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from collab_core.algorithms import certify_only
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import assess
-from collab_core.algorithms.steering.pool import Pool
+from collab_core.algorithms.steering.staged_pool import pool_for
 from collab_core.algorithms.subgroups import fix_subgroups
 from collab_core.algorithms.task import Fitted, Outcome, Task, models_of
 from collab_core.base.errors import InputError, listing
@@ -29,7 +29,7 @@ class Session:
     def __init__(self, task: Task, network: Network) -> None:
         self._task, self._run, self._network = task, task.run, network
         self._allowances = Allowances(task)
-        self._pool = Pool(task, self._allowances)
+        self._pool = pool_for(task)
         self._fitted: dict[str, Fitted] = {}
 
     @property
@@ -39,7 +39,7 @@ class Session:
     def draw(self, rows: int | Mapping[str, int]) -> int:
         """Add fresh training rows: so many from every site, or from each that is named.
 
-        Counts are rounded up to whole batches, and cut to what the owners' caps, the budget and
+        Counts are rounded up to whole blocks, and cut to what the owners' caps, the budget and
         the rows kept for testing allow. Rows of a failed attempt are added too. Gives how many
         rows were added in all, so 0 means that there are no more.
         """
@@ -71,8 +71,8 @@ class Session:
             raise InputError(f"There are no rows to fit for {listing(empty[0])}. Draw some first.")
         task = self._task
         if task.subgroups and not self._run.partitions:
-            moments = self._pool.moments
-            drive(fix_subgroups(task.subgroups, moments, self._run, task.certifier), self._network)
+            facts = self._pool.facts
+            drive(fix_subgroups(task.subgroups, facts, self._run, task.certifier), self._network)
         estimated = drive(
             assess(self._task, self._pool, self._allowances, partition), self._network
         )

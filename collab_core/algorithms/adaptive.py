@@ -9,15 +9,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from collab_core.algorithms.best import learn_best
-from collab_core.algorithms.private import learn_privately, trains_with_noise
-from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.asking import Asking
 from collab_core.algorithms.steering.assessment import assess
 from collab_core.algorithms.steering.closing import close
 from collab_core.algorithms.steering.grouping import detach, regroup, split
 from collab_core.algorithms.steering.planner import Planner
-from collab_core.algorithms.steering.pool import Pool
+from collab_core.algorithms.steering.staged_pool import pool_for
 from collab_core.algorithms.subgroups import fix_subgroups
 from collab_core.algorithms.task import Fitted, Outcome, Task, models_of
 from collab_core.base.errors import InputError
@@ -48,19 +46,15 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
     run, certifier = task.run, task.certifier
     if task.settings.best:
         return (yield from learn_best(task, together=together))
-    if trains_with_noise(task):
-        return (yield from learn_privately(task, together=together))
     allowances = Allowances(task)
-    pool = Pool(task, allowances)
+    pool = pool_for(task)
     regrouping = together and task.settings.personalized
-    # Each wave of a chain would wait for labels.
-    chained = regrouping and len(run.sites) > 1 and not run.labelling
+    # Each wave of a chain would wait for labels. And with noise, its rows could not train.
+    chained = regrouping and len(run.sites) > 1 and not (run.labelling or task.noisy_sites)
     planner = Planner(task, allowances, steer=steer, chained=chained)
     asking = Asking(task, allowances, steer=steer)
     partition = [tuple(run.sites)] if together else [(site,) for site in run.sites]
-    draw = allowances.first_draw(
-        partition, asking.first_rows(tuning.SURVEY_ROWS if task.subgroups else tuning.FIRST_DRAW)
-    )
+    draw = allowances.first_draw(partition, lambda sites: asking.first_rows(pool.first_rows(sites)))
     passed: dict[str, Fitted] = {}  # by a chain: these sites keep their models
     estimates: dict[str, SiteEstimate] = {}
     has_failed = False
@@ -71,11 +65,11 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
         if not (yield from pool.grow(draw)) and has_failed:
             break  # with nothing new to learn, the models that just failed would be tried again
         if task.subgroups and not run.partitions:
-            yield from fix_subgroups(task.subgroups, pool.moments, run, certifier)
+            yield from fix_subgroups(task.subgroups, pool.facts, run, certifier)
         if regrouping and run.may_refit and not passed:  # a split now would only cost rows
             partition = yield from regroup(pool, partition, certifier.epsilon)
         groups = yield from assess(task, pool, allowances, partition, asking)
-        failing = planner.out_of_reach(groups) if regrouping and run.may_refit else []
+        failing = planner.out_of_reach(groups) if regrouping and pool.may_refit else []
         if apart := (yield from detach(pool, partition, failing)):
             partition = apart
             groups = yield from assess(task, pool, allowances, partition, asking)
@@ -87,7 +81,7 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
             break
 
         run.report("certifying")
-        if run.labelling and run.may_refit:  # the rows that judged the last fit can train too
+        if run.labelling and pool.may_refit:  # the rows that judged the last fit can train too
             yield from pool.grow({})
         fitted = yield from pool.fitted(partition, planner.next_wave(groups))
         has_failed = not (
@@ -118,7 +112,8 @@ def _learn(task: Task, *, steer: bool, together: bool) -> Steps[Outcome]:
     advice = yield from close(task, allowances, models_of(fitted), estimates)
     could_split = not task.settings.personalized and run.may_refit
     personalize = could_split and bool((yield from split(pool, partition[0])))
-    return Outcome.of(fitted, replace(advice, more_budget=short_of_budget, personalize=personalize))
+    advice = replace(advice, more_budget=short_of_budget, personalize=personalize)
+    return Outcome.of(fitted, replace(advice, noisy=pool.drowned))
 
 
 def _attempt(

@@ -7,20 +7,21 @@ from dataclasses import replace
 import numpy as np
 
 from collab_core.algorithms.fixed_tests import bound_and_validate, even_shares
-from collab_core.algorithms.private import trains_with_noise
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.assessment import estimates_from
 from collab_core.algorithms.steering.closing import advise
-from collab_core.algorithms.steering.grouping import Sites, regroup
+from collab_core.algorithms.steering.grouping import regroup
 from collab_core.algorithms.steering.groups import GroupFit
 from collab_core.algorithms.steering.pool import Pool
-from collab_core.algorithms.steering.private_group import PrivateGroup
+from collab_core.algorithms.steering.pulls import Sites
+from collab_core.algorithms.steering.staged_pool import pool_for
 from collab_core.algorithms.subgroups import fix_subgroups
 from collab_core.algorithms.task import Advice, Fitted, Outcome, Task, models_of
+from collab_core.data.rows import Kind
+from collab_core.learners.registry import LearnerName
 from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.moments import NO_MOMENTS
 from collab_core.stats.estimates import chances
 from collab_core.stats.forecast import evidence_to_pass
 
@@ -28,8 +29,8 @@ from collab_core.stats.forecast import evidence_to_pass
 class FixedShares(Allowances):
     """Each site's rows within the budget, of which all but a test share may train."""
 
-    def __init__(self, task: Task, *, noisy: bool) -> None:
-        super().__init__(task, noisy=noisy)
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
         run = task.run
         endless = tuning.ENDLESS_ROWS if run.budget is None else run.budget
         rooms = {
@@ -55,36 +56,25 @@ class FixedShares(Allowances):
 
 
 def learn_best(task: Task, *, together: bool) -> Steps[Outcome]:
-    run, noisy = task.run, trains_with_noise(task)
-    allowances = FixedShares(task, noisy=noisy)
+    run, allowances = task.run, FixedShares(task)
     partition = [tuple(run.sites)] if together else [(site,) for site in run.sites]
     run.round += 1
     run.report("drawing")
-    own: dict[str, Fitted | str] = {}
+    allowances.first_draw(partition, lambda _: 1)  # which says why, if nothing can be lent
+    yield from allowances.label()
+    draw = {site: rows for site in run.sites if (rows := allowances.to_train(site))}
+    if task.noisy_sites and task.rivals:
+        task = _with_learner(task, _likeliest_learner(task, sum(draw.values()) / len(partition)))
+    pool = pool_for(task)
+    yield from pool.grow(draw)
+    run.report("training")
+    learner, pool = yield from _best_learner(task, pool, partition)
+    if together and task.settings.personalized and run.may_refit:
+        partition = yield from regroup(pool, partition, 0)
     groups: list[GroupFit] = []
-    learner, moments = task.settings.learner, NO_MOMENTS
-    if noisy:
-        untrained = [PrivateGroup(task, allowances, sites) for sites in partition]
-        yield from allowances.label()
-        for group in untrained:
-            groups.append((yield from group.train(None, math.inf)))
-        own = dict.fromkeys(run.sites, "a second fit would spend privacy budget")
-    else:
-        pool = Pool(task, allowances)
-        allowances.first_draw(partition)  # which says why, if nothing can be lent
-        yield from allowances.label()
-        yield from pool.grow(
-            {site: rows for site in run.sites if (rows := allowances.to_train(site))}
-        )
-        run.report("training")
-        learner, pool = yield from _best_learner(task, pool, partition)
-        if together and task.settings.personalized and run.may_refit:
-            partition = yield from regroup(pool, partition, 0)
-        for sites in partition:
-            groups.append((yield from pool.group(sites)))
-        if together and len(run.sites) > 1:
-            own = yield from _own_models(task, pool)
-        moments = pool.moments if task.subgroups else moments
+    for sites in partition:
+        groups.append((yield from pool.group(sites)))
+    own = (yield from _own_models(task, pool)) if together and len(run.sites) > 1 else {}
     fitted = {
         s: group.fitted_for(s)
         for group, sites in zip(groups, partition, strict=True)
@@ -94,7 +84,7 @@ def learn_best(task: Task, *, together: bool) -> Steps[Outcome]:
         s: c for g in groups for s, c in g.held_out.items()
     }
     if task.subgroups:
-        yield from fix_subgroups(task.subgroups, moments, run, task.certifier)
+        yield from fix_subgroups(task.subgroups, pool.facts, run, task.certifier)
 
     run.report("certifying")
     sizes = {site: allowances.to_close(site) for site in _likeliest_first(task, allowances, seen)}
@@ -105,7 +95,27 @@ def learn_best(task: Task, *, together: bool) -> Steps[Outcome]:
     )
     if task.certifier.targets and not task.certifier.all_certified(models):
         advice = advise(task, allowances, models, estimates_from(seen, task.certifier.targets, {}))
-    return Outcome(models, advice, fitted, validated, learner)
+    return Outcome(models, replace(advice, noisy=pool.drowned), fitted, validated, learner)
+
+
+def _with_learner(task: Task, name: str) -> Task:
+    settings = replace(task.settings, learner=name)
+    return replace(task, learner=task.rivals[name], settings=settings, rivals={})
+
+
+def _likeliest_learner(task: Task, rows: float) -> str:
+    """With noise, trying several would leave each a part of the allowance. So none is tried.
+
+    Trees start from a smooth fit, and grow only as far as the noise lets them.
+    """
+    run = task.run
+    if LearnerName.TREES in task.rivals:
+        return LearnerName.TREES
+    parties = run.privacy.parties(task.noisy_sites, run.helpers)
+    signal = rows / math.sqrt(sum(party.variance for party in parties))
+    numbers = max([*site.columns.values()].count(Kind.NUMERIC) for site in run.sites.values())
+    has_room = signal > tuning.SIGNAL_A_BEND * numbers and LearnerName.SPLINE in task.rivals
+    return LearnerName.SPLINE if has_room else LearnerName.LINEAR
 
 
 def _best_learner(
@@ -116,12 +126,10 @@ def _best_learner(
         return task.settings.learner, pool
     pools: dict[str, Pool] = {}
     losses: dict[str, float] = {}
-    for name, learner in task.rivals.items():
-        if pools and not task.run.may_refit:
+    for name in task.rivals:
+        if pools and not pool.may_refit:
             break
-        pools[name] = pool.for_learner(
-            replace(task, learner=learner, settings=replace(task.settings, learner=name))
-        )
+        pools[name] = pool.for_learner(_with_learner(task, name))
         losses[name] = 0.0
         for sites in partition:
             group = yield from pools[name].group(sites)
@@ -138,6 +146,8 @@ def _own_models(task: Task, pool: Pool) -> Steps[dict[str, Fitted | str]]:
     for site in task.run.sites:
         if not pool.size(site):
             own[site] = "it lent no rows"
+        elif task.run.sites[site].privacy:
+            own[site] = "a model from its rows alone could not be judged without spending privacy"
         elif not task.run.may_refit:
             own[site] = "too few queries were left"
         else:

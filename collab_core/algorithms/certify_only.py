@@ -8,13 +8,12 @@ from collab_core.algorithms.recalibration import recalibrated
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.closing import close
-from collab_core.algorithms.subgroups import fix_subgroups
+from collab_core.algorithms.subgroups import ColumnFacts, fix_subgroups
 from collab_core.algorithms.task import Advice, Fitted, Outcome, Task, models_of
 from collab_core.certify.site_tests import SequentialPlan
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion, Target
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.moments import NO_MOMENTS
 from collab_core.stats.estimates import RateEstimate, SiteEstimate, fewest_rows
 from collab_core.stats.forecast import Belief, evidence_to_pass
 
@@ -31,7 +30,7 @@ def certify_models(fitted: Mapping[str, Fitted], task: Task) -> Steps[Outcome]:
         run.report("training")
         fitted = yield from recalibrated(task, models_of(fitted))
     if task.subgroups:
-        yield from fix_subgroups(task.subgroups, NO_MOMENTS, run, task.certifier)
+        yield from fix_subgroups(task.subgroups, ColumnFacts(), run, task.certifier)
     run.report("certifying")
     if not task.certifier.targets:
         return (yield from _tightest_bounds(fitted, task))

@@ -1,25 +1,23 @@
 """Tests of a size that is fixed beforehand: the tightest bounds, and unflattered estimates."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.task import Fitted, SiteValidation, Task
+from collab_core.algorithms.task import Fitted, SiteValidation, Task, models_of
 from collab_core.certify.site_tests import FixedPlan
-from collab_core.data.rows import MISSING_CODE, Ints
-from collab_core.protocol.metrics import default_metrics
+from collab_core.data.rows import MISSING_CODE, Bools, Floats
+from collab_core.protocol.metrics import Confusion, default_metrics
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.noisy import NoisyMargins
-from collab_core.protocol.sums.query import SumQuery
-from collab_core.protocol.sums.validation import Validate, Validation
+from collab_core.protocol.statistics.margins import Margins
+from collab_core.protocol.usage import Action
 from collab_core.run.state import RunState
-from collab_core.stats.validating import from_noisy_histogram
+from collab_core.stats.validation import Validation, log_odds_edges, validation_of
 
-_LOG_ODDS = np.array([-4, -3, -2.2, -1.4, -0.7, 0, 0.7, 1.4, 2.2, 3.2])  # a noisy histogram's edges
+_SURELY_THERE = 2.5  # standard deviations of noise
 
 
 def even_shares(run: RunState, rooms: Mapping[str, int], budget: int) -> dict[str, int]:
@@ -43,30 +41,29 @@ def bound_and_validate(
     """
     run, certifier = task.run, task.certifier
     obstacles = {site: _obstacle(task, site, fitted[site]) for site in sizes}
-    set_aside = {
-        site: run.whole_blocks(site, tuning.VALIDATION_SHARE * rows)
-        for site, rows in sizes.items()
-        if run.sites[site].privacy and not obstacles[site]
-    }
+    validated = {s for s in sizes if run.sites[s].privacy and not obstacles[s]}
     starts = {site: run.frontier(site) for site in sizes}
-    plans = {s: FixedPlan(fitted[s].model, rows - set_aside.get(s, 0)) for s, rows in sizes.items()}
+    plans = {
+        site: FixedPlan(fitted[site].model, rows, 1 - tuning.FOR_VALIDATION * (site in validated))
+        for site, rows in sizes.items()
+    }
     chain = tuning.ATTEMPT_ALPHA_SHARE * certifier.alpha_left if certifier.targets else 0
     yield from certifier.bound_each(
         plans, certifier.alpha_left - chain, default_metrics(run.positive), chain
     )
 
     spans = {site: range(start, run.frontier(site)) for site, start in starts.items()}
-    spans |= {s: range(spans[s].stop, spans[s].stop + rows) for s, rows in set_aside.items()}
     spans = {site: span for site, span in spans.items() if not obstacles[site]}
-    joint = yield from _validate(run, spans, fitted)
+    findings = {site: certifier.finding(site, fitted[site].model) for site in spans}
+    joint = yield from _validate(run, spans, fitted, {s: f.seen for s, f in findings.items() if f})
     able = {
         s: its
         for s, its in own.items()
         if s in spans and isinstance(its, Fitted) and not _obstacle(task, s, its)
     }
-    alone = yield from _validate(
-        run, {s: spans[s] for s in able if not isinstance(joint[s], str)}, able
-    )
+    again = {s: spans[s] for s in able if not isinstance(joint[s], str) and run.queries_left(s) > 1}
+    seen_alone = yield from run.score(again, models_of(able))
+    alone = yield from _validate(run, again, able, seen_alone)
     why_not = {
         site: its if isinstance(its, str) else "its rows alone gave no model"
         for site, its in own.items()
@@ -83,8 +80,6 @@ def _obstacle(task: Task, site: str, fitted: Fitted) -> str:
     run, described, model = task.run, task.run.sites[site], fitted.model
     if described.share is Share.COUNTS:
         return "it shares only counts"
-    if described.revision < 2:
-        return "its node is from 0.3 or earlier"
     if len(run.classes) > 2 and run.positive is None:
         return "there are more than two classes, and no --positive names one"
     if fitted.calibration is None or model.class_code(run.reference) == MISSING_CODE:
@@ -93,54 +88,37 @@ def _obstacle(task: Task, site: str, fitted: Fitted) -> str:
 
 
 def _validate(
-    run: RunState, spans: Mapping[str, range], fitted: Mapping[str, Fitted]
+    run: RunState,
+    spans: Mapping[str, range],
+    fitted: Mapping[str, Fitted],
+    tested: Mapping[str, Confusion],
 ) -> Steps[dict[str, Validation | str]]:
+    """On rows that have just been `tested`, from each site's histogram of log odds."""
     found: dict[str, Validation | str] = dict.fromkeys(
         spans, "it has no test rows, or no queries left"
     )
-    queries = {
-        s: _query(run, s, fitted[s])
-        for s, span in spans.items()
-        if span and run.queries_left(s) > 0
-    }
-    replies = yield from run.sum({site: spans[site] for site in queries}, queries)
-    for site, query in queries.items():
-        if isinstance(query, NoisyMargins):
-            estimate = _from_noise(query, replies[site].cells, fitted[site], len(spans[site]))
-            found[site] = estimate or "its noise outweighs the test rows of one class"
-        else:
-            found[site] = replies.get(site) or "its floor needs more test rows of each class"
+    asked = {}
+    for site in (site for site, span in spans.items() if span and run.queries_left(site) > 0):
+        edges = tuple(log_odds_edges(noisy=bool(run.sites[site].privacy)).tolist())
+        margins = Margins(fitted[site].model, run.reference, edges, fitted[site].calibration)
+        asked[run.privacy.alone(site, untouched=True)] = margins
+    cells = yield from run.ask(asked, spans, tuning.FOR_VALIDATION, action=Action.SCORE)
+    counts = {party: asked[party].values(its).reshape(2, -1) for party, its in cells.items()}
+    noise = {p: p.scale(m.sensitivity, tuning.FOR_VALIDATION) * m.unit for p, m in asked.items()}
+    is_reached = _reached([(counts[party], noise[party]) for party in asked if noise[party]])
+    for party, margins in asked.items():
+        (site,), its = party.sites, counts[party] * is_reached if noise[party] else counts[party]
+        error = tested[site].mistakes / len(spans[site])
+        estimate = validation_of(
+            its, np.array(margins.edges), len(spans[site]), error, noise[party]
+        )
+        lack = "its noise outweighs the" if noise[party] else "it has too few"
+        found[site] = estimate or f"{lack} test rows of one class"
     return found
 
 
-def _query(run: RunState, site: str, fitted: Fitted) -> SumQuery[Any]:
-    assert fitted.calibration is not None
-    if not (privacy := run.sites[site].privacy):
-        return Validate(fitted.model, fitted.calibration, run.reference)
-    edges = np.sort(
-        (_log_odds_at_zero(fitted, run.reference) - _LOG_ODDS) / fitted.calibration.slope
-    )
-    query = NoisyMargins(fitted.model, 1, run.reference, tuple(edges.tolist()), trains=False)
-    return query.spending(privacy.rho)
-
-
-def _log_odds_at_zero(fitted: Fitted, positive: str) -> float:
-    """Of a row at the model's threshold."""
-    assert fitted.calibration is not None
-    offsets, code = np.array(fitted.calibration.offsets), fitted.model.class_code(positive)
-    return float(offsets[code] - np.delete(offsets, code).mean())
-
-
-def _from_noise(query: NoisyMargins, cells: Ints, fitted: Fitted, rows: int) -> Validation | None:
-    assert query.positive is not None
-    positives, otherwise_right, wrong = cells.reshape(3, -1)[:, ::-1].astype(
-        float
-    )  # by rising risk
-    others = otherwise_right + wrong * (len(fitted.model.classes) > 2)
-    middles = np.concatenate(
-        [[_LOG_ODDS[0] - 0.7], (_LOG_ODDS[1:] + _LOG_ODDS[:-1]) / 2, [_LOG_ODDS[-1] + 0.7]]
-    )
-    is_called = middles > _log_odds_at_zero(fitted, query.positive)
-    return from_noisy_histogram(
-        np.array([positives, others]), expit(middles), is_called, rows, query.scale
-    )
+def _reached(histograms: Sequence[tuple[Floats, float]]) -> Bools:
+    """The bins between the first and the last that surely hold rows. The others are only noise."""
+    rows = np.atleast_1d(np.sum([counts.sum(axis=0) for counts, _ in histograms], axis=0))
+    is_sure = rows > _SURELY_THERE * math.sqrt(2 * sum(noise**2 for _, noise in histograms))
+    return np.asarray((is_sure.cumsum() > 0) & (is_sure[::-1].cumsum()[::-1] > 0))

@@ -22,6 +22,7 @@ from collab_core.protocol.metrics import (
     Metric,
     Target,
 )
+from collab_core.protocol.policy import DEFAULT_SPEND
 
 CERTIFY = "certify"  # in place of an algorithm, in a run that only tests a model
 CUSTOM = "custom"  # in place of an algorithm or a learner that is the user's own
@@ -73,6 +74,11 @@ class TargetOptions(OptionGroup):
     budget: Annotated[
         int | None, _target("The most rows to touch, or labels to ask for, in all.")
     ] = None
+
+    spend: Annotated[
+        float,
+        _target("The share of the rows' remaining privacy budget that this run may use.", "SHARE"),
+    ] = DEFAULT_SPEND
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -145,6 +151,8 @@ class Settings(SeededOptions):
                     f"{flag(name)} is {rate:g}, and must be between 0 and 1 (at least "
                     f"{_SMALLEST_RATE:g}). Give a share, such as 0.05 for 5%."
                 )
+        if not 0 < self.spend <= 1:
+            raise InputError(f"--spend is {self.spend:g}. Give a share above 0 and up to 1.")
         if not (self.targets or self.best or self.algorithm == CERTIFY):
             limits = " or ".join(flag(metric.option) for metric in METRICS if metric.per_class)
             raise InputError(

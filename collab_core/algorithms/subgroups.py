@@ -1,26 +1,51 @@
 """From `--subgroup` to the groups that a run's claims are about."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from itertools import pairwise
+
+import numpy as np
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold, tidy
 from collab_core.certify.certifier import Certifier
 from collab_core.data.formats import Content
-from collab_core.data.rows import Kind
+from collab_core.data.moments import Moment
+from collab_core.data.rows import Features, Kind
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.subgroups import MAX_GROUPS, MAX_PARTITIONS, by_cuts, by_levels
-from collab_core.protocol.sums.moments import Moment, Moments
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.state import RunState
 
 _MOST_LEVELS = MAX_GROUPS - 1
+_SURELY = 3.5  # standard deviations of noise, by which a probe must find some rows
 _PROBE_ROWS, _PROBE_SHARE = 300, 0.2  # at a site, to see whether a column has gaps or other values
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    """What training rows have shown: each number's moments, and how common each category is."""
+
+    numbers: Mapping[str, Moment] = field(default_factory=dict)
+    categories: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, features: Features) -> "ColumnFacts":
+        columns = zip(features.numeric, features.numbers.T, strict=True)
+        present = {name: cells[~np.isnan(cells)] for name, cells in columns}
+        numbers = {n: Moment.of(len(c), c.mean(), c.std()) for n, c in present.items() if len(c)}
+        return cls(numbers, {n: c.counts_by_level() for n, c in features.categorical.items()})
+
+    def with_offers(self, run: RunState) -> "ColumnFacts":
+        """With the categories that the sites' layouts offer, as the rarest of all."""
+        categories = {name: dict(levels) for name, levels in self.categories.items()}
+        for site in run.sites.values():
+            for name, levels in site.layout.levels.items():
+                categories[name] = dict.fromkeys(levels, 0.0) | categories.get(name, {})
+        return replace(self, categories=categories)
 
 
 @dataclass(frozen=True)
@@ -38,33 +63,27 @@ class SubgroupColumn:
     def is_open(self) -> bool:
         return not (self.cuts or self.levels)
 
-    def informed_by(self, moments: Moments, alignment: SchemaAlignment) -> "SubgroupColumn":
+    def informed_by(self, facts: ColumnFacts, alignment: SchemaAlignment) -> "SubgroupColumn":
         if not self.is_open:
             return self
         if self.content is Content.CATEGORY:
-            counts = moments.categories.get(self.key, Counter())
+            counts = facts.categories.get(self.key, {})
             common = sorted(sorted(counts), key=lambda level: -counts[level])[:_MOST_LEVELS]
             return replace(self, levels=tuple(alignment.level(self.key, v) for v in sorted(common)))
-        moment = moments.numeric.get(self.key, Moment())
+        moment = facts.numbers.get(self.key, Moment())
         if not moment.spread:
             return self
         if moment.has_two_values:
             return replace(self, cuts=(math.floor(moment.mean) + 0.5,), is_binary=True)
         return replace(self, cuts=(round(moment.mean, 1 - math.floor(math.log10(moment.spread))),))
 
-    def doubt(self, moments: Moments, alignment: SchemaAlignment) -> str | None:
+    def doubt(self, facts: ColumnFacts, alignment: SchemaAlignment) -> str | None:
         """What the training rows say against the groups that it will have."""
-        if self.content is not Content.CATEGORY or not (seen := moments.categories.get(self.key)):
+        if self.content is not Content.CATEGORY or not (seen := facts.categories.get(self.key)):
             return None
-        is_partly_hidden = self.key in moments.suppressed
-        if self.is_open and is_partly_hidden:
-            return (
-                f"The floors hid some categories of {self.name!r}, and any that were not seen "
-                f"count as 'other'. To part them, name them: --subgroup {self.name}:A,B."
-            )
-        absent = [repr(level) for level in self.levels if alignment.key(level) not in seen]
-        if absent and not (is_partly_hidden and len(absent) < len(self.levels)):
-            known = (repr(alignment.level(self.key, level)) for level, _ in seen.most_common())
+        if absent := [repr(level) for level in self.levels if alignment.key(level) not in seen]:
+            commonest = sorted(seen, key=lambda level: -seen[level])
+            known = (repr(alignment.level(self.key, level)) for level in commonest)
             return (
                 f"A subgroup is for {listing(absent)}, but in {self.name!r} the training rows "
                 f"showed only {listing(known, 20)}. Check the spelling."
@@ -95,8 +114,6 @@ class SubgroupColumn:
 
 def subgroup_columns(texts: Sequence[str], run: RunState) -> tuple[SubgroupColumn, ...]:
     """Checked against the sites' descriptions, before any row is touched."""
-    if texts and (old := [name for name, site in run.sites.items() if site.revision < 2]):
-        raise InputError(f"{listing(old)} cannot count by subgroup. Ask the owner to upgrade.")
     columns = tuple(_parsed(text, run) for text in dict.fromkeys(texts))
     if len({column.key for column in columns}) < len(columns) or len(columns) > MAX_PARTITIONS:
         raise InputError(
@@ -106,12 +123,13 @@ def subgroup_columns(texts: Sequence[str], run: RunState) -> tuple[SubgroupColum
 
 
 def fix_subgroups(
-    columns: Sequence[SubgroupColumn], moments: Moments, run: RunState, certifier: Certifier
+    columns: Sequence[SubgroupColumn], facts: ColumnFacts, run: RunState, certifier: Certifier
 ) -> Steps[None]:
     """A column's gaps and other values are a group of the claims if a probe finds some."""
-    informed = [column.informed_by(moments, run.alignment) for column in columns]
+    facts = facts.with_offers(run)
+    informed = [column.informed_by(facts, run.alignment) for column in columns]
     run.partitions = tuple(column.partition(run.alignment) for column in informed)
-    doubts = (column.doubt(moments, run.alignment) for column in columns)
+    doubts = (column.doubt(facts, run.alignment) for column in columns)
     run.subgroup_doubts = [doubt for doubt in doubts if doubt]
     spans, budget = {}, _PROBE_SHARE * run.budget_left / len(run.sites)
     for name, site in run.sites.items():
@@ -125,7 +143,15 @@ def fix_subgroups(
     groups = []
     for partition in run.partitions:
         *named, rest = partition.classes
-        is_there = any(seen[s].within(rest).rows > run.noise_margin(s) for s in seen)
+        counts = np.array([its.within(rest).rows for its in seen.values()])
+        # Each kind of row has a cell, with noise of its own.
+        noise = (
+            np.array([run.test_noise(s, certifying=False) for s in seen])
+            * (5 if run.positive else 2) ** 0.5
+        )
+        is_there = (counts > _SURELY * noise).any() or counts.sum() > _SURELY * np.linalg.norm(
+            noise
+        )
         groups += [*named, rest] if is_there else named
     certifier.hold_in(groups)
 

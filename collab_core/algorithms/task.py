@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -10,12 +11,13 @@ from collab_core.algorithms.settings import Settings
 from collab_core.algorithms.subgroups import SubgroupColumn
 from collab_core.certify.certifier import Certifier
 from collab_core.data.rows import Floats
-from collab_core.learners.learner import Learner
+from collab_core.learners.learner import Learner, SumLearner
 from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model
+from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.validation import Validation
 from collab_core.run.state import RunState
+from collab_core.stats.validation import Validation
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,20 @@ class Task:
     announce: Callable[[str], None] = lambda _: None  # tells the user something
     rivals: Mapping[str, Learner] = field(default_factory=dict)  # that --best may choose instead
     subgroups: Sequence[SubgroupColumn] = ()
+
+    def trains_at(self, site: str) -> bool:
+        """Whether the site's share level suits the learner."""
+        share = self.run.sites[site].share
+        return share is Share.ROWS or share in self._levels
+
+    @cached_property
+    def noisy_sites(self) -> list[str]:
+        """Those whose training sums have noise."""
+        return [n for n, site in self.run.sites.items() if site.privacy and self.trains_at(n)]
+
+    @cached_property
+    def _levels(self) -> set[Share]:
+        return self.learner.levels if isinstance(self.learner, SumLearner) else set()
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Reason(Enum):
     NOT_ALLOWED = auto()
     NOT_FRESH = auto()
     OTHER_STREAM = auto()
-    UNKNOWN_MODEL = auto()
+    UNKNOWN_BLOB = auto()
     RELEASE_LIMIT = auto()
     QUERY_LIMIT = auto()
     PRIVACY_LIMIT = auto()

@@ -26,7 +26,6 @@ from collab_core.certify.site_tests import (
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import ERROR, Confusion, Metric, Target
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.noisy import NoisyScore
 from collab_core.run.state import RunState
 from collab_core.stats.noisy_bounds import CountNoise
 
@@ -191,15 +190,18 @@ class Certifier:
             for _ in metrics:
                 self._account.spend("bound", (site,), each)
             tests[site] = (
-                FixedSizeTest(plan, metrics, each, self._noise(site, plan.model))
+                FixedSizeTest(plan, metrics, each, self._noise(site, plan.model, plan.portion))
                 if isinstance(plan, FixedPlan)
                 else self._sequential(site, plan, each)
             )
         spend_until = self._run.spent + self._run.budget_left
+        portions = {
+            site: plan.portion for site, plan in plans.items() if isinstance(plan, FixedPlan)
+        }
         running = tests
         while spans := self._next_spans(running, spend_until, queries_kept=0):
             running = {site: tests[site] for site in spans}
-            yield from self._score(spans, running, models)
+            yield from self._score(spans, running, models, portions)
         is_unbroken = bool(chain_alpha)
         for site, test in tests.items():
             bounds = test.bounds()
@@ -247,14 +249,13 @@ class Certifier:
         return self._sequential(site, plan, alpha)
 
     def _sequential(self, site: str, plan: SequentialPlan, alpha: float) -> SequentialTest:
-        noise, floor = self._noise(site, plan.model), self._run.sites[site].block
         plan = replace(plan, few_looks=self._run.labelling.looks)
-        return SequentialTest(plan, self.targets, alpha, noise, floor)
+        return SequentialTest(plan, self.targets, alpha, self._noise(site, plan.model))
 
-    def _noise(self, site: str, model: Model) -> CountNoise | None:
+    def _noise(self, site: str, model: Model, portion: float = 1.0) -> CountNoise | None:
         """What the site will add to each look, by the very query that it is sent."""
-        query = self._run.test_query(site, model)
-        return CountNoise(query.scale, query.units) if isinstance(query, NoisyScore) else None
+        scale = self._run.test_noise(site, portion)
+        return CountNoise(scale, self._run.test_of(site, model).meanings) if scale else None
 
     def _next_spans(
         self, tests: Mapping[str, SiteTest], spend_until: int, queries_kept: int
@@ -273,7 +274,12 @@ class Certifier:
         return spans
 
     def _score(
-        self, spans: Mapping[str, range], tests: Mapping[str, SiteTest], models: Mapping[str, Model]
+        self,
+        spans: Mapping[str, range],
+        tests: Mapping[str, SiteTest],
+        models: Mapping[str, Model],
+        portions: Mapping[str, float] | None = None,
     ) -> Steps[None]:
-        for site, seen in (yield from self._run.score(spans, models, certifying=True)).items():
+        scored = yield from self._run.score(spans, models, certifying=True, portions=portions)
+        for site, seen in scored.items():
             tests[site].add(seen)

@@ -22,12 +22,12 @@ from collab_core.stats.forecast import (
 from collab_core.stats.noisy_bounds import CountNoise, NoisyEvidence, one_look_upper_bound
 
 CHANCE_SOON = 0.4  # a test goes on while it has this chance of passing within its patience
-_FLOORS_A_LOOK, _FIRST_LOOK = 2, 30  # rows of a subgroup, and the most at first, in floors
 _LAST_LOOK_GAIN = 0.04  # in the chance of passing, for which a test gives up stopping early
 FEW_LOOKS = 16  # with fewer queries left, a test takes longer steps
 _LOOKS_A_LENGTH = 12  # a step is at least the rows so far over this
-# Each look adds noise, so a step is at least this share of the rows so far, and so many scales.
-_NOISY_GROWTH, _NOISY_ROWS = 0.4, 30
+# Each look adds noise. So a step is at least this share of the rows so far, and has rows whose own
+# chance has so many times the noise's variance. Higher values waste less on noise, and overshoot.
+_NOISY_GROWTH, _CHANCE_OVER_NOISE = 0.3, 6
 _SLOW_GROWTH = 0.7  # the same where each look waits for labels, and of the expected rows at first
 # The alternatives of a bound with noise and one look, and the limit at which they are tilted.
 _ANY_RATE, _ANY_LIMIT = Alternatives(np.linspace(0.1, 0.98, 23), np.ones(23)), 0.2
@@ -52,6 +52,7 @@ class FixedPlan:
 
     model: Model
     rows: int
+    portion: float = 1.0  # of those rows' privacy allowance
 
 
 class SequentialTest:
@@ -63,10 +64,9 @@ class SequentialTest:
         targets: Sequence[Target],
         alpha: float,
         noise: CountNoise | None = None,
-        floor: int = 1,
     ) -> None:
         self.seen = Confusion()
-        self._plan, self._alpha, self._noise, self._floor = plan, alpha, noise, floor
+        self._plan, self._alpha, self._noise = plan, alpha, noise
         rates = zip(targets, plan.estimate.rates, strict=True)
         self._evidence = {
             target: _evidence(
@@ -113,14 +113,12 @@ class SequentialTest:
                 # About the fewest rows that could pass, so none is wasted.
                 per_hit = math.log1p(-min(now.belief.mean, limit / 2)) - math.log1p(-limit)
                 steps.append(int(shortfall / per_hit / now.most_counted_share))
-                if target.metric.group:  # a look with too few of its rows counts none of them
-                    rows = _FLOORS_A_LOOK * self._floor / now.counted_share
-                    steps.append(int(min(rows, max(3 * scored, _FIRST_LOOK * self._floor))))
+                if self._noise:
+                    rows = _CHANCE_OVER_NOISE * self._noise.scale**2 / (limit * (1 - limit))
+                    steps += [int(rows / now.most_counted_share), int(_NOISY_GROWTH * scored)]
         soon, ever = chances
         if scored and (ever < plan.least_chance or (plan.patience < room and soon < CHANCE_SOON)):
             return max(0, min(room, plan.min_rows - scored))
-        if self._noise:
-            steps.append(int(max(_NOISY_GROWTH * scored, _NOISY_ROWS * self._noise.scale)))
         if plan.few_looks:
             expected = lengths([plan.estimate], -math.log(self._alpha), np.array([float(room)]))[0]
             steps.append(int(_SLOW_GROWTH * (scored or expected)))
@@ -190,8 +188,7 @@ class LastLookTest:
     def suits(plan: SequentialPlan, alpha: float, noise: CountNoise | None, stake: int) -> bool:
         """`stake` is the rows that a failure would waste."""
         metrics = [rate.target.metric for rate in plan.estimate.rates]
-        # A floor leaves out a subgroup's rows by the sizes of the looks, which depend on mistakes.
-        if any(metric.group or (noise and not metric.counts_all) for metric in metrics):
+        if noise and not all(metric.counts_all for metric in metrics):
             return False
         given = [plan.estimate], evidence_to_pass(alpha), np.array([float(plan.max_rows)])
         gain = chances(*given, last_look=True)[0] - chances(*given)[0]

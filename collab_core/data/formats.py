@@ -42,7 +42,7 @@ class ColumnFormat:
     range: tuple[float, float] | None = None
     spellings: tuple[str, ...] = ()  # of its name
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # with their spellings
-    clipped: bool = False  # a value outside the range is read as its nearer end
+    clipped: bool = False  # in some stored models: a value outside the range is its nearer end
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}

@@ -24,6 +24,16 @@ class Caveat(StrEnum):
     DRAFTED = "drafted_codebook"
     NEW_PEOPLE = "new_people"
     CANNOT_TELL = "cannot_tell"
+    FORFEITED = "forfeited"
+
+
+def told_under_noise(caveats: Mapping[str, int]) -> dict[str, int]:
+    """Those that follow from a layout. The others depend on cells, and only the owner hears them."""
+    counted = {Caveat.NO_LABEL, Caveat.CAPTION}
+    uncounted = {Caveat.GUESSED_ID, Caveat.ID_OVERRULED, Caveat.DRAFTED}
+    of_the_ledger = {Caveat.NEW_PEOPLE, Caveat.CANNOT_TELL, Caveat.FORFEITED}
+    told = counted | uncounted | of_the_ledger
+    return {name: rows * (name in counted) for name, rows in caveats.items() if name in told}
 
 
 @dataclass(frozen=True)
@@ -61,4 +71,4 @@ class SiteTable:
     rows: Rows
     label: str
     traits: Traits
-    stated_classes: tuple[str, ...] = ()  # where nothing in `traits` was judged from a cell
+    stated_classes: tuple[str, ...] = ()  # by a codebook

@@ -1,16 +1,14 @@
 """Choosing a model's inputs, from its training rows alone."""
 
 import zlib
-from collections import defaultdict
 
 import numpy as np
 
-from collab_core.data.rows import NOT_AVAILABLE, Coded, Features, Rows
+from collab_core.data.layout import MAX_LEVELS
+from collab_core.data.rows import Coded, Features, Rows
 from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
 from collab_core.models.model import Model
-from collab_core.protocol.sums.moments import Moments
 
-MAX_LEVELS = 256
 # A model is saved and sent to every site, so it must not quote a value seen in only a row or two.
 MIN_LEVEL_ROWS = 3
 
@@ -60,21 +58,3 @@ def _useful_levels(column: Coded) -> tuple[str, ...]:
     return tuple(
         sorted(column.levels[i] for i in commonest if MIN_LEVEL_ROWS <= counts[i] < len(column))
     )
-
-
-def useful_levels(moments: Moments, room: int) -> tuple[CategoryInput, ...]:
-    """The commonest categories that some moments count, up to so many in all."""
-    counts = {(c, v): n for c, levels in moments.categories.items() for v, n in levels.items()}
-    kept: defaultdict[str, list[str]] = defaultdict(list)
-    for column, level in sorted(counts, key=lambda key: (-counts[key], key)):
-        varies = (
-            MIN_LEVEL_ROWS
-            <= counts[column, level]
-            < moments.summed - moments.suppressed.get(column, 0)
-        )
-        if room and varies and len(kept[column]) < MAX_LEVELS:
-            kept[column].append(level)
-            room -= 1
-    # A column that holds only NA is empty, and may be numeric at another site.
-    named = {column for column, level in counts if level.upper() != NOT_AVAILABLE}
-    return tuple(CategoryInput(n, tuple(sorted(kept[n]))) for n in sorted(named) if kept.get(n))

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from collab_core.base.errors import InputError, listing
 from collab_core.data.domain import Domain
-from collab_core.learners.learner import Learner, SumLearner
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
+
+if TYPE_CHECKING:
+    from collab_core.learners.learner import Learner
 
 
 class LearnerName(StrEnum):
@@ -27,20 +30,22 @@ class LearnerName(StrEnum):
 FROM_SUMS = (LearnerName.LINEAR, LearnerName.SPLINE)  # the first is the default with summaries
 
 
-def make_learner(name: str, sites: Sequence[Description], domain: Domain | None) -> Learner:
+def make_learner(name: str, sites: Sequence[Description], domain: Domain | None) -> "Learner":
     """`domain` is the finite class of a population from Section 4."""
     # Imported here, so that a command can check its options without loading scikit-learn.
+    from collab_core.learners.learner import SumLearner
+    from collab_core.learners.logistic.design import Curve
     from collab_core.learners.logistic.learner import Logistic
     from collab_core.learners.oracles import boxes, finite, halfspaces
     from collab_core.learners.oracles.oracle import Oracle
-    from collab_core.learners.trees.federated import BoostedTrees
+    from collab_core.learners.trees.from_totals import BoostedTrees
     from collab_core.learners.trees.learner import fit_trees
 
     tolerates_errors = name.endswith("-erm")
     makers: dict[str, Callable[[], Learner]] = {
         LearnerName.TREES: lambda: BoostedTrees(fit_trees),
         LearnerName.LINEAR: Logistic,
-        LearnerName.SPLINE: lambda: Logistic(bends=True),
+        LearnerName.SPLINE: lambda: Logistic(Curve.SPLINE),
         LearnerName.HALFSPACE: lambda: Oracle(halfspaces.Halfspaces(sites), tolerates_errors),
         LearnerName.BOX: lambda: Oracle(boxes.Boxes(sites), tolerates_errors),
         LearnerName.FINITE: lambda: Oracle(finite.FiniteClass(domain), tolerates_errors),
@@ -59,15 +64,14 @@ def suitable_learner(
     lending = [site for site in sites if site.share is not Share.COUNTS]
     if name is None:
         only_sums = any(not _trains(LearnerName.TREES, site) for site in lending)
-        needs_trees = any(site.privacy for site in lending)
-        name = FROM_SUMS[0] if only_sums and not needs_trees else LearnerName.TREES
+        name = FROM_SUMS[0] if only_sums else LearnerName.TREES
     if left_out := [site for site in lending if not _trains(name, site)]:
         able = [
             other
             for other in (LearnerName.TREES, *FROM_SUMS)
             if all(_trains(other, s) for s in left_out)
         ]
-        what = "noisy sums" if left_out[0].privacy else left_out[0].share
+        what = left_out[0].share
         problem = (
             f"--learner {name} cannot train from the {what} of {listing(s.name for s in left_out)}"
         )
@@ -78,18 +82,16 @@ def suitable_learner(
     return name
 
 
-def able_learners(default: str, sites: Sequence[Description]) -> dict[str, Learner]:
+def able_learners(default: str, sites: Sequence[Description]) -> dict[str, "Learner"]:
     """Those for real tables that train wherever the default does, simplest first."""
     lending, able = [site for site in sites if site.share is not Share.COUNTS], {}
     for name in (*FROM_SUMS, LearnerName.TREES):
         if all(_trains(name, site) for site in lending if _trains(default, site)):
-            with suppress(InputError):  # too many weights, or a node that cannot score it
+            with suppress(InputError):  # too many weights
                 able[str(name)] = make_learner(name, sites, None)
     return able
 
 
 def _trains(learner: str, site: Description) -> bool:
-    if site.privacy:
-        return learner == LearnerName.TREES
     by_trees = site.share is Share.TREES and learner == LearnerName.TREES
     return site.share is Share.ROWS or learner in FROM_SUMS or by_trees

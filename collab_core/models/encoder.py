@@ -106,6 +106,11 @@ class Encoder:
         numbers = features.as_numbers([number.column for number in self.numbers])
         if self.width == len(self.numbers) and not np.isnan(numbers).any():
             return numbers  # no copy, since a sample can fill gigabytes
+        return self.matrix_of(features)
+
+    def matrix_of(self, features: Features) -> Floats:
+        """A new matrix of inputs, made in the same steps whatever the cells hold."""
+        numbers = features.as_numbers([number.column for number in self.numbers])
         matrix = np.zeros((len(features), self.width))
         fills = [np.nan if number.fill is None else number.fill for number in self.numbers]
         matrix[:, : len(fills)] = np.where(np.isnan(numbers), fills, numbers)
@@ -113,8 +118,7 @@ class Encoder:
         matrix[:, len(fills) : offset] = np.isnan(features.as_numbers(self.missing_flags))
         for category in self.categories:
             codes = features.as_coded(category.column).codes_in(category.levels)
-            known = np.flatnonzero(codes != MISSING_CODE)
-            matrix[known, offset + codes[known]] = 1
+            matrix[np.arange(len(codes)), offset + codes.clip(0)] = codes != MISSING_CODE
             offset += len(category.levels)
         if self.hinges:
             cells = features.as_numbers([hinge.column for hinge in self.hinges])

@@ -112,12 +112,6 @@ class Model:
         return self.encoder.columns | {n: k for m in self._members for n, k in m.columns.items()}
 
     @cached_property
-    def work_per_row(self) -> int:
-        """Roughly how many values one row's prediction computes."""
-        own = self.encoder.width + self.rule.cells_per_row
-        return own + sum(member.work_per_row for member in self._members)
-
-    @cached_property
     def sha256(self) -> str:
         """A hash of what the model predicts with. Saved models carry it: it must never change."""
         if self.caseless:

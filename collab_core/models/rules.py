@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -93,21 +94,32 @@ class Trees:
         splits = np.flatnonzero(self.feature != LEAF)
         for children in (self.left[splits], self.right[splits]):
             require(_within(children, splits + 1, nodes), "a tree has a cycle or an unknown node")
-        level = self.roots
-        for _ in range(_MAX_DEPTH + 1):
-            level = level[self.feature[level] != LEAF]
-            reached = np.zeros(nodes, dtype=bool)
-            reached[self.left[level]] = reached[self.right[level]] = True
-            level = np.flatnonzero(reached)
-        require(not len(level), f"a tree is more than {_MAX_DEPTH} splits deep")
+        require(self.depth <= _MAX_DEPTH, f"a tree is more than {_MAX_DEPTH} splits deep")
 
-    def leaves(self, inputs: Floats, first_tree: int = 0) -> Ints:
+    @cached_property
+    def depth(self) -> int:
+        """The splits on the longest way to a leaf. It is not counted far past the limit."""
+        level, depth = self.roots, 0
+        while len(level := level[self.feature[level] != LEAF]) and depth <= _MAX_DEPTH:
+            reached = np.zeros(len(self.feature), dtype=bool)
+            reached[self.left[level]] = reached[self.right[level]] = True
+            level, depth = np.flatnonzero(reached), depth + 1
+        return depth
+
+    def extends(self, other: "Trees") -> bool:
+        """Whether its first trees are the other's, for as many classes."""
+        pairs = ((getattr(other, name), getattr(self, name)) for name in self.ARRAYS[1:])
+        return len(self.bias) == len(other.bias) and (
+            self is other or all(np.array_equal(old, new[: len(old)]) for old, new in pairs)
+        )
+
+    def leaves(self, inputs: Floats) -> Ints:
         """For each row, the node at which it ends in each tree."""
-        trees, cells = len(self.roots) - first_tree, inputs.ravel()
+        trees, cells = len(self.roots), inputs.ravel()
         is_split, features = self.feature != LEAF, self.feature.astype(np.intp)
         children = np.column_stack([self.right, self.left]).ravel().astype(np.intp)
         has_gaps = np.isnan(cells).any()
-        at = np.tile(self.roots[first_tree:].astype(np.intp), len(inputs))
+        at = np.tile(self.roots.astype(np.intp), len(inputs))
         moving = np.flatnonzero(is_split[at])
         node, row_start = at[moving], moving // max(1, trees) * inputs.shape[1]
         while len(moving):

@@ -1,7 +1,9 @@
 """What all the codecs share. A decoder raises InputError on a malformed message."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -23,12 +25,17 @@ def parse(kind: type[_M], data: bytes) -> _M:
         raise malformed(f"it is not a {kind.DESCRIPTOR.name}") from None
 
 
+@lru_cache(maxsize=16)  # one blob usually goes to many nodes
+def blob_hash(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
 def chunk_bytes(max_message_bytes: int) -> int:
     return max(1, min(CHUNK_BYTES, max_message_bytes // 4))
 
 
 def pieces(data: bytes, size: int) -> list[bytes]:
-    """Serialized Pieces, which are also ModelChunks. There is always at least one."""
+    """Serialized Pieces. There is always at least one."""
     starts = range(0, len(data) or 1, size)
     return [pb.Piece(data=data[start : start + size]).SerializeToString() for start in starts]
 

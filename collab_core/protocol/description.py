@@ -3,21 +3,40 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 
-from collab_core.base.errors import InputError
-from collab_core.data.formats import ColumnFormat, Content
+from collab_core.base.errors import InputError, Reason, RefusalError
+from collab_core.data.formats import ColumnFormat
+from collab_core.data.layout import Layout
 from collab_core.data.rows import Kind
 from collab_core.data.traits import Traits
-from collab_core.protocol.codec import MOST_ROWS, malformed, require_distinct
-from collab_core.protocol.policy import MAX_MESSAGE_BYTES, MIN_MESSAGE_BYTES, Privacy, Share
+from collab_core.protocol.codec import LARGEST_CELL, MOST_ROWS, malformed, require_distinct
+from collab_core.protocol.policy import (
+    MAX_MESSAGE_BYTES,
+    MIN_MESSAGE_BYTES,
+    Peering,
+    Privacy,
+    Share,
+)
 from collab_core.protocol.v1 import node_pb2 as pb
 
-REVISION = 2  # of the protocol, as in node.proto
+REVISION = 3  # of the protocol, as in node.proto
+FRESH, UNSPENT = "-fresh", "-unspent"  # end the ids of a table's two other streams
 _ENDLESS = 10**15
 _MAX_NAME_LENGTH = 200
 _KINDS = {kind: pb.Kind.Value(f"KIND_{kind.name}") for kind in Kind}
 _SHARES: dict[Share, pb.Share.ValueType] = {
-    share: pb.Share.Value(f"SHARE_{share.name}") for share in Share if share is not Share.TREES
+    share: pb.Share.Value(f"SHARE_{share.name}") for share in Share
 }
+
+
+def check_revisions(node: int, coordinator: int) -> None:
+    """Both ends must speak the same protocol. The message names the one that is behind."""
+    if node != coordinator:
+        behind = "node" if node < coordinator else "coordinator"
+        raise RefusalError(
+            Reason.NOT_ALLOWED,
+            f"The node speaks revision {node} of the protocol, and the coordinator revision "
+            f"{coordinator}. Upgrade collab-pac at the {behind}.",
+        )
 
 
 def check_site_name(name: str) -> None:
@@ -62,11 +81,11 @@ class Description:
     traits: Traits = field(default_factory=Traits)
     limits: Limits = field(default_factory=Limits)
     fresh: FreshStream | None = None
-    revision: int = 0
-    batch: int = 0  # the rows of a new batch, where sums are taken over batches
+    revision: int = REVISION
+    layout: Layout = field(default_factory=Layout)
     privacy: Privacy | None = None
+    peering: Peering | None = None
     on_demand: bool = False  # its rows get their labels when a run asks
-    touched: int = 0  # as a fresh run sees it: the rows that are not among its `rows`
 
     def __post_init__(self) -> None:
         check_site_name(self.name)
@@ -78,34 +97,24 @@ class Description:
         return rows - rows % self.block
 
     @property
-    def tells_formats(self) -> bool:
-        return self.revision > 1
-
-    @property
-    def counts_subgroups(self) -> bool:
-        return self.revision > 1
-
-    @property
-    def leaks_rows(self) -> bool:
-        """Whether rows can be rebuilt from its sums, as from those of any node before batches."""
-        return self.share.sums and self.revision < 2
-
-    @property
     def is_fresh(self) -> bool:
         return self.fresh is not None and self.stream_id == self.fresh.stream_id
 
     def as_fresh(self) -> "Description":
         """The site as a run sees it that may certify only on untouched rows."""
         if self.fresh is None:
-            raise InputError(
-                f"{self.name} cannot tell which of its rows are untouched. Ask its owner to "
-                "upgrade collab-pac."
-            )
+            raise InputError(f"{self.name} is endless, and has no ledger. Leave out --fresh.")
         limits = replace(self.limits, reusable=self.fresh.reusable)
-        fresh, touched = self.fresh, self.capacity - self.fresh.rows
-        return replace(
-            self, stream_id=fresh.stream_id, rows=fresh.rows, limits=limits, touched=touched
-        )
+        return replace(self, stream_id=self.fresh.stream_id, rows=self.fresh.rows, limits=limits)
+
+    def without_spent_rows(self) -> "Description":
+        """The site as a run sees it that leaves out the rows whose privacy budget is spent."""
+        if not (self.privacy and self.privacy.spent_rows and self.rows):
+            return self
+        if self.on_demand:  # its label desk knows no third stream, and spent rows are touched
+            return self.as_fresh()
+        rows = self.capacity - self.privacy.spent_rows
+        return replace(self, stream_id=self.stream_id + UNSPENT, rows=rows)
 
 
 def encode_description(site: Description) -> pb.Description:
@@ -113,15 +122,14 @@ def encode_description(site: Description) -> pb.Description:
     return pb.Description(
         name=site.name,
         stream_id=site.stream_id,
-        columns=[_encode_column(name, kind, traits) for name, kind in site.columns.items()],
+        columns=[_encode_column(name, site) for name in site.columns],
         label=site.label,
         classes=site.classes,
         rows=site.rows,
         block=site.block,
-        share=_SHARES[Share.SUMMARIES if site.share.sums else site.share],
-        trees=site.share is Share.TREES,
+        share=_SHARES[site.share],
         on_demand=site.on_demand,
-        batch=site.batch,
+        peering=pb.Peering(**asdict(site.peering)) if site.peering else None,
         privacy=pb.Privacy(**asdict(site.privacy)) if site.privacy else None,
         limits=pb.Limits(**asdict(site.limits)),
         fresh=pb.FreshStream(**asdict(site.fresh)) if site.fresh else None,
@@ -139,8 +147,8 @@ def decode_description(message: pb.Description) -> Description:
     shares = {code: share for share, code in _SHARES.items()}
     if any(column.kind not in kinds for column in message.columns) or message.share not in shares:
         raise malformed("it has a column kind or share level that this version does not know")
-    if not (message.block and message.classes):
-        raise malformed("it declares no block size or no class")
+    if not message.block:
+        raise malformed("it declares no block size")
     require_distinct((column.name for column in message.columns), "column")
     require_distinct(message.classes, "class")
     fresh = FreshStream(*(getattr(message.fresh, field.name) for field in fields(FreshStream)))
@@ -152,10 +160,9 @@ def decode_description(message: pb.Description) -> Description:
         classes=tuple(message.classes),
         rows=message.rows if message.HasField("rows") else None,
         block=message.block,
-        share=Share.TREES
-        if message.trees and shares[message.share].sums
-        else shares[message.share],
-        batch=message.batch,
+        share=shares[message.share],
+        layout=_decode_layout(message),
+        peering=_decode_peering(message) if message.HasField("peering") else None,
         on_demand=message.on_demand,
         privacy=_decode_privacy(message.privacy) if message.HasField("privacy") else None,
         traits=Traits(
@@ -172,44 +179,33 @@ def decode_description(message: pb.Description) -> Description:
         revision=message.revision,
     )
     _check_sizes(site)
-    if site.privacy:
-        _check_private(site)
+    if site.share is Share.ROWS and (site.privacy or site.peering):
+        raise malformed("it declares noise or masks, and shares rows")
     return site
 
 
 def _check_sizes(site: Description) -> None:
-    if (max(site.block, site.batch) if site.rows is None else site.rows) > MOST_ROWS:
+    if (site.block if site.rows is None else site.rows) > MOST_ROWS:
         raise malformed(f"it declares more than {MOST_ROWS:,} rows")
-    # Not its capacity: an older coordinator is told a larger block, and its journal keeps that.
+    if site.privacy and site.privacy.spent_rows > site.capacity:
+        raise malformed("it has more spent rows than rows")
     if site.fresh and site.fresh.rows + site.fresh.reusable > (site.rows or 0):
         raise malformed("its untouched and released rows are more than its table has")
     if site.limits.max_message_bytes < MIN_MESSAGE_BYTES:
         raise malformed(f"it accepts no message of {MIN_MESSAGE_BYTES:,} bytes")
 
 
-def _check_private(site: Description) -> None:
-    if site.share is Share.ROWS or not site.tells_formats:
-        raise malformed("it declares a privacy budget that its share level or revision cannot have")
-    for name, kind in site.columns.items():
-        found = site.traits.format(name)
-        is_stated = {
-            Kind.NUMERIC: found.range and not found.categories,
-            Kind.CATEGORICAL: found.categories and not found.range,
-        }
-        if not is_stated.get(kind):
-            raise malformed(f"it adds noise, and states no range or categories for {name[:40]!r}")
-
-
-def _encode_column(name: str, kind: Kind, traits: Traits) -> pb.Column:
-    found = traits.format(name)
+def _encode_column(name: str, site: Description) -> pb.Column:
+    found = site.traits.format(name)
     fields = found.to_json()
     fields["categories"] = [pb.Category(name=c, spellings=s) for c, s in found.categories.items()]
     return pb.Column(
         name=name,
-        kind=_KINDS[kind],
-        dates=found.content is Content.DATE,
-        na_missing=name in traits.na_missing,
+        kind=_KINDS[site.columns[name]],
+        na_missing=name in site.traits.na_missing,
         format=pb.ColumnFormat(**fields),
+        range=site.layout.ranges.get(name),
+        levels=site.layout.levels.get(name),
     )
 
 
@@ -217,13 +213,27 @@ def _decode_format(column: pb.Column) -> ColumnFormat:
     given = {field.name: value for field, value in column.format.ListFields()}
     given["categories"] = {c.name: c.spellings for c in column.format.categories}
     try:
-        return ColumnFormat.from_json(given | {"content": Content.DATE} if column.dates else given)
+        return ColumnFormat.from_json(given)
     except ValueError:
         raise malformed("it has a column format that this version does not know") from None
 
 
+def _decode_layout(message: pb.Description) -> Layout:
+    ranges = {c.name: (c.range[0], c.range[-1]) for c in message.columns if c.range}
+    if not all(-LARGEST_CELL <= low <= high <= LARGEST_CELL for low, high in ranges.values()):
+        raise malformed("a column's range is empty or endless")
+    return Layout(ranges, {c.name: tuple(c.levels) for c in message.columns if c.levels})
+
+
+def _decode_peering(message: pb.Description) -> Peering:
+    peering = Peering(dict(sorted(message.peering.keys.items())), message.peering.min_honest)
+    if message.name not in peering.keys or not 0 < peering.min_honest <= len(peering.keys):
+        raise malformed("its peers are none that an owner can list")
+    return peering
+
+
 def _decode_privacy(message: pb.Privacy) -> Privacy:
-    privacy = Privacy(message.dp_epsilon, message.dp_delta, message.rho)
+    privacy = Privacy(*(getattr(message, field.name) for field in fields(Privacy)))
     if not privacy.is_possible:
         raise malformed("its privacy budget is none that an owner can set")
     return privacy

@@ -4,11 +4,10 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Self
 
 from collab_core.base.errors import InputError
-from collab_core.data.rows import Rows
 from collab_core.models.model import Model
 from collab_core.protocol.codec import MOST_ROWS, malformed
 from collab_core.protocol.model_codec import model_bytes, model_from
-from collab_core.protocol.queries import Fingerprint, Floors, Query, Request, digest
+from collab_core.protocol.queries import Fingerprint, Query, Request, digest
 from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -33,7 +32,7 @@ class LabelProgress:
 class AskLabels(Query[LabelProgress]):
     """For the rows that a model doubts most, and then for the next rows of the shuffle."""
 
-    rpc, action = "Label", Action.LABEL
+    action = Action.LABEL
 
     following: int
     model: Model | None = None
@@ -58,9 +57,6 @@ class AskLabels(Query[LabelProgress]):
 
     def ignoring_case(self) -> Self:
         return replace(self, model=self.model and self.model.ignoring_case)
-
-    def compute(self, rows: Rows, floors: Floors) -> LabelProgress:
-        raise TypeError("people answer this, through a site's label desk")
 
 
 def encode_label_request(request: Request, query: AskLabels) -> pb.LabelRequest:

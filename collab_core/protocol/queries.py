@@ -1,19 +1,13 @@
 """What a coordinator may ask about a site's rows."""
 
 import hashlib
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
-import numpy as np
-
-from collab_core.data.rows import Floats, Rows
-from collab_core.data.seeds import generator
 from collab_core.models.model import Model
-from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
-from collab_core.protocol.usage import Action, Usage
+from collab_core.protocol.usage import AboutRun, Action
 from collab_core.protocol.v1 import node_pb2 as pb
 
 _T = TypeVar("_T")
@@ -27,37 +21,15 @@ class Fingerprint(NamedTuple):
     detail: str = ""
 
 
-class Floors:
-    """What may go into a sum over some rows. These allow everything; a site has stricter ones."""
+class Query(Generic[_Reply_co]):
+    """A question about some rows, with the type of its reply."""
 
-    minimum = 1  # rows in any part of a sum
-    allows_matrix = True  # of second moments
-    suppressed: Collection[str] = ()  # columns of which some cells are hidden
-    hidden: Collection[str] = ()  # and those of which all are
+    action: Action
 
-    def cleaned(self, rows: Rows) -> Rows:
-        """With no count of a class, a category or a gap under the floor."""
-        return rows
-
-    def inputs(self, rows: Rows, model: Model, centre: Floats) -> Floats:
-        """A model's inputs, as they may be summed. A hidden one is at its centre."""
-        return model.inputs(rows.features)
-
-    def generator(self, purpose: str) -> np.random.Generator:
-        """Chance that is the same for a repeated request, and at a site is its secret."""
-        return generator(0, purpose)
-
-
-class Query(ABC, Generic[_Reply_co]):
-    """A function of some rows. Its reply has a `len`, in rows, and a size in `payload_bytes`."""
-
-    rpc: ClassVar[str]  # the method of the Node service that carries it
-    action: ClassVar[Action]
-    share: ClassVar[Share | None] = None  # the level that answers it, unless all do
-    rows_at_once: ClassVar[int | None] = None  # if replies about parts of the rows add up
-
-    @abstractmethod
-    def compute(self, rows: Rows, floors: Floors) -> _Reply_co: ...
+    @property
+    def levels(self) -> set[Share]:
+        """The share levels that answer it."""
+        return set(Share)
 
     @property
     def fingerprint(self) -> Fingerprint:
@@ -71,9 +43,6 @@ class Query(ABC, Generic[_Reply_co]):
         """The same query, taking all the spellings of a name or value as one."""
         return self
 
-    def check_reply(self, reply: Any, site: Description) -> None:
-        """Raises InputError if a decoded reply contradicts what its site declared."""
-
 
 @dataclass(frozen=True)
 class Request:
@@ -83,7 +52,6 @@ class Request:
     stream_id: str
     span: range
     query: Query[Any]
-    knows_batches: bool = True  # an older coordinator expects every row of its span to be summed
 
     @classmethod
     def about(cls, rows: pb.Range, query: Query[Any]) -> "Request":
@@ -95,7 +63,7 @@ class Request:
 
 
 # Requests to several sites, which are sent at once: one round trip.
-Wave: TypeAlias = Sequence[tuple[str, Request | Usage]]
+Wave: TypeAlias = Sequence[tuple[str, Request | AboutRun]]
 # Work that does no I/O: it yields waves, and is sent the replies to each, in the same order.
 Steps: TypeAlias = Generator[Wave, Sequence[Any], _T]
 

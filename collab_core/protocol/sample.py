@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Coded, Features, Rows
+from collab_core.data.rows import MISSING_CODE, Coded, Features, Kind, Rows
 from collab_core.protocol.codec import CHUNK_BYTES, LARGEST_CELL, malformed, require_distinct
-from collab_core.protocol.declared import check_classes, check_kinds
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
-from collab_core.protocol.queries import Floors, Query
+from collab_core.protocol.queries import Query
 from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -17,15 +16,26 @@ from collab_core.protocol.v1 import node_pb2 as pb
 class Sample(Query[Rows]):
     """Send the rows themselves."""
 
-    rpc, action, share = "Sample", Action.SAMPLE, Share.ROWS
+    action = Action.SAMPLE
 
-    def compute(self, rows: Rows, floors: Floors) -> Rows:
-        return rows.compact()
+    @property
+    def levels(self) -> set[Share]:
+        return {Share.ROWS}
 
     def check_reply(self, reply: Rows, site: Description) -> None:
+        """Raises InputError if the rows contradict what their site declared."""
         kinds = reply.features.kinds()
-        check_classes(site, reply.labels.levels)
-        check_kinds(site, kinds)
+        if undeclared := set(reply.labels.levels).difference(site.classes):
+            raise malformed(
+                f"it has the class {min(undeclared)[:40]!r}, which the site did not declare"
+            )
+        for name, kind in kinds.items():
+            if (declared := site.columns.get(name)) is None:
+                raise malformed(f"it has the column {name[:40]!r}, which the site did not declare")
+            # An endless site judges its columns by its first rows. Any may be empty in some rows.
+            is_open = declared is Kind.EMPTY and site.rows is None
+            if kind not in (declared, Kind.EMPTY) and not is_open:
+                raise malformed(f"{name[:40]!r} is {kind} in it, and was declared {declared}")
         if lacking := site.columns.keys() - kinds.keys():
             raise malformed(f"its rows lack the column {min(lacking)[:40]!r}")
 

@@ -1,5 +1,6 @@
 """What a run has cost a site, by its own count."""
 
+import math
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
@@ -16,15 +17,18 @@ class Action(StrEnum):
     CERTIFY = "certify"
     LABEL = "label"  # gives rows positions, and nothing about them leaves
     CHOOSE = "choose"  # among candidates, the rows to label for training
+    JOIN = "join"  # makes the site's key for a run's masks
+    FORFEIT = "forfeit"  # the node's own: rows that may be of people who have spent privacy
+    FINISH = "finish"  # ends a run for good
 
     @property
     def touches(self) -> bool:
-        return self is not Action.LABEL
+        return self.is_query or self is Action.CHOOSE
 
     @property
     def is_query(self) -> bool:
         """Whether its reply rests on labels, and counts toward an owner's cap."""
-        return self not in (Action.LABEL, Action.CHOOSE)
+        return self in (Action.SAMPLE, Action.SUM, Action.SCORE, Action.CERTIFY)
 
     @property
     def trains(self) -> bool:
@@ -74,10 +78,31 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Usage:
-    """A request for the site's own count of a run. It touches no row."""
+class AboutRun:
+    """A request about a run as a whole, which touches no row. Each is named as its RPC is."""
 
     run_id: str
+
+
+class Usage(AboutRun):
+    """Asks for the site's own count of the run."""
+
+
+class Join(AboutRun):
+    """Asks for the site's key for the run's masks."""
+
+
+class Finish(AboutRun):
+    """Says that the run will never be resumed."""
+
+
+@dataclass(frozen=True)
+class PrivacyUsed:
+    """Over a ledger's life, for the row that has used the most."""
+
+    spent: float  # in dp-epsilon
+    if_peers_collude: float  # the same, if no other site's noise is secret
+    share_left: float  # of the zero-concentrated budget, apart from rows that are spent
 
 
 @dataclass(frozen=True)
@@ -87,11 +112,15 @@ class RunUsage:
     bill: Bill
     earlier_runs: int
     changed_labels: int = 0  # of its rows, after they had been used
+    privacy: PrivacyUsed | None = None
 
 
 def encode_usage(usage: RunUsage) -> pb.RunUsage:
     return pb.RunUsage(
-        **asdict(usage.bill), earlier_runs=usage.earlier_runs, changed_labels=usage.changed_labels
+        **asdict(usage.bill),
+        earlier_runs=usage.earlier_runs,
+        changed_labels=usage.changed_labels,
+        privacy=pb.PrivacyUsed(**asdict(usage.privacy)) if usage.privacy else None,
     )
 
 
@@ -101,8 +130,13 @@ def decode_usage(message: pb.RunUsage) -> RunUsage:
         or not message.changed_labels <= message.train + message.test <= MOST_ROWS
     ):
         raise malformed("its counts of rows are none that a ledger can have")
+    told = message.privacy
+    used = PrivacyUsed(told.spent, told.if_peers_collude, told.share_left)
+    if not (0 <= used.spent <= used.if_peers_collude < math.inf and 0 <= used.share_left <= 1):
+        raise malformed("its account of privacy is none that a ledger can have")
     return RunUsage(
         Bill(message.train, message.test, message.released),
         message.earlier_runs,
         message.changed_labels,
+        used if message.HasField("privacy") else None,
     )

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from collab_core.base.spelling import fold, name_digest
+from collab_core.data.layout import Layout
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded, Features, Rows
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
-from collab_core.protocol.queries import Query, merged
-from collab_core.protocol.sums.moments import Moments
+from collab_core.protocol.queries import Query
 
 _FEW_CATEGORIES = 5
 
@@ -37,6 +37,9 @@ class SchemaAlignment:
                 self._columns[self.key(column)][column] += 1
             for label in site.classes:
                 self._labels[self.key(label)][label] += 1
+            for column, levels in site.layout.levels.items():
+                for level in levels:
+                    self._level(site.name, column, level)
         self.withheld = self._withheld(sites)
         self.merging_classes = {
             s.name for s in sites if len({*map(self.key, s.classes)}) < len(s.classes)
@@ -56,8 +59,14 @@ class SchemaAlignment:
     def site(self, site: Description) -> Description:
         columns = {self.key(name): kind for name, kind in site.columns.items()}
         formats = {self.key(name): found for name, found in site.traits.formats.items()}
+        offered = {self.key(name): levels for name, levels in site.layout.levels.items()}
+        layout = Layout(
+            {self.key(name): ends for name, ends in site.layout.ranges.items()},
+            {name: tuple(sorted(set(map(self.key, levels)))) for name, levels in offered.items()},
+        )
         return replace(
             site,
+            layout=layout,
             columns={name: columns[name] for name in sorted(columns.keys() - self.withheld.keys())},
             classes=tuple(sorted(set(map(self.key, site.classes)))),
             traits=replace(site.traits, formats=formats),
@@ -81,26 +90,6 @@ class SchemaAlignment:
     def query(self, query: Query[Any]) -> Query[Any]:
         """As the sites must get it."""
         return query.ignoring_case() if self.caseless else query
-
-    def by_class(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return merged((self.key(label), value) for label, value in values.items())
-
-    def moments(self, site: str, moments: Moments) -> Moments:
-        self._note_labels(moments.classes)
-        categories: dict[str, Counter[str]] = {}
-        for name, counts in moments.categories.items():
-            levels = [level for level in counts if not self._is_gap(site, name, level)]
-            categories[self.key(name)] = Counter(
-                {self._level(site, name, v): counts[v] for v in levels}
-            )
-        numeric = {self.key(name): moment for name, moment in moments.numeric.items()}
-        return Moments(
-            self.by_class(moments.classes),
-            {name: moment for name, moment in numeric.items() if name not in self.withheld},
-            {name: counts for name, counts in categories.items() if name not in self.withheld},
-            {self.key(name): rows for name, rows in moments.suppressed.items()},
-            moments.summed,
-        )
 
     def finished(self, models: Mapping[str, Model]) -> dict[str, Model]:
         def respelled(model: Model) -> Model:
@@ -153,9 +142,9 @@ class SchemaAlignment:
 
 
 def _can_ignore_case(site: Description) -> bool:
-    """Not a node that predates it, nor a table with both T and t. Synthetic sites have no need."""
+    """Not a table with both T and t. Synthetic sites have no need."""
     distinct = len(set(map(fold, site.columns))) == len(site.columns)
-    return bool(site.revision) and distinct and site.rows is not None
+    return distinct and site.rows is not None
 
 
 def _commonest(spellings: Mapping[str, Counter[str]], key: str) -> str:

@@ -7,6 +7,7 @@ from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import Content
 from collab_core.data.rows import MAX_CLASSES, Kind
 from collab_core.protocol.description import Description
+from collab_core.protocol.policy import Share
 from collab_core.run.alignment import SchemaAlignment
 
 _SHOWN = 20
@@ -62,11 +63,19 @@ def _class_problems(sites: Sequence[Description], alignment: SchemaAlignment) ->
     classes = _classes(sites)
     spellings = Counter(label.casefold() for label in classes)
     twins = {label for label in classes if spellings[label.casefold()] > 1}
-    linked = _linked_to_first(sites)
+    sites = [site for site in sites if site.classes]
+    linked = _linked_to_first(sites) if sites else []
+    offer_less = any(site.share is not Share.ROWS for site in sites) or not sites
     if len(classes) > MAX_CLASSES:
         yield (
             f"The sites have {len(classes):,} label values, and the limit is {MAX_CLASSES:,}. "
             "Choose a --label that holds classes, not measurements."
+        )
+    elif len(classes) < 2 and offer_less:
+        yield (
+            "The sites offer fewer than two classes, so there is nothing to learn. A site that "
+            "shares no rows offers a class only if --min-batch of its rows have it. Check --label, "
+            "or list the classes in a --codebook."
         )
     elif len(classes) == 1:
         yield (
@@ -131,7 +140,8 @@ def _withheld_columns(alignment: SchemaAlignment) -> Iterator[str]:
 def _lacking_classes(sites: Sequence[Description], alignment: SchemaAlignment) -> Iterator[str]:
     classes = _classes(sites)
     lacking = [
-        f"{site.name} has no {listing((repr(alignment.label(c)) for c in sorted(absent)), 4)}"
+        f"{site.name} {'has' if site.share is Share.ROWS else 'offers'} no "
+        f"{listing((repr(alignment.label(c)) for c in sorted(absent)), 4)}"
         for site in sites
         if (absent := classes - set(site.classes))
     ]

@@ -1,26 +1,30 @@
-"""Where each numeric column's values lie at each site, from the rows and sums that left anyway."""
+"""Where each numeric column's values lie at each site, from what left anyway."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_low
 
 import numpy as np
 
+from collab_core.data.moments import Moment
 from collab_core.data.rows import Features
-from collab_core.protocol.sums.moments import Moment
+from collab_core.protocol.description import Description
 
 FEWEST_CELLS = 10  # a mean of fewer says little of a site, and too much of its rows
 _ENOUGH_ROWS = 5_000
 _LEAST_RATIO = 1.8  # under kilograms to pounds, the closest of the usual pairs of units
 _VAST_RATIO = 8  # needs no other evidence
 _APART = 1.5  # the gap between two means, in the sum of their spreads
+_SPREADS_A_RANGE = 4.5  # in a layout; a higher value finds more units, and more false ones
 _SAME_SHAPE = 1.7  # how far the ratio of the spreads may be from that of the means
 
 
 class Spreads:
-    """Each site's moments, by column."""
+    """Each site's moments, by column: of its released rows, or of a total that it was part of."""
 
-    def __init__(self) -> None:
+    def __init__(self, sites: Mapping[str, Description]) -> None:
+        self._sites = sites
+        self._together: dict[str, Mapping[str, Moment]] = {}
         self._moments: dict[str, dict[str, Moment]] = {}
         self._rows: dict[str, int] = {}
 
@@ -33,17 +37,18 @@ class Spreads:
         for name, *sums in zip(features.numeric, counts, totals, squares, strict=True):
             moments[name] = moments.get(name, Moment()) + Moment(*(x.item() for x in sums))
 
-    def add_sums(self, site: str, sums: Mapping[str, Moment]) -> None:
-        """Ranges may overlap, so the largest stands for them all."""
-        moments = self._moments.setdefault(site, {})
-        moments |= {n: m for n, m in sums.items() if m.count > moments.get(n, Moment()).count}
+    def add_total(self, sites: Sequence[str], moments: Mapping[str, Moment]) -> None:
+        """No site's own part of a total is known, so each stands for an even share of it."""
+        shares = {n: Moment.of(m.count // len(sites), m.mean, m.spread) for n, m in moments.items()}
+        self._together |= dict.fromkeys(sites, shares)
 
     def at(self, site: str) -> dict[str, Moment]:
-        return {n: m for n, m in self._moments.get(site, {}).items() if m.count >= FEWEST_CELLS}
+        moments = self._moments.get(site) or self._together.get(site, {})
+        return {name: moment for name, moment in moments.items() if moment.count >= FEWEST_CELLS}
 
     def other_units(self) -> Iterator[tuple[str, str, str, float]]:
         """A column, a typical site, a site where it is on another scale, and by what factor."""
-        sites = {site: self.at(site) for site in sorted(self._moments)}
+        sites = {site: self._own(site) for site in self._sites}
         for column in sorted({name for moments in sites.values() for name in moments}):
             found = {s: m[column] for s, m in sites.items() if column in m and m[column].mean > 0}
             if len(found) < 2:
@@ -51,6 +56,17 @@ class Spreads:
             _, typical = median_low((moment.mean, site) for site, moment in found.items())
             for site in (site for site in found if _is_rescaled(found[site], found[typical])):
                 yield column, typical, site, found[site].mean / found[typical].mean
+
+    def _own(self, site: str) -> dict[str, Moment]:
+        """Where no row has left, its layout's ranges stand in."""
+        if site in self._moments:
+            return self.at(site)
+        described = self._sites[site]
+        return {
+            name: Moment.of(described.capacity, (low + high) / 2, (high - low) / _SPREADS_A_RANGE)
+            for name, (low, high) in described.layout.ranges.items()
+            if not described.traits.format(name).range
+        }
 
 
 def _is_rescaled(one: Moment, other: Moment) -> bool:

@@ -4,37 +4,41 @@ Every request for rows is made here and billed before it is sent, so the bill an
 touched rows cannot fall behind the nodes'.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
-from typing import Any, TypeVar
+from functools import cache, cached_property, lru_cache
+from typing import Any
 
-from collab_core.base.errors import PeerError
+import numpy as np
+
+from collab_core.base.errors import InputError, PeerError, listing
 from collab_core.base.spelling import fold
-from collab_core.data.rows import Rows
+from collab_core.data.rows import Ints, Rows
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
 from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.metrics import Confusion
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import DEFAULT_SPEND, Share
 from collab_core.protocol.queries import Query, Request, Steps
 from collab_core.protocol.sample import Sample
-from collab_core.protocol.score import Counts, Score
-from collab_core.protocol.sums.moments import Moments, SumMoments
-from collab_core.protocol.sums.noisy import NoisyScore
-from collab_core.protocol.sums.query import Summed, SumQuery
-from collab_core.protocol.usage import Action, Bill, RunUsage, Usage
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.statistic import Statistic
+from collab_core.protocol.sums import ALL_ROWS, Fold, Member, Roster, RunKey, Sum
+from collab_core.protocol.usage import Action, Bill, Join, RunUsage, Usage
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.billing import Billing
 from collab_core.run.labelling import Labelling
 from collab_core.run.listener import Progress
+from collab_core.run.privacy import Party, PrivacyPlan
 from collab_core.run.spreads import Spreads
 
-QUERIES_TO_SUM = 300  # more than a round of fits from summaries asks of a site
+QUERIES_TO_SUM = 300  # more than a round of fits from sums asks of a site
 _UNLIMITED = 10**18
 _QUERIES_TO_TEST = 10
-_Reply = TypeVar("_Reply")
+_ANY_MODEL = Model.constant("any")
+_test = lru_cache(maxsize=64)(Mistakes)  # a test has many looks, and goes to many sites
 
 
 class RunState:
@@ -51,6 +55,7 @@ class RunState:
         observe: Callable[[Progress], None] = lambda _: None,
         alignment: SchemaAlignment | None = None,
         positive: str | None = None,
+        spend: float = DEFAULT_SPEND,
     ) -> None:
         self.alignment = alignment or SchemaAlignment(sites, exact=True)
         # In name order, so that the order in which nodes were given changes nothing.
@@ -60,15 +65,14 @@ class RunState:
         self.positive = None if positive is None else self.alignment.key(positive)
         self.round = 0
         self.round_trips = 0
-        self.coverage: dict[str, Summed[Any]] = {}  # of each site's latest sum
+        self.privacy = PrivacyPlan(self.sites, spend)
         self.billing = Billing()
         self.labelling = Labelling(name for name, site in self.sites.items() if site.on_demand)
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.suppressed: dict[str, set[str]] = {}  # columns, in each site's latest moments
-        self.spreads = Spreads()
+        self.spreads = Spreads(self.sites)
         self.partitions: tuple[Model, ...] = ()  # by whose groups every test is counted too
         self.subgroup_doubts: list[str] = []  # that those groups are the ones that were meant
-        self._summed: defaultdict[str, set[range]] = defaultdict(set)  # spans that hold a batch
+        self._run_keys: dict[str, RunKey] = {}
         self._observe = observe
         self._estimates: dict[str, float] = {}
         self._activity = "starting"
@@ -140,8 +144,6 @@ class RunState:
 
     def may_steer(self, site: str) -> bool:
         """Whether the site has queries to spare, beyond those that its tests will need."""
-        if self.sites[site].privacy:  # a row that is scored has then used its budget
-            return False
         declared = self.sites[site].limits.queries_left
         return declared is None or self.queries_left(site) > min(_QUERIES_TO_TEST, declared // 2)
 
@@ -151,13 +153,19 @@ class RunState:
         asked = filter(self.trained_to, self._capped_sums)
         return all(self.queries_left(site) >= QUERIES_TO_SUM for site in asked)
 
+    @property
+    def helpers(self) -> list[str]:
+        """Sites that have the queries to add noise to a fit that they lend nothing to."""
+        return [site for site in self.sites if self.queries_left(site) >= 2 * QUERIES_TO_SUM]
+
+    def rows_in(self, site: str, span: range, fold: Fold) -> int:
+        return fold.rows_in(len(span), self.sites[site].block, site)
+
     def lendable(self, name: str) -> int:
         """The position up to which the owner's caps let the site's rows be trained on."""
         site = self.sites[name]
         if site.share.sums and self.queries_left(name) < QUERIES_TO_SUM:
             return self.trained_to(name)
-        if site.share.sums and site.privacy:
-            return site.capacity
         if site.share is Share.COUNTS or not (self.may_steer(name) and self.may_refit):
             return self.trained_to(name)
         if site.share.sums or site.limits.release_room is None:
@@ -178,7 +186,7 @@ class RunState:
     def sample(self, spans: Mapping[str, range]) -> Steps[dict[str, Rows]]:
         """The rows at these positions, by site."""
         spans = yield from self.labelled(spans)
-        replies = yield from self._send(spans, dict.fromkeys(spans, Sample()))
+        replies: dict[str, Rows] = yield from self._send(spans, dict.fromkeys(spans, Sample()))
         drawn = {site: self.alignment.rows(site, rows) for site, rows in replies.items()}
         for site, rows in drawn.items():
             self.classes_seen[site].update(rows.labels.counts_by_level())
@@ -192,61 +200,85 @@ class RunState:
         models: Mapping[str, Model],
         *,
         certifying: bool = False,
-        positive: str | None = None,
+        portions: Mapping[str, float] | None = None,
     ) -> Steps[dict[str, Confusion]]:
-        """How each site's model does at these positions. `positive` is by default the run's."""
-        nothing, spans = dict.fromkeys(spans, Confusion()), (yield from self.labelled(spans))
-        queries = {
-            site: self.test_query(site, models[site], certifying, positive) for site in spans
+        """How each site's model does at these positions. With noise, the counts need not fit.
+
+        It spends the site's portion of those rows' allowance, and by default all of it.
+        """
+        seen, spans = dict.fromkeys(spans, Confusion()), (yield from self.labelled(spans))
+        action = Action.CERTIFY if certifying else Action.SCORE
+        query = cache(Sum)  # so that sites which are asked the same share the work of sending it
+        tests = {site: self.test_of(site, models[site]) for site in spans}
+        scales = {
+            site: self.test_noise(site, (portions or {}).get(site, 1), certifying=certifying)
+            for site in spans
         }
+        queries = {site: query(tests[site], action, scales[site]) for site in spans}
+        for site, cells in (yield from self._send(spans, queries)).items():
+            seen[site] = tests[site].confusion(cells, len(spans[site]))
+            self.classes_seen[site] += Counter(tests[site].class_counts(cells))
+        self.report(self._activity)
+        return seen
+
+    def test_of(self, site: str, model: Model) -> Mistakes:
+        """Where it costs no privacy, a test also counts the classes, to warn of an easy target."""
+        classes = () if self.sites[site].privacy else self.sites[site].classes
+        return _test(model, self.positive, self.partitions, classes)
+
+    def test_noise(self, site: str, portion: float = 1.0, *, certifying: bool = True) -> float:
+        """The scale of the noise in each count of a test, or 0."""
+        sensitivity = self.test_of(site, _ANY_MODEL).sensitivity
+        return self.privacy.alone(site, untouched=certifying).scale(sensitivity, portion)
+
+    def ask(
+        self,
+        statistics: Mapping[Party, Statistic],
+        spans: Mapping[str, range],
+        portion: float = 1.0,
+        fold: Fold = ALL_ROWS,
+        action: Action = Action.SUM,
+    ) -> Steps[dict[Party, Ints]]:
+        """Each party's sum over its sites' spans, whose rows must have labels.
+
+        This is the only place that sees a masked reply, and it gives out only their total.
+        """
+        yield from self._join([s for party in statistics if party.is_masked for s in party.sites])
+        spans = {site: spans.get(site, range(0)) for party in statistics for site in party.sites}
+        queries: dict[str, Sum] = {}
+        query = cache(Sum)
+        for party, statistic in statistics.items():
+            roster = self._roster(party, spans) if party.is_masked else None
+            scale = party.scale(statistic.sensitivity, portion)
+            queries |= dict.fromkeys(party.sites, query(statistic, action, scale, fold, roster))
         replies = yield from self._send(spans, queries)
-        self.report(self._activity)
-        return nothing | {
-            site: query.confusion(replies[site].value, len(spans[site]))
-            if isinstance(query, NoisyScore)
-            else self._confusion(site, replies[site], query)
-            for site, query in queries.items()
-        }
+        totals = {party: np.sum([replies[s] for s in party.sites], axis=0) for party in statistics}
+        for party in (party for party in statistics if party.is_masked):
+            rows = sum(self.rows_in(site, spans[site], fold) for site in party.sites)
+            noise = queries[party.sites[0]].scale * math.sqrt(len(party.sites))
+            try:
+                statistics[party].check_cells(totals[party], rows, noise)
+            except InputError:
+                raise PeerError(
+                    f"The masked replies of {listing(party.sites)} add up to no possible total, so "
+                    "one of them is bad. Ask the owners to read their nodes' logs."
+                ) from None
+        return totals
 
-    def test_query(
-        self, site: str, model: Model, certifying: bool = True, positive: str | None = None
-    ) -> Score | NoisyScore:
-        """At a private site, a test spends all of its rows' budget, since they serve no other."""
-        asked = certifying, self.positive if positive is None else positive, self.partitions
-        if privacy := self.sites[site].privacy:
-            return NoisyScore(model, 1, *asked).spending(privacy.dp_epsilon)
-        return Score(model, *asked)
+    def _join(self, sites: Sequence[str]) -> Steps[None]:
+        if new := [site for site in sites if site not in self._run_keys]:
+            self.round_trips += 1
+            keys = yield [(site, Join(self.run_id)) for site in new]
+            self._run_keys |= zip(new, keys, strict=True)
 
-    def noise_margin(self, site: str) -> float:
-        """The most rows that noise is likely to put into a subgroup in one test."""
-        query = self.test_query(site, Model.constant(self.reference))
-        return 12 * query.scale if isinstance(query, NoisyScore) else 0
-
-    def sum_moments(self, spans: Mapping[str, range]) -> Steps[dict[str, Moments]]:
-        replies = yield from self.sum(spans, dict.fromkeys(spans, SumMoments()))
-        moments = {site: self.alignment.moments(site, reply) for site, reply in replies.items()}
-        for site, reply in moments.items():
-            self.spreads.add_sums(site, reply.numeric)
-            self.suppressed[site] = set(reply.suppressed)
-            self.classes_seen[site] |= Counter(reply.classes)
-            if reply.summed < len(reply) or len(reply.classes) < len(self.sites[site].classes):
-                self.suppressed[site].add(self.sites[site].label)
-        self.report(self._activity)
-        return moments
-
-    def sum(
-        self, spans: Mapping[str, range], queries: Mapping[str, SumQuery[_Reply]]
-    ) -> Steps[dict[str, _Reply]]:
-        """Each site's sum over its span. One whose floors let nothing be summed is left out."""
-        spans = yield from self.labelled(spans)
-        replies: dict[str, Summed[_Reply]] = yield from self._send(spans, queries)
-        for site, reply in replies.items():
-            if reply.value is None:
-                self._check_still_summed(site, spans[site], queries[site])
-            elif queries[site].action.trains:
-                self._summed[site].add(spans[site])
-        self.coverage |= {s: reply for s, reply in replies.items() if queries[s].action.trains}
-        return {site: reply.value for site, reply in replies.items() if reply.value is not None}
+    def _roster(self, party: Party, spans: Mapping[str, range]) -> Roster:
+        for site in party.sites:
+            self.privacy.masked_with.setdefault(site, set()).update({*party.sites} - {site})
+        members = [
+            Member(site, self._run_keys[site], self.sites[site].stream_id, spans[site])
+            for site in party.sites
+        ]
+        return Roster(members, party.honest)
 
     def ask_labels(self, queries: Mapping[str, AskLabels], rooms: Mapping[str, int]) -> Steps[None]:
         """One round of asking.
@@ -330,20 +362,6 @@ class RunState:
         replies = dict(zip(spans, (yield wave), strict=True))
         for site, reply in replies.items():
             purpose = "train" if queries[site].action.trains else "test"
-            self.billing.enter_bytes(self.round, site, purpose, reply.payload_bytes)
+            size = reply.payload_bytes if isinstance(reply, Rows) else reply.nbytes
+            self.billing.enter_bytes(self.round, site, purpose, size)
         return replies
-
-    def _confusion(self, site: str, counts: Counts, query: Score) -> Confusion:
-        by_class = self.alignment.by_class(counts.by_class)
-        self.classes_seen[site].update({label: tally.rows for label, tally in by_class.items()})
-        return (query.ignoring_case() if self.alignment.caseless else query).confusion(counts)
-
-    def _check_still_summed(self, site: str, span: range, query: SumQuery[Any]) -> None:
-        """Only a sum with equations can run out of room, and fits count on all the others."""
-        if query.equations or not query.action.trains:
-            return
-        if any(span.start <= its.start and its.stop <= span.stop for its in self._summed[site]):
-            raise PeerError(
-                f"{site} no longer sums rows that it summed earlier in this run. Ask its owner "
-                "whether its --min-batch or its ledger was changed, and start a new run."
-            )

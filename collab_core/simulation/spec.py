@@ -11,7 +11,6 @@ from typing import Annotated, Self
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.options import Option, OptionGroup
-from collab_core.data.drafting import with_drafted_formats
 from collab_core.data.rows import Rows
 from collab_core.data.seeds import derive_seed, shuffled_order
 from collab_core.data.traits import SiteTable
@@ -21,7 +20,8 @@ from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape, SyntheticSite
 from collab_core.site.label_book import BookedStream, HiddenLabels
 from collab_core.site.player import Player
-from collab_core.site.streams import PublicStream, Stream, SyntheticStream, TableStream
+from collab_core.site.release.noise import SeededNoise
+from collab_core.site.streams import Stream, SyntheticStream, TableStream
 from collab_core.tables.options import DEFAULTS, ReadOptions
 from collab_core.tables.sources import open_source
 
@@ -80,34 +80,45 @@ class SiteOptions(Protection):
         self.check_protection(Share(self.share))
 
     @property
+    def is_private(self) -> bool:
+        return self.adds_noise(Share(self.share))
+
+    @property
     def policy(self) -> Policy:
-        return Policy(
-            Share(self.share),
-            min_batch=self.min_batch,
-            dp_epsilon=self.dp_epsilon,
-            dp_delta=self.dp_delta,
-        )
+        protection = {name: getattr(self, name) for name in Protection.options()}
+        return Policy(Share(self.share), **protection)
 
     def table_sites(self, tables: Mapping[str, SiteTable], seed: int) -> dict[str, SimulatedSite]:
-        if self.dp_epsilon and not all(table.stated_classes for table in tables.values()):
-            tables = with_drafted_formats(tables)
-        return {name: self.table_site(name, table, seed) for name, table in tables.items()}
+        streams, held_out = {}, {}
+        for name, table in tables.items():
+            check_site_name(name)
+            rows = table.rows
+            if kept := int(self.holdout * len(rows)):
+                order = shuffled_order(derive_seed(seed, "holdout", name), len(rows))
+                held_out[name], rows = rows[order[:kept]], rows[order[kept:]]
+            its_seed, classes = derive_seed(seed, "stream", name), table.stated_classes
+            streams[name] = TableStream(rows, table.label, its_seed, table.traits, None, classes)
+        players = self.players(streams, seed)
+        return {name: SimulatedSite(player, held_out.get(name)) for name, player in players.items()}
 
-    def player(self, name: str, stream: Stream, table: SiteTable | None) -> Player:
-        if labels := HiddenLabels(stream) if self.label_on_demand else None:
-            stream = BookedStream(stream, labels)
-        if self.dp_epsilon and table:
-            stream = PublicStream(stream, table.traits, table.stated_classes)
-        return Player(name, stream, self.policy, seeded=True, labels=labels)
+    def players(self, streams: Mapping[str, Stream], seed: int) -> dict[str, Player]:
+        """Where they add noise, they are all peers. Their noise and keys follow from the seed."""
+        players, masks = {}, {}
+        if self.is_private:
+            from collab_core.simulation.peers import masks_of_all
 
-    def table_site(self, name: str, table: SiteTable, seed: int) -> SimulatedSite:
-        check_site_name(name)
-        rows, held_out = table.rows, None
-        if kept := int(self.holdout * len(rows)):
-            order = shuffled_order(derive_seed(seed, "holdout", name), len(rows))
-            held_out, rows = rows[order[:kept]], rows[order[kept:]]
-        stream = TableStream(rows, table.label, derive_seed(seed, "stream", name), table.traits)
-        return SimulatedSite(self.player(name, stream, table), held_out)
+            masks = masks_of_all(list(streams), self.min_honest, seed)
+        for name, stream in streams.items():
+            labels = HiddenLabels(stream) if self.label_on_demand else None
+            players[name] = Player(
+                name,
+                BookedStream(stream, labels) if labels else stream,
+                self.policy,
+                labels=labels,
+                masks=masks.get(name),
+                noise=SeededNoise(stream.secret),
+            )
+        return players
 
 
 @dataclass(frozen=True)
@@ -135,9 +146,7 @@ class SimulationSpec(SiteOptions):
         if isinstance(source, Synthetic):
             sites = self._synthetic_sites(population(source.name, source.shape(self.seed)))
         else:
-            sites = self.table_sites(
-                _read(source, self.seed, warn, bool(self.dp_epsilon)), self.seed
-            )
+            sites = self.table_sites(_read(source, self.seed, warn, self.is_private), self.seed)
         return {name: site for name, site in sites.items() if self.only in (None, name)}
 
     def _synthetic_sites(self, sites: Sequence[SyntheticSite]) -> dict[str, SimulatedSite]:
@@ -145,16 +154,8 @@ class SimulationSpec(SiteOptions):
             s.name: SyntheticStream(s.draw, s.label, derive_seed(self.seed, "stream", s.name))
             for s in sites
         }
-        public: Mapping[str, SiteTable] = {}
-        if self.dp_epsilon:
-            glances = {n: SiteTable(s.glance(), s.label, s.traits) for n, s in streams.items()}
-            public = with_drafted_formats(glances)
-        return {
-            s.name: SimulatedSite(
-                self.player(s.name, streams[s.name], public.get(s.name)), population=s
-            )
-            for s in sites
-        }
+        players = self.players(streams, self.seed)
+        return {s.name: SimulatedSite(players[s.name], population=s) for s in sites}
 
 
 def _read(
@@ -186,11 +187,9 @@ def _read(
                 source.label,
                 source.site_column,
                 seed,
-                private=private and bool(source.options.codebook),
+                private=private,
             )
-        tables[name] = labelled(
-            table, source.label, seed=seed, private=private and bool(source.options.codebook)
-        ).as_site()
+        tables[name] = labelled(table, source.label, seed=seed, private=private).as_site()
         absent.append(table.columns.absent)
     if nowhere := sorted(set.intersection(*absent)):
         raise InputError(f"No table has the column of {listing(nowhere)}. Check its spelling.")

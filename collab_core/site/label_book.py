@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from collab_core.data.layout import Layout
 from collab_core.data.rows import MISSING_CODE, Bools, Coded, Ints, Rows
 from collab_core.site.streams import Stream
-
-_PRIOR_LABELS = 5  # of each class
 
 
 class Ask(NamedTuple):
@@ -99,11 +98,5 @@ class BookedStream(Stream):
     def read(self, span: range | Ints) -> Rows:
         return replace(self._inner.read(span), labels=self._book.labels(span))
 
-    def glance(self) -> Rows:
-        """Its classes are as common as among the table's own labels, which a restart keeps."""
-        features, known = self._inner.glance().features, Counter(self._book.with_table.values())
-        counts = np.array([known[label] + _PRIOR_LABELS for label in self.classes])
-        codes = np.searchsorted(
-            counts.cumsum() / counts.sum(), np.arange(len(features)) / len(features), "right"
-        )
-        return Rows(features, Coded(self.classes, codes.astype(np.int32)))
+    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
+        return self._inner.offer(fewest)

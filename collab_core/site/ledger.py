@@ -4,8 +4,9 @@ Rows are numbered by their position in the table's stream. Rows that were touche
 left the table keep numbers beyond its end, so they still count.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,12 +33,27 @@ class Entry:
     who: str = field(default="", compare=False)
     detail: str = ""  # what else tells two requests apart
     placed: Ints | None = field(default=None, compare=False)
-    note: Mapping[str, Any] = field(default_factory=dict, compare=False)  # what it was allowed
-    reply: bytes = field(default=b"", compare=False)  # if it has noise
+    note: Mapping[str, Any] = field(default_factory=dict, compare=False)  # such as its cost
+    reply: bytes = field(default=b"", compare=False)  # if it has noise or masks; or a run's key
 
     @property
     def rows(self) -> range | Ints:
         return self.span if self.placed is None else self.placed
+
+    @property
+    def queries(self) -> int:
+        """That it stands for. Those of a finished run are merged."""
+        return int(self.note.get("queries", self.action.is_query))
+
+
+class Store:
+    """Where a ledger's entries outlast its process. This one keeps nothing."""
+
+    def append(self, entry: Entry) -> None:
+        pass
+
+    def rewrite(self, run_id: str, entries: Sequence[Entry]) -> None:
+        """Keep only these of the run's requests, as they are now, and append the last."""
 
 
 @dataclass
@@ -46,30 +62,39 @@ class _Run:
     askers: dict[Entry, set[str]] = field(default_factory=dict)
     firsts: dict[Entry, Entry] = field(default_factory=dict)  # each request, as first recorded
     earlier_runs: set[str] = field(default_factory=set)
+    places: dict[str, Ints] = field(default_factory=dict)  # each position's row, by stream
+    is_finished: bool = False
 
 
 class Ledger:
     """Counts rows, and refuses a certifying test on rows that its run has already touched.
 
-    `history` is what was recorded before a restart. `persist` gets each new entry before it
+    `history` is what was recorded before a restart. The `store` gets each new entry before it
     counts, so no reply can leave ahead of its record. `kin` are rows that may be of people whose
-    other rows were touched.
+    other rows were touched, and the `forfeited` ones of people who have spent privacy.
     """
 
     def __init__(
         self,
         history: Iterable[Entry] = (),
-        persist: Callable[[Entry], None] = lambda _: None,
+        store: Store | None = None,
         kin: int = 0,
+        forfeited: int = 0,
     ) -> None:
+        self.kin, self.forfeited = kin, forfeited
         self.queries = 0
+        self.paid = 0  # the rows that have spent privacy
         self.labels_used = 0  # the rows whose labels some reply has rested on
-        self.history: list[Entry] = []  # each request once, whoever repeated it
         self._runs: defaultdict[str, _Run] = defaultdict(_Run)
         self._lifetime = Footprint()
-        self._persist, self.kin = persist, kin
+        self._store = store or Store()
         for entry in history:
             self._apply(entry)
+
+    @property
+    def history(self) -> list[Entry]:
+        """Each request once, whoever repeated it."""
+        return [entry for run in self._runs.values() for entry in run.firsts.values()]
 
     @property
     def lifetime(self) -> Bill:
@@ -78,7 +103,7 @@ class Ledger:
 
     @property
     def touched(self) -> int:
-        return self._lifetime.touched | self.kin
+        return self._lifetime.touched | self.kin | self.forfeited
 
     @property
     def released(self) -> int:
@@ -103,9 +128,14 @@ class Ledger:
         """This request as it was first recorded, for any caller."""
         return self._runs.get(entry.run_id, _Run()).firsts.get(entry)
 
-    def record(self, entry: Entry) -> None:
-        if self.has(entry):
-            return
+    def require_unfinished(self, run_id: str) -> None:
+        if self._runs.get(run_id, _Run()).is_finished:
+            raise RefusalError(
+                Reason.NOT_ALLOWED,
+                "This run is finished, and its replies are gone. Start a new one.",
+            )
+
+    def require_fresh(self, entry: Entry) -> None:
         run = self._runs.get(entry.run_id, _Run())
         is_new_test = entry.action is Action.CERTIFY and entry not in run.askers
         if is_new_test and run.use.touched & bitset_of(entry.rows):
@@ -114,37 +144,45 @@ class Ledger:
                 f"This run has already touched rows between {entry.span.start} and "
                 f"{entry.span.stop}, so they cannot certify a model. Test on fresh rows.",
             )
-        self._persist(entry)
-        self._apply(entry)
 
-    def place(self, entry: Entry, capacity: int, block: int, first: Ints, never: Ints) -> Entry:
-        """Give rows to the positions of a fresh stream, as its run first asks for each.
+    def record(self, entry: Entry) -> None:
+        if not self.has(entry):
+            self.require_fresh(entry)
+            self._store.append(entry)
+            self._apply(entry)
 
-        A certifying test gets rows that no run has touched. Anything else gets those that have
-        already said the most, so that a fresh run discloses and uses up as little as it can:
-        the rows that come `first`, and then other touched ones, but for those to use `never`.
-        """
+    def finish(self, run_id: str, caller: str) -> None:
+        """Forget the run's replies and its key, and keep one entry for all its sums of a range."""
+        run = self._runs.get(run_id)
+        if run is None or run.is_finished:
+            return
+        kept: dict[object, Entry] = {}
+        for entry in (entry for entry in run.firsts.values() if entry.action is not Action.JOIN):
+            is_sum = entry.action is Action.SUM and len(run.askers[entry]) == 1
+            key = (
+                (entry.stream_id, entry.span, entry.who, "cost" in entry.note) if is_sum else entry
+            )
+            kept[key] = _merged(kept[key], entry) if key in kept else replace(entry, reply=b"")
+        ending = Entry(run_id, Action.FINISH, range(0), who=caller)
+        self._store.rewrite(run_id, [*kept.values(), ending])
+        run.firsts = {entry: entry for entry in kept.values()}
+        self._apply(ending)
+
+    def place(self, entry: Entry, capacity: int, block: int, sources: Sequence[int]) -> Entry:
+        """Give rows to a stream's positions as its run first asks for each, from these in turn."""
         run = self._runs.get(entry.run_id, _Run())
-        places = np.full(capacity, _UNPLACED)
-        for earlier in run.askers:
-            if earlier.stream_id == entry.stream_id:
-                places[earlier.span.start : earlier.span.stop] = earlier.rows
-        placed = places[entry.span.start : entry.span.stop].copy()
+        placed = np.full(len(entry.span), _UNPLACED)
+        known = run.places.get(entry.stream_id, placed[:0])[entry.span.start : entry.span.stop]
+        placed[: len(known)] = known
         if not (wanted := np.count_nonzero(placed == _UNPLACED)):
             return replace(entry, placed=placed)
-        sources = [~self.touched]
-        if entry.action is not Action.CERTIFY:
-            others = self.touched & ~bitset_of(first) & ~bitset_of(never)
-            sources[:0] = [self.released & others, others & ~self.released]
+
         masks = np.array([mask_of(rows & ~run.use.touched, capacity) for rows in sources])
         # After a change of table, the untouched rows near the start are not a fair sample.
         blocks = masks.reshape(-1, block)
         in_blocks = (blocks.all(axis=1) == blocks.any(axis=1)).all()
         order = np.arange(capacity) if in_blocks else shuffled_order(0, capacity)
         free = np.concatenate([order[mask[order]] for mask in masks])
-        if entry.action is not Action.CERTIFY:
-            first = first[first < capacity]
-            free = np.append(first[~mask_of(run.use.touched, capacity)[first]], free)
         if len(free) < wanted:
             raise RefusalError(
                 Reason.NOT_FRESH,
@@ -156,15 +194,31 @@ class Ledger:
 
     def _apply(self, entry: Entry) -> None:
         run = self._runs[entry.run_id]
-        rows = bitset_of(entry.rows) if entry.action.touches else 0
+        rows = bitset_of(entry.rows) if entry.action.touches and len(entry.rows) else 0
         if entry.action is Action.CERTIFY and entry not in run.askers and rows & self.touched:
             others = {run_id for run_id, other in self._runs.items() if other.use.touched & rows}
             run.earlier_runs |= others or ({"of kin"} if not run.earlier_runs else set())
-        if entry not in run.firsts:
-            run.firsts[entry] = entry
-            self.history.append(entry)
+        if entry.placed is not None and entry.action.is_query:
+            places = run.places.get(entry.stream_id, np.zeros(0, dtype=np.int64))
+            lacking = max(0, entry.span.stop - len(places))
+            run.places[entry.stream_id] = places = np.append(places, np.full(lacking, _UNPLACED))
+            places[entry.span.start : entry.span.stop] = entry.placed
+        if entry.note.get("forfeits"):
+            self.forfeited |= bitset_of(entry.rows)
+        self.paid |= self.forfeited | (rows if "cost" in entry.note else 0)
+        run.firsts.setdefault(entry, entry)
         run.askers.setdefault(entry, set()).add(entry.who)
-        self.queries += entry.action.is_query
+        run.is_finished |= entry.action is Action.FINISH
+        self.queries += entry.queries
         self.labels_used |= rows if entry.action.is_query else 0
         for use in (run.use, self._lifetime):
             use.add(rows, entry.action)
+
+
+def _merged(earlier: Entry, later: Entry) -> Entry:
+    costs = {
+        name: math.nextafter(earlier.note[name] + later.note[name], math.inf)
+        for name in ("cost", "alone")
+        if name in earlier.note
+    }
+    return replace(earlier, note=costs | {"queries": earlier.queries + later.queries})

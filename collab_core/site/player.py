@@ -2,43 +2,37 @@
 
 Invariants:
 - a request is checked against the policy and recorded in one step, before its reply leaves;
-- every reply comes from `_release`, and every sum through the site's floors or its budget;
+- every sum leaves through `Release`;
 - a row leaves only in reply to a Sample, only if the owner shares rows, and within their cap;
-- with a privacy budget, nothing leaves that depends on a feature or a class and has no noise.
+- with a privacy budget, all that leaves without noise follows from the layout and the ledger.
 """
 
-import operator
 import re
 import threading
 from dataclasses import replace
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
-from collab_core.data.rows import Ints
-from collab_core.protocol.description import REVISION, Description, FreshStream, Limits
+from collab_core.data.traits import told_under_noise
+from collab_core.protocol.description import FRESH, UNSPENT, Description, FreshStream, Limits
 from collab_core.protocol.labels import AskLabels
-from collab_core.protocol.policy import DP_DELTA, Policy, Share
+from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Query, Request
-from collab_core.protocol.sums.noisy import NoisyQuery
-from collab_core.protocol.sums.query import SumQuery
-from collab_core.protocol.sums.validation import Validate
-from collab_core.protocol.usage import Action, Usage
-from collab_core.site.batches import Batches
-from collab_core.site.floors import SiteFloors
+from collab_core.protocol.sums import Sum
+from collab_core.protocol.usage import AboutRun, Action, Finish, Join, RunUsage
 from collab_core.site.label_book import LabelBook
 from collab_core.site.label_desk import LabelDesk
 from collab_core.site.ledger import Entry, Ledger
-from collab_core.site.streams import PublicStream, Stream
-from collab_core.site.validated import Validated
+from collab_core.site.release.noise import Noise, SystemNoise
+from collab_core.site.release.release import Release
+from collab_core.site.streams import Stream
 
 if TYPE_CHECKING:
-    from collab_core.site.budget import Budget
+    from collab_core.site.release.masks import Masks
 
-_NO_ROWS = np.zeros(0, dtype=np.int64)
 _RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -52,23 +46,22 @@ class Player:
         policy: Policy,
         ledger: Ledger | None = None,
         *,
-        seeded: bool = False,
         labels: LabelBook | None = None,
+        masks: "Masks | None" = None,
+        noise: Noise | None = None,
     ) -> None:
-        """Only a simulation's noise is `seeded`. `labels` are on demand, and the stream's."""
+        """`labels` are on demand, and the stream's. Only a simulation gives its own `noise`."""
         self.policy = policy
         self._stream = stream
         self._ledger = ledger or Ledger()
         self._ledger_lock = threading.Lock()
         self._last_checked = ""  # a test asks about one model many times
-        self._fresh_id = None if stream.size is None else f"{stream.stream_id}-fresh"
-        self._batches: Batches | None = None
-        self._budget = self._open_budget(seeded)
-        self._validated = Validated(stream, policy.min_batch, self._ledger.history)
+        self._release = Release(name, stream, policy, self._ledger, noise or SystemNoise(), masks)
+        self._budget = self._release.budget
         self._desk = labels and LabelDesk(stream, labels, self._ledger, policy.min_batch)
-        if policy.share.sums and not self._budget:
-            self._batches = Batches(stream, policy.min_batch, self._ledger.history)
         caveats = {c: n if n >= policy.min_batch else 0 for c, n in stream.traits.caveats.items()}
+        if self._budget:
+            caveats = told_under_noise(caveats)
         self._site = Description(
             name=name,
             stream_id=stream.stream_id,
@@ -79,46 +72,12 @@ class Player:
             block=policy.min_batch,
             share=policy.share,
             traits=replace(stream.traits, caveats=caveats),
-            revision=REVISION,
-            batch=self._batches.size if self._batches else 0,
-            privacy=self._budget.privacy if self._budget else None,
+            peering=masks.peering if masks else None,
             on_demand=labels is not None,
         )
-
-    def _open_budget(self, seeded: bool) -> "Budget | None":
-        policy, stream, ledger = self.policy, self._stream, self._ledger
-        if policy.dp_epsilon is None:
-            return None
-        from collab_core.site.budget import Budget
-        from collab_core.site.noise import SeededNoise, SystemNoise
-
-        assert isinstance(stream, PublicStream)
-        noise = SeededNoise(stream.secret) if seeded else SystemNoise()
-        kin = np.flatnonzero(mask_of(ledger.kin, ledger.kin.bit_length()))
-        return Budget(
-            stream, policy.dp_epsilon, policy.dp_delta or DP_DELTA, noise, ledger.history, kin
-        )
-
-    def described_to(self, revision: int) -> Description:
-        """An older coordinator is told what makes it plan in whole batches."""
-        site = self.description
-        if revision < 2 and self._budget:
-            raise RefusalError(
-                Reason.NOT_ALLOWED,
-                "This site adds noise to its counts, which this coordinator does not know of, so "
-                "its certificate would be false. Upgrade collab-pac at the coordinator.",
-            )
-        if revision < 2 and self._desk:
-            raise RefusalError(
-                Reason.NOT_ALLOWED,
-                "This site labels its rows on demand, which this coordinator cannot ask for. The "
-                "labels so far are no fair sample. Upgrade collab-pac at the coordinator.",
-            )
-        if revision > 1 or not self._batches:
-            return site
-        if 2 * self._batches.older_block > site.capacity:
-            return replace(site, share=Share.COUNTS)
-        return replace(site, block=self._batches.older_block)
+        if policy.share is not Share.ROWS:
+            layout, classes = stream.offer(policy.min_batch)
+            self._site = replace(self._site, layout=layout, classes=classes)
 
     @property
     def description(self) -> Description:
@@ -132,52 +91,70 @@ class Player:
                 released = mask_of(ledger.released, ledger.released.bit_length())
                 reusable = int((released & (np.cumsum(~released) <= room)).sum())
                 limits = replace(limits, release_room=room, reusable=0 if self._desk else reusable)
-            if self._fresh_id:
+            privacy = self._budget.privacy(self._size) if self._budget else None
+            if self._size is not None:
                 table = bitset_of(range(self._site.capacity))
                 untouched, again = (
                     table & ~ledger.touched,
                     0 if self._desk else table & ledger.released,
                 )
                 gone = ledger.touched >> (self._site.rows or 0)
-                fresh = FreshStream(self._fresh_id, *map(int.bit_count, (untouched, again, gone)))
-        return replace(self._site, limits=limits, fresh=fresh)
+                counts = map(int.bit_count, (untouched, again, gone))
+                fresh = FreshStream(self._site.stream_id + FRESH, *counts)
+        return replace(self._site, limits=limits, fresh=fresh, privacy=privacy)
 
-    def answer(self, request: Request | Usage, caller: str = "") -> Any:
+    def answer(self, request: Request | AboutRun, caller: str = "") -> Any:
         """The reply to a request, or a RefusalError. The ledger records who the caller is."""
-        if isinstance(request, Usage):
+        if not _RUN_ID.fullmatch(request.run_id):
+            raise InputError("Bad run id. Use 1 to 64 letters, digits, hyphens and underscores.")
+        if isinstance(request, AboutRun):
             with self._ledger_lock:
-                changed = self._desk.changed_labels(request.run_id) if self._desk else 0
-                return replace(self._ledger.usage(request.run_id), changed_labels=changed)
-        self._check_share(request.query)
+                return self._about_run(request, caller)
+        query = request.query
+        self._check_share(query)
         self._check_range(request)
-        for model in request.query.models():
+        for model in query.models():
             if model.sha256 != self._last_checked:
                 model.check_columns(self._site.columns)
                 self._last_checked = model.sha256
-        action, (model_sha256, detail) = request.query.action, request.query.fingerprint
+        model_sha256, detail = query.fingerprint
         entry = Entry(
-            request.run_id, action, request.span, model_sha256, request.stream_id, caller, detail
+            request.run_id,
+            query.action,
+            request.span,
+            model_sha256,
+            request.stream_id,
+            caller,
+            detail,
         )
-        if isinstance(request.query, AskLabels) and self._desk:
-            with self._ledger_lock:
-                return self._desk.answer(entry, request.query)
-        return self._release(request, self._admit(request, entry))
+        with self._ledger_lock:
+            self._ledger.require_unfinished(request.run_id)
+            if isinstance(query, AskLabels) and self._desk:
+                return self._desk.answer(entry, query)
+            entry = self._admit(request, entry)
+        if isinstance(query, Sum):
+            return self._release.reply(entry, query)
+        return self._stream.read(entry.rows).compact()
 
-    def _release(self, request: Request, entry: Entry) -> Any:
-        """The one step from rows to what leaves the site."""
-        query, positions = request.query, entry.rows
-        if guard := self._guard(query):
-            with self._ledger_lock:
-                return guard.reply(entry, request)
-        step = query.rows_at_once or len(positions)
-        parts = (self._stream.read(positions[i : i + step]) for i in range(0, len(positions), step))
-        floors = SiteFloors(self.policy.min_batch, self._stream.secret)
-        return reduce(operator.add, (query.compute(rows, floors) for rows in parts))
+    @property
+    def _size(self) -> int | None:
+        """The rows that can be asked for, unless they are endless."""
+        return None if self._site.rows is None else self._site.capacity
 
-    def _guard(self, query: Query[Any]) -> "Budget | Batches | Validated | None":
-        if isinstance(query, Validate):
-            return self._validated
-        return self._budget or (self._batches if isinstance(query, SumQuery) else None)
+    def _about_run(self, request: AboutRun, caller: str) -> Any:
+        if isinstance(request, Finish):
+            return self._ledger.finish(request.run_id, caller)
+        if isinstance(request, Join):
+            self._ledger.require_unfinished(request.run_id)
+            return self._release.run_key(request.run_id, caller)
+        return self._usage(request.run_id)
+
+    def _usage(self, run_id: str) -> RunUsage:
+        return replace(
+            self._ledger.usage(run_id),
+            changed_labels=self._desk.changed_labels(run_id) if self._desk else 0,
+            privacy=self._budget.used(self._size) if self._budget else None,
+        )
 
     def _check_share(self, query: Query[Any]) -> None:
         share, problem = self.policy.share, None
@@ -186,50 +163,50 @@ class Player:
                 raise InputError("This site has all its labels. Ask for none.")
             if query.model and (self._budget or share is Share.COUNTS):
                 problem = "lets no model choose its rows"
-        elif isinstance(query, NoisyQuery) != bool(self._budget):
-            problem = "answers only with noise" if self._budget else "has no privacy budget"
-        elif isinstance(query, Validate) and share is Share.ROWS:
-            pass  # it says less than the rows would
-        elif query.share and not share.includes(query.share):
-            problem = f"shares {share}, and " + (
-                "releases no rows"
-                if query.share is Share.ROWS
-                else f"answers with no {query.share}"
-            )
+        elif share not in query.levels:
+            lacking = "answers with no such sum" if isinstance(query, Sum) else "releases no rows"
+            problem = f"shares {share}, and {lacking}"
         if problem:
             raise RefusalError(
                 Reason.NOT_ALLOWED,
-                f"This site {problem}. Only its owner can change that, with --share or "
-                "--dp-epsilon.",
+                f"This site {problem}. Only its owner can change that, with --share.",
             )
 
     def _admit(self, request: Request, entry: Entry) -> Entry:
-        """Record the request, with the rows that answer it and what its guard allows."""
-        ledger, guard = self._ledger, self._guard(request.query)
-        with self._ledger_lock:
-            if not ledger.has(entry):
-                self._check_queries()
-            if first := ledger.first(entry):
-                ledger.record(replace(entry, placed=first.placed))
-                return first
-            if self._desk:
-                entry = self._desk.place(entry)
-            elif request.stream_id == self._fresh_id:
-                entry = ledger.place(entry, self._site.capacity, self._site.block, *self._reuse())
-            self._check_released(entry)
-            entry = guard.decide(entry, request) if guard else entry
-            ledger.record(entry)
-            if guard:
-                guard.remember(entry)
+        """Record the request, with the rows that answer it, its cost and any stored reply."""
+        ledger = self._ledger
+        if not ledger.has(entry):
+            self._check_queries()
+        if first := ledger.first(entry):
+            ledger.record(replace(entry, placed=first.placed))
+            return first
+        entry = self._placed(entry)
+        self._check_released(entry)
+        ledger.require_fresh(entry)
+        if isinstance(request.query, Sum):
+            entry = self._release.prepared(entry, request, request.query)
+        ledger.record(entry)
+        if self._budget:
+            self._budget.enter(entry)
         return entry
 
-    def _reuse(self) -> tuple[Ints, Ints]:
-        """The touched rows that a fresh run should train on first, and those that it cannot."""
-        if self._budget:
-            return _NO_ROWS, np.arange(self._site.capacity)
-        return (
-            (self._batches.reusable, self._batches.spent) if self._batches else (_NO_ROWS, _NO_ROWS)
-        )
+    def _placed(self, entry: Entry) -> Entry:
+        """With its rows, where those are not simply its positions."""
+        site, ledger = self._site, self._ledger
+        if self._desk:
+            return self._desk.place(entry)
+        if entry.stream_id == site.stream_id:
+            return entry
+        is_spent = self._budget.spent_rows(site.capacity) if self._budget else np.zeros(0, bool)
+        spent = bitset_of(np.flatnonzero(is_spent))
+        if entry.stream_id.endswith(UNSPENT):
+            sources = [~spent]
+        elif entry.action is Action.CERTIFY:
+            sources = [~ledger.touched]
+        else:  # rows that have already said the most, so that a fresh run uses up the fewest
+            reused = ledger.touched & ~spent
+            sources = [reused & ledger.released, reused & ~ledger.released, ~ledger.touched]
+        return ledger.place(entry, site.capacity, site.block, sources)
 
     def _check_queries(self) -> None:
         policy = self.policy
@@ -253,15 +230,17 @@ class Player:
 
     def _check_range(self, request: Request) -> None:
         site, start, stop = self._site, request.span.start, request.span.stop
-        if not _RUN_ID.fullmatch(request.run_id):
-            raise InputError("Bad run id. Use 1 to 64 letters, digits, hyphens and underscores.")
-        if request.stream_id not in (site.stream_id, self._fresh_id):
+        endings = [""] if self._size is None else ["", FRESH, *[UNSPENT] * (not self._desk)]
+        if request.stream_id not in [site.stream_id + ending for ending in endings]:
             raise RefusalError(
                 Reason.OTHER_STREAM,
                 "The request is for another table or shuffle than this node serves. If the node "
                 "was restarted with a new table or --state, start a new run.",
             )
-        if not 0 <= start < stop <= site.capacity or start % site.block or stop % site.block:
+        # On a roster, a site that lends no rows still adds its share of the noise.
+        fewest = 0 if isinstance(request.query, Sum) and request.query.roster else 1
+        is_within = 0 <= start <= stop - fewest and stop <= site.capacity
+        if not is_within or start % site.block or stop % site.block:
             raise InputError(
                 f"Rows {start} to {stop} are not a range of this site. Start and stop at "
                 f"multiples of {site.block}, from 0 to {site.capacity}."

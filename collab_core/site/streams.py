@@ -2,15 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
 
-from collab_core.base.spelling import fold, fold_all
 from collab_core.data.formats import ColumnFormat, Content, DecimalMark
-from collab_core.data.rows import Coded, Features, Floats, Ints, Kind, Rows
+from collab_core.data.layout import Layout, common_levels
+from collab_core.data.rows import Ints, Kind, Rows
 from collab_core.data.seeds import derive_seed, generator, shuffled_order
 from collab_core.data.traits import Traits
 
@@ -31,8 +31,8 @@ class Stream(Protocol):
 
     def read(self, span: range | Ints) -> Rows: ...
 
-    def glance(self) -> Rows:
-        """Its rows, or some like them, to size batches by."""
+    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
+        """Its layout and its classes, as far as at least so many rows stand behind them."""
 
 
 class TableStream(Stream):
@@ -45,7 +45,9 @@ class TableStream(Stream):
         seed: int,
         traits: Traits | None = None,
         order: Ints | None = None,
+        stated_classes: Sequence[str] = (),
     ) -> None:
+        self._stated_classes = tuple(sorted(stated_classes))
         self._rows = rows[shuffled_order(seed, len(rows)) if order is None else order].compact()
         self.traits = traits or Traits()
         self.stream_id = _fingerprint(self._rows, seed)
@@ -55,8 +57,9 @@ class TableStream(Stream):
         self.size = len(self._rows)
         self.secret = derive_seed(seed, "secret")
 
-    def glance(self) -> Rows:
-        return self._rows
+    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
+        classes = self._stated_classes or tuple(sorted(common_levels(self._rows.labels, fewest)))
+        return Layout.of(self._rows, self.traits, fewest), classes
 
     def read(self, span: range | Ints) -> Rows:
         return self._rows[slice(span.start, span.stop) if isinstance(span, range) else span]
@@ -79,11 +82,12 @@ class SyntheticStream(Stream):
         numbers = ColumnFormat(Content.NUMBER, decimal=DecimalMark.POINT)
         self.traits = Traits(dict.fromkeys(first.features.numeric, numbers))
 
-    def glance(self) -> Rows:
-        return self._draw(generator(self.secret, "glance"), _GLANCE)
+    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
+        others = self._draw(generator(self.secret, "glance"), _GLANCE)
+        return Layout.of(others, self.traits, fewest), self.classes
 
     def read(self, span: range | Ints) -> Rows:
-        if not isinstance(span, range):
+        if not isinstance(span, range):  # drawing the rows between them too
             return self.read(range(span.min(), span.max() + 1))[span - span.min()]
         first, offset = divmod(span.start, _SYNTHETIC_CHUNK)
         chunks = [self._chunk(i) for i in range(first, (span.stop - 1) // _SYNTHETIC_CHUNK + 1)]
@@ -91,38 +95,26 @@ class SyntheticStream(Stream):
         return rows[offset : offset + len(span)]
 
 
-class PublicStream(Stream):
-    """A stream whose description depends on no cell: a codebook states all of it."""
+class FixedStream(Stream):
+    """A stream whose description was fixed beforehand, and so depends on none of today's cells."""
 
     def __init__(
-        self, inner: Stream, traits: Traits, classes: Iterable[str], order: bytes = b""
+        self,
+        inner: Stream,
+        stream_id: str,
+        columns: Mapping[str, Kind],
+        layout: Layout,
+        classes: Iterable[str],
     ) -> None:
-        self._inner, self.traits, self.classes = inner, traits, tuple(sorted(classes))
+        self.stream_id, self.columns, self.classes = stream_id, columns, tuple(sorted(classes))
         self.label, self.size, self.secret = inner.label, inner.size, inner.secret
-        self.columns = {
-            name: Kind.CATEGORICAL if found.content is Content.CATEGORY else Kind.NUMERIC
-            for name, found in sorted(traits.formats.items())
-        }
-        stated = json.dumps(
-            [self.secret, self.size, self.classes, traits.to_json()], sort_keys=True
-        )
-        self.stream_id = hashlib.sha256(stated.encode() + order).hexdigest()[:32]
+        self.traits, self._inner, self._layout = inner.traits, inner, layout
 
     def read(self, span: range | Ints) -> Rows:
-        rows = self._inner.read(span)
-        columns: dict[str, Floats | Coded] = {}
-        for name, found in self.traits.formats.items():
-            if found.range:
-                columns[name] = rows.features.as_numbers([name])[:, 0].clip(*found.range)
-            else:
-                column = rows.features.as_coded(name)
-                listed = set(fold_all(tuple(found.categories)))
-                levels = tuple(level for level in column.levels if fold(level) in listed)
-                columns[name] = Coded(levels, column.codes_in(levels))
-        return Rows(Features.from_columns(columns, len(rows)), rows.labels)
+        return self._inner.read(span)
 
-    def glance(self) -> Rows:
-        raise AssertionError("nothing about a private table may be judged from its rows")
+    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
+        return self._layout, self.classes
 
 
 def _fingerprint(rows: Rows, seed: int) -> str:

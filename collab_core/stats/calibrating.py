@@ -9,7 +9,7 @@ import numpy as np
 from collab_core.data.rows import Floats, Ints
 from collab_core.models.calibration import Calibration
 from collab_core.protocol.metrics import Confusion
-from collab_core.protocol.sums.thresholds import SHIFTS
+from collab_core.stats.thresholds import SHIFTS
 
 _FARTHEST = 200  # below a row's highest score; a class that a fit has never seen is further
 _SLOPE_SPREAD, _OFFSET_SPREAD = 1.0, 0.5  # of the priors around a model that is calibrated already

@@ -1,4 +1,4 @@
-"""What counts with discrete Laplace noise prove about a rate. docs/guarantee.md says why."""
+"""What counts with discrete Gaussian noise prove about a rate. docs/guarantee.md says why."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,10 @@ from collab_core.data.rows import Floats, Ints
 from collab_core.protocol.metrics import Confusion, Metric, Tally
 from collab_core.stats.bounds import Alternatives
 
-_STEEPEST = 0.9  # of the tilt at which the noise's moment generating function becomes infinite
-_REACH = 40  # in scales; noise is further out with a chance under 1e-17
+# A look's noise takes half of (tilt * scale) squared from the evidence, and this caps that product.
+# A higher value passes a flawless model in fewer rows, and needs more of them between looks.
+_STEEPEST = 1.5
+_REACH = 12  # in scales; noise is further out with a chance under 1e-32
 _GRID = np.union1d(np.geomspace(1e-4, 0.1, 400), np.arange(100, 1_000) / 1_000)
 
 
@@ -24,14 +26,13 @@ class CountNoise:
     units: Sequence[Confusion]
 
     def log_mgf(self, tilts: Floats) -> Floats:
-        decay = math.exp(-1 / self.scale)
-        sides = np.log1p(-decay * np.exp(tilts)) + np.log1p(-decay * np.exp(-tilts))
-        return np.asarray(2 * math.log1p(-decay) - sides)
+        """A discrete Gaussian's is at most a normal's (Canonne, Kamath and Steinke, 2020)."""
+        return (self.scale * tilts) ** 2 / 2
 
     def chance_of_at_most(self, totals: Ints, cells: int) -> Floats:
         """For the noise of so many cells together."""
         reach = math.ceil(_REACH * self.scale)
-        chances = np.exp(-np.abs(np.arange(-reach, reach + 1)) / self.scale)
+        chances = np.exp(-((np.arange(-reach, reach + 1) / self.scale) ** 2) / 2)
         spectrum = np.fft.rfft(chances / chances.sum(), size := 2 * reach * cells + 1)
         below = np.fft.irfft(spectrum**cells, size).clip(0).cumsum()
         return np.asarray(below[(totals + reach * cells).clip(0, size - 1)])
@@ -41,7 +42,7 @@ class NoisyEvidence:
     """The exact test's evidence on the noisy counts, divided by what the noise adds on average.
 
     An alternative is kept as its tilt, the log odds ratio that it has at the limit. It is no
-    steeper than the noise allows.
+    steeper than the noise makes worthwhile.
     """
 
     def __init__(

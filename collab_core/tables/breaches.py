@@ -6,7 +6,7 @@ import polars as pl
 from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.rows import Coded
-from collab_core.tables.cells import Cells
+from collab_core.tables.cells import Cells, coded
 from collab_core.tables.parsing import Parsed
 
 _SHOWN_A_COLUMN, _SHOWN = 3, 30
@@ -30,16 +30,38 @@ def outside_range(values: pl.Series, stated: ColumnFormat) -> tuple[pl.Series, s
     return ~whole.is_between(*stated.range).fill_null(True), f"{ends} {stated.unit}".strip()
 
 
-class Breaches:
-    """The cells of one table that are not what its codebook says."""
+def announce(cells: Cells, name: str, marked: pl.Series, problem: str) -> None:
+    if count := int(marked.sum()):
+        more = f" The column has {count:,} such cells." if count > 1 else ""
+        cells.warn(f"{cells.first(name, marked)}, which is {problem}.{more}")
 
-    def __init__(self) -> None:
+
+class Breaches:
+    """The cells of one table that are not what its codebook says.
+
+    A value that at most so many cells hold is `tolerated`, with a warning. A draft leaves those out.
+    """
+
+    def __init__(self, tolerated: float = 0) -> None:
+        self._tolerated = tolerated
         self._lines: list[str] = []
         self._count = 0
 
-    def categories(self, cells: Cells, name: str, stated: ColumnFormat) -> Coded:
+    def categories(
+        self, cells: Cells, name: str, stated: ColumnFormat, *, keeps_others: bool = False
+    ) -> Coded:
+        """A tolerated value is a gap or, if it `keeps_others`, stays as it is written."""
         column, unlisted = cells.listed(name, stated.categories)
-        self._add(cells, name, unlisted, f"none of {listing(map(repr, stated.categories), 5)}")
+        problem = f"none of {listing(map(repr, stated.categories), 5)}"
+        if self._tolerated and unlisted.any():
+            text = cells.words(cells.raw_text(name))
+            cells_alike = text.to_frame().select(pl.len().over(pl.first())).to_series()
+            rare = unlisted & (cells_alike <= self._tolerated)
+            announce(cells, name, rare, f"{problem}, and {'stays' if keeps_others else 'is a gap'}")
+            unlisted &= ~rare
+            if keeps_others:
+                column = coded(text.zip_with(rare, pl.Series(column.texts(), dtype=pl.String)))
+        self._add(cells, name, unlisted, problem)
         return column
 
     def check_values(self, cells: Cells, name: str, stated: ColumnFormat, parsed: Parsed) -> None:
@@ -48,7 +70,10 @@ class Breaches:
         self._add(cells, name, parsed.strays, f"not a {stated.content}{written}")
         if stated.range:
             outside, ends = outside_range(parsed.values, stated)
-            self._add(cells, name, outside, f"outside {ends}")
+            if outside.sum() <= 2 * self._tolerated:
+                announce(cells, name, outside, f"outside the codebook's {ends}. Check its unit")
+            else:
+                self._add(cells, name, outside, f"outside {ends}")
 
     def require_none(self, source: str) -> None:
         if self._count:

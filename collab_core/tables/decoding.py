@@ -1,5 +1,6 @@
 """A file's bytes as text."""
 
+import codecs
 import io
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import chardet
 from collab_core.base.errors import InputError
 from collab_core.tables.unpacking import MAX_BYTES
 
+PLAIN_ENCODING, GUESSED_ENCODING = "ascii", "cp1252"  # all others show in the bytes themselves
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DETECTION: dict[str, Any] = {
     "include_encodings": _ENCODINGS,
@@ -17,8 +19,8 @@ _DETECTION: dict[str, Any] = {
 }
 
 
-def decode(path: Path, content: bytes, given: str | None) -> tuple[str, list[str]]:
-    """The text, and a note if its encoding is a guess."""
+def decode(path: Path, content: bytes, given: str | None) -> tuple[str, str]:
+    """The text, and its encoding."""
     encoding = given or chardet.detect(content, **_DETECTION)["encoding"] or "utf-8"
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
@@ -32,5 +34,4 @@ def decode(path: Path, content: bytes, given: str | None) -> tuple[str, list[str
             f"{given or 'UTF-8, UTF-16 or Windows-1252'}. "
             "Save it as CSV in UTF-8, or set --encoding."
         )
-    note = f"{path} is not UTF-8, and is read as windows-1252. If it is not, set --encoding."
-    return text.lstrip("\ufeff"), [note] if encoding == "cp1252" and not given else []
+    return text.lstrip("\ufeff"), codecs.lookup(encoding).name.removesuffix("-sig")

@@ -7,7 +7,7 @@ import polars as pl
 
 from collab_core.base.errors import InputError
 from collab_core.base.extras import needs_extra
-from collab_core.tables.decoding import decode
+from collab_core.tables.decoding import GUESSED_ENCODING, decode
 from collab_core.tables.delimited import read_delimited
 from collab_core.tables.file_types import Format, recognise, unreadable
 from collab_core.tables.json_records import is_json, read_json
@@ -47,7 +47,10 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
 
 
 def _read_text(path: Path, content: bytes, options: ReadOptions, wanted: Collection[str]) -> Sheet:
-    text, notes = decode(path, content, options.encoding)
+    text, encoding = decode(path, content, options.encoding)
     sheet = read_json(path, text) if is_json(text) else read_delimited(path, text, options, wanted)
-    sheet.notes[:0] = notes
+    sheet.encoding = encoding
+    if encoding == GUESSED_ENCODING and not options.encoding:
+        note = f"{path} is not UTF-8, and is read as windows-1252. If it is not, set --encoding."
+        sheet.notes.insert(0, note)
     return sheet

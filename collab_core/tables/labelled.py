@@ -1,5 +1,6 @@
 """From a user's table to the labelled rows that a site serves."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -9,7 +10,8 @@ import polars as pl
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold, name_digest
-from collab_core.data.formats import ColumnFormat
+from collab_core.data.fixed_reading import FixedReading
+from collab_core.data.layout import FEWEST_ROWS, Layout, common_levels
 from collab_core.data.rows import (
     MISSING_CODE,
     Bools,
@@ -24,11 +26,12 @@ from collab_core.data.traits import Caveat, SiteTable, Traits
 from collab_core.tables import guards
 from collab_core.tables.breaches import Breaches
 from collab_core.tables.cells import Cells, coded
+from collab_core.tables.decoding import PLAIN_ENCODING
 from collab_core.tables.fingerprints import cell_fingerprints, id_fingerprints, row_fingerprints
+from collab_core.tables.fixed import by_codebook, fixed_columns, kept_back, require_as_fixed
 from collab_core.tables.labels import read_labels
 from collab_core.tables.parsing import Parser
 from collab_core.tables.people import find_people, one_row_each, without_placeholders
-from collab_core.tables.private import private_columns, public_formats
 from collab_core.tables.reader import Table
 from collab_core.tables.typed import TypedColumns
 
@@ -56,7 +59,8 @@ class Reading:
     id_column: str | None
     ids: Fingerprints  # of each labelled row's person, or 0
     chosen: Ints  # the labelled rows that are used: one a person
-    stated_classes: tuple[str, ...] = ()  # in a private reading
+    stated_classes: tuple[str, ...] = ()  # by a codebook
+    fixed: FixedReading | None = None  # that it went by
 
     @property
     def rows(self) -> Rows:
@@ -73,14 +77,41 @@ def labelled(
     seed: int = 0,
     *,
     private: bool = False,
+    fixed: FixedReading | None = None,
     on_demand: bool = False,
 ) -> Reading:
     """`label` may be left to the codebook. `seed` chooses among a person's rows.
 
-    In a `private` reading, nothing but the rows and their number depends on a cell. With labels
-    `on_demand`, the rows that have none are kept.
+    A `private` reading goes by the codebook alone, if that states enough, or else by what is `fixed`.
+    With labels `on_demand`, the rows that have none are kept.
     """
-    return _Reader(table, label, site_column, seed, private, on_demand).read()
+    return _Reader(table, label, site_column, seed, on_demand).read(private, fixed)
+
+
+def to_fix(table: Table, reading: Reading, fewest: int) -> FixedReading:
+    """What a reading judged from the cells, with a layout of what at least so many rows show."""
+    encoding = table.sheet.encoding
+    encoding = "utf-8" if encoding == PLAIN_ENCODING else encoding
+    if reading.fixed:
+        return replace(reading.fixed, encoding=reading.fixed.encoding or encoding)
+    rows, by_owner = reading.rows, table.columns.excluded(reading.label, None)
+    is_guessed = Caveat.ID_OVERRULED not in reading.caveats and not _stated_id(table)
+    return FixedReading(
+        reading.label,
+        rows.features.kinds(),
+        reading.traits.formats,
+        Layout.of(rows, reading.traits, fewest),
+        reading.stated_classes or sorted(common_levels(rows.labels, fewest)),
+        table.codebook.digest,
+        encoding=encoding,
+        na_missing=sorted(reading.traits.na_missing),
+        kept_back={name: why for name, why in reading.unused.items() if name not in by_owner},
+        guessed_id=reading.id_column if is_guessed else None,
+    )
+
+
+def _stated_id(table: Table) -> str | None:
+    return table.options.id_column or table.codebook.id
 
 
 def by_site(
@@ -96,7 +127,8 @@ def by_site(
     for i, site in enumerate(sites.levels):
         its_rows = rows[order[starts[i] : starts[i + 1]]]
         caveats = {str(caveat): int(n[i]) for caveat, n in counts.items() if n[i]}
-        traits = reading.traits if private else replace(reading.traits, caveats=caveats)
+        drafted = {c: 0 for c in reading.traits.caveats if c == Caveat.DRAFTED}
+        traits = replace(reading.traits, caveats=caveats | drafted)
         tables[site] = SiteTable(its_rows, reading.label, traits, reading.stated_classes)
     if unlabelled := [repr(site) for site, its in tables.items() if not len(its.rows)]:
         raise InputError(
@@ -125,27 +157,31 @@ class _Reader:
         label: str | None,
         site_column: str | None,
         seed: int,
-        private: bool,
         on_demand: bool,
     ) -> None:
         if not (label := label or table.codebook.label):
             raise InputError("--label is missing. Give the name of the column to predict.")
-        self._table, self._seed, self._private, self._on_demand = table, seed, private, on_demand
+        self._table, self._seed, self._on_demand = table, seed, on_demand
         self._label = table.columns.require(label, "--label")
         self._site_column = site_column and table.columns.require(site_column, "--site-column")
         self._unused = table.columns.excluded(self._label, site_column)
         self._caveats: dict[Caveat, Ints] = {}
-        self._breaches = Breaches()
+        self._breaches = Breaches(FEWEST_ROWS - 1 if table.codebook.drafted else 0)
+        self._fixed: FixedReading | None = None
 
-    def read(self) -> Reading:
+    def read(self, private: bool, fixed: FixedReading | None) -> Reading:
         table = self._table
         table.columns.require_codebooks()
-        formats = public_formats(table, self._label, self._unused) if self._private else {}
+        if private and (stated := by_codebook(table, self._label, self._unused)):
+            fixed = replace(stated, encoding=fixed.encoding if fixed else None)
+        if fixed:
+            require_as_fixed(table, self._label, fixed, self._unused)
+            self._fixed, self._breaches = fixed, Breaches(math.inf)
         kept, labels = self._labelled_rows()
         cells = table.cells(kept)
         sites = table.sites(self._site_column)[kept] if self._site_column else None
         people = self._stated_ids() or self._guessed_ids(cells, sites, kept)
-        columns, traits = self._public(cells, formats) if self._private else self._typed(cells)
+        columns, traits = self._as_fixed(cells, fixed) if fixed else self._typed(cells)
         if not columns:
             raise InputError(f"{table.name} has no column to learn from. Add feature columns.")
         rows = Rows(Features.from_columns(columns, len(kept)), labels)
@@ -161,6 +197,8 @@ class _Reader:
                 table.warn(f"{table.name}: {count:,} row(s) {SET_ASIDE[caveat]} and are set aside.")
         markers = [m for m in table.markers.own if m.column is None or m.column in columns]
         counts = {str(caveat): len(places) for caveat, places in self._caveats.items()}
+        if private and table.codebook.drafted:
+            counts[Caveat.DRAFTED] = 0
         traits = replace(
             traits,
             withheld=frozenset(map(name_digest, self._unused)),
@@ -169,10 +207,10 @@ class _Reader:
             ),
             codebook=table.codebook.digest,
             by_person=people is not None,
-            caveats=traits.caveats if self._private else counts,
+            caveats=counts,
         )
         id_column = people.column if people else None
-        classes = tuple(table.stated(self._label).categories) if self._private else ()
+        classes = tuple(table.stated(self._label).categories)
         return Reading(
             rows,
             self._label,
@@ -184,18 +222,14 @@ class _Reader:
             ids,
             chosen,
             classes,
+            fixed,
         )
 
-    def _public(self, cells: Cells, formats: dict[str, ColumnFormat]) -> tuple[_Columns, Traits]:
-        table = self._table
-        for name in sorted(cells.columns.keys() - {self._label, *formats, *self._unused}):
-            self._unused[name] = "not in the codebook"
-        try:
-            self._breaches.require_none(table.name)
-        except InputError as error:  # of labels, whose rows are set aside
-            table.warn(str(error))
-        caveats = {str(Caveat.DRAFTED): 0} if table.codebook.drafted else {}
-        return private_columns(table, cells, formats), Traits(formats, caveats=caveats)
+    def _as_fixed(self, cells: Cells, fixed: FixedReading) -> tuple[_Columns, Traits]:
+        self._unused |= kept_back(self._table, fixed, self._unused)
+        formats = {name: its for name, its in fixed.formats.items() if name not in self._unused}
+        traits = Traits(formats, frozenset(formats.keys() & set(fixed.na_missing)))
+        return fixed_columns(self._table, cells, fixed, formats), traits
 
     def _is_for_absent(self, marker: str) -> bool:
         return marker.partition("=")[0] in self._table.codebook.formats
@@ -215,7 +249,12 @@ class _Reader:
         places = np.arange(captions, len(table))
         keep_na = name in table.columns.categorical
         labels = read_labels(
-            table.cells(places), name, table.stated(name), self._breaches, keep_na=keep_na
+            table.cells(places),
+            name,
+            table.stated(name),
+            self._breaches,
+            keep_na=keep_na,
+            on_demand=self._on_demand,
         )
         if self._on_demand:
             return places, labels.classes
@@ -248,7 +287,7 @@ class _Reader:
 
     def _stated_ids(self) -> _Ids | None:
         table = self._table
-        if not (name := table.options.id_column or table.codebook.id):
+        if not (name := _stated_id(table)):
             if self._on_demand:
                 raise InputError("A worklist names rows by their ids. Add --id-column.")
             return None
@@ -260,23 +299,28 @@ class _Reader:
         return _Ids(table.columns.require(name, "--id-column"))
 
     def _guessed_ids(self, cells: Cells, sites: Coded | None, kept: Ints) -> _Ids | None:
-        table = self._table
+        table, fixed = self._table, self._fixed
+        if fixed and fixed.guessed_id and not table.options.independent_rows:
+            return _Ids(table.columns.require(fixed.guessed_id, "--id-column"), guessed=True)
         candidates = [
             name
             for name in cells.readable
             if name not in (self._label, self._site_column) and not table.stated(name).content
         ]
+        if fixed and table.options.independent_rows:  # whether it mattered would tell of the cells
+            self._note(Caveat.ID_OVERRULED, kept)
+            return None
         people = find_people(cells, candidates, self._label, sites.codes if sites else None)
         if people is None:
             return None
         name, overruled = people.columns[0], table.options.independent_rows
-        if self._private and not overruled:
+        if fixed:
             raise InputError(
                 f"{table.name}: column {name!r} looks like the id of people who have several "
-                f"rows, and --dp-epsilon must know whom it protects. Add --id-column {name!r}, or "
+                f"rows, and a site with noise must know whom it protects. Add --id-column {name!r}, or "
                 "--independent-rows."
             )
-        if not self._private and (people.by_name or not overruled):
+        if people.by_name or not overruled:
             for column in set(people.columns) - table.columns.included:
                 self._unused.setdefault(column, "looks like a person's id")
         if overruled:

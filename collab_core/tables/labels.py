@@ -38,18 +38,26 @@ def label_text(cells: Cells, name: str, *, keep_na: bool) -> pl.Series:
     # 1, 1.0 and 1,0 are one class, whichever way a site's export spells it.
     text = cells.words(cells.text(name, keep_na=keep_na))
     text = text.str.replace(r"^(-?\d+)(\.0*|,00?)$", "${1}")
+    if cells.separator == ";" and not cells.classic:
+        return text.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
     if cells.separator == ";" and text.drop_nulls().str.contains(r"^-?\d+(,\d+)?$").all():
         text = text.str.replace(",", ".")
     return text
 
 
 def read_labels(
-    cells: Cells, name: str, stated: ColumnFormat, breaches: Breaches, *, keep_na: bool
+    cells: Cells,
+    name: str,
+    stated: ColumnFormat,
+    breaches: Breaches,
+    *,
+    keep_na: bool,
+    on_demand: bool,
 ) -> Labels:
     raw, caveats = cells.raw_text(name), {}
     marked = {marker: marked_by(marker, raw) for marker in cells.markers.own_in(name)}
     if stated.categories:
-        classes = breaches.categories(cells, name, stated)
+        classes = breaches.categories(cells, name, stated, keeps_others=not on_demand)
     else:
         text = label_text(cells, name, keep_na=keep_na)
         for rows in marked.values():

@@ -37,6 +37,7 @@ class Sheet:
     unnamed: list[str] = field(default_factory=list)  # columns that the header leaves blank
     notes: list[str] = field(default_factory=list)  # guesses that the owner should hear of
     repeated: dict[str, str] = field(default_factory=dict)  # columns that share this header name
+    encoding: str | None = None  # of text
 
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"

@@ -9,7 +9,7 @@ from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import UNKNOWN, ColumnFormat, Content, DateOrder, DecimalMark
 from collab_core.data.rows import Coded, Features, Floats, Ints, Kind
 from collab_core.tables.ambiguity import Readings, settled
-from collab_core.tables.breaches import outside_range
+from collab_core.tables.breaches import announce, outside_range
 from collab_core.tables.cells import Cells
 from collab_core.tables.dates import parse_dates
 from collab_core.tables.notation import parse_times, plain_timestamps, undecorated
@@ -148,9 +148,3 @@ def _announce_unit(cells: Cells, name: str, unit: str, trained: str, values: pl.
             f"was trained on {trained or 'plain numbers'}. Nothing is converted: a cell is "
             "the number that it shows. Check its unit."
         )
-
-
-def announce(cells: Cells, name: str, marked: pl.Series, problem: str) -> None:
-    if count := int(marked.sum()):
-        more = f" The column has {count:,} such cells." if count > 1 else ""
-        cells.warn(f"{cells.first(name, marked)}, which is {problem}.{more}")

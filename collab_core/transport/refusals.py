@@ -17,7 +17,7 @@ _CODES = dict.fromkeys(Reason, _Code.PERMISSION_DENIED) | {
     Reason.BUSY: _Code.RESOURCE_EXHAUSTED,
     Reason.NOT_FRESH: _Code.FAILED_PRECONDITION,
     Reason.OTHER_STREAM: _Code.FAILED_PRECONDITION,
-    Reason.UNKNOWN_MODEL: _Code.NOT_FOUND,
+    Reason.UNKNOWN_BLOB: _Code.NOT_FOUND,
     Reason.FAILED: _Code.INTERNAL,
 }
 _REASONS = {reason: pb.Reason.Value(f"REASON_{reason.name}") for reason in Reason}
@@ -39,7 +39,7 @@ def from_status(error: grpc.aio.AioRpcError) -> Exception:
     if code is _Code.UNIMPLEMENTED:
         return PeerError("is not the collab-pac service that was expected. Check the address.")
     # From an older node, which sends only the code, or from gRPC itself.
-    return RefusalError(Reason.UNKNOWN_MODEL if code is _Code.NOT_FOUND else Reason.FAILED, details)
+    return RefusalError(Reason.UNKNOWN_BLOB if code is _Code.NOT_FOUND else Reason.FAILED, details)
 
 
 def encode_refusal(refusal: RefusalError) -> pb.Refusal:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from collab_core.algorithms.settings import Settings
 from collab_core.algorithms.steering import tuning
-from collab_core.base.errors import CollabError, InputError, UnreachableError
+from collab_core.base.errors import CollabError, InputError, UnreachableError, listing
 from collab_core.cli.output import show
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
@@ -77,14 +77,21 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
     yield from (caveat_text(caveat, rows) for caveat, rows in site.traits.caveats.items())
     if site.on_demand:
         yield "labels on demand" + (": with noise, training needs many" if site.privacy else "")
-    summed = f", and sums over {site.batch:,} or more" if site.batch else ""
-    noise = f", with noise for dp-epsilon {site.privacy.dp_epsilon:g}" if site.privacy else ""
-    yield f"shares {site.share}{noise}; tests in steps of {site.block} rows{summed}{left}"
+    noise = ""
+    if privacy := site.privacy:
+        share = math.floor(100 * privacy.rho_left / privacy.rho)
+        noise = (
+            f", with noise for dp-epsilon {privacy.dp_epsilon:g} ({share}% of the budget is left)"
+        )
+    elif site.share is not Share.ROWS:
+        noise = ", with exact sums"
+    yield f"shares {site.share}{noise}; tests in steps of {site.block} rows{left}"
+    if peering := site.peering:
+        others = listing(name for name in peering.keys if name != site.name)
+        yield f"masks with {others}; {peering.min_honest} of {len(peering.keys)} assumed honest"
 
 
 def _reading(site: Description) -> str:
-    if not site.tells_formats:
-        return "does not say how it reads its columns: its node is older"
     formats, book = site.traits.formats.values(), site.traits.codebook
     marks = sorted({f"a decimal {found.decimal}" for found in formats if found.decimal})
     orders = sorted({f"{found.dates} dates" for found in formats if found.dates})
@@ -105,7 +112,7 @@ def _reading_verdict(sites: Sequence[Description], differences: Sequence[str]) -
 
 
 def _problems(site: Description, settings: Settings) -> Iterator[str]:
-    rows = site.fresh.rows if (settings.fresh or site.privacy) and site.fresh else site.capacity
+    rows = site.fresh.rows if settings.fresh and site.fresh else site.without_spent_rows().capacity
     alpha = tuning.ATTEMPT_ALPHA_SHARE * settings.delta
     fewest = max((fewest_rows(target, alpha) for target in settings.targets), default=1)
     needed = math.ceil(max(fewest, site.block) / (1 - tuning.CLOSING_SHARE))
@@ -118,8 +125,6 @@ def _problems(site: Description, settings: Settings) -> Iterator[str]:
 def _lends(site: Description) -> bool:
     limits = site.limits
     if site.share.sums:
-        if 2 * site.batch > site.capacity:
-            return False
         return limits.queries_left is None or limits.queries_left >= QUERIES_TO_SUM
     spent = limits.release_room is not None and limits.reusable + limits.release_room < site.block
     return site.share is Share.ROWS and not spent

@@ -16,30 +16,31 @@ from collab_core.base.errors import (
     UnreachableError,
     WaitingError,
 )
-from collab_core.data.rows import Rows
-from collab_core.protocol.codec import chunk_bytes, malformed, parse, pieces
-from collab_core.protocol.description import REVISION, Description, decode_description
+from collab_core.data.rows import Ints, Rows
+from collab_core.protocol.codec import blob_hash, chunk_bytes, malformed, parse, pieces
+from collab_core.protocol.description import (
+    REVISION,
+    Description,
+    check_revisions,
+    decode_description,
+)
 from collab_core.protocol.labels import (
     AskLabels,
     LabelProgress,
     decode_progress,
     encode_label_request,
 )
-from collab_core.protocol.model_codec import model_bytes
-from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import RowAssembler, Sample, decode_rows
-from collab_core.protocol.score import Counts, Score, decode_counts
-from collab_core.protocol.sums.query import SumQuery
-from collab_core.protocol.sums.registry import decode_summary, encode_sum_request
-from collab_core.protocol.usage import RunUsage, Usage, decode_usage
+from collab_core.protocol.sums import RunKey, Sum, decode_cells, decode_key, encode_sum
+from collab_core.protocol.usage import AboutRun, Join, RunUsage, Usage, decode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.run.listener import Listener
 from coordinator.network.link import Link, Receive
 
 _RETRY_SECONDS = 0.2
 _PATIENT_SECONDS = 3  # before telling the user that we are waiting
-_MAX_MODEL_LOADS = 3
+_MOST_SENDS = 3  # of one request's blobs
 _LONGEST_PAUSE = 30  # seconds between asking whether labels have come
 
 _T = TypeVar("_T")
@@ -58,7 +59,7 @@ class NodeClient:
         self.link = link
         self.labels: LabelProgress | None = None  # as the node last gave them
         self._timeout, self._warn, self._announce = timeout, listener.warn, listener.announce
-        self._loaded_model = ""
+        self._sent: set[bytes] = set()  # the hashes of the latest request's blobs
         self._deadline = 0.0
 
     def __str__(self) -> str:
@@ -67,7 +68,9 @@ class NodeClient:
     async def describe(self) -> Description:
         async def call() -> Description:
             request = pb.DescribeRequest(revision=REVISION).SerializeToString()
-            return decode_description(await self._one("Describe", [request], pb.Description))
+            reply = await self._one("Describe", [request], pb.Description)
+            check_revisions(reply.revision, REVISION)
+            return decode_description(reply)
 
         site = await self._persist(call)
         if self.link.name not in (None, site.name):
@@ -78,14 +81,16 @@ class NodeClient:
         self.link.name, self._site = site.name, site
         return site
 
-    async def ask(self, request: Request | Usage) -> Any:
-        if isinstance(request, Usage):
-            return await self._persist(lambda: self._usage(request))
-        if isinstance(request.query, AskLabels):
-            return await self._wait_for_labels(request, request.query)
-        calls: dict[str, Callable[[Request, Any], Awaitable[Any]]]
-        calls = {"Sample": self._sample, "Score": self._score, "Summarize": self._summarize}
-        return await self._persist(lambda: calls[request.query.rpc](request, request.query))
+    async def ask(self, request: Request | AboutRun) -> Any:
+        if isinstance(request, AboutRun):
+            return await self._persist(lambda: self._about_run(request))
+        query = request.query
+        if isinstance(query, AskLabels):
+            return await self._wait_for_labels(request, query)
+        if isinstance(query, Sum):
+            return await self._persist(lambda: self._sum(request, query))
+        assert isinstance(query, Sample)
+        return await self._persist(lambda: self._sample(request, query))
 
     async def _sample(self, request: Request, query: Sample) -> Rows:
         message = pb.SampleRequest(range=request.encode_range()).SerializeToString()
@@ -99,43 +104,37 @@ class NodeClient:
         await self._call("Sample", [message], receive)
         return rows.rows()
 
-    async def _score(self, request: Request, query: Score) -> Counts:
-        message = pb.ScoreRequest(
-            range=request.encode_range(),
-            model_sha256=query.model.sha256,
-            certifying=query.certifying,
-            positive=query.positive,
-            partitions=map(model_bytes, query.partitions),
-        ).SerializeToString()
-        for _ in range(_MAX_MODEL_LOADS):
-            if self._loaded_model != query.model.sha256:
-                await self._one("LoadModel", self._pieces(model_bytes(query.model)), pb.LoadedModel)
-                self._loaded_model = query.model.sha256
+    async def _sum(self, request: Request, query: Sum) -> Ints:
+        statistic, blobs = query.statistic, query.blobs()
+        for _ in range(_MOST_SENDS):
+            named = {name: await self._blob(data) for name, data in blobs.items()}
+            self._sent = set(map(blob_hash, blobs.values()))
+            message = encode_sum(request, query, named).SerializeToString()
             try:
-                reply = await self._one("Score", [message], pb.Counts)
+                reply = await self._one("Sum", [message], pb.Cells)
+            except AwayError:
+                self._sent = set()
+                raise
             except RefusalError as refusal:
-                if refusal.reason is not Reason.UNKNOWN_MODEL:
+                self._sent = set()  # the node may have restarted, or made room for other blobs
+                if refusal.reason is not Reason.UNKNOWN_BLOB:
                     raise
-                self._loaded_model = ""  # the node restarted, or made room for another model
             else:
-                counts = decode_counts(reply, len(request.span))
-                query.check_reply(counts, self._site)
-                return counts
+                cells = decode_cells(reply.data, statistic)
+                if query.roster is None:  # a masked reply could be anything
+                    site = self._site
+                    rows = query.fold.rows_in(len(request.span), site.block, site.name)
+                    statistic.check_cells(cells, rows, query.scale)
+                return cells
         raise InputError("It keeps losing the model. Run the same collab-pac version at both ends.")
 
-    async def _summarize(self, request: Request, query: SumQuery[Any]) -> Any:
-        message, data = encode_sum_request(request, query).SerializeToString(), bytearray()
-
-        def receive(piece: bytes) -> None:
-            data.extend(parse(pb.Piece, piece).data)
-            if len(data) > MAX_MODEL_BYTES:
-                raise malformed("it is too long")
-
-        await self._call("Summarize", self._pieces(message), receive)
-        summed = decode_summary(query, parse(pb.Summary, bytes(data)), len(request.span))
-        if summed.value is not None:
-            query.check_reply(summed.value, self._site)
-        return summed
+    async def _blob(self, data: bytes) -> pb.Blob:
+        """By its hash if the node has it, or else within the request if it fits there."""
+        if blob_hash(data) not in self._sent:
+            if len(data) <= chunk_bytes(self._site.limits.max_message_bytes):
+                return pb.Blob(data=data)
+            await self._one("Load", self._pieces(data), pb.Done)
+        return pb.Blob(sha256=blob_hash(data))
 
     async def _wait_for_labels(self, request: Request, query: AskLabels) -> LabelProgress:
         parts = self._pieces(encode_label_request(request, query).SerializeToString())
@@ -159,9 +158,14 @@ class NodeClient:
             await asyncio.sleep(max(_RETRY_SECONDS, pause))
         return progress
 
-    async def _usage(self, query: Usage) -> RunUsage:
-        request = pb.UsageRequest(run_id=query.run_id).SerializeToString()
-        return decode_usage(await self._one("Usage", [request], pb.RunUsage))
+    async def _about_run(self, about: AboutRun) -> RunUsage | RunKey | None:
+        request = [pb.RunRequest(run_id=about.run_id).SerializeToString()]
+        if isinstance(about, Usage):
+            return decode_usage(await self._one("Usage", request, pb.RunUsage))
+        if isinstance(about, Join):
+            return decode_key(await self._one("Join", request, pb.RunKey))
+        await self._one("Finish", request, pb.Done)
+        return None
 
     async def _one(self, method: str, requests: Sequence[bytes], kind: type[_M]) -> _M:
         replies: list[bytes] = []

@@ -55,7 +55,7 @@ def simulation_of(
 def default_learner(given: Given) -> LearnerName:
     """Trees for tables. For synthetic sites, a learner that can express their labels."""
     population = given["synthetic"]
-    if given["share"] is Share.TREES or given["dp_epsilon"]:
+    if given["share"] is Share.TREES:
         return LearnerName.TREES
     if given["share"] is Share.SUMMARIES:
         return FROM_SUMS[0]

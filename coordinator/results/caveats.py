@@ -17,8 +17,10 @@ _WORDS: dict[str, str] = {
     Caveat.REPEATED_ROWS: "{rows} repeat another. If they are copies, the certificate is void.",
     Caveat.CODE_AS_CLASS: "{rows} have a label that looks like a code for a gap, yet counts as a "
     "class.",
-    Caveat.DRAFTED: "The codebook was drafted from the tables, so this result is not private, "
-    "whatever the dp-epsilon. A real study must write one from public knowledge.",
+    Caveat.DRAFTED: "The codebook is still marked as drafted from a table. The noise does not hide "
+    "what it says.",
+    Caveat.FORFEITED: "Some rows that runs had used left the table, and that export's new rows may "
+    "be the same people. They are left out, so the claim is about the other rows.",
     Caveat.NEW_PEOPLE: "Assumed, not checked: nobody in a table that the owner served with "
     "--new-people was in an earlier one.",
     Caveat.CANNOT_TELL: "The table has changed so that its untouched rows would be no fair sample, "
@@ -29,7 +31,7 @@ _WORDS: dict[str, str] = {
 
 
 def caveat_text(caveat: str, rows: int) -> str:
-    """A node tells no count under its floor, and gives 0."""
-    words = _WORDS.get(caveat, "The node has a warning that only a later collab-pac can show.")
-    text = words.format(rows=f"{rows:,} rows" if rows else "a few rows")
+    """A node gives 0 for a count that it does not tell."""
+    words = _WORDS.get(caveat, "The node has a warning that this collab-pac cannot show.")
+    text = words.format(rows=f"{rows:,} rows" if rows else "some rows")
     return text[0].upper() + text[1:]

@@ -10,8 +10,8 @@ import numpy as np
 from collab_core.base.errors import listing
 from collab_core.base.spelling import fold
 from collab_core.data.formats import Content
+from collab_core.data.moments import Moment
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Bools, Coded, Floats
-from collab_core.protocol.sums.moments import Moment
 from collab_core.tables.breaches import value_text
 
 _MANY_UNSEEN = 0.25

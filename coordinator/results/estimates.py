@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from collab_core.algorithms.task import SiteValidation
-from collab_core.protocol.sums.validation import Validation
-from collab_core.stats.validating import Pooled, auc_interval, pooled
+from collab_core.stats.pooling import Pooled, auc_interval, pooled
+from collab_core.stats.validation import Validation
 
 NOT_VALIDATED = SiteValidation(
     "a test that stops when it passes flatters the model: use --best, or certify with no target"

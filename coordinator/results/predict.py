@@ -12,9 +12,9 @@ from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold
 from collab_core.cli.output import warn
 from collab_core.data.formats import UNKNOWN, ColumnFormat
+from collab_core.data.moments import Moment
 from collab_core.data.rows import NOT_AVAILABLE, Bools, Coded, Features, Floats, Ints
 from collab_core.models.model import Model
-from collab_core.protocol.sums.moments import Moment
 from collab_core.tables.codebook import Codebook, read_codebook
 from collab_core.tables.options import DEFAULTS, ReadOptions
 from collab_core.tables.reader import Table

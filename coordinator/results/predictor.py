@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 from google.protobuf import json_format
 
 from collab_core.algorithms.settings import Mode
+from collab_core.algorithms.subgroups import ColumnFacts
 from collab_core.algorithms.task import Fitted
 from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.spelling import fold
@@ -18,7 +18,6 @@ from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.protocol.model_codec import decode_model, encode_model
 from collab_core.protocol.queries import merged
-from collab_core.protocol.sums.moments import Moments
 from collab_core.protocol.v1 import model_pb2
 from coordinator.results.readings import SiteReading
 
@@ -84,17 +83,15 @@ class Predictor:
             site = by_bias[len(by_bias) // 2]
         return Fitted(self.model_for(site), self.calibrations.get(self._entry(site)))
 
-    @property
-    def moments(self) -> Moments:
-        """What it remembers of its training rows: numbers' means and spreads, and categories."""
-        numeric = merged(
-            item for reading in self.readings.values() for item in reading.usual.items()
-        )
-        models = self._distinct().values()
+    def facts(self, key: Callable[[str], str]) -> ColumnFacts:
+        """What it remembers of its training rows, with names as that `key` spells them."""
+        readings, models = self.readings.values(), self._distinct().values()
+        numbers = merged((key(name), its) for r in readings for name, its in r.usual.items())
         levels = {
-            column: Counter(v for m in models for v in m.levels(column)) for column in self.columns
+            key(column): {key(level): 1 for model in models for level in model.levels(column)}
+            for column in self.columns
         }
-        return Moments({}, numeric, levels, {}, 0)
+        return ColumnFacts(numbers, levels)
 
     def _entry(self, site: str | None) -> str:
         if self.mode is Mode.CENTRALIZED or (site is None and len(self.by_site) == 1):

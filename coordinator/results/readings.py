@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from collab_core.data.formats import ColumnFormat, only
-from collab_core.protocol.sums.moments import Moment
+from collab_core.data.moments import Moment
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class SiteReading:
 
     formats: Mapping[str, ColumnFormat]
     usual: Mapping[str, Moment] = field(default_factory=dict)
-    suppressed: tuple[str, ...] = ()  # columns whose rare categories its floors hid from training
+    suppressed: tuple[str, ...] = ()  # in a model of 0.4: columns whose rare categories were hidden
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -18,7 +18,7 @@ from collab_core.protocol.policy import Privacy, Share
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
 from collab_core.run.labelling import LabelBill
-from collab_core.stats.validating import Pooled
+from collab_core.stats.pooling import Pooled
 from coordinator.results import estimates
 from coordinator.results.caveats import caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
@@ -47,12 +47,10 @@ class SiteResult:
     finding: Finding | None = None
     usage: RunUsage | None = None  # the node's own count
     share: Share | None = None
-    suppressed: Sequence[str] = ()  # columns of which its sums left something out
     by_person: bool = False  # its claim is about one row of a new person
     caveats: Mapping[str, int] = field(default_factory=dict)  # as in its description
     privacy: Privacy | None = None
-    leaks_rows: bool = False  # its node's sums give rows away
-    spent_rows: bool = False  # earlier runs have used some of its rows' privacy budgets
+    peers: int = 0  # the other sites that it masked its sums with
     validation: SiteValidation = NOT_VALIDATED
     labels: LabelProgress | None = None
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
@@ -230,8 +228,7 @@ class Result:
             "name": site.name,
             "status": site.status,
             "share": site.share,
-            "privacy": site.privacy
-            and {"dp_epsilon": site.privacy.dp_epsilon, "dp_delta": site.privacy.dp_delta},
+            "privacy": _privacy_json(site),
             "observed_error": site.observed_error,
             "error_bound": site.error_bound,
             **complements,
@@ -241,7 +238,7 @@ class Result:
             "rows": site.rows,
             "rows_needed": self.advice.rows_needed.get(site.name),
             "positives_needed": self.advice.positives_needed.get(site.name, (None, None))[1],
-            "suppressed": list(site.suppressed),
+            "suppressed": [],  # format 1 has this key, and no column is hidden from a sum
             "claim_about": "person" if site.by_person else "row",
             "warnings": [caveat_text(caveat, rows) for caveat, rows in site.caveats.items()],
             "targets": self._targets_json(site),
@@ -251,6 +248,21 @@ class Result:
             "labels": _labels_json(site),
             "node_samples": site.usage.bill.as_dict() if site.usage else None,
         }
+
+
+def _privacy_json(site: SiteResult) -> dict[str, Any] | None:
+    if site.privacy is None:
+        return None
+    used = site.usage.privacy if site.usage else None
+    return {
+        "dp_epsilon": site.privacy.dp_epsilon,
+        "dp_delta": site.privacy.dp_delta,
+        "spent": used and used.spent,
+        "share_left": used and used.share_left,
+        "peers": site.peers,
+        "dp_epsilon_if_peers_collude": used and used.if_peers_collude,
+        "covers_whole_ledger": not site.privacy.partial,
+    }
 
 
 def _labels_json(site: SiteResult) -> dict[str, int | None] | None:

@@ -1,11 +1,15 @@
 """A result in words and figures, for the terminal and the report alike."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from collab_core.base.errors import WaitingError, listing
 from collab_core.protocol.metrics import ERROR
+from collab_core.protocol.policy import Share
+from collab_core.protocol.promises import ONLY_SINCE
+from collab_core.protocol.sums import FEWEST_PEERS
 from coordinator.results.caveats import caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.result import FEWEST_SHOWN, Result, SiteResult, Status
@@ -61,9 +65,7 @@ def _new_cases(result: Result) -> str:
 def notes(result: Result) -> Iterator[str]:
     advice = result.advice
     if small := [s for s in result.sites if s.status is Status.TOO_FEW_ROWS]:
-        what = (
-            "untouched rows" if result.settings.fresh or any(s.privacy for s in small) else "rows"
-        )
+        what = "untouched rows" if result.settings.fresh else "rows"
         needs = listing(_shortage(result, site) for site in small)
         yield f"Too few {what} for these targets, even with a good model: {needs}."
     yield from _subgroups(result)
@@ -81,14 +83,6 @@ def notes(result: Result) -> Iterator[str]:
             f"The run reached the owner's --max-released or --max-queries at "
             f"{listing(advice.capped)}. Only they can raise it."
         )
-    if advice.noisy:
-        yield (
-            f"The privacy budget at {listing(advice.noisy)}, more than the data, held the model "
-            "back: its noise outweighed chance in the sums. A higher dp-epsilon, or more rows, "
-            "would help."
-        )
-    if private := [s.name for s in result.sites if s.spent_rows and not result.certified]:
-        yield f"At {listing(private)}, earlier runs have used up the privacy budget of some rows."
     if advice.personalize:
         yield "The sites seem to need different models. Try --mode personalized."
     if advice.epsilon:
@@ -99,13 +93,6 @@ def notes(result: Result) -> Iterator[str]:
     tallies = (site.tally(metric) for site in result.sites for metric in result.metrics)
     if any(0 < tally.rows < FEWEST_SHOWN for tally in tallies):
         yield f"An observed rate from under {FEWEST_SHOWN} rows is not shown. Its bound holds."
-    if columns := sorted({repr(column) for site in result.sites for column in site.suppressed}):
-        yield f"Rare values were suppressed (unknown, not zero) in {listing(columns)}."
-    if noisy := [site.name for site in result.sites if site.privacy]:
-        yield (
-            f"Counts from {listing(noisy)} have noise, for differential privacy. The bounds allow "
-            "for it, and the observed rates and any estimates include it."
-        )
     if any(site.bill.test < site.tally(ERROR).rows for site in result.sites):
         yield "A row is billed once: as `train` if it trained a later model after its own test."
     if result.settings.recalibrate and not result.failure:
@@ -113,6 +100,7 @@ def notes(result: Result) -> Iterator[str]:
             "The model's offset, slope and threshold were fitted to each site, on rows that are "
             "billed as `test` and were not in its final test. This folder holds the changed model."
         )
+    yield from _privacy(result)
     yield from _labels(result)
     yield from _caveats(result)
     yield from _assumptions(result)
@@ -123,7 +111,7 @@ def _subgroups(result: Result) -> Iterator[str]:
         tested = [site for site in result.sites if site.tally(ERROR).rows]
         if empty := [site.name for site in tested if not site.tally(ERROR.within(group)).rows]:
             yield (
-                f"Subgroup {group!r} is empty, or under the floor, in the test at "
+                f"Subgroup {group!r} is empty in the test at "
                 f"{listing(empty)}, so nothing is claimed for it there."
             )
         needs = [
@@ -136,7 +124,7 @@ def _subgroups(result: Result) -> Iterator[str]:
     if unclaimed := result.unclaimed_groups:
         yield (
             f"Nothing is claimed for {listing(map(repr, unclaimed), 20)}: a probe before the test "
-            "found no such rows, or fewer than the floor."
+            "found no such rows, or too few to tell from noise."
         )
 
 
@@ -160,6 +148,42 @@ def validation(result: Result) -> Iterator[str]:
             lacking.setdefault(site.validation.joint, []).append(site.name)
     for reason, sites in lacking.items():
         yield f"No validation at {listing(sites)}: {reason}."
+
+
+def _privacy(result: Result) -> Iterator[str]:
+    if exact := [
+        s.name for s in result.sites if s.share and s.share is not Share.ROWS and not s.privacy
+    ]:
+        yield f"At {listing(exact)}, --exact-sums sent no noise, so nothing about privacy is proved."
+    if not (noisy := [site for site in result.sites if site.privacy]):
+        return
+    if drowned := [site for site in noisy if site.name in result.advice.noisy]:
+        remedies = ["more rows"]
+        if result.settings.spend < 1:
+            remedies.append("a higher --spend")
+        if len(drowned) >= FEWEST_PEERS and not all(site.peers for site in drowned):
+            remedies.append("--peers at the sites, so that they share their noise")
+        yield (
+            f"Noise at {listing(site.name for site in drowned)}, more than the data, held the model "
+            f"back. What would help: {'; '.join(remedies)}; fewer columns; or a higher --dp-epsilon."
+        )
+    yield (
+        f"Counts from {listing(site.name for site in noisy)} have noise, for differential privacy. "
+        "The bounds allow for it, and the observed rates and any estimates include it."
+    )
+    if result.simulated:
+        yield "A simulation's noise follows from its seed, so this model is no private release."
+        return
+    used = {site.name: site.usage.privacy for site in noisy if site.usage and site.usage.privacy}
+    left = (f"{math.floor(100 * its.share_left)}% at {name}" for name, its in used.items())
+    if used:
+        yield f"Of the privacy budget, the most used rows have left: {listing(left, 20)}."
+    if spent := [
+        f"{s.privacy.spent_rows:,} at {s.name}" for s in noisy if s.privacy and s.privacy.spent_rows
+    ]:
+        yield f"Rows whose privacy budget is spent were left out: {listing(spent, 20)}."
+    if partial := [site.name for site in noisy if site.privacy and site.privacy.partial]:
+        yield f"At {listing(partial)}, {ONLY_SINCE}"
 
 
 def _labels(result: Result) -> Iterator[str]:
@@ -249,7 +273,8 @@ def _shortage(result: Result, site: SiteResult) -> str:
     if positives := result.advice.positives_needed.get(site.name):
         has, needs = positives
         if not has:
-            return f"{site.name} has no positives and needs about {needs:,}"
+            few = "no" if site.share is Share.ROWS else "too few"
+            return f"{site.name} has {few} positives and needs about {needs:,}"
         return (
             f"{site.name} has about {has:,} positives and needs about {needs:,} ({needed:,} rows)"
         )

@@ -2,13 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from collab_core.algorithms.settings import CERTIFY, Settings
+from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import listing
-from collab_core.base.spelling import fold
 from collab_core.data.formats import Content
-from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion, Target
 from collab_core.run.state import RunState
 
@@ -18,8 +16,6 @@ _FEW_ROWS = 30  # a class can look rare in fewer than this by chance
 def cautions(run: RunState, settings: Settings) -> Iterator[str]:
     alignment = run.alignment
     for column, site, levels in alignment.spelled_apart():
-        if any(alignment.key(column) in hidden for hidden in run.suppressed.values()):
-            continue  # other sites may have those too, under their floors
         yield (
             f"In {column!r}, {site} has {listing(map(repr, levels))}, and no other site has any of "
             "those. If they mean the same things, join them in a --codebook."
@@ -53,36 +49,6 @@ def other_units(run: RunState) -> Iterator[str]:
                 f"{run.alignment.column(column)!r} is about {factor} at {site} than at {typical}, "
                 "so it may be in another unit. If it is, convert it, and state its unit and range "
                 "in a --codebook."
-            )
-
-
-def of_the_floors(run: RunState, settings: Settings, models: Mapping[str, Model]) -> Iterator[str]:
-    """What the sites' floors kept from training."""
-    if settings.algorithm == CERTIFY:
-        return
-    for name, site in run.sites.items():
-        found = run.coverage.get(name)
-        if site.batch and not found and 2 * site.batch > site.capacity:
-            yield (
-                f"{name} lent nothing to training, and was only tested: its floors need batches of "
-                f"{site.batch:,} rows, which is over half of its {site.capacity:,}."
-            )
-        elif found and site.batch and not run.spreads.at(name) and not found.rows:
-            yield (
-                f"{name} lent nothing to training, and was only tested: the rows that may train "
-                "have too few of some class for its floors, or earlier runs have used them up."
-            )
-    never: dict[str, set[str]] = {}
-    for name, columns in run.suppressed.items():
-        for column in columns:
-            known = {fold(level) for level in models[name].levels(run.alignment.column(column))}
-            listed = run.sites[name].traits.format(column).categories
-            never.setdefault(column, set()).update(v for v in listed if fold(v) not in known)
-    for column, levels in sorted(never.items()):
-        if levels:
-            yield (
-                f"In {run.alignment.column(column)!r}, no model was trained on "
-                f"{listing(map(repr, sorted(levels)))}: too rare for the floors, or absent."
             )
 
 

@@ -24,7 +24,12 @@ from google.protobuf import json_format
 from collab_core.base.errors import CollabError, InputError, PeerError, explained, listing
 from collab_core.base.files import sync, write_atomically
 from collab_core.certify.account import Spend
-from collab_core.protocol.description import Description, decode_description, encode_description
+from collab_core.protocol.description import (
+    REVISION,
+    Description,
+    decode_description,
+    encode_description,
+)
 from collab_core.protocol.queries import Request, Wave
 from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
@@ -103,8 +108,12 @@ class Journal:
     @property
     def sites(self) -> list[Description]:
         """As they described themselves when the run began, with the limits that they then had."""
-        described = self._lines[1]["sites"] if len(self._lines) > 1 else []
-        messages = (json_format.ParseDict(site, pb.Description()) for site in described)
+        *_, described = [], *(line["sites"] for line in self._lines if "sites" in line)
+        # An earlier release's have fields that are gone. Only their names and streams still count.
+        messages = (
+            json_format.ParseDict(site, pb.Description(), ignore_unknown_fields=True)
+            for site in described
+        )
         return [decode_description(message) for message in messages]
 
     def recognise(self, sites: Sequence[Description]) -> list[Description]:
@@ -120,6 +129,11 @@ class Journal:
                 what = "table or --state" if now[site][0] != then[site][0] else "--min-batch"
                 problem = f"with another {what} at {listing(changed)}"
             raise PeerError(f"This run began {problem}. Put back what it had, or start a new run.")
+        if any(site.revision != REVISION for site in first):
+            # The sites answer differently now, so the run starts over. What it spent stays spent.
+            self._append({"sites": [_as_json(site) for site in sites]})
+            self._claims = len(self.earlier_spends())
+            return list(sites)
         return first
 
     def earlier_spends(self) -> list[Spend]:

@@ -1,12 +1,15 @@
 """Starting and resuming a run on real nodes, with its journal in its folder."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from collab_core.algorithms.settings import CERTIFY, CUSTOM, Settings
-from collab_core.base.errors import InputError, NotRealizableError
+from collab_core.base.errors import InputError, NotRealizableError, PeerError, UnreachableError
 from collab_core.base.options import Given
+from collab_core.protocol.usage import Finish
 from collab_core.run.listener import Listener
+from coordinator.network.driver import Network
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
 from coordinator.results import folder as run_folder
@@ -81,9 +84,17 @@ def _carry_on(
 ) -> Result:
     with GrpcNetwork(connection, listener) as network:
         result = conduct(settings, network, journal.header["run_id"], listener, overrides, journal)
-    resumable = result.failure is not None and not isinstance(result.failure, NotRealizableError)
-    result = replace(result, resumable=resumable, authenticated=bool(connection.credentials))
-    run_folder.save(result, folder)
-    if not resumable:
-        journal.discard()
+        resumable = bool(result.failure) and not isinstance(result.failure, NotRealizableError)
+        result = replace(result, resumable=resumable, authenticated=bool(connection.credentials))
+        run_folder.save(result, folder)
+        if not resumable:
+            journal.discard()
+            finish(result, network)
     return result
+
+
+def finish(result: Result, network: Network) -> None:
+    """Let the nodes delete a run's stored replies. Only once nothing can ask for them again."""
+    # A node that misses this only keeps more than it needs.
+    with suppress(PeerError, UnreachableError):
+        network.exchange([(s.name, Finish(result.run_id)) for s in result.sites if s.usage])

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from collab_core.algorithms.recalibration import QUERIES_TO_RECALIBRATE
 from collab_core.algorithms.settings import CERTIFY, FROM_THE_PAPER, CertifyOptions, Mode, Settings
 from collab_core.algorithms.subgroups import SubgroupColumn, subgroup_columns
 from collab_core.algorithms.task import Outcome, Task
@@ -57,8 +56,7 @@ def prepare(
     overrides: Overrides = NO_OVERRIDES,
 ) -> Task:
     """The task for an algorithm. Its settings name the learner that was chosen."""
-    # A touched row has used its privacy budget, so a private site serves only the others.
-    sites = [s.as_fresh() if settings.fresh or (s.privacy and s.fresh) else s for s in sites]
+    sites = [site.as_fresh() if settings.fresh else site.without_spent_rows() for site in sites]
     _check_protection(settings, sites, listener.warn)
     learner: Learner = commonest_class  # where nothing is learned
     rivals: dict[str, Learner] = {}
@@ -83,11 +81,17 @@ def prepare(
             rivals = able_learners(name, alike)
         settings = replace(settings, learner=name)
     positive = settings.positive and _positive(settings, sites, alignment, overrides, listener.warn)
-    run = RunState(sites, run_id, settings.budget, listener.observe, alignment, positive)
+    run = RunState(
+        sites, run_id, settings.budget, listener.observe, alignment, positive, settings.spend
+    )
     certifier = Certifier(run, settings.targets, settings.delta)
     rng = generator(settings.seed, "algorithm")
     subgroups = _subgroups(settings, run, overrides.under_test)
-    return Task(run, certifier, learner, settings, rng, listener.announce, rivals, subgroups)
+    task = Task(run, certifier, learner, settings, rng, listener.announce, rivals, subgroups)
+    run.privacy.check(task.noisy_sites)
+    for warning in run.privacy.warnings() if task.noisy_sites else ():
+        listener.warn(warning)
+    return task
 
 
 def _subgroups(
@@ -95,10 +99,9 @@ def _subgroups(
 ) -> tuple[SubgroupColumn, ...]:
     """Where no training rows will tell a column's groups, they must be known now."""
     columns = subgroup_columns(settings.subgroup, run)
-    if under_test and columns:
-        known = run.alignment.moments(min(run.sites), under_test.moments)
-        columns = tuple(column.informed_by(known, run.alignment) for column in columns)
-    if under_test or any(site.privacy and site.share.sums for site in run.sites.values()):
+    if under_test:
+        facts = under_test.facts(run.alignment.key).with_offers(run)
+        columns = tuple(column.informed_by(facts, run.alignment) for column in columns)
         for column in columns:
             column.partition(run.alignment)
     return columns
@@ -108,25 +111,18 @@ def _check_recalibration(predictor: Predictor, sites: Sequence[Description]) -> 
     classes = {fold(label) for site in sites for label in site.classes} | set(
         map(fold, predictor.classes)
     )
-    problem = None
-    if (
-        any(len(m.classes) != 2 or isinstance(m.rule, Vote) for m in predictor.by_site.values())
-        or len(classes) != 2
-    ):
-        problem = "needs two classes, and a model with scores, which a vote of models lacks"
-    elif noisy := [site.name for site in sites if site.privacy and not site.share.sums]:
-        problem = f"needs a noisy histogram, and {listing(noisy)} share(s) only counts"
-    elif capped := [
-        s.name
-        for s in sites
-        if (s.limits.queries_left or 0) < QUERIES_TO_RECALIBRATE
-        and s.limits.queries_left is not None
-    ]:
-        problem = (
-            f"takes about {QUERIES_TO_RECALIBRATE} queries, and {listing(capped)} allow(s) fewer"
+    models = predictor.by_site.values()
+    if len(classes) != 2 or any(len(m.classes) != 2 or isinstance(m.rule, Vote) for m in models):
+        raise InputError(
+            "--recalibrate needs two classes, and a model with scores, which a vote of models "
+            "lacks. Leave it out."
         )
-    if problem:
-        raise InputError(f"--recalibrate {problem}. Leave it out.")
+    left = {site.name: site.limits.queries_left for site in sites}
+    if capped := [name for name, queries in left.items() if queries is not None and queries < 3]:
+        raise InputError(
+            f"--recalibrate and a test take 3 queries or more, and {listing(capped)} allow(s) "
+            "fewer. Leave it out."
+        )
 
 
 def _check_protection(
@@ -135,16 +131,12 @@ def _check_protection(
     if (private := [s.name for s in sites if s.privacy]) and settings.algorithm in FROM_THE_PAPER:
         raise InputError(
             f"--algorithm {settings.algorithm} asks about the same rows many times, which the "
-            f"--dp-epsilon of {listing(private)} cannot pay for. Choose adaptive, uniform or alone."
+            f"privacy budget of {listing(private)} cannot pay for. It needs --share rows or "
+            "--exact-sums at every site. Or choose adaptive, uniform or alone."
         )
     takes_all = settings.best or not settings.targets
     if takes_all and settings.budget is None and any(site.on_demand for site in sites):
         warn("With no --budget, this run asks people for the label of every row.")
-    if settings.algorithm != CERTIFY and (old := [site.name for site in sites if site.leaks_rows]):
-        warn(
-            f"{listing(old)} run(s) collab-pac 0.3 or earlier, from whose summaries whole rows can "
-            "be rebuilt. Ask the owner to upgrade."
-        )
 
 
 def _check_under_test(

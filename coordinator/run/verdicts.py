@@ -12,13 +12,12 @@ from collab_core.data.formats import UNKNOWN
 from collab_core.models.model import Model
 from collab_core.protocol.usage import RunUsage
 from collab_core.run.state import RunState
-from collab_core.run.sums import total
 from coordinator.results.caveats import MERGED_CLASSES
 from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.predictor import Predictor
 from coordinator.results.readings import SiteReading
 from coordinator.results.result import Result, SiteResult, Status
-from coordinator.run.cautions import cautions, of_the_floors, other_units
+from coordinator.run.cautions import cautions, other_units
 
 
 def result_of(
@@ -44,34 +43,29 @@ def result_of(
         else:
             status = Status.NOT_CERTIFIED
         site, finding = run.sites[name], certifier.finding(name, model) if model else None
-        suppressed = sorted(map(alignment.column, run.suppressed.get(name, ())))
-        facts = site.rows, finding, usage.get(name), site.share, suppressed
         merged = {MERGED_CLASSES: 0} if name in alignment.merging_classes else {}
-        caveats = {**site.traits.caveats, **merged}
         sites.append(
             SiteResult(
                 name,
                 status,
                 bill,
-                *facts,
-                site.traits.by_person,
-                caveats,
-                site.privacy,
-                site.leaks_rows,
-                bool(site.privacy) and site.touched >= site.block,
-                outcome.validated.get(name, NOT_VALIDATED),
-                run.labelling.progress.get(name),
+                rows=site.rows,
+                finding=finding,
+                usage=usage.get(name),
+                share=site.share,
+                by_person=site.traits.by_person,
+                caveats={**site.traits.caveats, **merged},
+                privacy=site.privacy,
+                peers=len(run.privacy.masked_with.get(name, ())),
+                validation=outcome.validated.get(name, NOT_VALIDATED),
+                labels=run.labelling.progress.get(name),
             )
         )
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
     models = alignment.finished(outcome.models)
     missing = {n: sorted(s.traits.missing) for n, s in run.sites.items() if s.traits.missing}
     changed = tuple(n for n, s in run.sites.items() if s.is_fresh and s.fresh and s.fresh.gone)
-    readings = {
-        name: _reading(run, name, model, under_test)
-        for name, model in models.items()
-        if run.sites[name].tells_formats
-    }
+    readings = {name: _reading(run, name, model, under_test) for name, model in models.items()}
     calibrations = {s: its.calibration for s, its in outcome.fitted.items() if its.calibration}
     calibrations = calibrations if len(calibrations) == len(models) else {}
     predictor = (
@@ -102,9 +96,7 @@ def result_of(
             g for p in run.partitions for g in p.classes if g not in certifier.groups
         ],
         covariance=outcome.fitted[min(outcome.fitted)].covariance() if outcome.fitted else None,
-        cautions=()
-        if failure
-        else (*cautions(run, settings), *of_the_floors(run, settings, models)),
+        cautions=() if failure else tuple(cautions(run, settings)),
     )
 
 
@@ -114,16 +106,14 @@ def _reading(run: RunState, site: str, model: Model, under_test: Predictor | Non
     usual = {key(name): moment for name, moment in run.spreads.at(site).items()}
     if under_test and site in under_test.readings:  # no row leaves for `certify`
         usual = {key(name): moment for name, moment in under_test.readings[site].usual.items()}
-    suppressed = {key(name) for name in run.suppressed.get(site, ())}
     return SiteReading(
         {name: formats.get(key(name), UNKNOWN) for name in model.columns},
         {name: usual[key(name)] for name in model.columns if key(name) in usual},
-        tuple(name for name in model.columns if key(name) in suppressed and model.levels(name)),
     )
 
 
 def _pointless_epsilon(run: RunState, sites: Sequence[SiteResult]) -> float:
     """From this one on, a certificate says no more than guessing does, or than this run proved."""
     proved = max(1.0 if site.error_bound is None else site.error_bound for site in sites)
-    seen = total(run.classes_seen) if run.classes_seen else Counter()
+    seen = sum(run.classes_seen.values(), Counter[str]())
     return min(proved, 1 - max(seen.values()) / seen.total()) if seen.total() else proved

@@ -8,13 +8,21 @@ import numpy as np
 from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.files import write_atomically
 from collab_core.cli.output import printable, warn
+from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import Content
+from collab_core.data.layout import MAX_LEVELS
 from collab_core.data.rows import Coded, Kind
-from collab_core.protocol.policy import BLOCK, Share
-from collab_core.protocol.promises import ALWAYS_LEAVES, CODEBOOK_LEAVES, what_leaves
+from collab_core.protocol.policy import DP_DELTA, DP_EPSILON, Protection, Share
+from collab_core.protocol.promises import (
+    ALWAYS_LEAVES,
+    CODEBOOK_LEAVES,
+    EXACT_SUMS_LEAK,
+    the_promise,
+    what_leaves,
+)
 from collab_core.tables.breaches import value_text
 from collab_core.tables.draft import draft_codebook
-from collab_core.tables.labelled import SET_ASIDE, Reading, labelled
+from collab_core.tables.labelled import SET_ASIDE, Reading, labelled, to_fix
 from collab_core.tables.markers import marked_by
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
@@ -24,6 +32,7 @@ def check(
     location: str,
     label: str | None,
     options: ReadOptions,
+    protection: Protection,
     share: Share | None,
     epsilon: float | None,
     draft: Path | None,
@@ -35,7 +44,8 @@ def check(
             f"{draft} exists, and is never overwritten. Give --write-codebook a new file."
         )
     table = Table.read(location, warn, options, [label])
-    reading = labelled(table, label, on_demand=on_demand)
+    is_private = share is not None and protection.adds_noise(share)
+    reading = labelled(table, label, private=is_private, on_demand=on_demand)
     set_aside = "".join(
         f" {len(rows):,} more {SET_ASIDE[caveat]}."
         for caveat, rows in reading.caveats.items()
@@ -50,20 +60,53 @@ def check(
         *_classes(reading.rows.labels.respelled(), epsilon),
         "",
         ALWAYS_LEAVES,
-        *(f"With --share {level}: {what_leaves(level)}" for level in ([share] if share else Share)),
+        *(
+            f"With --share {level}: {what_leaves(level, noisy=protection.adds_noise(level))}"
+            for level in ([share] if share else Share)
+        ),
     ]
+    if share is not Share.ROWS:
+        lines += ["", *_layout(to_fix(table, reading, protection.min_batch), protection)]
     if options.codebook or draft:
         lines.append(CODEBOOK_LEAVES)
     if draft:
         with explained(f"Cannot write {draft}", "Check --write-codebook."):
-            write_atomically(draft, draft_codebook(table, reading))
-        if rare := [repr(name) for name in _with_rare_categories(reading)]:
+            write_atomically(draft, draft_codebook(table, reading, protection.min_batch))
+        if rare := [repr(name) for name in _with_rare_categories(reading, protection.min_batch)]:
             warn(
-                f"The draft lists categories of {listing(rare)} that under {BLOCK} rows have. If "
-                "one could name a person, remove that column's list before the file leaves."
+                f"The draft leaves out the categories of {listing(rare)} that under "
+                f"{protection.min_batch} rows have, so it reads them as gaps. Add any that are "
+                "public knowledge."
             )
         lines += ["", f"Drafted {draft}. Read it, then give it to every site with --codebook."]
     return "\n".join(lines)
+
+
+def _layout(fixed: FixedReading, protection: Protection) -> Iterator[str]:
+    if fixed.is_stated:
+        yield "The layout is what the codebook states. It leaves at every level but rows:"
+    else:
+        yield (
+            "The layout leaves without noise, at every level but rows. It is fixed when the node "
+            f"first starts, and holds nothing that fewer than {protection.min_batch} rows show:"
+        )
+    yield f"  classes: {listing(map(repr, fixed.classes), 20) or 'none'}"
+    for name in fixed.kinds:
+        ends = (
+            value_text(end, fixed.formats[name].content)
+            for end in fixed.layout.ranges.get(name, ())
+        )
+        levels = listing(map(repr, fixed.layout.levels.get(name, ())), MAX_LEVELS)
+        yield f"  {printable(name)}: {' to '.join(ends) or levels or 'only its name and kind'}"
+    if protection.exact_sums:
+        yield f"With --exact-sums nothing is promised. {EXACT_SUMS_LEAK}"
+        return
+    yield the_promise(protection.dp_epsilon or DP_EPSILON, protection.dp_delta or DP_DELTA)
+    yield (
+        "In plain words: had one person's row been anyone else's, everything that the coordinator "
+        "sees could have come out the same, with odds that dp-epsilon limits. A lower --dp-epsilon makes the two harder to tell "
+        "apart, and costs the model more."
+    )
 
 
 def _classes(labels: Coded, epsilon: float | None) -> Iterator[str]:
@@ -105,9 +148,9 @@ def _columns(table: Table, reading: Reading) -> Iterator[tuple[str, ...]]:
             yield name, "categorical", f"{len(column) - column.counts().sum():,}", _levels(column)
 
 
-def _with_rare_categories(reading: Reading) -> Iterator[str]:
+def _with_rare_categories(reading: Reading, fewest: int) -> Iterator[str]:
     for name, column in reading.labelled.features.categorical.items():
-        if (column.respelled().counts() < BLOCK).any():
+        if (column.respelled().counts() < fewest).any():
             yield name
 
 

@@ -9,13 +9,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from collab_core.base.errors import InputError
-from collab_core.base.options import Given
+from collab_core.base.options import Given, reject
 from collab_core.base.safe_csv import csv_text
 from collab_core.cli.app import new_app, run_app
 from collab_core.cli.flags import TABLE_HELP, flags, with_flags
 from collab_core.cli.keys import request_command
 from collab_core.cli.output import show
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, Protection, Share
 from collab_core.tables.options import ReadOptions
 from collab_core.transport.tls.roles import Role
 from player_node.cli.options import ServeOptions
@@ -32,19 +32,23 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
     """Answer a coordinator's queries from a table, until stopped."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the event loop takes over
     policy, node = Policy.from_options(given), ServeOptions.from_options(given)
-    counted = policy.max_released, policy.max_queries, policy.dp_epsilon
-    if node.state is None and any(cap is not None for cap in counted):
+    is_capped = policy.max_released is not None or policy.max_queries is not None
+    if node.state is None and (is_capped or policy.adds_noise(policy.share)):
         raise InputError(
-            "A cap or a budget is counted in the ledger, and the default one changes with the "
-            "file's name and the working folder. Give --state."
+            "A cap or a privacy budget is counted in the ledger, and the default one changes with "
+            "the file's name and the working folder. Give --state."
         )
+    if policy.share is Share.ROWS:
+        reject("cannot go with --share rows, where no sum is sent", {"peers": node.peers})
+    if node.peers is None:
+        reject("needs --peers", {"min_honest": policy.min_honest})
     from player_node.cli.serve import serve_table
 
     serve_table(table, label, ReadOptions.from_options(given), policy, node, given["min_batch"])
 
 
 @_app.command()
-@with_flags(given=flags(ReadOptions))
+@with_flags(given=flags(ReadOptions) + flags(Protection, without=["min_honest"]))
 def check(
     *,
     table: _Table,
@@ -62,10 +66,18 @@ def check(
     """Show how a table is read, and what would leave. Uses no network."""
     from player_node.cli import check as checking
 
-    options = ReadOptions.from_options(given)
+    options, protection = ReadOptions.from_options(given), Protection.from_options(given)
+    protection.check_protection(share or Share.TREES)
     show(
         checking.check(
-            table, label, options, share, epsilon, write_codebook, on_demand=bool(worklist)
+            table,
+            label,
+            options,
+            protection,
+            share,
+            epsilon,
+            write_codebook,
+            on_demand=bool(worklist),
         )
     )
 

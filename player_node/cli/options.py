@@ -22,7 +22,16 @@ class ServeOptions(OptionGroup):
     state: Annotated[
         Path | None, Option("The folder for the ledger and seed.", default_help="node-state/NAME")
     ] = None
-    new_people: Annotated[bool, Option("Nobody in this table was in an earlier one.")] = False
+    new_people: Annotated[
+        bool, Option("This table's new rows are of people who were in no earlier one.")
+    ] = False
+    renew_layout: Annotated[
+        bool, Option("Fix the layout anew from this table, and let it leave.")
+    ] = False
+    peers: Annotated[
+        Path | None,
+        Option("The certificates of the sites to mask with, as PEM.", "FILE", "What may leave"),
+    ] = None
     worklist: Annotated[
         Path | None, Option("Ask in this folder for the labels that runs need.", "DIR")
     ] = None
@@ -37,6 +46,8 @@ class ServeOptions(OptionGroup):
     def __post_init__(self) -> None:
         if self.listen and self.connect:
             raise InputError("A node either listens or dials out. Give --listen or --connect.")
+        if self.peers and not self.credentials:
+            raise InputError("A site signs its masks' keys with its own. Give --credentials.")
         if self.coordinator and not self.credentials:
             raise InputError(
                 "Only a certificate proves a --coordinator's name. Give --credentials."

@@ -13,8 +13,14 @@ from collab_core.base.errors import CollabError, InputError
 from collab_core.cli.output import say, show, warn
 from collab_core.data.traits import Caveat
 from collab_core.protocol.description import Description, check_site_name
-from collab_core.protocol.policy import BLOCK, Policy
-from collab_core.protocol.promises import LABELS_NOT_COVERED, what_leaves
+from collab_core.protocol.policy import BLOCK, Policy, Share
+from collab_core.protocol.promises import (
+    EXACT_SUMS_LEAK,
+    LABELS_NOT_COVERED,
+    ONLY_SINCE,
+    the_promise,
+    what_leaves,
+)
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources import open_source
@@ -24,7 +30,7 @@ from player_node.cli.options import ServeOptions
 from player_node.serving.dialer import Dialer
 from player_node.serving.server import serving
 from player_node.serving.service import NodeService
-from player_node.state.loader import load_table
+from player_node.state.loader import Fixing, load_table
 from player_node.state.store import state_to_serve
 from player_node.state.worklists import Worklists
 
@@ -43,7 +49,7 @@ def serve_table(
     min_batch: int | None,
 ) -> None:
     """`min_batch` is None unless the owner gave it."""
-    address, name, keys = node.address(), node.name, None
+    address, name, keys, masks = node.address(), node.name, None, None
     if node.credentials:
         from collab_core.transport.tls.credentials import Credentials
 
@@ -54,6 +60,11 @@ def serve_table(
                 "Leave out --name, or use this site's own --credentials."
             )
         name = keys.identity.name
+        if node.peers:
+            from player_node.cli.peers import about_peers, masks_from
+
+            masks = masks_from(node.peers, keys, policy.min_honest)
+            say(about_peers(name, masks.peering))
     name = open_source(table).site_name() if name is None else name
     check_site_name(name)
     if node.state is None and name in (".", ".."):
@@ -66,14 +77,18 @@ def serve_table(
             label,
             options,
             folder,
-            private=bool(policy.dp_epsilon),
+            fixing=Fixing(min_batch or state.min_batch, node.renew_layout)
+            if policy.dp_epsilon
+            else None,
             on_demand=bool(node.worklist),
         )
         adopted = state.adopt(loaded, new_people=node.new_people, worklist=node.worklist, say=say)
         if adopted.news:
             warn(adopted.news)
         policy = state.keep_caps(policy, min_batch)
-        player = Player(name, adopted.stream, policy, adopted.ledger, labels=adopted.labels)
+        player = Player(
+            name, adopted.stream, policy, adopted.ledger, labels=adopted.labels, masks=masks
+        )
         site, past = player.description, adopted.ledger.lifetime
         cap = "" if policy.max_released is None else f" of at most {policy.max_released:,}"
         if policy.max_queries is not None:
@@ -91,13 +106,12 @@ def serve_table(
             f"{past.released:,} released{cap}.\nIt answers {callers}.\n"
             f"{_promise(site)}"
         )
-        if site.batch and 2 * site.batch > site.capacity:
-            warn(
-                f"A batch here needs {site.batch:,} rows, for its columns and its classes, which "
-                "is over half of the table. The site will be tested, and lend nothing to training."
-            )
+        if policy.exact_sums and policy.share is not Share.ROWS:
+            warn(f"--exact-sums sends no noise. {EXACT_SUMS_LEAK}")
+        if not site.privacy and state.log("privacy"):
+            warn("This ledger has had a privacy budget. Its promise ends with the first reply now.")
         if Caveat.DRAFTED in site.traits.caveats:
-            warn("The codebook is still marked `drafted` from a table, so results are not private.")
+            warn("The codebook is still marked `drafted`. The noise does not hide what it says.")
         service = NodeService(player, note_refusal=state.note_refusal)
         with _watching(adopted.labels):
             asyncio.run(_until_stopped(service, address, keys, node))
@@ -126,9 +140,11 @@ def _watching(worklists: Worklists | None) -> Iterator[None]:
 
 
 def _promise(site: Description) -> str:
-    budget = f" and --dp-epsilon {site.privacy.dp_epsilon:g}" if site.privacy else ""
-    promise = f"With --share {site.share}{budget}: {what_leaves(site.share, site.privacy)}"
-    return f"{promise} {LABELS_NOT_COVERED}" if site.privacy and site.on_demand else promise
+    sentences = [f"With --share {site.share}: {what_leaves(site.share, noisy=bool(site.privacy))}"]
+    if privacy := site.privacy:
+        sentences.append(the_promise(privacy.dp_epsilon, privacy.dp_delta))
+        sentences += [f"But {ONLY_SINCE}"] * privacy.partial + [LABELS_NOT_COVERED] * site.on_demand
+    return " ".join(sentences)
 
 
 async def _until_stopped(

@@ -15,7 +15,7 @@ from pathlib import Path
 from collab_core.simulation.spec import SimulationSpec
 from collab_core.site.player import Player
 from collab_core.transport.channels import Address
-from player_node.serving.model_cache import ModelCache
+from player_node.serving.blobs import Blobs
 from player_node.serving.server import serving
 from player_node.serving.service import NodeService
 
@@ -40,9 +40,9 @@ def _players(spec: SimulationSpec, names: list[str]) -> list[Player]:
 
 
 async def _host(players: list[Player]) -> None:
-    model_cache, anywhere = ModelCache(), Address("127.0.0.1", 0)
+    blobs, anywhere = Blobs(), Address("127.0.0.1", 0)
     async with AsyncExitStack() as stack:
-        services = [NodeService(player, model_cache) for player in players]
+        services = [NodeService(player, blobs) for player in players]
         bound = [await stack.enter_async_context(serving(s, anywhere)) for s in services]
         print(json.dumps([address.port for address in bound]), flush=True)
         await asyncio.Event().wait()

@@ -7,22 +7,23 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
 
 from collab_core.base.errors import InputError, Reason, RefusalError
-from collab_core.protocol.codec import chunk_bytes, malformed, parse, pieces
-from collab_core.protocol.description import encode_description
+from collab_core.protocol.codec import chunk_bytes, malformed, parse
+from collab_core.protocol.description import REVISION, check_revisions, encode_description
 from collab_core.protocol.labels import decode_label_request, encode_progress
 from collab_core.protocol.model_codec import model_from
 from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample, encode_rows
-from collab_core.protocol.score import Score, encode_counts
-from collab_core.protocol.sums.query import SumQuery
-from collab_core.protocol.sums.registry import decode_sum_request, encode_summary
-from collab_core.protocol.usage import Usage, encode_usage
+from collab_core.protocol.statistics.statistic import Statistic
+from collab_core.protocol.sums import Roster, Sum, decode_statistic, decode_sum, encode_cells
+from collab_core.protocol.usage import AboutRun, Finish, Join, Usage, encode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.site.player import Player
-from player_node.serving.model_cache import ModelCache
+from player_node.serving.blobs import Blobs
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Node"]
 
@@ -36,21 +37,22 @@ class NodeService:
     def __init__(
         self,
         player: Player,
-        model_cache: ModelCache | None = None,
+        blobs: Blobs | None = None,
         note_refusal: Callable[[str, str, RefusalError], None] = lambda *_: None,
     ) -> None:
         self.player = player
-        self._model_cache = model_cache or ModelCache()
+        self._blobs = blobs or Blobs()
         self._note_refusal = note_refusal
         self._chunk_bytes = chunk_bytes(player.policy.max_message_bytes)
         self._calls = 0
         self._methods: dict[str, Callable[[bytes, str], Awaitable[Iterable[bytes]]]] = {
             "Describe": self._describe,
             "Sample": self._sample,
-            "LoadModel": self._load_model,
-            "Score": self._score,
+            "Sum": self._sum,
+            "Load": self._load,
+            "Join": self._join,
             "Usage": self._usage,
-            "Summarize": self._summarize,
+            "Finish": self._finish,
             "Label": self._label,
         }
 
@@ -78,7 +80,7 @@ class NodeService:
             _log.error("A request failed", exc_info=error)
             remedy = "The node failed to answer. Ask its owner to read its log."
             refusal = RefusalError(Reason.FAILED, remedy)
-        if refusal.reason not in (Reason.UNKNOWN_MODEL, Reason.BUSY):  # part of normal work
+        if refusal.reason not in (Reason.UNKNOWN_BLOB, Reason.BUSY):  # part of normal work
             with suppress(Exception):  # a full disk must not turn a refusal into a leak
                 self._note_refusal(who, method[:40], refusal)
         return refusal
@@ -104,7 +106,8 @@ class NodeService:
         return await self._methods[method](data, who)
 
     async def _describe(self, data: bytes, _: str) -> list[bytes]:
-        site = self.player.described_to(parse(pb.DescribeRequest, data).revision)
+        check_revisions(REVISION, parse(pb.DescribeRequest, data).revision)
+        site = await asyncio.to_thread(lambda: self.player.description)
         return [encode_description(site).SerializeToString()]
 
     async def _sample(self, data: bytes, who: str) -> Iterable[bytes]:
@@ -112,41 +115,43 @@ class NodeService:
         rows = await asyncio.to_thread(self.player.answer, request, who)
         return encode_rows(rows, self._chunk_bytes)
 
-    async def _load_model(self, data: bytes, _: str) -> list[bytes]:
-        model = await asyncio.to_thread(model_from, data)
-        self._model_cache.put(model, len(data))
-        return [pb.LoadedModel(model_sha256=model.sha256).SerializeToString()]
+    async def _load(self, data: bytes, _: str) -> list[bytes]:
+        self._blobs.put(data)
+        return [pb.Done().SerializeToString()]
 
-    async def _score(self, data: bytes, who: str) -> list[bytes]:
-        message = parse(pb.ScoreRequest, data)
-        model = self._model_cache.get(message.model_sha256)
-        positive = message.positive if message.HasField("positive") else None
-        query = Score(
-            model, message.certifying, positive, tuple(map(model_from, message.partitions))
-        )
-        request, work = (
-            Request.about(message.range, query),
-            sum(m.work_per_row for m in query.models()),
-        )
-        if (request.span.stop - request.span.start) * work < _QUICK_WORK:
-            counts = self.player.answer(request, who)
+    async def _sum(self, data: bytes, who: str) -> list[bytes]:
+        message = parse(pb.SumRequest, data)
+        model, statistic = self._blobs.get(message.model), self._blobs.get(message.statistic)
+        roster = self._blobs.get(message.roster) if message.HasField("roster") else b""
+
+        def decoded() -> tuple[Request, Sum]:
+            query = decode_sum(message, _statistic(model, statistic), _roster(roster))
+            return Request.about(message.range, query), query
+
+        # A test names its model by hash once the node has decoded it.
+        is_known = message.model.HasField("sha256") and message.statistic.HasField("sha256")
+        request, query = decoded() if is_known else await asyncio.to_thread(decoded)
+        rows = request.span.stop - request.span.start + query.statistic.size
+        if rows * query.statistic.work_per_row < _QUICK_WORK and not query.scale:
+            cells = self.player.answer(request, who)
         else:
-            counts = await asyncio.to_thread(self.player.answer, request, who)
-        return [encode_counts(counts).SerializeToString()]
+            cells = await asyncio.to_thread(self.player.answer, request, who)
+        return [pb.Cells(data=encode_cells(cells)).SerializeToString()]
 
-    async def _usage(self, data: bytes, _: str) -> list[bytes]:
-        query = Usage(parse(pb.UsageRequest, data).run_id)
-        usage = await asyncio.to_thread(self.player.answer, query)
-        return [encode_usage(usage).SerializeToString()]
+    async def _join(self, data: bytes, who: str) -> list[bytes]:
+        key = await self._about_run(Join, data, who)
+        return [pb.RunKey(**key._asdict()).SerializeToString()]
 
-    async def _summarize(self, data: bytes, who: str) -> list[bytes]:
-        def work() -> list[bytes]:
-            request = decode_sum_request(parse(pb.SumRequest, data))
-            assert isinstance(request.query, SumQuery)
-            reply = encode_summary(request.query, self.player.answer(request, who))
-            return pieces(reply.SerializeToString(), self._chunk_bytes)
+    async def _usage(self, data: bytes, who: str) -> list[bytes]:
+        return [encode_usage(await self._about_run(Usage, data, who)).SerializeToString()]
 
-        return await asyncio.to_thread(work)
+    async def _finish(self, data: bytes, who: str) -> list[bytes]:
+        await self._about_run(Finish, data, who)
+        return [pb.Done().SerializeToString()]
+
+    async def _about_run(self, kind: type[AboutRun], data: bytes, who: str) -> Any:
+        request = kind(parse(pb.RunRequest, data).run_id)
+        return await asyncio.to_thread(self.player.answer, request, who)
 
     async def _label(self, data: bytes, who: str) -> list[bytes]:
         def work() -> list[bytes]:
@@ -154,6 +159,20 @@ class NodeService:
             return [encode_progress(self.player.answer(request, who)).SerializeToString()]
 
         return await asyncio.to_thread(work)
+
+
+# Sites in one process are asked the same, and a test or a fit asks about one model many times.
+_model = lru_cache(maxsize=8)(model_from)
+
+
+@lru_cache(maxsize=8)
+def _statistic(model: bytes, statistic: bytes) -> Statistic:
+    return decode_statistic(_model(model), statistic)
+
+
+@lru_cache(maxsize=2)
+def _roster(roster: bytes) -> Roster | None:
+    return Roster.decode(roster) if roster else None
 
 
 async def _joined(parts: AsyncIterable[bytes]) -> bytes:

@@ -1,12 +1,16 @@
 """Who asked a node for what, when, and what left it, from its ledger."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from collab_core.base.errors import InputError, listing
+from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
+from collab_core.site.release.budget import Budget
 from player_node.state.label_log import Asked
 from player_node.state.store import state_to_read
 
@@ -34,7 +38,8 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
     ledger = Ledger(entry for _, entry in history)
     by_run: defaultdict[str, list[tuple[str, Entry]]] = defaultdict(list)
     for time, entry in history:
-        by_run[entry.run_id].append((time, entry))
+        if entry.action in _WHAT_LEFT:
+            by_run[entry.run_id].append((time, entry))
     for its in asked:  # a run that still waits for its first labels has made no other entry
         by_run.setdefault(its.run_id, [])
     runs = {
@@ -42,14 +47,14 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
             "run_id": name,
             "started": requests[0][0] if requests else "waiting",
             "who": sorted({entry.who or "not recorded" for _, entry in requests}),
-            "queries": sum(entry.action.is_query for _, entry in requests),
+            "queries": sum(entry.queries for _, entry in requests),
             "labels": _labels([its for its in asked if its.run_id == name]),
             "samples": ledger.usage(name).bill.as_dict(),
         }
         for name, requests in by_run.items()
     }
-    entries = [entry for entry in ledger.history if run_id in (None, entry.run_id)]
-    privacy = _privacy(budgets[-1], entries) if budgets else None
+    own = ledger if run_id is None else Ledger(ledger.entries_of(run_id))
+    privacy = _privacy(budgets[-1], own, tables[-1]["rows"]) if budgets else None
     if run_id is None:
         lifetime = {"samples": ledger.lifetime.as_dict(), "queries": ledger.queries}
         changes = [
@@ -92,6 +97,7 @@ def audit_text(report: dict[str, Any]) -> str:
     ]
     requests = (
         "{time}    {action} rows {start:,} to {stop:,}: {left} left".format(**request)
+        + (f", in {request['queries']:,} queries" if request["queries"] > 1 else "")
         for request in report.get("requests", [])
     )
     events.sort(key=lambda line: line.split()[0])
@@ -101,8 +107,7 @@ def audit_text(report: dict[str, Any]) -> str:
             f"Labels changed after a run had used them: {listing((c['id'] for c in changes), 20)}"
         )
     if privacy := report["privacy"]:
-        form = "The most that a row has used is {spent:.4g} of dp-epsilon {dp_epsilon:g}."
-        totals.append(form.format(**privacy))
+        totals += _privacy_text(privacy)
     return "\n".join([*events, *requests, *totals])
 
 
@@ -110,11 +115,33 @@ def _labels(asked: list[Asked]) -> dict[str, int] | None:
     return {"total": len(asked), "rounds": len({its.worklist for its in asked})} if asked else None
 
 
-def _privacy(budget: dict[str, Any], entries: list[Entry]) -> dict[str, float]:
-    from collab_core.site.budget import Spending
+def _privacy(given: dict[str, Any], ledger: Ledger, rows: int) -> dict[str, Any]:
+    budget = Budget(given["dp_epsilon"], given["dp_delta"], ledger)
+    told, used = budget.privacy(rows), budget.used(rows)
+    return {
+        "dp_epsilon": told.dp_epsilon,
+        "dp_delta": told.dp_delta,
+        "spent": used.spent,
+        "dp_epsilon_if_peers_collude": used.if_peers_collude,
+        "share_left": used.share_left,
+        "spent_rows": told.spent_rows,
+        "covers_whole_ledger": not told.partial,
+    }
 
-    spent = Spending(budget["dp_delta"], entries).most
-    return {"dp_epsilon": budget["dp_epsilon"], "dp_delta": budget["dp_delta"], "spent": spent}
+
+def _privacy_text(privacy: dict[str, Any]) -> Iterator[str]:
+    yield "The most that a row has used is {spent:.4g} of dp-epsilon {dp_epsilon:g}.".format(
+        **privacy
+    )
+    if (colluding := privacy["dp_epsilon_if_peers_collude"]) > privacy["spent"]:
+        yield f"If all of this site's peers colluded with the coordinator, it would be {colluding:.4g}."
+    left = f"{math.floor(100 * privacy['share_left'])}% of their budget left"
+    if spent := privacy["spent_rows"]:
+        yield f"{spent:,} rows are spent, and runs leave them out. Any others have at least {left}."
+    else:
+        yield f"All rows have at least {left}."
+    if not privacy["covers_whole_ledger"]:
+        yield f"But {ONLY_SINCE}"
 
 
 def _request(time: str, entry: Entry) -> dict[str, Any]:
@@ -124,8 +151,9 @@ def _request(time: str, entry: Entry) -> dict[str, Any]:
         "action": entry.action,
         "start": entry.span.start,
         "stop": entry.span.stop,
-        "left": ("noisy " if entry.reply else "") + _WHAT_LEFT[entry.action],
+        "left": ("noisy " if "cost" in entry.note else "") + _WHAT_LEFT[entry.action],
         "model_sha256": entry.model_sha256 or None,
+        "queries": entry.queries,
     }
 
 

@@ -63,6 +63,12 @@ class Database:
                 self._settling = threading.Timer(_SETTLE_SECONDS, self.settle)
                 self._settling.start()
 
+    def shrink(self) -> None:
+        """Give the space of deleted entries back, and leave none of their bytes in the files."""
+        with self._lock, suppress(sqlite3.Error):  # a reader may be in the way, until next time
+            self.connection.execute("VACUUM")
+            self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def settle(self) -> None:
         """Move the log into the file, so that even a copy of the file alone lacks little."""
         with self._lock, suppress(sqlite3.Error):  # what cannot be moved is safe in the log

@@ -29,9 +29,13 @@ class KnownRows:
     places: Ints  # in the file, to tell identical rows apart
 
     @property
+    def is_current(self) -> Bools:
+        return np.asarray(self.places != _LAST)
+
+    @property
     def current(self) -> Fingerprints:
         """Of the rows in the stream."""
-        return np.asarray(self.fingerprints[self.places != _LAST])
+        return np.asarray(self.fingerprints[self.is_current])
 
     def kin(self, touched: Bools) -> Ints:
         """Untouched rows of people who have a touched row."""
@@ -43,10 +47,14 @@ class Recognised:
     known: KnownRows
     order: Ints  # the loaded rows that make the stream
     renumbered: Ints  # each earlier number's new one; only touched rows are sure to have one
-    new_rows: int
+    new: Ints  # the rows of the stream that the ledger did not know
     doubtful: bool  # identical rows leave it unknown which are touched
     unchanged: bool
     regrouped: bool  # rows that were touched one by one have turned out to be people's visits
+
+    @property
+    def new_rows(self) -> int:
+        return len(self.new)
 
 
 def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
@@ -61,25 +69,38 @@ def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
 
 
 def recognise(
-    table: Loaded, known: KnownRows, touched: Bools, *, new_people: bool = False
+    table: Loaded,
+    known: KnownRows,
+    touched: Bools,
+    *,
+    new_people: bool = False,
+    keeps_budgets: bool = False,
 ) -> Recognised:
-    """With `new_people`, a row of a changed table is new whatever its values."""
-    was = np.full(len(table.fingerprints), _NOBODY)
-    _pair(was, table.fingerprints ^ table.ids, known.fingerprints ^ known.ids, known.places)
-    by_id = (was != _NOBODY) & (table.ids != 0)
+    """With `new_people`, a row of a changed table is new whatever its values.
+
+    Where it `keeps_budgets`, a person is known by their id alone, and a match in doubt is kept.
+    """
+    was, current = np.full(len(table.fingerprints), _NOBODY), np.flatnonzero(known.is_current)
+    if keeps_budgets and table.ids.any():
+        served = np.isin(np.arange(len(was)), table.chosen)
+        _pair(was, table.ids * served, known.ids, known.places, among=known.ids != 0)
+        by_id, any_id = was != _NOBODY, False
+    else:
+        _pair(was, table.fingerprints ^ table.ids, known.fingerprints ^ known.ids, known.places)
+        by_id = (was != _NOBODY) & (table.ids != 0)
+        unmatched = np.setdiff1d(current, was[by_id])
+        any_id = not table.ids.any() or _rows_recur(
+            table.fingerprints[~by_id], known.fingerprints[unmatched]
+        )
     # The values alone must do where one side has no ids, or where the ids have been made anew.
-    current = np.flatnonzero(known.places != _LAST)
-    unmatched = np.setdiff1d(current, was[by_id])
-    any_id = not table.ids.any() or _rows_recur(
-        table.fingerprints[~by_id], known.fingerprints[unmatched]
-    )
     _pair(
         was, table.fingerprints, known.fingerprints, known.places, among=(known.ids == 0) | any_id
     )
+
     unchanged = bool((was[table.chosen] != _NOBODY).all() and np.isin(current, was).all())
     if new_people:
         earlier = known.fingerprints[known.places == _LAST] if unchanged else known.fingerprints
-        _require_strangers(
+        require_strangers(
             table.fingerprints[table.chosen],
             earlier,
             not unchanged and _is_extended(table, known, was),
@@ -91,7 +112,7 @@ def recognise(
         doubtful = _may_be_look_alikes(
             known.fingerprints, touched, matched, by_value, len(table.chosen), strangers
         )
-    if doubtful or (new_people and not unchanged):
+    if (doubtful and not keeps_budgets) or (new_people and not unchanged):
         was[~by_id] = _NOBODY
     found = was != _NOBODY
     regrouped = _were_visits(table.ids[found & (known.ids[was] == 0)]) and bool(touched.any())
@@ -117,7 +138,7 @@ def recognise(
         np.append(order, np.full(len(gone), _LAST)),
     )
     return Recognised(
-        now, order, renumbered, int(np.count_nonzero(~found[order])), doubtful, unchanged, regrouped
+        now, order, renumbered, np.flatnonzero(~found[order]), doubtful, unchanged, regrouped
     )
 
 
@@ -176,7 +197,7 @@ def _is_extended(table: Loaded, known: KnownRows, was: Ints) -> bool:
     return bool(in_place.mean() > 0.9 or (contained and len(new) < 1.1 * len(old)))
 
 
-def _require_strangers(new: Fingerprints, old: Fingerprints, is_extended: bool) -> None:
+def require_strangers(new: Fingerprints, old: Fingerprints, is_extended: bool) -> None:
     """A flag that was left on must not make an earlier table's rows fresh again."""
     chance = _repeats(old).mean() if len(old) else 0
     equal = np.count_nonzero(np.isin(new, old))

@@ -12,13 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from collab_core.base.errors import CollabError, InputError
 from collab_core.cli.output import warn
+from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows
 from collab_core.data.traits import Traits
 from collab_core.data.worklist_form import Form
@@ -44,8 +45,16 @@ class Loaded:
     chosen: Ints  # one row a person
     first_rows: Ints  # for a ledger of format 1: where each of its rows is now, or -1
     markers: Sequence[str] = ()  # of gaps, in this table or an earlier one
-    stated_classes: Sequence[str] = ()  # if it was read for a site with a privacy budget
+    stated_classes: Sequence[str] = ()  # by a codebook
     form: Form | None = None  # with labels on demand; the rows then include those that have none
+    fixed: FixedReading | None = None  # at a site with a privacy budget
+
+
+class Fixing(NamedTuple):
+    """How a site with a privacy budget fixes its reading, unless its ledger already has one."""
+
+    min_batch: int
+    renew: bool = False
 
 
 def load_table(
@@ -54,11 +63,11 @@ def load_table(
     options: ReadOptions,
     state: Path,
     *,
-    private: bool = False,
+    fixing: Fixing | None = None,
     on_demand: bool = False,
 ) -> Loaded:
     """The ledger in `state` says how rows are known."""
-    job = json.dumps([str(table), label, options.as_options(), str(state), private, on_demand])
+    job = json.dumps([str(table), label, options.as_options(), str(state), fixing, on_demand])
     command = [sys.executable, "-P", "-m", "player_node.state.table_helper"]
     # Each thread would keep memory of its own, and columns are read one at a time anyway.
     environment = {"POLARS_MAX_THREADS": "1", **os.environ, **_as_variables(job)}
@@ -89,6 +98,7 @@ def load_table(
         header["markers"],
         header["classes"],
         header["form"] and Form(**header["form"]),
+        header["fixed"] and FixedReading.from_json(header["fixed"]),
     )
 
 

@@ -30,11 +30,16 @@ _STEPS = [
         "ALTER TABLE caps ADD min_batch INT",
         "ALTER TABLE tables ADD new_people INT NOT NULL DEFAULT 0",
         "ALTER TABLE known ADD markers TEXT",
-        "ALTER TABLE requests ADD note TEXT",  # what its batches or its budget allowed, as JSON
+        "ALTER TABLE requests ADD note TEXT",  # such as its cost, as JSON
         "ALTER TABLE requests ADD reply BLOB",  # where it has noise
         "CREATE TABLE privacy (time TEXT, dp_epsilon REAL, dp_delta REAL)",
         "CREATE TABLE asked (time TEXT, run_id TEXT, position INT, worklist INT, id TEXT)",
         "CREATE TABLE labels (time TEXT, id TEXT, label TEXT, source TEXT, changes_used INT)",
+    ],
+    [
+        "CREATE TABLE layouts (time TEXT, reading TEXT)",  # a FixedReading, as JSON
+        # Rows that had spent privacy have left, and no export has brought new rows since.
+        "ALTER TABLE tables ADD unexplained INT NOT NULL DEFAULT 0",
     ],
 ]
 FORMAT = len(_STEPS)

@@ -12,13 +12,15 @@ import numpy as np
 
 from collab_core.base.errors import InputError, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
+from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.rows import Coded, Fingerprints
+from collab_core.data.seeds import derive_seed
 from collab_core.data.traits import Caveat
-from collab_core.protocol.policy import DP_DELTA, Policy
+from collab_core.protocol.policy import BLOCK, DP_DELTA, DP_EPSILON, Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.label_book import BookedStream
 from collab_core.site.ledger import Entry, Ledger
-from collab_core.site.streams import PublicStream, Stream, TableStream
+from collab_core.site.streams import FixedStream, Stream, TableStream
 from player_node.state.database import (
     Database,
     explaining,
@@ -30,11 +32,12 @@ from player_node.state.known_rows import (
     KnownRows,
     Recognised,
     as_first_shuffled,
-    recognise,
     took_look_alikes,
 )
 from player_node.state.label_log import LabelLog
 from player_node.state.loader import Loaded
+from player_node.state.request_log import RequestLog
+from player_node.state.same_people import Followed, follow
 from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
 from player_node.state.worklists import Worklists
 
@@ -68,6 +71,7 @@ class Recognition:
     markers: Sequence[str] = ()  # of gaps, that any of its tables was given
     first_stream_id: str = ""  # for a ledger of format 1, which has no fingerprints
     classes: Sequence[str] = ()  # of the labels that it holds
+    fixed: FixedReading | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ class NodeState:
                 (self._format,) = self._database.execute("PRAGMA user_version").fetchone()
                 seed, self._stream_id = self._database.execute("SELECT * FROM node").fetchone()
                 self._seed = int(seed, 16)
+                self._requests = RequestLog(database, self._stream_id)
                 if self._format < FIRST_SEALED:  # with no checksum, only reading shows damage
                     _ = self.history(), self.recognition
             except (ValueError, TypeError):
@@ -97,27 +102,27 @@ class NodeState:
 
     def history(self) -> list[tuple[str, Entry]]:
         """Every request that touched rows, with its time, oldest first."""
-        history = []
-        for row in self._database.execute("SELECT * FROM requests ORDER BY rowid"):
-            time, run_id, action, start, stop, model, *later = row
-            defaults = [self._stream_id, "", "", None, None, None]  # for an earlier format
-            stream_id, who, detail, blob, note, reply = later + defaults[len(later) :]
-            placed = None if blob is None else np.frombuffer(blob, "<i8")
-            span = range(start, stop)
-            entry = Entry(run_id, Action(action), span, model, stream_id, who, detail, placed)
-            history.append(
-                (time, replace(entry, note=json.loads(note or "{}"), reply=reply or b""))
-            )
-        return history
+        return self._requests.history()
 
     def log(self, table: str) -> list[dict[str, Any]]:
-        """The `refusals`, `tables` served, labels `asked` for, or `caps` or `privacy` set."""
-        if self._format < (3 if table == "privacy" else 2):
+        """The `refusals`, `tables` served, labels `asked` for, or `caps`, `privacy` or `layouts`."""
+        if self._format < {"privacy": 3, "layouts": 4}.get(table, 2):
             return []
         rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
         return [
             dict(zip([column[0] for column in rows.description], row, strict=True)) for row in rows
         ]
+
+    @property
+    def fixed_reading(self) -> FixedReading | None:
+        layouts = self.log("layouts")
+        return FixedReading.from_json(layouts[-1]["reading"]) if layouts else None
+
+    @property
+    def min_batch(self) -> int:
+        """As the owner last gave it."""
+        *_, caps = {}, *self.log("caps")
+        return int(caps.get("min_batch") or BLOCK)
 
     @property
     def recognition(self) -> Recognition:
@@ -140,9 +145,18 @@ class NodeState:
     ) -> Adopted:
         """Serve this table from now on. Rows that the ledger has seen keep their history."""
         entries = [entry for _, entry in self.history()]
-        known = self._known(table, bool(entries))
-        touched = mask_of(Ledger(entries).touched, len(known.keys))
-        rows = recognise(table, known, touched, new_people=new_people)
+        known, fixed_before = self._known(table, bool(entries)), self.fixed_reading
+        before, *_, last_table = Ledger(entries), {}, *self.log("tables")
+        followed = follow(
+            table,
+            known,
+            mask_of(before.touched, len(known.keys)),
+            mask_of(before.paid, len(known.keys)),
+            new_people=new_people,
+            unexplained=bool(last_table.get("unexplained")),
+        )
+        rows, only_some_new = followed.rows, new_people and not followed.all_new
+        new_people = followed.all_new
         are_strangers = new_people and (not entries or rows.new_rows == len(rows.order))
         if self._has_asked_for_labels() and not (worklist or are_strangers):
             raise InputError(
@@ -150,24 +164,12 @@ class NodeState:
                 "the untouched rows would be no fair sample to test on. Give --worklist again, "
                 "even if every row now has a label."
             )
-        served = (
-            replace(table.rows, labels=Coded(("",), np.zeros(len(table.rows), np.int32)))
-            if worklist
-            else table.rows
-        )
-        stream: Stream = TableStream(served, table.label, self._seed, table.traits, rows.order)
-        labels = None
-        if worklist and table.form:
-            labels = Worklists(worklist, table.form, rows.order, self.labels, say)
-            stream = BookedStream(stream, labels)
-        if table.stated_classes:
-            if entries and not new_people:
-                _require_followed(table, known, rows)
-            keys = rows.known.keys[: len(rows.order)].tobytes()
-            stream = PublicStream(stream, table.traits, table.stated_classes, keys)
+        stream, labels = self._stream_of(table, rows, bool(entries), worklist, say)
         changed, doubt = stream.stream_id != self._stream_id, self._doubt(known, entries)
         declared = new_people and (doubt == _ALL_NEW or not rows.unchanged)
-        doubt = 0 if declared else _ALL_NEW if rows.doubtful else doubt
+        if rows.doubtful:  # where budgets are kept, so are the matches
+            doubt = _STILL_MATCHED if table.fixed or before.paid else _ALL_NEW
+        doubt = 0 if declared else doubt
         doubt = _REGROUPED if rows.regrouped else doubt
         began_with_labels = (
             entries and entries[0].action is not Action.LABEL and not self.labels.asked()
@@ -176,14 +178,23 @@ class NodeState:
             doubt = _LABELLED_FIRST
         with explaining(self._folder), self._writing():
             migrate(self._database, self._format)
-            self._store(table, rows, entries)
-            if changed or declared or rows.doubtful or (doubt and self._format < FORMAT):
+            self._store(table, rows)
+            if len(followed.forfeited):
+                note = {"forfeits": True}
+                self._requests.insert(
+                    Entry("", Action.FORFEIT, range(0), placed=followed.forfeited, note=note)
+                )
+            if changed or declared or rows.doubtful or (doubt and self._format < FIRST_SEALED):
                 new_rows = rows.new_rows if entries else len(rows.order)
                 self._database.execute("UPDATE node SET stream_id = ?", [stream.stream_id])
-                self._insert("tables", stream.stream_id, len(rows.order), new_rows, doubt, declared)
+                facts = new_rows, doubt, declared or only_some_new, followed.unexplained
+                self._insert("tables", stream.stream_id, len(rows.order), *facts)
+            if table.fixed and table.fixed.to_json() != (fixed_before and fixed_before.to_json()):
+                self._insert("layouts", table.fixed.to_json())
         self._format, self._stream_id = FORMAT, stream.stream_id
         entries = [entry for _, entry in self.history()]
-        used = Ledger(entries).touched
+        after = Ledger(entries)
+        used = after.touched
         kin, news = rows.known.kin(mask_of(used, len(rows.known.keys))), None
         kin, caveats = kin[kin < len(rows.order)], dict(table.traits.caveats)
         if doubt:
@@ -192,28 +203,56 @@ class NodeState:
             kin = np.arange(len(rows.order))
             caveats[Caveat.CANNOT_TELL] = 0
         elif changed and entries:
-            news = _changes(rows, gone=(used >> len(rows.order)).bit_count())
+            news = _changes(followed, gone=(used >> len(rows.order)).bit_count())
+        if any(
+            entry.action is Action.FORFEIT and np.min(entry.rows) < len(rows.order)
+            for entry in entries
+        ):
+            caveats[Caveat.FORFEITED] = 0
         if not doubt and any(served["new_people"] for served in self.log("tables")):
             caveats[Caveat.NEW_PEOPLE] = 0
         stream.traits = replace(table.traits, caveats=caveats)
-        ledger = Ledger(entries, self._append, bitset_of(kin))
+        kin_of_paid = rows.known.kin(mask_of(after.paid, len(rows.known.keys)))
+        ledger = Ledger(entries, self._requests, bitset_of(kin), bitset_of(kin_of_paid))
         if labels:
             labels.is_used = lambda row: bool(ledger.labels_used >> row & 1)
             labels.open(table.rows.labels)
         return Adopted(stream, ledger, news, labels)
 
+    def _stream_of(
+        self,
+        table: Loaded,
+        rows: Recognised,
+        has_history: bool,
+        worklist: Path | None,
+        say: Callable[[str], None],
+    ) -> tuple[Stream, Worklists | None]:
+        served, classes, labels = table.rows, table.stated_classes, None
+        if worklist and table.form:
+            served = replace(served, labels=Coded(("",), np.zeros(len(served), np.int32)))
+            labels = Worklists(worklist, table.form, rows.order, self.labels, say)
+            classes = labels.classes
+        stream: Stream = TableStream(
+            served, table.label, self._seed, table.traits, rows.order, classes
+        )
+        stream = BookedStream(stream, labels) if labels else stream
+        if fixed := table.fixed:
+            # Its id may depend on which rows are served, and not on their cells.
+            keys = rows.known.keys[: len(rows.order)].tobytes()
+            stream_id = f"{derive_seed(self._seed, 'stream', keys.hex()):032x}"
+            stream_id = self._stream_id if has_history and rows.unchanged else stream_id
+            columns = {name: fixed.kinds[name] for name in sorted(table.traits.formats)}
+            stream = FixedStream(stream, stream_id, columns, fixed.layout, fixed.classes)
+        return stream, labels
+
     def with_privacy(self, policy: Policy) -> Policy:
-        """A budget that is not given again stays. None can start after replies without noise."""
+        """A budget that is not given again stays as it was."""
+        if not policy.adds_noise(policy.share):
+            return policy
         *_, before = {}, *self.log("privacy")
-        if policy.dp_epsilon and not before and self.history():
-            raise InputError(
-                f"The ledger in {self._folder} has answered without noise, so --dp-epsilon could "
-                "promise nothing for its rows. Serve rows that no run has touched, with a new "
-                "--state."
-            )
-        dp_epsilon = policy.dp_epsilon or before.get("dp_epsilon")
+        dp_epsilon = policy.dp_epsilon or before.get("dp_epsilon") or DP_EPSILON
         dp_delta = policy.dp_delta or before.get("dp_delta") or DP_DELTA
-        return replace(policy, dp_epsilon=dp_epsilon, dp_delta=dp_delta) if dp_epsilon else policy
+        return replace(policy, dp_epsilon=dp_epsilon, dp_delta=dp_delta)
 
     def keep_caps(self, policy: Policy, min_batch: int | None = None) -> Policy:
         """A cap that is not given again stays, so that a restart cannot lift it by accident.
@@ -231,7 +270,7 @@ class NodeState:
                 self._insert("caps", *caps.values())
         *_, before = {}, *self.log("privacy")
         budget = policy.dp_epsilon, policy.dp_delta
-        if budget != (before.get("dp_epsilon"), before.get("dp_delta")):
+        if policy.dp_epsilon and budget != (before.get("dp_epsilon"), before.get("dp_delta")):
             with explaining(self._folder), self._writing():
                 self._insert("privacy", *budget)
         in_force: dict[str, Any] = {name: cap for name, cap in caps.items() if cap is not None}
@@ -273,37 +312,14 @@ class NodeState:
         keys, values, ids = (np.frombuffer(blob, "<u8") for blob in fingerprints)
         return KnownRows(keys, values, ids, np.frombuffer(places, "<i8"))
 
-    def _store(self, table: Loaded, rows: Recognised, entries: list[Entry]) -> None:
+    def _store(self, table: Loaded, rows: Recognised) -> None:
         blobs = [array.astype("<u8").tobytes() for array in astuple(rows.known)]
         self._database.execute("DELETE FROM known")
         self._database.execute(
             "INSERT INTO known VALUES (?, ?, ?, ?, ?, ?)",
             [json.dumps(table.columns), *blobs, json.dumps(table.markers)],
         )
-        row_ids = self._database.execute("SELECT rowid FROM requests ORDER BY rowid").fetchall()
-        for (row_id,), entry in zip(row_ids, entries, strict=True):
-            before = np.asarray(entry.rows)
-            if ((after := rows.renumbered[before]) != before).any():
-                blob = after.astype("<i8").tobytes()
-                self._database.execute(
-                    "UPDATE requests SET placed = ? WHERE rowid = ?", [blob, row_id]
-                )
-
-    def _append(self, entry: Entry) -> None:
-        placed = None if entry.placed is None else entry.placed.astype("<i8").tobytes()
-        note = json.dumps(entry.note) if entry.note else None
-        first = entry.run_id, entry.action, entry.span.start, entry.span.stop, entry.model_sha256
-        with self._writing():
-            self._insert(
-                "requests",
-                *first,
-                entry.stream_id,
-                entry.who,
-                entry.detail,
-                placed,
-                note,
-                entry.reply or None,
-            )
+        self._requests.renumber(rows.renumbered)
 
     def _insert(self, table: str, *values: object) -> int:
         now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -311,17 +327,15 @@ class NodeState:
         return self._database.execute(statement, [now, *values]).lastrowid or 0
 
 
-def _require_followed(table: Loaded, known: KnownRows, rows: Recognised) -> None:
-    """Following rows by their values would let those values show in the counts of touched rows."""
-    if not (rows.unchanged or (table.ids.any() and known.ids.any())):
-        raise InputError(
-            "The table has changed, and with --dp-epsilon it can be followed only by an id that it "
-            "has had from the start. Serve it as it was, or add --new-people if nobody in it was "
-            "in an earlier table."
+def _changes(followed: Followed, gone: int) -> str:
+    rows = followed.rows
+    if len(followed.forfeited):
+        return (
+            f"The table has changed: rows that had spent privacy are gone, so its {rows.new_rows:,} "
+            "new rows may be the same people with corrected cells. They count as touched and spent. "
+            "With --id-column a correction is ordinary, and --new-people declares that an export's "
+            "new rows are other people."
         )
-
-
-def _changes(rows: Recognised, gone: int) -> str:
     if not rows.new_rows and not gone:
         return "The table has changed, in its columns, its spelling or rows that no run touched."
     return (

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,12 @@ from collab_core.base.errors import InputError, listing
 from collab_core.data.rows import Ints
 from collab_core.site.streams import TableStream
 from collab_core.tables.identity import identities
-from collab_core.tables.labelled import Reading, labelled
+from collab_core.tables.labelled import Reading, labelled, to_fix
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 from collab_core.tables.worklist import form_for
-from player_node.state.format1 import rows_as_first_read
-from player_node.state.loader import given_job
+from player_node.state.loader import Fixing, given_job
+from player_node.state.old.format1 import rows_as_first_read
 from player_node.state.store import Recognition, state_to_read
 
 
@@ -33,11 +34,28 @@ def _send(
     label: str | None,
     options: ReadOptions,
     ledger: Recognition,
-    private: bool,
+    fixing: Fixing | None,
     on_demand: bool,
 ) -> None:
-    table = Table.read(location, lambda warning: _tell({"warning": warning}), options, [label])
-    reading = labelled(table, label, seed=ledger.seed, private=private, on_demand=on_demand)
+    @cache  # a first start reads the table twice
+    def warn(warning: str) -> None:
+        _tell({"warning": warning})
+
+    table = Table.read(location, warn, options, [label])
+    read = partial(
+        labelled, table, label, seed=ledger.seed, private=bool(fixing), on_demand=on_demand
+    )
+    fixed = ledger.fixed if fixing and not fixing.renew else None
+    reading = read(fixed=fixed)
+    if fixing:
+        fixed = to_fix(table, reading, fixing.min_batch)
+        reading = reading if reading.fixed else read(fixed=fixed)
+        if on_demand and len(fixed.classes) < 2:
+            raise InputError(
+                f"{table.name}: fewer than two classes have {fixing.min_batch} labels so far, and a "
+                "rarer one may not leave. List them in a --codebook, under [label], as "
+                'classes = ["yes", "no"].'
+            )
     features = reading.labelled.features
     labels = [] if on_demand else [reading.label]  # a row stays itself when it gets its label
     names = ledger.columns or sorted([*features.numeric, *features.categorical, *labels])
@@ -50,19 +68,14 @@ def _send(
         )
     coded = [reading.labelled.labels, *features.categorical.values()]
     columns = list(filter(None, found.values()))
-    ids = reading.ids
-    if private and ids.any():  # a person is known by their id alone, whatever their cells
-        ids = np.where(np.isin(np.arange(len(ids)), reading.chosen), ids, np.uint64(0))
-        fingerprints = np.zeros_like(ids)
-    else:
-        fingerprints = identities(
-            table, reading, columns, ledger.seed, ledger.fingerprints, ledger.markers
-        )
+    fingerprints = identities(
+        table, reading, columns, ledger.seed, ledger.fingerprints, ledger.markers
+    )
     arrays: list[NDArray[Any]] = [
         features.numbers,
         np.array([column.codes for column in coded], np.int32),
         fingerprints,
-        ids,
+        reading.ids,
         reading.chosen,
         _first_rows(table, reading, ledger),
     ]
@@ -74,6 +87,7 @@ def _send(
         "traits": reading.traits.to_json(),
         "columns": names,
         "classes": reading.stated_classes,
+        "fixed": fixed and fixed.to_json(),
         "form": asdict(form_for(table, reading, ledger.classes)) if on_demand else None,
         "markers": sorted({*ledger.markers, *(marker.text for marker in table.markers.own)}),
         "arrays": [(array.shape, array.dtype.str) for array in arrays],
@@ -101,11 +115,20 @@ def _first_rows(table: Table, reading: Reading, ledger: Recognition) -> Ints:
 
 
 def _main() -> None:
-    location, label, options, folder, private, on_demand = given_job()
+    location, label, options, folder, fixing, on_demand = given_job()
     try:
         with state_to_read(Path(folder)) as state:
-            ledger = replace(state.recognition, classes=state.labels.classes())
-        _send(location, label, ReadOptions.from_options(options), ledger, private, on_demand)
+            ledger = replace(
+                state.recognition, classes=state.labels.classes(), fixed=state.fixed_reading
+            )
+        _send(
+            location,
+            label,
+            ReadOptions.from_options(options),
+            ledger,
+            fixing and Fixing(*fixing),
+            on_demand,
+        )
     except InputError as error:
         _tell({"error": str(error)})
 

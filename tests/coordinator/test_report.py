@@ -27,8 +27,8 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Linear, Node, Trees
 from collab_core.protocol.metrics import ERROR
 from collab_core.protocol.policy import Share
-from collab_core.protocol.sums.moments import Moment
-from collab_core.protocol.sums.validation import RiskBin, Validation, validation_of
+from collab_core.data.moments import Moment
+from collab_core.stats.validation import RiskBin, Validation, validation_of
 from coordinator.network.driver import MemoryNetwork
 from coordinator.results import wording
 from coordinator.results.report.curves import curves_of, net_benefit

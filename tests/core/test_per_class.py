@@ -11,7 +11,7 @@ from collab_core.protocol.metrics import FALSE_ALARM_RATE, MISS_RATE
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.score import Score
-from collab_core.protocol.sums.thresholds import SHIFTS, confusions
+from collab_core.stats.thresholds import SHIFTS, confusions
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.truth import measured_rates, true_rates

@@ -11,7 +11,6 @@ from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.score import Score
-from collab_core.protocol.sums.moments import SumMoments
 from collab_core.site.ledger import Ledger
 from coordinator.network.driver import MemoryNetwork
 from coordinator.run.conduct import conduct

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 from collab_core.algorithms.settings import Mode
 from collab_core.algorithms.steering.site_effects import places_of
 from collab_core.protocol.policy import Share
-from collab_core.protocol.sums.validation import validation_of
-from collab_core.stats.validating import auc_interval
+from collab_core.stats.validation import validation_of
+from collab_core.stats.pooling import auc_interval
 from coordinator.results.predictor import Predictor
 from coordinator.results.wording import notes
 from coordinator.run.preparation import Overrides

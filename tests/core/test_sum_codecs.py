@@ -7,9 +7,6 @@ import pytest
 
 from collab_core.protocol.description import decode_description, encode_description
 from collab_core.protocol.queries import Floors
-from collab_core.protocol.sums.derivatives import SumDerivatives
-from collab_core.protocol.sums.logistic import pack
-from collab_core.protocol.sums.registry import (
     SUMS,
     decode_sum_request,
     decode_summary,

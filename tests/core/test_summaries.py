@@ -13,9 +13,7 @@ from collab_core.learners.logistic.design import design_from
 from collab_core.learners.logistic.learner import Logistic
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Floors
-from collab_core.protocol.sums.held_out import SumHeldOut
-from collab_core.protocol.sums.moments import SumMoments
-from collab_core.protocol.sums.thresholds import at_shift
+from collab_core.stats.thresholds import at_shift
 from collab_core.run.listener import SILENT
 from collab_core.site.floors import BatchFloors, summable_rows
 from coordinator.network.driver import MemoryNetwork, drive

@@ -10,10 +10,6 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Trees
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
-from collab_core.protocol.sums.boosting import BoostingQuery, Part
-from collab_core.protocol.sums.leaves import SumLeaves
-from collab_core.protocol.sums.noisy import NoisyQuery
-from collab_core.protocol.sums.shapes import ProposeShapes
 from collab_core.site.floors import SiteFloors
 from tests.core.test_sum_codecs import of_each_kind
 from tests.support import PERSONALIZED, as_rows, frame, learn, table_player

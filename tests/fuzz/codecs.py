@@ -26,15 +26,7 @@ from collab_core.protocol.queries import Floors, Request
 from collab_core.protocol.sample import Sample, decode_rows, encode_rows
 from collab_core.protocol.score import Score, decode_counts, encode_counts
 from collab_core.protocol.subgroups import by_cuts
-from collab_core.protocol.sums.boosting import Part
-from collab_core.protocol.sums.derivatives import SumDerivatives
-from collab_core.protocol.sums.held_out import SumHeldOut
-from collab_core.protocol.sums.leaves import SumLeaves, SumThresholds
-from collab_core.protocol.sums.moments import SumMoments
-from collab_core.protocol.sums.noisy import NoisyLeafSums, NoisyMargins, NoisyQuery, NoisyScore
-from collab_core.protocol.sums.registry import decode_summary, encode_sum_request, encode_summary
-from collab_core.protocol.sums.shapes import ProposeShapes
-from collab_core.protocol.sums.validation import Validate
+from collab_core.stats.validation import Validate
 from collab_core.protocol.usage import Usage, decode_usage, encode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.site.floors import SiteFloors

@@ -10,7 +10,6 @@ import polars as pl
 
 from collab_core.base.errors import InputError, PeerError
 from collab_core.data.drafting import with_drafted_formats
-from collab_core.protocol.sums.registry import SUMS
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.reader import Table

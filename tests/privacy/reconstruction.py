@@ -15,7 +15,6 @@ from scipy.special import expit
 
 from collab_core.data.rows import Rows
 from collab_core.data.seeds import generator
-from collab_core.protocol.sums.logistic import Point
 
 CLOSE = 0.01  # in standard deviations, in every input
 

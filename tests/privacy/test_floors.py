@@ -12,8 +12,6 @@ from collab_core.data.rows import Rows
 from collab_core.learners.logistic.design import design_from
 from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Floors, Request
-from collab_core.protocol.sums.derivatives import SumDerivatives
-from collab_core.protocol.sums.moments import SumMoments
 from collab_core.site.batches import Batches
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions

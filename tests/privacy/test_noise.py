@@ -21,15 +21,12 @@ from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Floors, Request
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.score import Score
-from collab_core.protocol.sums.boosting import Shapes
-from collab_core.protocol.sums.noisy import (
     Mechanism,
     NoisyLeafSums,
     NoisyMargins,
     NoisyQuery,
     NoisyScore,
 )
-from collab_core.protocol.sums.registry import SUMS
 from collab_core.site.ledger import Ledger
 from collab_core.site.noise import SystemNoise
 from collab_core.site.player import Player

@@ -7,7 +7,6 @@ import pytest
 from scipy.stats import binom, dlaplace
 
 from collab_core.protocol.metrics import ERROR, Confusion, Tally
-from collab_core.protocol.sums.noisy import NoisyScore
 from collab_core.stats.boundaries import cheapest_boundary
 from collab_core.stats.bounds import fixed_size_upper_bound
 from collab_core.stats.forecast import Belief

@@ -47,14 +47,16 @@ class Practical(Constants):
     def __init__(self, task: Task, pooled: bool) -> None:
         self._task, self._run, self._pooled = task, task.run, pooled
         self._allowances = Allowances(task)
-        self._pool = Pool(task, self._allowances)
+        self._pool = Pool(task)
         self._everyone = tuple(task.run.sites)
         self.ending = Ending(task, self._allowances, trained_on=self._pool.size)
         self.stuck = False  # more training is impossible, or would not help
 
     def start(self) -> Steps[None]:
         self._run.round += 1
-        yield from self._pool.grow(self._allowances.first_draw([self._everyone]))
+        yield from self._pool.grow(
+            self._allowances.first_draw([self._everyone], self._pool.first_rows)
+        )
 
     def learn(self, mixtures: Sequence[Mixture], epsilon: float, delta: float) -> Steps[Model]:
         growth, grew = _LEAST_GROWTH, False
@@ -95,7 +97,6 @@ class Practical(Constants):
             for i, count in split(size, training_sites, self._task.rng).items():
                 block = run.sites[i].block
                 wanted = pool.size(i) + math.ceil(count / block) * block
-                wanted = max(wanted, self._allowances.next_stop(i))
                 stops[i] = run.whole_blocks(i, min(wanted, limits[i], run.frontier(i) + budget))
                 budget -= max(0, stops[i] - run.frontier(i))
         return (yield from pool.extend_to(stops))

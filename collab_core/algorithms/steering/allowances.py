@@ -2,14 +2,12 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from collab_core.algorithms.settings import AlgorithmName
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
-from collab_core.learners.learner import SumLearner
-from collab_core.protocol.policy import Share
 from collab_core.stats.estimates import fewest_rows
 from collab_core.stats.forecast import evidence_to_pass, rows_to_pass
 
@@ -20,20 +18,11 @@ class Allowances:
     It divides what is untouched when it is made: proof constants may already have used some.
     """
 
-    def __init__(
-        self,
-        task: Task,
-        most_a_site: int = sys.maxsize,
-        *,
-        trains: bool = True,
-        noisy: bool = False,
-    ) -> None:
-        """Private sites lend rows only to an algorithm that asks for `noisy` sums."""
+    def __init__(self, task: Task, most_a_site: int = sys.maxsize, *, trains: bool = True) -> None:
         self._run = run = task.run
         self.reserve_share = 1 - tuning.TRAINING_SHARE if trains else 1
-        learner = task.learner
-        self._summing = learner if isinstance(learner, SumLearner) else None
-        self._noisy = noisy
+        self._suits_learner = task.trains_at
+        self._noisy = bool(task.noisy_sites)
         self._budget = 0 if run.budget is None else run.budget_left
         self._starts = {name: run.frontier(name) for name in run.sites}
         counted = tuning.RAREST_CLASS if run.positive is not None or task.subgroups else 1
@@ -59,38 +48,11 @@ class Allowances:
         self.sizes[site] = 0
 
     def lends(self, site: str) -> bool:
-        return self._suits_learner(site) and self.training_stop(site) >= self.first_stop(site)
-
-    def first_stop(self, site: str) -> int:
-        """The fewest rows that a site can train with."""
-        described = self._run.sites[site]
-        needed = self._summing.needs(described)[0] if self._summing and described.batch else 0
-        return self._round_up(site, max(1, described.batch, needed))
-
-    def next_stop(self, site: str) -> int:
-        """The position that a site's training rows must reach, for the learner to get any more."""
-        found = self._run.coverage.get(site)
-        return self._round_up(site, found.next_stop) if found else self.first_stop(site)
+        return self._suits_learner(site) and self.training_stop(site) >= self.step(site)
 
     def step(self, site: str) -> int:
-        """The fewest fresh rows that are worth drawing."""
-        run = self._run
-        if not run.sites[site].batch:
-            return run.sites[site].block
-        frontier = run.frontier(site)
-        useful = min(tuning.LEAST_BATCH_GROWTH * frontier, self.training_stop(site) - frontier)
-        return self._round_up(site, max(1, useful, self.next_stop(site) - frontier))
-
-    def _round_up(self, site: str, rows: float) -> int:
-        block = self._run.sites[site].block
-        return math.ceil(rows / block) * block
-
-    def _suits_learner(self, site: str) -> bool:
-        described = self._run.sites[site]
-        if described.privacy:
-            return self._noisy and described.share.sums
-        by_sums = self._summing is not None and described.share.includes(self._summing.share)
-        return by_sums or described.share is Share.ROWS
+        """The fewest fresh rows that can be drawn."""
+        return self._run.sites[site].block
 
     def training_stop(self, site: str) -> int:
         """The position at which training must stop taking fresh rows."""
@@ -184,53 +146,29 @@ class Allowances:
         return self.for_training < self._budget / 20
 
     def first_draw(
-        self, partition: Sequence[Sequence[str]], rows: int = tuning.FIRST_DRAW
+        self, partition: Sequence[Sequence[str]], rows: Callable[[Sequence[str]], int]
     ) -> dict[str, int]:
-        """A few rows from every site that lends any."""
+        """So many `rows` for each group's training sites, evenly as far as their tables allow."""
         run, draw = self._run, {}
         spare = max(0, self.for_training - self._one_block_each) / len(run.sites)
         for sites in partition:
             training_sites = [site for site in sites if self.lends(site)]
             if not training_sites:
                 raise self._nothing_to_train(sites)
-            for site in training_sites:
+            left: float = rows(training_sites)
+            if self._noisy and sum(map(self.to_train, training_sites)) < 2 * left:
+                left *= 2  # what would remain is too little for a stage of its own
+            for i, site in enumerate(sorted(training_sites, key=self.to_train)):
                 block = run.sites[site].block
-                wanted = math.ceil(rows / len(training_sites) / block) * block
+                wanted = max(1, math.ceil(left / (len(training_sites) - i) / block)) * block
                 draw[site] = run.whole_blocks(site, min(wanted, block + spare, self.to_train(site)))
-        return self._in_batches(draw, partition)
+                left -= draw[site] if self._noisy else left / (len(training_sites) - i)
+        return dict(sorted(draw.items()))
 
     def _nothing_to_train(self, sites: Sequence[str]) -> InputError:
-        problem = f"There are no rows to train on at {listing(sites)}."
-        able = [site for site in sites if self._suits_learner(site) and self._run.lendable(site)]
-        if able and all(self._run.sites[site].batch for site in able):
-            return InputError(
-                f"{problem} A sum needs a batch of {min(map(self.first_stop, able)):,} rows or "
-                "more, for the columns and for --min-batch rows of each class, and at most half "
-                "of a table may train. Add a larger site, drop columns, or have a site share rows."
-            )
         return InputError(
-            f"{problem} A site lends rows only at a --share level that the learner can use, within "
-            "its --max-released and --max-queries, and if it has "
-            f"{2 * min(map(self.first_stop, sites)):,} or more after any holdout and, with "
+            f"There are no rows to train on at {listing(sites)}. A site lends rows only at a "
+            "--share level that the learner can use, within its --max-released and --max-queries, "
+            f"and if it has {2 * min(map(self.step, sites)):,} or more after any holdout and, with "
             "--fresh, untouched."
         )
-
-    def _in_batches(
-        self, draw: dict[str, int], partition: Sequence[Sequence[str]]
-    ) -> dict[str, int]:
-        """Batches are large, so as many sites lend one as the budget allows."""
-        batched = {
-            s: max(rows, self.step(s)) for s, rows in draw.items() if self._run.sites[s].batch
-        }
-        draw = {site: rows for site, rows in draw.items() if site not in batched}
-        budget = self.for_training - sum(draw.values())
-        for site in sorted(batched, key=batched.__getitem__):
-            if batched[site] <= budget:
-                draw[site], budget = batched[site], budget - batched[site]
-        for sites in (sites for sites in partition if draw.keys().isdisjoint(sites)):
-            least = min(batched[site] for site in sites if site in batched)
-            raise InputError(
-                f"A batch at {listing(sites)} needs {least:,} rows, and the budget leaves too few "
-                f"to train on. Raise --budget to {2 * least * len(partition):,} at the very least."
-            )
-        return draw

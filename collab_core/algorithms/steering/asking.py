@@ -31,8 +31,11 @@ class Asking:
 
     def __init__(self, task: Task, allowances: Allowances, *, steer: bool) -> None:
         self._task, self._run, self._allowances = task, task.run, allowances
-        # A threshold, or a subgroup's rate, could not be judged on rows that a model chose.
-        self._chooses = steer and not (task.settings.per_class or task.subgroups)
+        # A threshold, or a subgroup's rate, could not be judged on rows that a model chose. And
+        # with noise, the choice itself would tell of the cells.
+        self._chooses = steer and not (
+            task.settings.per_class or task.subgroups or task.noisy_sites
+        )
         self._record: defaultdict[str, list[Judged]] = defaultdict(list)
         # By site: the last comparison before it chose any row, and the training rows then.
         self._first: dict[str, tuple[Comparison | None, int]] = {}
@@ -108,7 +111,7 @@ class Asking:
             if self._has_chosen(site)
             or site in choosing
             or not allowances.lends(site)
-            or (self._task.subgroups and run.sites[site].share.sums)
+            or (self._task.subgroups and run.sites[site].share.sums and not self._task.noisy_sites)
         ]
         if not sites:
             return {}

@@ -13,6 +13,7 @@ from collab_core.algorithms.steering.allowances import Allowances
 from collab_core.algorithms.steering.asking import Asking
 from collab_core.algorithms.steering.groups import GroupFit
 from collab_core.algorithms.steering.learning_curve import LearningCurve, compared
+from collab_core.algorithms.steering.noisy_group import as_exact
 from collab_core.algorithms.steering.pool import Pool
 from collab_core.algorithms.steering.summed_group import SummedGroup
 from collab_core.algorithms.task import Task
@@ -55,9 +56,9 @@ def assess(
         trend, on_random_rows = (yield from asking.judge(group)) if asking else (None, {})
         curve = trend or compared(group.comparison, group.size)
         others = [site for site in sites if site not in group.training_sites]
-        probes = yield from _probe(task.run, allowances, group, others)
+        probes = yield from _probe(task.run, pool, allowances, group, others)
         seen = group.held_out | {site: probes.get(site, Confusion()) for site in others}
-        if task.run.partitions and isinstance(group, SummedGroup):
+        if task.run.partitions and type(group) is SummedGroup:
             seen |= yield from _by_subgroup(task.run, allowances, group)
         # The fit on all the rows is better than those that were judged.
         handicaps = {
@@ -103,7 +104,7 @@ def estimates_from(
 
 
 def _probe(
-    run: RunState, allowances: Allowances, group: GroupFit, sites: Sequence[str]
+    run: RunState, pool: Pool, allowances: Allowances, group: GroupFit, sites: Sequence[str]
 ) -> Steps[dict[str, Confusion]]:
     """Score sites that lend no rows: on all that is paid for, and in step with training."""
     if not sites:
@@ -112,12 +113,19 @@ def _probe(
     affordable = allowances.for_training / len(sites)
     spans = {}
     for site in filter(run.may_steer, sites):
-        paid = run.frontier(site)
-        wanted = min(share, paid + affordable, allowances.before_reserve(site))
+        paid, earlier = run.frontier(site), pool.probed.get(site, [])
+        # With noise, a few probes share some rows' allowance. Rows that did other work have none.
+        goes_on = len(earlier) % tuning.PROBES and earlier[-1].stop == paid
+        start = 0 if not run.sites[site].privacy else earlier[-1].start if goes_on else paid
+        wanted = min(start + share, paid + affordable, allowances.before_reserve(site))
         wanted = run.labelled_to(site) if site in run.labelling else wanted
-        if rows := max(paid, run.whole_blocks(site, wanted)):
-            spans[site] = range(rows)
-    return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
+        if span := range(start, max(paid, run.whole_blocks(site, wanted))):
+            spans[site], pool.probed[site] = span, [*earlier * bool(goes_on), span]
+    portion, models = 1 / tuning.PROBES, {site: group.model_for(site) for site in spans}
+    seen = yield from run.score(spans, models, portions=dict.fromkeys(spans, portion))
+    return {
+        s: as_exact(its, run.test_noise(s, portion, certifying=False)) for s, its in seen.items()
+    }
 
 
 def _by_subgroup(

@@ -6,21 +6,24 @@ only when held-out rows show that separate models do better.
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.groups import GroupFit, Mistakes
 from collab_core.algorithms.steering.pool import Pool
+from collab_core.algorithms.steering.pulls import Sites
+from collab_core.algorithms.steering.staged_pool import StagedPool
 from collab_core.protocol.queries import Steps
-
-Sites: TypeAlias = tuple[str, ...]
 
 
 def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[list[Sites]]:
     """Move each site to the group whose model suits it, then split groups that conflict."""
-    settled = []
+    settled: list[Sites] = []
+    if isinstance(pool, StagedPool):
+        for sites in partition:
+            settled += yield from pool.parted(sites)
+        return sorted(settled)
     pending = yield from _reassign(pool, partition)
     while pending:
         sites = pending.pop()
@@ -47,27 +50,19 @@ def _is_good_enough(group: GroupFit, epsilon: float) -> bool:
 
 
 def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
-    """Two groups that clearly beat this one, or nothing.
-
-    Sites that want different models pull a shared one in opposite directions (Sattler, Mueller
-    and Samek's clustered federated learning). Half the rows propose the split, and the other half
-    judge it, or noise alone would seem to justify one.
-    """
+    """Groups that clearly beat this one, or nothing."""
+    if isinstance(pool, StagedPool):
+        groups = yield from pool.parted(sites)
+        return groups if len(groups) > 1 else []
     group = yield from pool.group(sites)
     if len(group.training_sites) < 2:
         return []
-    proposing, judging = yield from group.gradients()
-    direction = np.linalg.svd(proposing, full_matrices=False).Vh[0]
-    along = proposing @ direction
-    agreement = along @ (judging @ direction) / max(np.linalg.norm(along), 1e-12)
-    side = dict(zip(group.training_sites, along > 0, strict=True))
-    if agreement < tuning.SPLIT_GAIN or len(set(side.values())) < 2:
+    halves, agreement = (yield from pool.pulls(sites)).halves(sites)
+    if agreement < tuning.SPLIT_GAIN:
         return []
-    larger = sum(side.values()) * 2 > len(side)  # sites that lend no rows follow the majority
-    halves = [tuple(s for s in sites if side.get(s, larger) == which) for which in (False, True)]
     apart = [(yield from pool.group(halves[0])), (yield from pool.group(halves[1]))]
     pairs = [
-        (group.mistakes_at(s), apart[int(side[s])].mistakes_at(s)) for s in group.training_sites
+        (group.mistakes_at(s), apart[s in halves[1]].mistakes_at(s)) for s in group.training_sites
     ]
     judged = [
         (before, after)

@@ -16,9 +16,8 @@ from collab_core.learners.registry import LearnerName
 from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion
-from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.thresholds import SHIFTS
 from collab_core.stats.calibrating import Scored, calibrated, offset_of, shrunk, unchanged
+from collab_core.stats.thresholds import SHIFTS
 
 # Which of a site's training rows a model gets wrong or, where no row has left, how many.
 Mistakes: TypeAlias = Bools | int
@@ -119,10 +118,6 @@ class GroupFit(ABC):
     @abstractmethod
     def judged_at(self, site: str) -> int:
         """The rows among which those were counted."""
-
-    @abstractmethod
-    def gradients(self) -> Steps[tuple[Floats, Floats]]:
-        """How each site's mistakes would move a linear model, from each half of its rows."""
 
     @abstractmethod
     def covariance(self) -> Floats | None: ...

@@ -33,6 +33,8 @@ class Planner:
         self._style = tuning.IN_A_CHAIN if chained else tuning.AT_ONCE
         if task.run.labelling:
             self._style = tuning.WITH_ASKING
+        if task.noisy_sites:
+            self._style = tuning.IN_STAGES
         self._most_rows: dict[str, int] = {}  # to train on, once some site has been given up
         self._max_attempts = tuning.MAX_ATTEMPTS
         self.short_of_budget = False
@@ -101,6 +103,7 @@ class Planner:
                 if self._run.labelling and growth > 1:
                     least = self._asking_step(group, forecast)
                     growth = min(max(growth, least), 1 + self._room(group) / group.rows)
+                growth = self._as_a_stage(group, growth)
                 budget = self._allowances.for_training - sum(draw.values())
                 draw |= self._draw(group, (growth - 1) * group.rows, budget, self._weights(group))
             if draw:
@@ -159,7 +162,10 @@ class Planner:
         """The estimates were too hopeful, and may be so at sites that the attempt never reached."""
         draw: dict[str, int] = {}
         for group in self._of_candidates(groups):
-            rows = self._style.growth_per_failure * len(self._certifier.spends) * group.rows
+            growth = self._style.growth_per_failure * len(self._certifier.spends)
+            if self._style.least_step > 1:
+                growth = self._as_a_stage(group, 1 + growth) - 1
+            rows = growth * group.rows
             room = min(self._room(group), self._allowances.for_training - sum(draw.values()))
             draw |= self._draw(group, rows, room, np.ones(len(group.estimates)))
         return draw
@@ -212,7 +218,9 @@ class Planner:
         """How many more rows this group may train on."""
         in_tables = sum(map(self._allowances.to_train, group.estimates))
         rooms = [self._most_rows.get(site, math.inf) - group.rows for site in group.estimates]
-        return int(max(0, min(in_tables, self._allowances.for_training, max(rooms))))
+        room = int(max(0, min(in_tables, self._allowances.for_training, max(rooms))))
+        # A stage that is far smaller than the last would fit a worse model.
+        return room if room >= (self._style.least_step - 1) * group.rows / 4 else 0
 
     def _longest_test(self, group: GroupEstimate, extra_rows: float) -> int:
         """The longest test that a forecast counts as a pass."""
@@ -274,7 +282,9 @@ class Planner:
                 - self._style.risk_aversion * weights @ np.log(forecast.chances.clip(1e-9))
             )
 
-        least = min(most, tuning.ASKING_STEP if self._run.labelling else 1)
+        least = min(
+            most, max(tuning.ASKING_STEP * bool(self._run.labelling), self._style.least_step)
+        )
         best: float = min([1.0, *np.unique(tuning.GROWTHS.clip(least, most))], key=log_cost)
         # The curve is a guess, so go only part of the way, and then look again.
         if best > 2 * tuning.LARGE_STEP:
@@ -282,6 +292,13 @@ class Planner:
         if best > tuning.STEP:
             return tuning.STEP
         return min(best, tuning.SMALL_STEP)
+
+    def _as_a_stage(self, group: GroupEstimate, growth: float) -> float:
+        """At least the style's step. Rows that would be too few for another step come too."""
+        step, most = self._style.least_step, 1 + self._room(group) / group.rows
+        if step == 1 or growth == 1:
+            return growth
+        return most if most < max(growth, step) * math.sqrt(step) else max(growth, step)
 
     @staticmethod
     def _asking_step(group: GroupEstimate, now: Forecast) -> float:
@@ -297,12 +314,7 @@ class Planner:
         sites = list(group.estimates)
         blocks = np.array([self._allowances.step(site) for site in sites])
         limits = np.array([self._allowances.to_train(site) for site in sites])
-        batches = [
-            step
-            for site, step in zip(sites, blocks, strict=True)
-            if self._allowances.to_train(site) and self._run.sites[site].batch
-        ]
-        rows = min(most, max(rows, *batches) if rows and batches else rows)
+        rows = min(most, rows)
         counts = apportion(rows, weights, blocks, limits, self._rng)
         return {site: int(count) for site, count in zip(sites, counts, strict=True) if count}
 

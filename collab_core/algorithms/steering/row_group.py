@@ -12,19 +12,18 @@ from scipy.special import expit
 
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.groups import Comparison, GroupFit
+from collab_core.algorithms.steering.pulls import Pulls, relative_gradients
 from collab_core.algorithms.steering.site_effects import Effect, at_site, places_of, with_effects
 from collab_core.algorithms.steering.track_record import Fit, SiteRows, TrackRecord
 from collab_core.algorithms.task import Task
 from collab_core.data.rows import MISSING_CODE, Bools, Floats, Ints, Rows
 from collab_core.learners.encoding import fit_encoder
-from collab_core.learners.learner import relative_gradients
 from collab_core.learners.registry import LearnerName
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.protocol.metrics import Confusion
-from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.thresholds import SHIFTS, at_shift, confusions
 from collab_core.stats.calibrating import Scored, calibrated, offset_of, shrunk
+from collab_core.stats.thresholds import SHIFTS, at_shift, confusions
 
 
 class RowGroup(GroupFit):
@@ -82,8 +81,8 @@ class RowGroup(GroupFit):
     def judged_at(self, site: str) -> int:
         return self._rows.sizes[site]
 
-    def gradients(self) -> Steps[tuple[Floats, Floats]]:
-        yield from ()
+    def pulls(self) -> Pulls:
+        """How each site's mistakes would move a linear model, from each half of its rows."""
         rows, inputs = self._rows, self._standard_inputs()
         inputs, one_hot = np.column_stack([inputs, np.ones(len(rows))]), np.eye(len(rows.classes))
         halves: tuple[list[Any], list[Any]] = [], []
@@ -94,7 +93,7 @@ class RowGroup(GroupFit):
                 its, its_inputs = residuals[first::2], inputs[at][first::2]
                 half.append(((its.T @ its_inputs).ravel(), len(its), (its**2).sum()))
         even, odd = (relative_gradients(*map(np.array, zip(*half, strict=True))) for half in halves)
-        return even, odd
+        return Pulls(self.training_sites, even, odd)
 
     def covariance(self) -> Floats | None:
         model = self.plain_model

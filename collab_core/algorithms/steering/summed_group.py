@@ -1,4 +1,4 @@
-"""A group in which some site answers with sums."""
+"""A group in which some site answers with sums, and how its model is judged."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -13,40 +13,74 @@ from collab_core.learners.learner import SumFit
 from collab_core.models.model import Model
 from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.sums.thresholds import SHIFTS, at_shift
+from collab_core.protocol.statistics.margins import Margins
+from collab_core.run.totals import Total, Totals
 from collab_core.stats.calibrating import Scored
+from collab_core.stats.thresholds import FEW_SHIFTS, SHIFTS, at_shift, confusions_from
+
+
+def margins_of(model: Model, positive: str, *, noisy: bool) -> Margins:
+    return Margins(model, positive, tuple((FEW_SHIFTS if noisy else SHIFTS).tolist()))
+
+
+def table_of(margins: Margins, total: Total) -> Ints:
+    counts = total.values.reshape(margins.kinds, -1)
+    return confusions_from(counts, np.array(margins.edges), round(total.rows))
 
 
 class SummedGroup(GroupFit):
-    """A fit from sums. Its estimates are each site's own counts, of rows left out of the fit.
+    """A model that is judged by each site's `confusions`, of rows that it was not fitted to.
 
     Those count one class against all others, so only two classes get offsets.
     """
 
-    def __init__(self, task: Task, sizes: Mapping[str, int], fit: SumFit) -> None:
+    def __init__(
+        self,
+        task: Task,
+        sizes: Mapping[str, int],
+        model: Model,
+        tables: Mapping[str, Ints],
+        fit: SumFit | None = None,
+    ) -> None:
         reference = task.run.reference
-        others = [c for c in map(task.run.alignment.key, fit.model.classes) if c != reference]
-        self.fit, self._is_binary = fit, len(others) == len(fit.model.classes) - 1 == 1
-        self._tables = {site: held.table for site, held in fit.held_out.items()}
+        others = [c for c in map(task.run.alignment.key, model.classes) if c != reference]
+        self._model, self._tables, self._fit = model, tables, fit
+        self._is_binary = len(others) == len(model.classes) - 1 == 1
+        self._fitted_mistakes: int | None = None
         super().__init__(task, sizes, (others[0] if self._is_binary else "", reference))
+
+    @classmethod
+    def judged(cls, task: Task, totals: Totals, fit: SumFit) -> Steps["SummedGroup"]:
+        """From exact sums, by the fit's own folds."""
+        tables: dict[str, Ints] = {}
+        for fold, model in fit.held_out:
+            margins = margins_of(model, task.run.reference, noisy=False)
+            for site, total in (yield from totals.among(fold).each(margins)).items():
+                tables[site] = tables.get(site, 0) + table_of(margins, total)
+        group = cls(task, totals.sizes, fit.model, tables, fit)
+        if len(fit.held_out) > 1:
+            margins = margins_of(fit.model, task.run.reference, noisy=False)
+            on_own_rows = table_of(margins, (yield from totals.total(margins)))
+            group._fitted_mistakes = at_shift(on_own_rows).mistakes
+        return group
 
     @property
     def plain_model(self) -> Model:
-        return self.fit.model
+        return self._model
 
     @property
     def comparison(self) -> Comparison | None:
         """The error above its floor falls as 1/n, and the fit's own error is as far below it."""
-        if self.fit.fitted_share < 1:  # that holds for leaving out one row at a time
+        if self._fitted_mistakes is None:
             return None
-        seen = sum(map(at_shift, self._tables.values()), Confusion())
-        fitted = sum(held.fitted_mistakes for held in self.fit.held_out.values())
-        small, excess = tuning.SMALL_FIT_SHARE, max(0, seen.mistakes - fitted) / 2
-        worse = min(seen.rows, seen.mistakes + (1 / small - 1) * excess)
-        return Comparison(seen.rows, worse, seen.mistakes, small, 1 - small)
+        seen, large = sum(map(at_shift, self._tables.values()), Confusion()), self.fitted_share("")
+        small = tuning.SMALL_FIT_SHARE
+        excess = max(0, seen.mistakes - self._fitted_mistakes) / (1 + 1 / large)
+        worse = min(seen.rows, seen.mistakes + (1 / small - 1 / large) * excess)
+        return Comparison(seen.rows, worse, seen.mistakes, small, large)
 
     def fitted_share(self, site: str) -> float:
-        return self.fit.fitted_share
+        return 1 - 1 / self._fit.held_out[0][0].count if self._fit and self._fit.held_out else 1
 
     def mistakes_at(self, site: str) -> int:
         return self._held_out(site, self._to_even_odds(site)).mistakes
@@ -54,20 +88,13 @@ class SummedGroup(GroupFit):
     def judged_at(self, site: str) -> int:
         return at_shift(self._tables[site]).rows
 
-    def gradients(self) -> Steps[tuple[Floats, Floats]]:
-        if self.fit.pulls is None:
-            nothing = np.zeros((len(self.training_sites), 1))
-            return nothing, nothing
-        return (yield from self.fit.pulls())
-
     def covariance(self) -> Floats | None:
-        return self.fit.covariance
+        return self._fit.covariance if self._fit else None
 
     @cached_property
     def _scored(self) -> Mapping[str, Scored] | None:
-        if any(len(table) < len(SHIFTS) for table in self._tables.values()):
-            return None
-        return {site: Scored.from_table(table) for site, table in self._tables.items()}
+        scored = {site: Scored.from_table(table) for site, table in self._tables.items()}
+        return scored if any(len(its.truth) for its in scored.values()) else None
 
     def _offsets(self, site: str) -> Floats:
         return super()._offsets(site) if self._is_binary else np.zeros(2)
@@ -77,5 +104,5 @@ class SummedGroup(GroupFit):
         return np.asarray(self._tables[site][nearest])
 
     def _held_out(self, site: str, shifts: Floats) -> Confusion:
-        has_thresholds = len(self._tables[site]) == len(SHIFTS)
-        return at_shift(self._table(site, shifts) if has_thresholds else self._tables[site])
+        seen = at_shift(self._table(site, shifts))
+        return seen if self._task.run.positive else Confusion(seen.rows, seen.mistakes)

@@ -14,7 +14,7 @@ from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.steering.site_effects import Effect, with_effects
 from collab_core.data.rows import Bools, Features, Floats, Rows
 from collab_core.models.model import Model
-from collab_core.protocol.sums.thresholds import NO_CHANCE
+from collab_core.stats.thresholds import NO_CHANCE
 
 
 @dataclass(frozen=True, eq=False)

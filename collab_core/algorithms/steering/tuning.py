@@ -33,6 +33,7 @@ class Style:
     )
     retry_share: float = 0.4  # of an attempt, that a retry costs: tests hold on, and fail dearer
     least_chance: float = 0.1  # of passing, at which a test holds on; a lower value does the same
+    least_step: float = 1  # the least growth of the training set: fewer fits, but more overshoot
 
 
 AT_ONCE = Style()
@@ -40,16 +41,14 @@ AT_ONCE = Style()
 IN_A_CHAIN = Style(0.9, risk_aversion=1.5, growth_per_failure=0.1, least_chance=0.03)
 # All sites are tested at once, so no failure is cheap and tests hold on. Few then fail.
 WITH_ASKING = Style(0.9, risk_aversion=0.5, hope=0, retry_share=2)
+# With noise, each fit needs new rows, and at least as many as all the fits before it.
+IN_STAGES = Style(0.9, risk_aversion=1.0, retry_share=1, least_chance=0.03, least_step=2.2)
 
 # Growing the training set. A larger step saves rounds, and overshoots by more.
 SMALL_STEP, STEP, LARGE_STEP = 1.2, 1.4, 2
 FAR_OVER_LIMIT = 1.2  # the typical rate over its limit that calls for a large step
 GROWTHS = np.array([SMALL_STEP, STEP, LARGE_STEP, 4, 8])  # weighed against attempting now
 STEEPEST = 0.75  # of a limit, where leaning on a site levels off: more focus, but on noise too
-
-# Batches, where sites lend sums. Larger ones keep rarer categories, and overshoot by more.
-LEAST_BATCH_GROWTH = 0.5  # of a site's training rows so far
-SHORT_SITE_GROWTH = 1.5  # for a site whose sums are still too few for a fit
 
 # When to attempt. A higher value makes fewer attempts fail, for more training rows.
 WORTH_TRYING = 0.2  # the least chance of passing that is worth rows or alpha
@@ -109,13 +108,19 @@ OVER_LIMIT_SLOPE = 10  # and as rising this steeply above the second
 CLOSING_EASY_TESTS, CLOSING_CHANCE = 6, 0.3  # for a site with this chance of passing yet
 RARE_ROWS, MOST_CLOSING = 50, 2_000  # a bound for a rare class wants some of its rows
 
-# Learning with noise, where each fit uses up its rows.
-# A site's first draw is this over the root of the sites' summed rho: less noise, for more rows.
-PRIVATE_ROWS = 1_000
-PRIVATE_STAGES, PRIVATE_GROWTH = 3, 3  # further fits, and how much larger each is
-PRIVATE_JUDGING_SHARE = 0.1  # of the budget: surer estimates and thresholds, but a noisier model
-PRIVATE_WORTH_TRYING = 0.02  # the least chance for a last attempt; its estimates are noisy
-NOISY_TEST = 25  # easy tests, that a site keeps if others can lend instead: surer, on fewer rows
+# Learning with noise.
+ROWS_A_TERM = 40  # of a first stage, times a total's noise: a better first model, from more rows
+LEVELS_A_COLUMN = 6  # that count as terms for that; the rarer ones add little noise
+NOISY_TEST = 6  # easy tests, that a site keeps if others can lend instead: surer, on fewer rows
+# Portions of the training rows' allowance. Each higher value adds to the noise in the fit itself.
+FOR_THE_SURVEY = 0.08  # truer scales and cuts
+FOR_A_FIRST_LOOK, FOR_PULLS = 0.12, 0.06  # sites that conflict are parted sooner
+FOR_THRESHOLDS, FOR_CURVATURE, FOR_OFFSETS = 0.06, 0.01, 0.04  # truer thresholds and offsets
+FOR_ESTIMATES = 0.08  # fewer attempts that are too early or too late
+PROBES = 6  # that share an allowance, at a site that lends nothing: fewer rows, but more noise
+NOISY_SPLIT_GAIN, SPLIT_LOSS = 3.5, 0.02  # in standard errors, and in log loss: fewer splits
+NOTABLE_LOSS = 0.01  # from which a run says that noise held it back
+SIGNAL_A_BEND = 600  # rows over a total's noise, for each numeric column, for --best to try splines
 
 # A chain of claims, in personalized mode.
 WAVE_SHARE = 0.25  # of the training rows, that a wave should add: fewer fits, but older models
@@ -137,7 +142,7 @@ GROUP_PROBE_SHARE = 0.3  # of a site's summed rows, scored to see how its groups
 TEST_SHARE, FEWEST_TEST_ROWS = 0.2, 100  # of a site's rows: tighter bounds, but a poorer model
 TIED_LOSS = 1.002  # a simpler learner is chosen within this ratio of the least loss
 ENDLESS_ROWS = 5_000  # that are taken at a synthetic site, without a budget
-VALIDATION_SHARE = 1 / 3  # of a private site's test rows, which can each be used only once
+FOR_VALIDATION = 0.6  # of the test rows' privacy allowance: truer estimates, but looser bounds
 RECALIBRATION_SHARE, RECALIBRATION_ROWS = 0.3, 3_000  # a surer threshold, but a shorter test
 
 # Labels on demand, where each round of asking costs people a day.

@@ -57,8 +57,8 @@ class _ReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     """FAILED_PRECONDITION: a certifying test on touched rows."""
     REASON_OTHER_STREAM: _Reason.ValueType  # 12
     """FAILED_PRECONDITION: the stream is not this node's."""
-    REASON_UNKNOWN_MODEL: _Reason.ValueType  # 13
-    """NOT_FOUND: the node does not hold the model. Call LoadModel, then ask again."""
+    REASON_UNKNOWN_BLOB: _Reason.ValueType  # 13
+    """NOT_FOUND: the node does not hold a Blob that was named by its hash. Send it again."""
     REASON_FAILED: _Reason.ValueType  # 14
     """INTERNAL: the node's log has the cause."""
     REASON_PRIVACY_LIMIT: _Reason.ValueType  # 15
@@ -89,8 +89,8 @@ REASON_NOT_FRESH: Reason.ValueType  # 11
 """FAILED_PRECONDITION: a certifying test on touched rows."""
 REASON_OTHER_STREAM: Reason.ValueType  # 12
 """FAILED_PRECONDITION: the stream is not this node's."""
-REASON_UNKNOWN_MODEL: Reason.ValueType  # 13
-"""NOT_FOUND: the node does not hold the model. Call LoadModel, then ask again."""
+REASON_UNKNOWN_BLOB: Reason.ValueType  # 13
+"""NOT_FOUND: the node does not hold a Blob that was named by its hash. Send it again."""
 REASON_FAILED: Reason.ValueType  # 14
 """INTERNAL: the node's log has the cause."""
 REASON_PRIVACY_LIMIT: Reason.ValueType  # 15
@@ -126,22 +126,26 @@ class _ShareEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumType
     DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     SHARE_UNSPECIFIED: _Share.ValueType  # 0
     SHARE_ROWS: _Share.ValueType  # 1
-    """Sample and Score."""
+    """Sample, Mistakes and Margins."""
     SHARE_COUNTS: _Share.ValueType  # 2
-    """Score only."""
+    """Mistakes, and Margins without a calibration."""
     SHARE_SUMMARIES: _Share.ValueType  # 3
-    """Summarize and Score."""
+    """Every statistic but Residuals."""
+    SHARE_TREES: _Share.ValueType  # 4
+    """Every statistic."""
 
 class Share(_Share, metaclass=_ShareEnumTypeWrapper):
     """What the site's owner lets leave."""
 
 SHARE_UNSPECIFIED: Share.ValueType  # 0
 SHARE_ROWS: Share.ValueType  # 1
-"""Sample and Score."""
+"""Sample, Mistakes and Margins."""
 SHARE_COUNTS: Share.ValueType  # 2
-"""Score only."""
+"""Mistakes, and Margins without a calibration."""
 SHARE_SUMMARIES: Share.ValueType  # 3
-"""Summarize and Score."""
+"""Every statistic but Residuals."""
+SHARE_TREES: Share.ValueType  # 4
+"""Every statistic."""
 Global___Share: typing_extensions.TypeAlias = Share
 
 @typing.final
@@ -222,7 +226,7 @@ class DescribeRequest(google.protobuf.message.Message):
 
     REVISION_FIELD_NUMBER: builtins.int
     revision: builtins.int
-    """The coordinator's, as in Description. A node with noise or labels on demand refuses one below 2."""
+    """The coordinator's, as in Description. A node refuses any but its own."""
     def __init__(
         self,
         *,
@@ -268,32 +272,27 @@ class Description(google.protobuf.message.Message):
     CODEBOOK_FIELD_NUMBER: builtins.int
     BY_PERSON_FIELD_NUMBER: builtins.int
     CAVEATS_FIELD_NUMBER: builtins.int
-    BATCH_FIELD_NUMBER: builtins.int
-    TREES_FIELD_NUMBER: builtins.int
     PRIVACY_FIELD_NUMBER: builtins.int
     ON_DEMAND_FIELD_NUMBER: builtins.int
+    PEERING_FIELD_NUMBER: builtins.int
     name: builtins.str
     stream_id: builtins.str
     """Names the table and its shuffle. Positions mean nothing in another stream."""
     label: builtins.str
-    """The name of the label column, and the values that it takes."""
+    """The name of the label column, and its classes. Unless the site shares rows, only those that
+    its layout offers.
+    """
     rows: builtins.int
     """Labelled rows in the table. Unset for a synthetic site, which never runs out."""
     block: builtins.int
     """Ranges that start and stop at multiples of this are always accepted."""
     share: Global___Share.ValueType
     revision: builtins.int
-    """2 for this file. A node at 1 has no batches, trees, noise, subgroups, validation, formats or
-    caveats. One at 0 also knows no caseless model, hinge, sum or fresh stream.
-    """
+    """3 for this file. Both ends must have the same."""
     codebook: builtins.str
     """A digest of the codebook that the site reads by, if it has one."""
     by_person: builtins.bool
     """The site serves one random row of each person."""
-    batch: builtins.int
-    """The rows of a new batch, at a site that answers with floored sums."""
-    trees: builtins.bool
-    """With SHARE_SUMMARIES: it also proposes tree shapes, and sums over their leaves."""
     on_demand: builtins.bool
     """Its rows get their labels when a run asks. `rows` counts them all, and a position can be used
     only once Label has given it a row.
@@ -321,12 +320,16 @@ class Description(google.protobuf.message.Message):
     @property
     def caveats(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
         """What bears on a claim about this table, and how many rows it is about: 0 if fewer than a
-        block, or not a matter of rows. The keys are the values of Caveat, in data/traits.py.
+        block, if it is not told, or not a matter of rows. The keys are the values of Caveat, in data/traits.py.
         """
 
     @property
     def privacy(self) -> Global___Privacy:
-        """Set if all that it answers has noise. It then answers only the noisy sums, and Usage."""
+        """Set if every sum that it answers has noise."""
+
+    @property
+    def peering(self) -> Global___Peering:
+        """Set if it masks its sums with other sites."""
 
     def __init__(
         self,
@@ -347,13 +350,12 @@ class Description(google.protobuf.message.Message):
         codebook: builtins.str = ...,
         by_person: builtins.bool = ...,
         caveats: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        batch: builtins.int = ...,
-        trees: builtins.bool = ...,
         privacy: Global___Privacy | None = ...,
         on_demand: builtins.bool = ...,
+        peering: Global___Peering | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "privacy", b"privacy", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "batch", b"batch", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "on_demand", b"on_demand", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "trees", b"trees", "withheld", b"withheld"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "peering", b"peering", "privacy", b"privacy", "rows", b"rows"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "on_demand", b"on_demand", "peering", b"peering", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
 
 Global___Description: typing_extensions.TypeAlias = Description
@@ -367,20 +369,70 @@ class Privacy(google.protobuf.message.Message):
     DP_EPSILON_FIELD_NUMBER: builtins.int
     DP_DELTA_FIELD_NUMBER: builtins.int
     RHO_FIELD_NUMBER: builtins.int
+    RHO_LEFT_FIELD_NUMBER: builtins.int
+    SPENT_ROWS_FIELD_NUMBER: builtins.int
+    PARTIAL_FIELD_NUMBER: builtins.int
     dp_epsilon: builtins.float
     dp_delta: builtins.float
     rho: builtins.float
-    """The zero-concentrated budget that this comes to, for a row that gets only Gaussian noise."""
+    """The zero-concentrated budget that this comes to."""
+    rho_left: builtins.float
+    """The least that any row has left, apart from the spent ones."""
+    spent_rows: builtins.int
+    """Rows that have next to nothing left. The stream `stream_id`-unspent is the table without them."""
+    partial: builtins.bool
+    """The ledger has also answered without noise, and the budget covers none of that."""
     def __init__(
         self,
         *,
         dp_epsilon: builtins.float = ...,
         dp_delta: builtins.float = ...,
         rho: builtins.float = ...,
+        rho_left: builtins.float = ...,
+        spent_rows: builtins.int = ...,
+        partial: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["dp_delta", b"dp_delta", "dp_epsilon", b"dp_epsilon", "rho", b"rho"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dp_delta", b"dp_delta", "dp_epsilon", b"dp_epsilon", "partial", b"partial", "rho", b"rho", "rho_left", b"rho_left", "spent_rows", b"spent_rows"]) -> None: ...
 
 Global___Privacy: typing_extensions.TypeAlias = Privacy
+
+@typing.final
+class Peering(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class KeysEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    KEYS_FIELD_NUMBER: builtins.int
+    MIN_HONEST_FIELD_NUMBER: builtins.int
+    min_honest: builtins.int
+    """How many of them are assumed not to collude with the coordinator."""
+    @property
+    def keys(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The SHA-256 of each listed site's public key, in hex and by name. This site is among them."""
+
+    def __init__(
+        self,
+        *,
+        keys: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        min_honest: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keys", b"keys", "min_honest", b"min_honest"]) -> None: ...
+
+Global___Peering: typing_extensions.TypeAlias = Peering
 
 @typing.final
 class Limits(google.protobuf.message.Message):
@@ -455,28 +507,36 @@ class Column(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     KIND_FIELD_NUMBER: builtins.int
-    DATES_FIELD_NUMBER: builtins.int
     NA_MISSING_FIELD_NUMBER: builtins.int
     FORMAT_FIELD_NUMBER: builtins.int
+    RANGE_FIELD_NUMBER: builtins.int
+    LEVELS_FIELD_NUMBER: builtins.int
     name: builtins.str
     kind: Global___Kind.ValueType
-    dates: builtins.bool
-    """A numeric column of days since 1970."""
     na_missing: builtins.bool
     """A categorical column whose level NA marks a gap, and should be trained on as one."""
     @property
     def format(self) -> Global___ColumnFormat: ...
+    @property
+    def range(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """What the site's layout offers: a numeric column's least and most usual values, or the common
+        categories. Cells may lie outside either, and a request may name any category.
+        """
+
+    @property
+    def levels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         kind: Global___Kind.ValueType = ...,
-        dates: builtins.bool = ...,
         na_missing: builtins.bool = ...,
         format: Global___ColumnFormat | None = ...,
+        range: collections.abc.Iterable[builtins.float] | None = ...,
+        levels: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["format", b"format"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["dates", b"dates", "format", b"format", "kind", b"kind", "na_missing", b"na_missing", "name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["format", b"format", "kind", b"kind", "levels", b"levels", "na_missing", b"na_missing", "name", b"name", "range", b"range"]) -> None: ...
 
 Global___Column: typing_extensions.TypeAlias = Column
 
@@ -493,7 +553,6 @@ class ColumnFormat(google.protobuf.message.Message):
     RANGE_FIELD_NUMBER: builtins.int
     SPELLINGS_FIELD_NUMBER: builtins.int
     CATEGORIES_FIELD_NUMBER: builtins.int
-    CLIPPED_FIELD_NUMBER: builtins.int
     content: builtins.str
     """"number", "date" (days since 1970), "time" (hours) or "category"."""
     unit: builtins.str
@@ -502,8 +561,6 @@ class ColumnFormat(google.protobuf.message.Message):
     """"point" or "comma"."""
     dates: builtins.str
     """"dmy" or "mdy"."""
-    clipped: builtins.bool
-    """A value outside the range is read as its nearer end."""
     @property
     def range(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The rest is what the codebook states: the least and the most, other spellings of the name, and
@@ -524,9 +581,8 @@ class ColumnFormat(google.protobuf.message.Message):
         range: collections.abc.Iterable[builtins.float] | None = ...,
         spellings: collections.abc.Iterable[builtins.str] | None = ...,
         categories: collections.abc.Iterable[Global___Category] | None = ...,
-        clipped: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["categories", b"categories", "clipped", b"clipped", "content", b"content", "dates", b"dates", "decimal", b"decimal", "range", b"range", "spellings", b"spellings", "unit", b"unit"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["categories", b"categories", "content", b"content", "dates", b"dates", "decimal", b"decimal", "range", b"range", "spellings", b"spellings", "unit", b"unit"]) -> None: ...
 
 Global___ColumnFormat: typing_extensions.TypeAlias = ColumnFormat
 
@@ -651,163 +707,6 @@ class CodedColumn(google.protobuf.message.Message):
 Global___CodedColumn: typing_extensions.TypeAlias = CodedColumn
 
 @typing.final
-class ModelChunk(google.protobuf.message.Message):
-    """A piece of a serialized Model (model.proto). The whole may have 64 MiB."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    DATA_FIELD_NUMBER: builtins.int
-    data: builtins.bytes
-    def __init__(
-        self,
-        *,
-        data: builtins.bytes = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
-
-Global___ModelChunk: typing_extensions.TypeAlias = ModelChunk
-
-@typing.final
-class LoadedModel(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    MODEL_SHA256_FIELD_NUMBER: builtins.int
-    model_sha256: builtins.str
-    """Computed by the node from the model's content."""
-    def __init__(
-        self,
-        *,
-        model_sha256: builtins.str = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model_sha256", b"model_sha256"]) -> None: ...
-
-Global___LoadedModel: typing_extensions.TypeAlias = LoadedModel
-
-@typing.final
-class ScoreRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    RANGE_FIELD_NUMBER: builtins.int
-    MODEL_SHA256_FIELD_NUMBER: builtins.int
-    CERTIFYING_FIELD_NUMBER: builtins.int
-    POSITIVE_FIELD_NUMBER: builtins.int
-    PARTITIONS_FIELD_NUMBER: builtins.int
-    model_sha256: builtins.str
-    certifying: builtins.bool
-    """Set when the counts will back a certificate. The node then accepts only rows that the run has
-    not touched, or the identical repeat of an earlier certifying test.
-    """
-    positive: builtins.str
-    """A class to count false alarms for."""
-    @property
-    def range(self) -> Global___Range: ...
-    @property
-    def partitions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
-        """Serialized Models whose classes name subgroups. A node before revision 2 ignores them."""
-
-    def __init__(
-        self,
-        *,
-        range: Global___Range | None = ...,
-        model_sha256: builtins.str = ...,
-        certifying: builtins.bool = ...,
-        positive: builtins.str | None = ...,
-        partitions: collections.abc.Iterable[builtins.bytes] | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive", "range", b"range"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model_sha256", b"model_sha256", "partitions", b"partitions", "positive", b"positive", "range", b"range"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
-
-Global___ScoreRequest: typing_extensions.TypeAlias = ScoreRequest
-
-@typing.final
-class Counts(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    CLASSES_FIELD_NUMBER: builtins.int
-    FALSE_ALARMS_FIELD_NUMBER: builtins.int
-    GROUPS_FIELD_NUMBER: builtins.int
-    false_alarms: builtins.int
-    """Rows of other classes that the model called the request's positive class."""
-    @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___ClassCount]:
-        """One entry for each true class that occurs in the range."""
-
-    @property
-    def groups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___GroupCounts]: ...
-    def __init__(
-        self,
-        *,
-        classes: collections.abc.Iterable[Global___ClassCount] | None = ...,
-        false_alarms: builtins.int | None = ...,
-        groups: collections.abc.Iterable[Global___GroupCounts] | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_false_alarms", b"_false_alarms", "false_alarms", b"false_alarms"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_false_alarms", b"_false_alarms", "classes", b"classes", "false_alarms", b"false_alarms", "groups", b"groups"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_false_alarms", b"_false_alarms"]) -> typing.Literal["false_alarms"] | None: ...
-
-Global___Counts: typing_extensions.TypeAlias = Counts
-
-@typing.final
-class GroupCounts(google.protobuf.message.Message):
-    """A group under the floor counts nothing, and the largest then leaves out enough rows to hide it."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: builtins.int
-    COUNTS_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    @property
-    def counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Five counts, as in HeldOut."""
-
-    def __init__(
-        self,
-        *,
-        name: builtins.str = ...,
-        counts: collections.abc.Iterable[builtins.int] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["counts", b"counts", "name", b"name"]) -> None: ...
-
-Global___GroupCounts: typing_extensions.TypeAlias = GroupCounts
-
-@typing.final
-class ClassCount(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    LABEL_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    MISTAKES_FIELD_NUMBER: builtins.int
-    label: builtins.str
-    rows: builtins.int
-    mistakes: builtins.int
-    def __init__(
-        self,
-        *,
-        label: builtins.str = ...,
-        rows: builtins.int = ...,
-        mistakes: builtins.int = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["label", b"label", "mistakes", b"mistakes", "rows", b"rows"]) -> None: ...
-
-Global___ClassCount: typing_extensions.TypeAlias = ClassCount
-
-@typing.final
-class UsageRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    RUN_ID_FIELD_NUMBER: builtins.int
-    run_id: builtins.str
-    def __init__(
-        self,
-        *,
-        run_id: builtins.str = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["run_id", b"run_id"]) -> None: ...
-
-Global___UsageRequest: typing_extensions.TypeAlias = UsageRequest
-
-@typing.final
 class Piece(google.protobuf.message.Message):
     """A piece of a serialized message. The whole may have 64 MiB."""
 
@@ -825,204 +724,324 @@ class Piece(google.protobuf.message.Message):
 Global___Piece: typing_extensions.TypeAlias = Piece
 
 @typing.final
-class SumRequest(google.protobuf.message.Message):
-    """Floored sums are taken over the batches that lie within the range. A batch is fixed for good when
-    a range first holds enough rows that are in no other. Noisy sums are over the whole range.
-    """
+class Done(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+Global___Done: typing_extensions.TypeAlias = Done
+
+@typing.final
+class RunRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id"]) -> None: ...
+
+Global___RunRequest: typing_extensions.TypeAlias = RunRequest
+
+@typing.final
+class Blob(google.protobuf.message.Message):
+    """A serialized message, or the SHA-256 of one that the node was sent before."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    DATA_FIELD_NUMBER: builtins.int
+    SHA256_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
+    sha256: builtins.bytes
+    def __init__(
+        self,
+        *,
+        data: builtins.bytes = ...,
+        sha256: builtins.bytes = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "data", b"data", "sha256", b"sha256"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "data", b"data", "sha256", b"sha256"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["data", "sha256"] | None: ...
+
+Global___Blob: typing_extensions.TypeAlias = Blob
+
+@typing.final
+class SumRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
     RANGE_FIELD_NUMBER: builtins.int
-    MOMENTS_FIELD_NUMBER: builtins.int
-    DERIVATIVES_FIELD_NUMBER: builtins.int
-    HELD_OUT_FIELD_NUMBER: builtins.int
-    SHAPES_FIELD_NUMBER: builtins.int
-    LEAF_SUMS_FIELD_NUMBER: builtins.int
-    THRESHOLDS_FIELD_NUMBER: builtins.int
-    NOISY_SCORE_FIELD_NUMBER: builtins.int
-    NOISY_LEAF_SUMS_FIELD_NUMBER: builtins.int
-    NOISY_MARGINS_FIELD_NUMBER: builtins.int
-    VALIDATION_FIELD_NUMBER: builtins.int
-    REVISION_FIELD_NUMBER: builtins.int
-    revision: builtins.int
-    """The coordinator's. Below 2 it knows no Coverage, so counts are stretched to the whole range.
-    And once a fit has had half of the room, Derivatives come from a quadratic bound on the loss at
-    the last point that was answered, which tells nothing new.
+    MODEL_FIELD_NUMBER: builtins.int
+    STATISTIC_FIELD_NUMBER: builtins.int
+    ACTION_FIELD_NUMBER: builtins.int
+    SCALE_FIELD_NUMBER: builtins.int
+    FOLD_FIELD_NUMBER: builtins.int
+    ROSTER_FIELD_NUMBER: builtins.int
+    action: builtins.str
+    """How the ledger counts the rows: "sum" to train, "score", or "certify". For "certify" the node
+    accepts only rows that the run has not touched, or the identical repeat of a request.
+    """
+    scale: builtins.float
+    """Of the discrete Gaussian noise that this site adds to every cell. Only a site without a privacy
+    budget accepts 0.
     """
     @property
-    def range(self) -> Global___Range: ...
+    def range(self) -> Global___Range:
+        """It may be empty at a site that only adds its share of noise to a masked total."""
+
     @property
-    def moments(self) -> Global___MomentsRequest: ...
+    def model(self) -> Global___Blob:
+        """A Model, as in model.proto."""
+
     @property
-    def derivatives(self) -> Global___Point: ...
+    def statistic(self) -> Global___Blob:
+        """A Statistic."""
+
     @property
-    def held_out(self) -> Global___HeldOutRequest: ...
+    def fold(self) -> Global___Fold: ...
     @property
-    def shapes(self) -> Global___ShapesRequest: ...
-    @property
-    def leaf_sums(self) -> Global___LeafSumsRequest: ...
-    @property
-    def thresholds(self) -> Global___ThresholdsRequest: ...
-    @property
-    def noisy_score(self) -> Global___NoisyScoreRequest: ...
-    @property
-    def noisy_leaf_sums(self) -> Global___NoisyLeafSumsRequest: ...
-    @property
-    def noisy_margins(self) -> Global___NoisyMarginsRequest: ...
-    @property
-    def validation(self) -> Global___ValidationRequest: ...
+    def roster(self) -> Global___Blob:
+        """A Roster, if the reply is to be masked."""
+
     def __init__(
         self,
         *,
         range: Global___Range | None = ...,
-        moments: Global___MomentsRequest | None = ...,
-        derivatives: Global___Point | None = ...,
-        held_out: Global___HeldOutRequest | None = ...,
-        shapes: Global___ShapesRequest | None = ...,
-        leaf_sums: Global___LeafSumsRequest | None = ...,
-        thresholds: Global___ThresholdsRequest | None = ...,
-        noisy_score: Global___NoisyScoreRequest | None = ...,
-        noisy_leaf_sums: Global___NoisyLeafSumsRequest | None = ...,
-        noisy_margins: Global___NoisyMarginsRequest | None = ...,
-        validation: Global___ValidationRequest | None = ...,
-        revision: builtins.int = ...,
+        model: Global___Blob | None = ...,
+        statistic: Global___Blob | None = ...,
+        action: builtins.str = ...,
+        scale: builtins.float = ...,
+        fold: Global___Fold | None = ...,
+        roster: Global___Blob | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "range", b"range", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds", "validation", b"validation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "range", b"range", "revision", b"revision", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds", "validation", b"validation"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out", "shapes", "leaf_sums", "thresholds", "noisy_score", "noisy_leaf_sums", "noisy_margins", "validation"] | None: ...
+    def HasField(self, field_name: typing.Literal["fold", b"fold", "model", b"model", "range", b"range", "roster", b"roster", "statistic", b"statistic"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "fold", b"fold", "model", b"model", "range", b"range", "roster", b"roster", "scale", b"scale", "statistic", b"statistic"]) -> None: ...
 
 Global___SumRequest: typing_extensions.TypeAlias = SumRequest
 
 @typing.final
-class MomentsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    CASELESS_FIELD_NUMBER: builtins.int
-    caseless: builtins.bool
-    """Count all the spellings of a category as one."""
-    def __init__(
-        self,
-        *,
-        caseless: builtins.bool = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["caseless", b"caseless"]) -> None: ...
-
-Global___MomentsRequest: typing_extensions.TypeAlias = MomentsRequest
-
-@typing.final
-class Point(google.protobuf.message.Message):
-    """A logistic model: a linear Model whose weights apply to (inputs - centre) / scale. Its free
-    weights are, class by class, one for each input and then the bias; of two classes, only the
-    second's. There may be 2,000.
+class Fold(google.protobuf.message.Message):
+    """Some of a range's blocks of rows: those whose number leaves `index` when divided by `count`, or
+    the `others`.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    CENTRE_FIELD_NUMBER: builtins.int
-    SCALE_FIELD_NUMBER: builtins.int
-    GRADIENT_ONLY_FIELD_NUMBER: builtins.int
-    model: builtins.bytes
-    """Serialized, as in model.proto."""
-    gradient_only: builtins.bool
-    """For derivatives: leave out the matrix."""
-    @property
-    def centre(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
-    @property
-    def scale(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    COUNT_FIELD_NUMBER: builtins.int
+    INDEX_FIELD_NUMBER: builtins.int
+    OTHERS_FIELD_NUMBER: builtins.int
+    count: builtins.int
+    index: builtins.int
+    others: builtins.bool
     def __init__(
         self,
         *,
-        model: builtins.bytes = ...,
-        centre: collections.abc.Iterable[builtins.float] | None = ...,
-        scale: collections.abc.Iterable[builtins.float] | None = ...,
-        gradient_only: builtins.bool = ...,
+        count: builtins.int = ...,
+        index: builtins.int = ...,
+        others: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["centre", b"centre", "gradient_only", b"gradient_only", "model", b"model", "scale", b"scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "index", b"index", "others", b"others"]) -> None: ...
 
-Global___Point: typing_extensions.TypeAlias = Point
+Global___Fold: typing_extensions.TypeAlias = Fold
 
 @typing.final
-class HeldOutRequest(google.protobuf.message.Message):
+class Cells(google.protobuf.message.Message):
+    """Little-endian 64-bit integers, as many as the statistic has cells. Masked ones mean something
+    only when those of the whole roster are added up, modulo 2^64.
+    """
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    POINT_FIELD_NUMBER: builtins.int
-    COVARIANCE_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
+    def __init__(
+        self,
+        *,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
+
+Global___Cells: typing_extensions.TypeAlias = Cells
+
+@typing.final
+class Roster(google.protobuf.message.Message):
+    """The sites that answer one masked sum, by name."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MEMBERS_FIELD_NUMBER: builtins.int
+    HONEST_FIELD_NUMBER: builtins.int
+    honest: builtins.int
+    """How many of them are counted on to add their noise and keep it secret."""
+    @property
+    def members(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Member]: ...
+    def __init__(
+        self,
+        *,
+        members: collections.abc.Iterable[Global___Member] | None = ...,
+        honest: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["honest", b"honest", "members", b"members"]) -> None: ...
+
+Global___Roster: typing_extensions.TypeAlias = Roster
+
+@typing.final
+class Member(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
+    STREAM_ID_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
+    STOP_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    stream_id: builtins.str
+    start: builtins.int
+    stop: builtins.int
+    @property
+    def key(self) -> Global___RunKey: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        key: Global___RunKey | None = ...,
+        stream_id: builtins.str = ...,
+        start: builtins.int = ...,
+        stop: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["key", b"key"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "name", b"name", "start", b"start", "stop", b"stop", "stream_id", b"stream_id"]) -> None: ...
+
+Global___Member: typing_extensions.TypeAlias = Member
+
+@typing.final
+class RunKey(google.protobuf.message.Message):
+    """An X25519 public key, signed with the key of the site's certificate."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PUBLIC_KEY_FIELD_NUMBER: builtins.int
+    SIGNATURE_FIELD_NUMBER: builtins.int
+    public_key: builtins.bytes
+    signature: builtins.bytes
+    def __init__(
+        self,
+        *,
+        public_key: builtins.bytes = ...,
+        signature: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["public_key", b"public_key", "signature", b"signature"]) -> None: ...
+
+Global___RunKey: typing_extensions.TypeAlias = RunKey
+
+@typing.final
+class Statistic(google.protobuf.message.Message):
+    """A vector of whole numbers that is summed over rows. Each is explained, with its cells and its
+    bound for one row, by the class of its name in collab_core/protocol/statistics/.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MISTAKES_FIELD_NUMBER: builtins.int
+    MARGINS_FIELD_NUMBER: builtins.int
+    HISTOGRAMS_FIELD_NUMBER: builtins.int
+    GRADIENT_FIELD_NUMBER: builtins.int
+    CURVATURE_FIELD_NUMBER: builtins.int
+    RESIDUALS_FIELD_NUMBER: builtins.int
+    @property
+    def mistakes(self) -> Global___Mistakes: ...
+    @property
+    def margins(self) -> Global___Margins: ...
+    @property
+    def histograms(self) -> Global___Histograms: ...
+    @property
+    def gradient(self) -> Global___Gradient: ...
+    @property
+    def curvature(self) -> Global___Curvature: ...
+    @property
+    def residuals(self) -> Global___Residuals: ...
+    def __init__(
+        self,
+        *,
+        mistakes: Global___Mistakes | None = ...,
+        margins: Global___Margins | None = ...,
+        histograms: Global___Histograms | None = ...,
+        gradient: Global___Gradient | None = ...,
+        curvature: Global___Curvature | None = ...,
+        residuals: Global___Residuals | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "residuals", b"residuals"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "residuals", b"residuals"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["mistakes", "margins", "histograms", "gradient", "curvature", "residuals"] | None: ...
+
+Global___Statistic: typing_extensions.TypeAlias = Statistic
+
+@typing.final
+class Mistakes(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
     POSITIVE_FIELD_NUMBER: builtins.int
-    covariance: builtins.bytes
-    """The inverse Hessian of the fit, as its upper triangle row by row, in little-endian doubles."""
+    PARTITIONS_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
     positive: builtins.str
     @property
-    def point(self) -> Global___Point: ...
+    def partitions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Serialized Models whose classes name subgroups."""
+
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Classes whose rows are counted too."""
+
     def __init__(
         self,
         *,
-        point: Global___Point | None = ...,
-        covariance: builtins.bytes = ...,
         positive: builtins.str | None = ...,
+        partitions: collections.abc.Iterable[builtins.bytes] | None = ...,
+        classes: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "point", b"point", "positive", b"positive"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "covariance", b"covariance", "point", b"point", "positive", b"positive"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "classes", b"classes", "partitions", b"partitions", "positive", b"positive"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
 
-Global___HeldOutRequest: typing_extensions.TypeAlias = HeldOutRequest
+Global___Mistakes: typing_extensions.TypeAlias = Mistakes
 
 @typing.final
-class Boosting(google.protobuf.message.Message):
-    """A boosted model so far, and the rows that are to improve it."""
-
+class Margins(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    PART_FIELD_NUMBER: builtins.int
-    model: builtins.bytes
-    """A Model of trees, serialized."""
-    part: builtins.str
-    """"all"; "held", every fourth row; "fitting", the others; or "even" or "odd"."""
+    POSITIVE_FIELD_NUMBER: builtins.int
+    EDGES_FIELD_NUMBER: builtins.int
+    SLOPE_FIELD_NUMBER: builtins.int
+    OFFSETS_FIELD_NUMBER: builtins.int
+    positive: builtins.str
+    slope: builtins.float
+    """A calibration: the probabilities are softmax(slope * scores + offsets)."""
+    @property
+    def edges(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def offsets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     def __init__(
         self,
         *,
-        model: builtins.bytes = ...,
-        part: builtins.str = ...,
+        positive: builtins.str = ...,
+        edges: collections.abc.Iterable[builtins.float] | None = ...,
+        slope: builtins.float | None = ...,
+        offsets: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "part", b"part"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_slope", b"_slope", "slope", b"slope"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_slope", b"_slope", "edges", b"edges", "offsets", b"offsets", "positive", b"positive", "slope", b"slope"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_slope", b"_slope"]) -> typing.Literal["slope"] | None: ...
 
-Global___Boosting: typing_extensions.TypeAlias = Boosting
-
-@typing.final
-class ShapesRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    BOOSTING_FIELD_NUMBER: builtins.int
-    GRID_FIELD_NUMBER: builtins.int
-    TARGETS_FIELD_NUMBER: builtins.int
-    DEPTH_FIELD_NUMBER: builtins.int
-    depth: builtins.int
-    @property
-    def boosting(self) -> Global___Boosting: ...
-    @property
-    def grid(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Cuts]:
-        """For each of the model's inputs, the only cuts that may be used, in ascending order."""
-
-    @property
-    def targets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """One tree for each of these classes."""
-
-    def __init__(
-        self,
-        *,
-        boosting: Global___Boosting | None = ...,
-        grid: collections.abc.Iterable[Global___Cuts] | None = ...,
-        targets: collections.abc.Iterable[builtins.int] | None = ...,
-        depth: builtins.int = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["boosting", b"boosting"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["boosting", b"boosting", "depth", b"depth", "grid", b"grid", "targets", b"targets"]) -> None: ...
-
-Global___ShapesRequest: typing_extensions.TypeAlias = ShapesRequest
+Global___Margins: typing_extensions.TypeAlias = Margins
 
 @typing.final
 class Cuts(google.protobuf.message.Message):
+    """Rising, for one of the model's numbers."""
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     VALUES_FIELD_NUMBER: builtins.int
@@ -1038,564 +1057,121 @@ class Cuts(google.protobuf.message.Message):
 Global___Cuts: typing_extensions.TypeAlias = Cuts
 
 @typing.final
-class LeafSumsRequest(google.protobuf.message.Message):
+class Histograms(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    BOOSTING_FIELD_NUMBER: builtins.int
-    SHAPES_FIELD_NUMBER: builtins.int
-    shapes: builtins.bytes
-    """Serialized Trees over the model's inputs."""
+    CUTS_FIELD_NUMBER: builtins.int
     @property
-    def boosting(self) -> Global___Boosting: ...
+    def cuts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Cuts]: ...
     def __init__(
         self,
         *,
-        boosting: Global___Boosting | None = ...,
-        shapes: builtins.bytes = ...,
+        cuts: collections.abc.Iterable[Global___Cuts] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["boosting", b"boosting"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["boosting", b"boosting", "shapes", b"shapes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cuts", b"cuts"]) -> None: ...
 
-Global___LeafSumsRequest: typing_extensions.TypeAlias = LeafSumsRequest
+Global___Histograms: typing_extensions.TypeAlias = Histograms
 
 @typing.final
-class ThresholdsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    BOOSTING_FIELD_NUMBER: builtins.int
-    POSITIVE_FIELD_NUMBER: builtins.int
-    positive: builtins.str
-    @property
-    def boosting(self) -> Global___Boosting: ...
-    def __init__(
-        self,
-        *,
-        boosting: Global___Boosting | None = ...,
-        positive: builtins.str | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "boosting", b"boosting", "positive", b"positive"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "boosting", b"boosting", "positive", b"positive"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
-
-Global___ThresholdsRequest: typing_extensions.TypeAlias = ThresholdsRequest
-
-@typing.final
-class NoisyScoreRequest(google.protobuf.message.Message):
-    """An error test with discrete Laplace noise. Its reply has the mistakes or, with a positive class,
-    the hits, misses, false alarms and other mistakes. Then each subgroup has the same cells, after one
-    for its other rows.
+class Basis(google.protobuf.message.Message):
+    """Term t of a row is the sum, over all i with terms[i] = t, of
+    weights[i] * (input[inputs[i]] - centre[inputs[i]]). A last term is always 1.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    CERTIFYING_FIELD_NUMBER: builtins.int
-    POSITIVE_FIELD_NUMBER: builtins.int
-    SCALE_FIELD_NUMBER: builtins.int
-    PARTITIONS_FIELD_NUMBER: builtins.int
-    model: builtins.bytes
-    certifying: builtins.bool
-    positive: builtins.str
-    scale: builtins.float
+    CENTRE_FIELD_NUMBER: builtins.int
+    INPUTS_FIELD_NUMBER: builtins.int
+    TERMS_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
     @property
-    def partitions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
+    def centre(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def inputs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def terms(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     def __init__(
         self,
         *,
-        model: builtins.bytes = ...,
-        certifying: builtins.bool = ...,
-        positive: builtins.str | None = ...,
-        scale: builtins.float = ...,
-        partitions: collections.abc.Iterable[builtins.bytes] | None = ...,
+        centre: collections.abc.Iterable[builtins.float] | None = ...,
+        inputs: collections.abc.Iterable[builtins.int] | None = ...,
+        terms: collections.abc.Iterable[builtins.int] | None = ...,
+        weights: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "certifying", b"certifying", "model", b"model", "partitions", b"partitions", "positive", b"positive", "scale", b"scale"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
+    def ClearField(self, field_name: typing.Literal["centre", b"centre", "inputs", b"inputs", "terms", b"terms", "weights", b"weights"]) -> None: ...
 
-Global___NoisyScoreRequest: typing_extensions.TypeAlias = NoisyScoreRequest
+Global___Basis: typing_extensions.TypeAlias = Basis
 
 @typing.final
-class NoisyLeafSumsRequest(google.protobuf.message.Message):
-    """Leaf sums with discrete Gaussian noise. For each leaf and free class, its reply has the sums of
-    the positive and of the negative residuals, in units of clip / 1024. A row's residuals are first
-    shrunk to the length `clip`.
-    """
-
+class Gradient(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    SHAPES_FIELD_NUMBER: builtins.int
+    BASIS_FIELD_NUMBER: builtins.int
     CLIP_FIELD_NUMBER: builtins.int
-    SCALE_FIELD_NUMBER: builtins.int
-    model: builtins.bytes
-    shapes: builtins.bytes
     clip: builtins.float
-    scale: builtins.float
+    @property
+    def basis(self) -> Global___Basis: ...
     def __init__(
         self,
         *,
-        model: builtins.bytes = ...,
-        shapes: builtins.bytes = ...,
+        basis: Global___Basis | None = ...,
         clip: builtins.float = ...,
-        scale: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["clip", b"clip", "model", b"model", "scale", b"scale", "shapes", b"shapes"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["basis", b"basis"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["basis", b"basis", "clip", b"clip"]) -> None: ...
 
-Global___NoisyLeafSumsRequest: typing_extensions.TypeAlias = NoisyLeafSumsRequest
+Global___Gradient: typing_extensions.TypeAlias = Gradient
 
 @typing.final
-class NoisyMarginsRequest(google.protobuf.message.Message):
-    """A histogram with discrete Gaussian noise. Its reply has the mistakes or, with a positive class,
-    the rows by the shift at which they would be called positive: for the positive rows, then the
-    rows that are otherwise right, and then the rest.
-    """
-
+class Curvature(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    POSITIVE_FIELD_NUMBER: builtins.int
-    EDGES_FIELD_NUMBER: builtins.int
-    SCALE_FIELD_NUMBER: builtins.int
-    TRAINS_FIELD_NUMBER: builtins.int
-    model: builtins.bytes
-    positive: builtins.str
-    scale: builtins.float
-    trains: builtins.bool
-    """Whether its rows are billed as training rows."""
-    @property
-    def edges(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
-    def __init__(
-        self,
-        *,
-        model: builtins.bytes = ...,
-        positive: builtins.str | None = ...,
-        edges: collections.abc.Iterable[builtins.float] | None = ...,
-        scale: builtins.float = ...,
-        trains: builtins.bool = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "edges", b"edges", "model", b"model", "positive", b"positive", "scale", b"scale", "trains", b"trains"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
-
-Global___NoisyMarginsRequest: typing_extensions.TypeAlias = NoisyMarginsRequest
-
-@typing.final
-class ValidationRequest(google.protobuf.message.Message):
-    """How well softmax(slope * scores + offsets) predicts one class, over the whole range. A site that
-    shares rows answers it too. Nothing is summed unless both kinds of row reach the floor, in the
-    range and in its difference from any that was validated before.
-    """
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    MODEL_FIELD_NUMBER: builtins.int
-    SLOPE_FIELD_NUMBER: builtins.int
-    OFFSETS_FIELD_NUMBER: builtins.int
-    POSITIVE_FIELD_NUMBER: builtins.int
-    model: builtins.bytes
-    slope: builtins.float
-    positive: builtins.str
-    @property
-    def offsets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
-    def __init__(
-        self,
-        *,
-        model: builtins.bytes = ...,
-        slope: builtins.float = ...,
-        offsets: collections.abc.Iterable[builtins.float] | None = ...,
-        positive: builtins.str = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "offsets", b"offsets", "positive", b"positive", "slope", b"slope"]) -> None: ...
-
-Global___ValidationRequest: typing_extensions.TypeAlias = ValidationRequest
-
-@typing.final
-class Validation(google.protobuf.message.Message):
-    """To four significant digits."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    BINS_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    AUC_FIELD_NUMBER: builtins.int
-    AUC_VARIANCE_FIELD_NUMBER: builtins.int
-    BRIER_FIELD_NUMBER: builtins.int
-    SLOPE_FIELD_NUMBER: builtins.int
-    SLOPE_VARIANCE_FIELD_NUMBER: builtins.int
-    error: builtins.float
-    auc: builtins.float
-    auc_variance: builtins.float
-    brier: builtins.float
-    slope: builtins.float
-    slope_variance: builtins.float
-    @property
-    def bins(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RiskBin]:
-        """By rising risk. Each has a floor of both kinds of row."""
-
-    def __init__(
-        self,
-        *,
-        bins: collections.abc.Iterable[Global___RiskBin] | None = ...,
-        error: builtins.float = ...,
-        auc: builtins.float = ...,
-        auc_variance: builtins.float = ...,
-        brier: builtins.float = ...,
-        slope: builtins.float | None = ...,
-        slope_variance: builtins.float | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_slope", b"_slope", "_slope_variance", b"_slope_variance", "slope", b"slope", "slope_variance", b"slope_variance"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_slope", b"_slope", "_slope_variance", b"_slope_variance", "auc", b"auc", "auc_variance", b"auc_variance", "bins", b"bins", "brier", b"brier", "error", b"error", "slope", b"slope", "slope_variance", b"slope_variance"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_slope", b"_slope"]) -> typing.Literal["slope"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_slope_variance", b"_slope_variance"]) -> typing.Literal["slope_variance"] | None: ...
-
-Global___Validation: typing_extensions.TypeAlias = Validation
-
-@typing.final
-class RiskBin(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    ROWS_FIELD_NUMBER: builtins.int
-    POSITIVES_FIELD_NUMBER: builtins.int
-    MEAN_PREDICTED_FIELD_NUMBER: builtins.int
-    rows: builtins.int
-    positives: builtins.int
-    mean_predicted: builtins.float
-    def __init__(
-        self,
-        *,
-        rows: builtins.int = ...,
-        positives: builtins.int = ...,
-        mean_predicted: builtins.float = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["mean_predicted", b"mean_predicted", "positives", b"positives", "rows", b"rows"]) -> None: ...
-
-Global___RiskBin: typing_extensions.TypeAlias = RiskBin
-
-@typing.final
-class Summary(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    MOMENTS_FIELD_NUMBER: builtins.int
-    DERIVATIVES_FIELD_NUMBER: builtins.int
-    HELD_OUT_FIELD_NUMBER: builtins.int
-    SHAPES_FIELD_NUMBER: builtins.int
-    LEAF_SUMS_FIELD_NUMBER: builtins.int
-    THRESHOLDS_FIELD_NUMBER: builtins.int
-    NOISY_SCORE_FIELD_NUMBER: builtins.int
-    NOISY_LEAF_SUMS_FIELD_NUMBER: builtins.int
-    NOISY_MARGINS_FIELD_NUMBER: builtins.int
-    VALIDATION_FIELD_NUMBER: builtins.int
-    COVERAGE_FIELD_NUMBER: builtins.int
-    @property
-    def moments(self) -> Global___Moments: ...
-    @property
-    def derivatives(self) -> Global___Derivatives: ...
-    @property
-    def held_out(self) -> Global___HeldOut: ...
-    @property
-    def shapes(self) -> Global___Shapes: ...
-    @property
-    def leaf_sums(self) -> Global___LeafSums: ...
-    @property
-    def thresholds(self) -> Global___HeldOut: ...
-    @property
-    def noisy_score(self) -> Global___NoisyCells: ...
-    @property
-    def noisy_leaf_sums(self) -> Global___NoisyCells: ...
-    @property
-    def noisy_margins(self) -> Global___NoisyCells: ...
-    @property
-    def validation(self) -> Global___Validation: ...
-    @property
-    def coverage(self) -> Global___Coverage:
-        """Unset before revision 2, where every row is summed."""
-
-    def __init__(
-        self,
-        *,
-        moments: Global___Moments | None = ...,
-        derivatives: Global___Derivatives | None = ...,
-        held_out: Global___HeldOut | None = ...,
-        shapes: Global___Shapes | None = ...,
-        leaf_sums: Global___LeafSums | None = ...,
-        thresholds: Global___HeldOut | None = ...,
-        noisy_score: Global___NoisyCells | None = ...,
-        noisy_leaf_sums: Global___NoisyCells | None = ...,
-        noisy_margins: Global___NoisyCells | None = ...,
-        validation: Global___Validation | None = ...,
-        coverage: Global___Coverage | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["coverage", b"coverage", "derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds", "validation", b"validation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["coverage", b"coverage", "derivatives", b"derivatives", "held_out", b"held_out", "leaf_sums", b"leaf_sums", "moments", b"moments", "noisy_leaf_sums", b"noisy_leaf_sums", "noisy_margins", b"noisy_margins", "noisy_score", b"noisy_score", "shapes", b"shapes", "sum", b"sum", "thresholds", b"thresholds", "validation", b"validation"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["sum", b"sum"]) -> typing.Literal["moments", "derivatives", "held_out", "shapes", "leaf_sums", "thresholds", "noisy_score", "noisy_leaf_sums", "noisy_margins", "validation"] | None: ...
-
-Global___Summary: typing_extensions.TypeAlias = Summary
-
-@typing.final
-class Coverage(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    ROWS_FIELD_NUMBER: builtins.int
-    ROOM_FIELD_NUMBER: builtins.int
-    NEXT_STOP_FIELD_NUMBER: builtins.int
-    rows: builtins.int
-    """The rows in the sum."""
-    room: builtins.int
-    """How many more numbers may ever be sent about the range's batches."""
-    next_stop: builtins.int
-    """The position that a range must reach, to hold another batch."""
-    def __init__(
-        self,
-        *,
-        rows: builtins.int = ...,
-        room: builtins.int = ...,
-        next_stop: builtins.int = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_stop", b"next_stop", "room", b"room", "rows", b"rows"]) -> None: ...
-
-Global___Coverage: typing_extensions.TypeAlias = Coverage
-
-@typing.final
-class Shapes(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    TREES_FIELD_NUMBER: builtins.int
-    trees: builtins.bytes
-    """Serialized Trees, whose leaves hold nothing."""
-    def __init__(
-        self,
-        *,
-        trees: builtins.bytes = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["trees", b"trees"]) -> None: ...
-
-Global___Shapes: typing_extensions.TypeAlias = Shapes
-
-@typing.final
-class LeafSums(google.protobuf.message.Message):
-    """For each leaf in the order of the nodes, and each free class, over a secret part of the rows.
-    Both are 0 for a leaf with fewer rows than the floor.
-    """
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    GRADIENTS_FIELD_NUMBER: builtins.int
-    HESSIANS_FIELD_NUMBER: builtins.int
-    @property
-    def gradients(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
-    @property
-    def hessians(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
-    def __init__(
-        self,
-        *,
-        gradients: collections.abc.Iterable[builtins.float] | None = ...,
-        hessians: collections.abc.Iterable[builtins.float] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["gradients", b"gradients", "hessians", b"hessians"]) -> None: ...
-
-Global___LeafSums: typing_extensions.TypeAlias = LeafSums
-
-@typing.final
-class NoisyCells(google.protobuf.message.Message):
-    """Every cell, signed and unclamped."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    CELLS_FIELD_NUMBER: builtins.int
-    @property
-    def cells(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
-    def __init__(
-        self,
-        *,
-        cells: collections.abc.Iterable[builtins.int] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cells", b"cells"]) -> None: ...
-
-Global___NoisyCells: typing_extensions.TypeAlias = NoisyCells
-
-@typing.final
-class Moments(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    @typing.final
-    class HiddenEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
-        def __init__(
-            self,
-            *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
-        ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
-
-    CLASSES_FIELD_NUMBER: builtins.int
-    NUMERIC_FIELD_NUMBER: builtins.int
-    CATEGORIES_FIELD_NUMBER: builtins.int
-    SUPPRESSED_FIELD_NUMBER: builtins.int
-    SUMMED_FIELD_NUMBER: builtins.int
-    HIDDEN_FIELD_NUMBER: builtins.int
-    summed: builtins.int
-    """The rows in these sums: those of the batches, less any that are left out with a rare class."""
-    @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
-    @property
-    def numeric(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___NumericSums]: ...
-    @property
-    def categories(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___CategorySums]: ...
-    @property
-    def suppressed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Columns with cells that a batch's floors hide. What is hidden is unknown, not zero."""
-
-    @property
-    def hidden(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
-        """For each suppressed column, the rows of the batches in which all of it is hidden."""
-
-    def __init__(
-        self,
-        *,
-        classes: collections.abc.Iterable[Global___LevelCount] | None = ...,
-        numeric: collections.abc.Iterable[Global___NumericSums] | None = ...,
-        categories: collections.abc.Iterable[Global___CategorySums] | None = ...,
-        suppressed: collections.abc.Iterable[builtins.str] | None = ...,
-        summed: builtins.int = ...,
-        hidden: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["categories", b"categories", "classes", b"classes", "hidden", b"hidden", "numeric", b"numeric", "summed", b"summed", "suppressed", b"suppressed"]) -> None: ...
-
-Global___Moments: typing_extensions.TypeAlias = Moments
-
-@typing.final
-class LevelCount(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    LEVEL_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    level: builtins.str
-    rows: builtins.int
-    def __init__(
-        self,
-        *,
-        level: builtins.str = ...,
-        rows: builtins.int = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["level", b"level", "rows", b"rows"]) -> None: ...
-
-Global___LevelCount: typing_extensions.TypeAlias = LevelCount
-
-@typing.final
-class NumericSums(google.protobuf.message.Message):
-    """Of the cells that are not missing."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    COLUMN_FIELD_NUMBER: builtins.int
-    COUNT_FIELD_NUMBER: builtins.int
-    TOTAL_FIELD_NUMBER: builtins.int
-    SQUARES_FIELD_NUMBER: builtins.int
-    column: builtins.str
-    count: builtins.int
-    total: builtins.float
-    squares: builtins.float
-    """The sum of squared distances from their mean."""
-    def __init__(
-        self,
-        *,
-        column: builtins.str = ...,
-        count: builtins.int = ...,
-        total: builtins.float = ...,
-        squares: builtins.float = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["column", b"column", "count", b"count", "squares", b"squares", "total", b"total"]) -> None: ...
-
-Global___NumericSums: typing_extensions.TypeAlias = NumericSums
-
-@typing.final
-class CategorySums(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    COLUMN_FIELD_NUMBER: builtins.int
-    LEVELS_FIELD_NUMBER: builtins.int
-    column: builtins.str
-    @property
-    def levels(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___LevelCount]: ...
-    def __init__(
-        self,
-        *,
-        column: builtins.str = ...,
-        levels: collections.abc.Iterable[Global___LevelCount] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["column", b"column", "levels", b"levels"]) -> None: ...
-
-Global___CategorySums: typing_extensions.TypeAlias = CategorySums
-
-@typing.final
-class Derivatives(google.protobuf.message.Message):
-    """Of the log loss, in the free weights, over the same rows and cells as the moments."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    ROWS_FIELD_NUMBER: builtins.int
-    LOSS_FIELD_NUMBER: builtins.int
     GRADIENT_FIELD_NUMBER: builtins.int
-    HESSIAN_FIELD_NUMBER: builtins.int
-    CURVATURE_FIELD_NUMBER: builtins.int
-    rows: builtins.int
-    loss: builtins.float
-    hessian: builtins.bytes
-    """Packed like HeldOutRequest.covariance. From revision 2 it is the same at every point: the bound
-    on the Hessian that X'X gives. It is empty if it was not asked for, or no batch has room for it.
-    """
+    CLIP_FIELD_NUMBER: builtins.int
+    clip: builtins.float
     @property
-    def gradient(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
-    @property
-    def curvature(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-        """For each free class, the sum of p (1 - p)."""
-
+    def gradient(self) -> Global___Gradient: ...
     def __init__(
         self,
         *,
-        rows: builtins.int = ...,
-        loss: builtins.float = ...,
-        gradient: collections.abc.Iterable[builtins.float] | None = ...,
-        hessian: builtins.bytes = ...,
-        curvature: collections.abc.Iterable[builtins.float] | None = ...,
+        gradient: Global___Gradient | None = ...,
+        clip: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "hessian", b"hessian", "loss", b"loss", "rows", b"rows"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["gradient", b"gradient"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["clip", b"clip", "gradient", b"gradient"]) -> None: ...
 
-Global___Derivatives: typing_extensions.TypeAlias = Derivatives
+Global___Curvature: typing_extensions.TypeAlias = Curvature
 
 @typing.final
-class HeldOut(google.protobuf.message.Message):
-    """How the fit would do on each row if that row were taken out of it by one Newton step."""
-
+class Residuals(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COUNTS_FIELD_NUMBER: builtins.int
-    FITTED_MISTAKES_FIELD_NUMBER: builtins.int
-    fitted_mistakes: builtins.int
-    """The mistakes of the fit itself."""
+    CUTS_FIELD_NUMBER: builtins.int
+    SHAPE_FIELD_NUMBER: builtins.int
+    COLUMNS_FIELD_NUMBER: builtins.int
+    CLIP_FIELD_NUMBER: builtins.int
+    shape: builtins.bytes
+    """Serialized Trees, with one tree."""
+    clip: builtins.float
     @property
-    def counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Five counts: rows, mistakes, positive rows, misses and false alarms. With a positive class
-        they come 121 times, for its score raised by 2 sinh(0.075 i), with i from -60 to 60.
-        """
+    def cuts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Cuts]: ...
+    @property
+    def columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Equally many for each of its leaves, leaf after leaf."""
 
     def __init__(
         self,
         *,
-        counts: collections.abc.Iterable[builtins.int] | None = ...,
-        fitted_mistakes: builtins.int = ...,
+        cuts: collections.abc.Iterable[Global___Cuts] | None = ...,
+        shape: builtins.bytes = ...,
+        columns: collections.abc.Iterable[builtins.int] | None = ...,
+        clip: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["counts", b"counts", "fitted_mistakes", b"fitted_mistakes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clip", b"clip", "columns", b"columns", "cuts", b"cuts", "shape", b"shape"]) -> None: ...
 
-Global___HeldOut: typing_extensions.TypeAlias = HeldOut
+Global___Residuals: typing_extensions.TypeAlias = Residuals
 
 @typing.final
 class RunUsage(google.protobuf.message.Message):
@@ -1608,6 +1184,7 @@ class RunUsage(google.protobuf.message.Message):
     RELEASED_FIELD_NUMBER: builtins.int
     EARLIER_RUNS_FIELD_NUMBER: builtins.int
     CHANGED_LABELS_FIELD_NUMBER: builtins.int
+    PRIVACY_FIELD_NUMBER: builtins.int
     train: builtins.int
     test: builtins.int
     released: builtins.int
@@ -1615,6 +1192,10 @@ class RunUsage(google.protobuf.message.Message):
     """How many other runs had touched any row of this run's certifying tests."""
     changed_labels: builtins.int
     """How many of this run's rows have had their label changed after it was used."""
+    @property
+    def privacy(self) -> Global___PrivacyUsed:
+        """At a site with a privacy budget."""
+
     def __init__(
         self,
         *,
@@ -1623,10 +1204,37 @@ class RunUsage(google.protobuf.message.Message):
         released: builtins.int = ...,
         earlier_runs: builtins.int = ...,
         changed_labels: builtins.int = ...,
+        privacy: Global___PrivacyUsed | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["changed_labels", b"changed_labels", "earlier_runs", b"earlier_runs", "released", b"released", "test", b"test", "train", b"train"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["privacy", b"privacy"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["changed_labels", b"changed_labels", "earlier_runs", b"earlier_runs", "privacy", b"privacy", "released", b"released", "test", b"test", "train", b"train"]) -> None: ...
 
 Global___RunUsage: typing_extensions.TypeAlias = RunUsage
+
+@typing.final
+class PrivacyUsed(google.protobuf.message.Message):
+    """Over the ledger's life, for the row that has used the most."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SPENT_FIELD_NUMBER: builtins.int
+    IF_PEERS_COLLUDE_FIELD_NUMBER: builtins.int
+    SHARE_LEFT_FIELD_NUMBER: builtins.int
+    spent: builtins.float
+    """In dp-epsilon: if the peers that are assumed honest are so, and if all the others collude."""
+    if_peers_collude: builtins.float
+    share_left: builtins.float
+    """The share of the zero-concentrated budget that is left, apart from spent rows."""
+    def __init__(
+        self,
+        *,
+        spent: builtins.float = ...,
+        if_peers_collude: builtins.float = ...,
+        share_left: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["if_peers_collude", b"if_peers_collude", "share_left", b"share_left", "spent", b"spent"]) -> None: ...
+
+Global___PrivacyUsed: typing_extensions.TypeAlias = PrivacyUsed
 
 @typing.final
 class LabelRequest(google.protobuf.message.Message):

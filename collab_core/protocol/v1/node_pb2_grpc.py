@@ -44,25 +44,30 @@ class NodeStub(object):
                 request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.SampleRequest.SerializeToString,
                 response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RowChunk.FromString,
                 _registered_method=True)
-        self.LoadModel = channel.stream_unary(
-                '/collab_pac.v1.Node/LoadModel',
-                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.ModelChunk.SerializeToString,
-                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.LoadedModel.FromString,
+        self.Sum = channel.unary_unary(
+                '/collab_pac.v1.Node/Sum',
+                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.SumRequest.SerializeToString,
+                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Cells.FromString,
                 _registered_method=True)
-        self.Score = channel.unary_unary(
-                '/collab_pac.v1.Node/Score',
-                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.ScoreRequest.SerializeToString,
-                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Counts.FromString,
+        self.Load = channel.stream_unary(
+                '/collab_pac.v1.Node/Load',
+                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
+                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Done.FromString,
+                _registered_method=True)
+        self.Join = channel.unary_unary(
+                '/collab_pac.v1.Node/Join',
+                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.SerializeToString,
+                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunKey.FromString,
                 _registered_method=True)
         self.Usage = channel.unary_unary(
                 '/collab_pac.v1.Node/Usage',
-                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.UsageRequest.SerializeToString,
+                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.SerializeToString,
                 response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunUsage.FromString,
                 _registered_method=True)
-        self.Summarize = channel.stream_stream(
-                '/collab_pac.v1.Node/Summarize',
-                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
-                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.FromString,
+        self.Finish = channel.unary_unary(
+                '/collab_pac.v1.Node/Finish',
+                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.SerializeToString,
+                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Done.FromString,
                 _registered_method=True)
         self.Label = channel.stream_unary(
                 '/collab_pac.v1.Node/Label',
@@ -88,15 +93,22 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def LoadModel(self, request_iterator, context):
-        """Gives the node a model to score. It keeps the most recently used ones in memory.
+    def Sum(self, request, context):
+        """A statistic of some rows, with the site's noise and masks. Error tests are statistics too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Score(self, request, context):
-        """An error test, run at the site. Only counts leave.
+    def Load(self, request_iterator, context):
+        """Gives the node a Blob that is too large for one message. It keeps the latest in memory.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Join(self, request, context):
+        """At a site with peers: its key for one run's masks. Touches no row.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -109,8 +121,8 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Summarize(self, request_iterator, context):
-        """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out.
+    def Finish(self, request, context):
+        """Ends a run for good. The node deletes its stored replies and its key, and refuses its requests.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -136,25 +148,30 @@ def add_NodeServicer_to_server(servicer, server):
                     request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.SampleRequest.FromString,
                     response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RowChunk.SerializeToString,
             ),
-            'LoadModel': grpc.stream_unary_rpc_method_handler(
-                    servicer.LoadModel,
-                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.ModelChunk.FromString,
-                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.LoadedModel.SerializeToString,
+            'Sum': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sum,
+                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.SumRequest.FromString,
+                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Cells.SerializeToString,
             ),
-            'Score': grpc.unary_unary_rpc_method_handler(
-                    servicer.Score,
-                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.ScoreRequest.FromString,
-                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Counts.SerializeToString,
+            'Load': grpc.stream_unary_rpc_method_handler(
+                    servicer.Load,
+                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.FromString,
+                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Done.SerializeToString,
+            ),
+            'Join': grpc.unary_unary_rpc_method_handler(
+                    servicer.Join,
+                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.FromString,
+                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunKey.SerializeToString,
             ),
             'Usage': grpc.unary_unary_rpc_method_handler(
                     servicer.Usage,
-                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.UsageRequest.FromString,
+                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.FromString,
                     response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunUsage.SerializeToString,
             ),
-            'Summarize': grpc.stream_stream_rpc_method_handler(
-                    servicer.Summarize,
-                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.FromString,
-                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
+            'Finish': grpc.unary_unary_rpc_method_handler(
+                    servicer.Finish,
+                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.FromString,
+                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Done.SerializeToString,
             ),
             'Label': grpc.stream_unary_rpc_method_handler(
                     servicer.Label,
@@ -227,34 +244,7 @@ class Node(object):
             _registered_method=True)
 
     @staticmethod
-    def LoadModel(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_unary(
-            request_iterator,
-            target,
-            '/collab_pac.v1.Node/LoadModel',
-            collab__core_dot_protocol_dot_v1_dot_node__pb2.ModelChunk.SerializeToString,
-            collab__core_dot_protocol_dot_v1_dot_node__pb2.LoadedModel.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Score(request,
+    def Sum(request,
             target,
             options=(),
             channel_credentials=None,
@@ -267,9 +257,63 @@ class Node(object):
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/collab_pac.v1.Node/Score',
-            collab__core_dot_protocol_dot_v1_dot_node__pb2.ScoreRequest.SerializeToString,
-            collab__core_dot_protocol_dot_v1_dot_node__pb2.Counts.FromString,
+            '/collab_pac.v1.Node/Sum',
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.SumRequest.SerializeToString,
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.Cells.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Load(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/collab_pac.v1.Node/Load',
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Join(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/collab_pac.v1.Node/Join',
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.SerializeToString,
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.RunKey.FromString,
             options,
             channel_credentials,
             insecure,
@@ -295,7 +339,7 @@ class Node(object):
             request,
             target,
             '/collab_pac.v1.Node/Usage',
-            collab__core_dot_protocol_dot_v1_dot_node__pb2.UsageRequest.SerializeToString,
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.SerializeToString,
             collab__core_dot_protocol_dot_v1_dot_node__pb2.RunUsage.FromString,
             options,
             channel_credentials,
@@ -308,7 +352,7 @@ class Node(object):
             _registered_method=True)
 
     @staticmethod
-    def Summarize(request_iterator,
+    def Finish(request,
             target,
             options=(),
             channel_credentials=None,
@@ -318,12 +362,12 @@ class Node(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
+        return grpc.experimental.unary_unary(
+            request,
             target,
-            '/collab_pac.v1.Node/Summarize',
-            collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.SerializeToString,
-            collab__core_dot_protocol_dot_v1_dot_node__pb2.Piece.FromString,
+            '/collab_pac.v1.Node/Finish',
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.RunRequest.SerializeToString,
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,

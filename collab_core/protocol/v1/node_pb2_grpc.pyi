@@ -66,67 +66,83 @@ _NodeSampleType = typing_extensions.TypeVar(
     ],
 )
 
-_NodeLoadModelType = typing_extensions.TypeVar(
-    '_NodeLoadModelType',
-    grpc.StreamUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.ModelChunk,
-        collab_core.protocol.v1.node_pb2.LoadedModel,
+_NodeSumType = typing_extensions.TypeVar(
+    '_NodeSumType',
+    grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.SumRequest,
+        collab_core.protocol.v1.node_pb2.Cells,
     ],
-    grpc.aio.StreamUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.ModelChunk,
-        collab_core.protocol.v1.node_pb2.LoadedModel,
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.SumRequest,
+        collab_core.protocol.v1.node_pb2.Cells,
     ],
-    default=grpc.StreamUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.ModelChunk,
-        collab_core.protocol.v1.node_pb2.LoadedModel,
+    default=grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.SumRequest,
+        collab_core.protocol.v1.node_pb2.Cells,
     ],
 )
 
-_NodeScoreType = typing_extensions.TypeVar(
-    '_NodeScoreType',
+_NodeLoadType = typing_extensions.TypeVar(
+    '_NodeLoadType',
+    grpc.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.Done,
+    ],
+    grpc.aio.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.Done,
+    ],
+    default=grpc.StreamUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.Done,
+    ],
+)
+
+_NodeJoinType = typing_extensions.TypeVar(
+    '_NodeJoinType',
     grpc.UnaryUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.ScoreRequest,
-        collab_core.protocol.v1.node_pb2.Counts,
+        collab_core.protocol.v1.node_pb2.RunRequest,
+        collab_core.protocol.v1.node_pb2.RunKey,
     ],
     grpc.aio.UnaryUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.ScoreRequest,
-        collab_core.protocol.v1.node_pb2.Counts,
+        collab_core.protocol.v1.node_pb2.RunRequest,
+        collab_core.protocol.v1.node_pb2.RunKey,
     ],
     default=grpc.UnaryUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.ScoreRequest,
-        collab_core.protocol.v1.node_pb2.Counts,
+        collab_core.protocol.v1.node_pb2.RunRequest,
+        collab_core.protocol.v1.node_pb2.RunKey,
     ],
 )
 
 _NodeUsageType = typing_extensions.TypeVar(
     '_NodeUsageType',
     grpc.UnaryUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.UsageRequest,
+        collab_core.protocol.v1.node_pb2.RunRequest,
         collab_core.protocol.v1.node_pb2.RunUsage,
     ],
     grpc.aio.UnaryUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.UsageRequest,
+        collab_core.protocol.v1.node_pb2.RunRequest,
         collab_core.protocol.v1.node_pb2.RunUsage,
     ],
     default=grpc.UnaryUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.UsageRequest,
+        collab_core.protocol.v1.node_pb2.RunRequest,
         collab_core.protocol.v1.node_pb2.RunUsage,
     ],
 )
 
-_NodeSummarizeType = typing_extensions.TypeVar(
-    '_NodeSummarizeType',
-    grpc.StreamStreamMultiCallable[
-        collab_core.protocol.v1.node_pb2.Piece,
-        collab_core.protocol.v1.node_pb2.Piece,
+_NodeFinishType = typing_extensions.TypeVar(
+    '_NodeFinishType',
+    grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.RunRequest,
+        collab_core.protocol.v1.node_pb2.Done,
     ],
-    grpc.aio.StreamStreamMultiCallable[
-        collab_core.protocol.v1.node_pb2.Piece,
-        collab_core.protocol.v1.node_pb2.Piece,
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.RunRequest,
+        collab_core.protocol.v1.node_pb2.Done,
     ],
-    default=grpc.StreamStreamMultiCallable[
-        collab_core.protocol.v1.node_pb2.Piece,
-        collab_core.protocol.v1.node_pb2.Piece,
+    default=grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.RunRequest,
+        collab_core.protocol.v1.node_pb2.Done,
     ],
 )
 
@@ -146,7 +162,7 @@ _NodeLabelType = typing_extensions.TypeVar(
     ],
 )
 
-class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModelType, _NodeScoreType, _NodeUsageType, _NodeSummarizeType, _NodeLabelType]):
+class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeSumType, _NodeLoadType, _NodeJoinType, _NodeUsageType, _NodeFinishType, _NodeLabelType]):
     @typing.overload
     def __init__(self: NodeStub[
         grpc.UnaryUnaryMultiCallable[
@@ -157,21 +173,25 @@ class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModel
             collab_core.protocol.v1.node_pb2.SampleRequest,
             collab_core.protocol.v1.node_pb2.RowChunk,
         ],
+        grpc.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.SumRequest,
+            collab_core.protocol.v1.node_pb2.Cells,
+        ],
         grpc.StreamUnaryMultiCallable[
-            collab_core.protocol.v1.node_pb2.ModelChunk,
-            collab_core.protocol.v1.node_pb2.LoadedModel,
+            collab_core.protocol.v1.node_pb2.Piece,
+            collab_core.protocol.v1.node_pb2.Done,
         ],
         grpc.UnaryUnaryMultiCallable[
-            collab_core.protocol.v1.node_pb2.ScoreRequest,
-            collab_core.protocol.v1.node_pb2.Counts,
+            collab_core.protocol.v1.node_pb2.RunRequest,
+            collab_core.protocol.v1.node_pb2.RunKey,
         ],
         grpc.UnaryUnaryMultiCallable[
-            collab_core.protocol.v1.node_pb2.UsageRequest,
+            collab_core.protocol.v1.node_pb2.RunRequest,
             collab_core.protocol.v1.node_pb2.RunUsage,
         ],
-        grpc.StreamStreamMultiCallable[
-            collab_core.protocol.v1.node_pb2.Piece,
-            collab_core.protocol.v1.node_pb2.Piece,
+        grpc.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.RunRequest,
+            collab_core.protocol.v1.node_pb2.Done,
         ],
         grpc.StreamUnaryMultiCallable[
             collab_core.protocol.v1.node_pb2.Piece,
@@ -189,21 +209,25 @@ class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModel
             collab_core.protocol.v1.node_pb2.SampleRequest,
             collab_core.protocol.v1.node_pb2.RowChunk,
         ],
+        grpc.aio.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.SumRequest,
+            collab_core.protocol.v1.node_pb2.Cells,
+        ],
         grpc.aio.StreamUnaryMultiCallable[
-            collab_core.protocol.v1.node_pb2.ModelChunk,
-            collab_core.protocol.v1.node_pb2.LoadedModel,
+            collab_core.protocol.v1.node_pb2.Piece,
+            collab_core.protocol.v1.node_pb2.Done,
         ],
         grpc.aio.UnaryUnaryMultiCallable[
-            collab_core.protocol.v1.node_pb2.ScoreRequest,
-            collab_core.protocol.v1.node_pb2.Counts,
+            collab_core.protocol.v1.node_pb2.RunRequest,
+            collab_core.protocol.v1.node_pb2.RunKey,
         ],
         grpc.aio.UnaryUnaryMultiCallable[
-            collab_core.protocol.v1.node_pb2.UsageRequest,
+            collab_core.protocol.v1.node_pb2.RunRequest,
             collab_core.protocol.v1.node_pb2.RunUsage,
         ],
-        grpc.aio.StreamStreamMultiCallable[
-            collab_core.protocol.v1.node_pb2.Piece,
-            collab_core.protocol.v1.node_pb2.Piece,
+        grpc.aio.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.RunRequest,
+            collab_core.protocol.v1.node_pb2.Done,
         ],
         grpc.aio.StreamUnaryMultiCallable[
             collab_core.protocol.v1.node_pb2.Piece,
@@ -217,17 +241,20 @@ class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeLoadModel
     Sample: _NodeSampleType
     """Releases rows, in order, in chunks of about 1 MiB."""
 
-    LoadModel: _NodeLoadModelType
-    """Gives the node a model to score. It keeps the most recently used ones in memory."""
+    Sum: _NodeSumType
+    """A statistic of some rows, with the site's noise and masks. Error tests are statistics too."""
 
-    Score: _NodeScoreType
-    """An error test, run at the site. Only counts leave."""
+    Load: _NodeLoadType
+    """Gives the node a Blob that is too large for one message. It keeps the latest in memory."""
+
+    Join: _NodeJoinType
+    """At a site with peers: its key for one run's masks. Touches no row."""
 
     Usage: _NodeUsageType
     """The node's own count of what a run has cost it."""
 
-    Summarize: _NodeSummarizeType
-    """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
+    Finish: _NodeFinishType
+    """Ends a run for good. The node deletes its stored replies and its key, and refuses its requests."""
 
     Label: _NodeLabelType
     """At a site with labels on demand: the pieces of a LabelRequest. Repeat it until none is owed."""
@@ -241,21 +268,25 @@ NodeAsyncStub: typing_extensions.TypeAlias = NodeStub[
         collab_core.protocol.v1.node_pb2.SampleRequest,
         collab_core.protocol.v1.node_pb2.RowChunk,
     ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.SumRequest,
+        collab_core.protocol.v1.node_pb2.Cells,
+    ],
     grpc.aio.StreamUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.ModelChunk,
-        collab_core.protocol.v1.node_pb2.LoadedModel,
+        collab_core.protocol.v1.node_pb2.Piece,
+        collab_core.protocol.v1.node_pb2.Done,
     ],
     grpc.aio.UnaryUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.ScoreRequest,
-        collab_core.protocol.v1.node_pb2.Counts,
+        collab_core.protocol.v1.node_pb2.RunRequest,
+        collab_core.protocol.v1.node_pb2.RunKey,
     ],
     grpc.aio.UnaryUnaryMultiCallable[
-        collab_core.protocol.v1.node_pb2.UsageRequest,
+        collab_core.protocol.v1.node_pb2.RunRequest,
         collab_core.protocol.v1.node_pb2.RunUsage,
     ],
-    grpc.aio.StreamStreamMultiCallable[
-        collab_core.protocol.v1.node_pb2.Piece,
-        collab_core.protocol.v1.node_pb2.Piece,
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.RunRequest,
+        collab_core.protocol.v1.node_pb2.Done,
     ],
     grpc.aio.StreamUnaryMultiCallable[
         collab_core.protocol.v1.node_pb2.Piece,
@@ -281,36 +312,44 @@ class NodeServicer(metaclass=abc.ABCMeta):
         """Releases rows, in order, in chunks of about 1 MiB."""
 
     @abc.abstractmethod
-    def LoadModel(
+    def Sum(
         self,
-        request_iterator: _MaybeAsyncIterator[collab_core.protocol.v1.node_pb2.ModelChunk],
+        request: collab_core.protocol.v1.node_pb2.SumRequest,
         context: _ServicerContext,
-    ) -> typing.Union[collab_core.protocol.v1.node_pb2.LoadedModel, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.LoadedModel]]:
-        """Gives the node a model to score. It keeps the most recently used ones in memory."""
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.Cells, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Cells]]:
+        """A statistic of some rows, with the site's noise and masks. Error tests are statistics too."""
 
     @abc.abstractmethod
-    def Score(
+    def Load(
         self,
-        request: collab_core.protocol.v1.node_pb2.ScoreRequest,
+        request_iterator: _MaybeAsyncIterator[collab_core.protocol.v1.node_pb2.Piece],
         context: _ServicerContext,
-    ) -> typing.Union[collab_core.protocol.v1.node_pb2.Counts, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Counts]]:
-        """An error test, run at the site. Only counts leave."""
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.Done, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Done]]:
+        """Gives the node a Blob that is too large for one message. It keeps the latest in memory."""
+
+    @abc.abstractmethod
+    def Join(
+        self,
+        request: collab_core.protocol.v1.node_pb2.RunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.RunKey, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.RunKey]]:
+        """At a site with peers: its key for one run's masks. Touches no row."""
 
     @abc.abstractmethod
     def Usage(
         self,
-        request: collab_core.protocol.v1.node_pb2.UsageRequest,
+        request: collab_core.protocol.v1.node_pb2.RunRequest,
         context: _ServicerContext,
     ) -> typing.Union[collab_core.protocol.v1.node_pb2.RunUsage, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.RunUsage]]:
         """The node's own count of what a run has cost it."""
 
     @abc.abstractmethod
-    def Summarize(
+    def Finish(
         self,
-        request_iterator: _MaybeAsyncIterator[collab_core.protocol.v1.node_pb2.Piece],
+        request: collab_core.protocol.v1.node_pb2.RunRequest,
         context: _ServicerContext,
-    ) -> typing.Union[collections.abc.Iterator[collab_core.protocol.v1.node_pb2.Piece], collections.abc.AsyncIterator[collab_core.protocol.v1.node_pb2.Piece]]:
-        """Sums over rows: the pieces of a SumRequest in, and the pieces of a Summary out."""
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.Done, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Done]]:
+        """Ends a run for good. The node deletes its stored replies and its key, and refuses its requests."""
 
     @abc.abstractmethod
     def Label(

@@ -1,12 +1,17 @@
 """The facts of the model card: what the model is, and what left each site to make it."""
 
-from collab_core.data.traits import Caveat
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import Trees
 from collab_core.protocol.policy import Share
-from collab_core.protocol.promises import what_is_proved, what_is_recoverable, what_leaves
+from collab_core.protocol.promises import (
+    LABELS_NOT_COVERED,
+    ONLY_SINCE,
+    the_promise,
+    what_is_recoverable,
+    what_leaves,
+)
 from coordinator.results.predictor import Predictor
-from coordinator.results.result import Result
+from coordinator.results.result import Result, SiteResult
 
 
 def kinds_of_model(predictor: Predictor) -> list[str]:
@@ -32,17 +37,29 @@ def disclosures(result: Result) -> dict[tuple[str, str, str], list[str]]:
     for site in result.sites:
         if site.share:
             # A site that lent nothing has sent what a site that shares counts would.
-            share, drafted = (
-                site.share if site.bill.train else Share.COUNTS,
-                Caveat.DRAFTED in site.caveats,
-            )
-            left = what_leaves(share, site.privacy)
-            leaks = site.leaks_rows and share.sums
-            recoverable = what_is_recoverable(share, site.privacy, leaks_rows=leaks)
-            key = (
-                left[0].upper() + left[1:],
-                recoverable,
-                what_is_proved(site.privacy, drafted=drafted, on_demand=site.labels is not None),
-            )
+            share, noisy = site.share if site.bill.train else Share.COUNTS, bool(site.privacy)
+            left = what_leaves(share, noisy=noisy)
+            if site.share is Share.ROWS and not site.bill.train:
+                left = "no row was sent, only exact counts of a model's mistakes."
+            recoverable = what_is_recoverable(share, noisy=noisy)
+            key = left[0].upper() + left[1:], recoverable, _what_is_proved(site, result.simulated)
             groups.setdefault(key, []).append(site.name)
     return groups
+
+
+def _what_is_proved(site: SiteResult, simulated: bool) -> str:
+    if site.privacy is None:
+        return "Nothing: there was no noise."
+    if simulated:
+        return (
+            f"Nothing: the noise was for dp-epsilon {site.privacy.dp_epsilon:g}, but a simulation's "
+            "follows from its seed."
+        )
+    sentences = [the_promise(site.privacy.dp_epsilon, site.privacy.dp_delta)]
+    if site.peers:
+        sentences.append("That assumes that as many peers are honest as the owner counted on.")
+    if site.privacy.partial:
+        sentences.append(f"But {ONLY_SINCE}")
+    if site.labels is not None:
+        sentences.append(LABELS_NOT_COVERED)
+    return " ".join(sentences)

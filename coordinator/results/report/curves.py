@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from collab_core.protocol.sums.validation import RiskBin, Validation
+from collab_core.stats.validation import RiskBin, Validation
 from coordinator.results.report.scales import Scale
 
 Point = tuple[float, float]

@@ -68,7 +68,7 @@ def _effects_at(site: str, result: Result, predictor: Predictor) -> Effects:
         model.encoder,
         calibration.slope * (rule.weights[reference] - rule.weights[1 - reference]),
         None if result.covariance is None else calibration.slope**2 * result.covariance,
-        predictor.moments.numeric,
+        predictor.facts(str).numbers,
         shared_formats(predictor.readings.values()),
     )
     suppressed = {name for reading in predictor.readings.values() for name in reading.suppressed}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from collab_core.protocol.sums.validation import Validation
-from collab_core.stats.validating import Pooled, auc_interval
+from collab_core.stats.pooling import Pooled, auc_interval
+from collab_core.stats.validation import Validation
 from coordinator.results.report.scales import Scale
 from coordinator.results.result import SiteResult
 

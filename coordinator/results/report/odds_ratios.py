@@ -12,9 +12,9 @@ from datetime import date, timedelta
 import numpy as np
 
 from collab_core.data.formats import UNKNOWN, ColumnFormat, Content
+from collab_core.data.moments import Moment
 from collab_core.data.rows import Floats
 from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
-from collab_core.protocol.sums.moments import Moment
 from coordinator.results.report.scales import round_number
 
 _Z = 1.96  # for intervals of 95%

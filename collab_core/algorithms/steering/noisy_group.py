@@ -1,0 +1,124 @@
+"""A group that was fitted from noisy totals, and is judged on its own training rows.
+
+Noise keeps such a fit from following those rows far. What is asked of one site has all of that
+site's noise, so it is kept to a few numbers: an offset, and the counts of a test.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.steering.summed_group import SummedGroup, margins_of, table_of
+from collab_core.algorithms.task import Task
+from collab_core.data.rows import Floats
+from collab_core.learners.learner import SumFit
+from collab_core.models.calibration import Calibration
+from collab_core.protocol.metrics import Confusion
+from collab_core.protocol.queries import Steps
+from collab_core.protocol.statistics.derivatives import Basis, Gradient
+from collab_core.run.totals import Totals
+from collab_core.stats.calibrating import Offset, Scored, shrunk, unchanged
+
+_TYPICAL_VARIANCE = 0.1  # of whether a row is a mistake
+
+
+def as_exact(seen: Confusion, noise: float) -> Confusion:
+    """Counts with noise tell as much as exact ones of fewer rows."""
+    chance = _TYPICAL_VARIANCE * seen.rows
+    return (seen.possible() * (chance / (chance + noise**2))).possible() if noise else seen
+
+
+@dataclass(frozen=True)
+class Judging:
+    """The portions of the training rows' allowance that go to judging a fit."""
+
+    margins: float
+    offsets: float
+    mistakes: float
+
+    @classmethod
+    def of(cls, task: Task, sites: int) -> "Judging":
+        settings = task.settings
+        has_offsets = settings.personalized and sites > 1 and len(task.run.classes) == 2
+        return cls(
+            tuning.FOR_THRESHOLDS if settings.per_class else tuning.FOR_CURVATURE * has_offsets,
+            tuning.FOR_OFFSETS * has_offsets,
+            tuning.FOR_ESTIMATES * bool(settings.targets),
+        )
+
+    @property
+    def portion(self) -> float:
+        return self.margins + self.offsets + self.mistakes
+
+
+class NoisyGroup(SummedGroup):
+    """Its sites share one histogram of margins, and so one threshold."""
+
+    _own_offsets: Mapping[str, Floats] = {}
+    _seen: Mapping[str, Confusion] = {}
+
+    @classmethod
+    def judged_within(
+        cls, task: Task, totals: Totals, fit: SumFit, sizes: Mapping[str, int], judging: Judging
+    ) -> Steps["NoisyGroup"]:
+        """`sizes` are all the rows that the sites have lent, in this stage or before."""
+        tables = {}
+        if judging.margins:
+            margins = margins_of(fit.model, task.run.reference, noisy=True)
+            table = table_of(margins, (yield from totals.total(margins, judging.margins)))
+            tables = {
+                site: table * rows // max(1, table[0, 0]) for site, rows in totals.sizes.items()
+            }
+        group = cls(task, sizes, fit.model, tables, fit)
+        if judging.offsets:
+            yield from group._find_offsets(totals.within(judging.offsets), Scored.from_table(table))
+        if judging.mistakes:
+            yield from group._count_mistakes(totals.within(judging.mistakes), fit.optimism)
+        return group
+
+    def _find_offsets(self, totals: Totals, scored: Scored) -> Steps[None]:
+        """Newton's step from each site's summed residuals."""
+        model, chances, offsets = self.plain_model, expit(np.diff(scored.scores)[:, 0]), {}
+        a_row = float(np.average(chances * (1 - chances), weights=scored.weights))
+        sign = 1 if model.classes[-1] == self._classes[-1] else -1
+        for site, total in (
+            yield from totals.each(Gradient(model, Basis.of_bias(model), 1))
+        ).items():
+            curvature = max(1, a_row * total.rows)
+            step = np.clip(-sign * total.values[0] / curvature, -3, 3)
+            variance = (curvature + total.noise**2) / curvature**2
+            offsets[site] = Offset(np.array([0, step]), np.full(2, variance))
+        self._own_offsets = shrunk(offsets)
+
+    def _count_mistakes(self, totals: Totals, optimism: float) -> Steps[None]:
+        tests = {s: self._task.run.test_of(s, self.model_for(s)) for s in totals.sizes}
+        seen = {}
+        for site, total in (yield from totals.each(tests)).items():
+            counts = tests[site].confusion(total.values.round().astype(int), round(total.rows))
+            counts = replace(counts, mistakes=counts.mistakes + round(optimism * counts.rows))
+            seen[site] = as_exact(counts, total.noise).possible()
+        self._seen = seen
+
+    @cached_property
+    def _calibration(self) -> Calibration:
+        """The rows that it was fitted to could not tell a better one."""
+        return unchanged(2)
+
+    @property
+    def _site_offsets(self) -> Mapping[str, Floats]:
+        return self._own_offsets
+
+    @property
+    def _scored(self) -> None:
+        return None
+
+    def _to_even_odds(self, site: str) -> Floats:
+        """An offset would move a site's rates by class away from those of the shared threshold."""
+        return np.zeros(2) if self._settings.per_class else super()._to_even_odds(site)
+
+    def _held_out(self, site: str, shifts: Floats) -> Confusion:
+        return self._seen.get(site, Confusion())

@@ -1,0 +1,166 @@
+"""The training rows of a run in which some of them come with noise.
+
+A fit spends all that the run allows of its rows' privacy. So each stage fits new rows, and starts
+from what the earlier stages taught. Rows without noise are used again in every stage.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.steering.groups import GroupFit
+from collab_core.algorithms.steering.noisy_group import Judging, NoisyGroup
+from collab_core.algorithms.steering.pool import Pool
+from collab_core.algorithms.steering.pulls import Pulls, Sites, pulls_on
+from collab_core.algorithms.task import Task
+from collab_core.base.errors import InputError, listing
+from collab_core.learners.learner import SumLearner
+from collab_core.learners.logistic.learner import first_guess
+from collab_core.learners.logistic.newton import Optimum, minimise
+from collab_core.protocol.queries import Steps
+from collab_core.run.totals import Totals
+
+
+def pool_for(task: Task) -> Pool:
+    return StagedPool(task) if task.noisy_sites else Pool(task)
+
+
+class StagedPool(Pool):
+    """It knows what portion of the allowance each noisy site's latest rows have left."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._lent: Counter[str] = Counter()
+        self._left: dict[str, float] = {}
+        self._unfitted: set[str] = set()  # noisy sites whose latest rows no fit has had
+        self._starts: dict[Sites, Optimum] = {}
+
+    def size(self, site: str) -> int:
+        return self._lent[site] or super().size(site)
+
+    @property
+    def may_refit(self) -> bool:
+        return False
+
+    @property
+    def drowned(self) -> list[str]:
+        fits = ((sites, self._fits[sites]) for sites in self._groups if sites in self._fits)
+        held_back = (
+            sites
+            for sites, fit in fits
+            if fit.optimum.noise_ratio > 1 and fit.loss_to_noise > tuning.NOTABLE_LOSS
+        )
+        return [site for sites in held_back for site in sites if site in self._lent]
+
+    def first_rows(self, sites: Sequence[str]) -> int:
+        """The signal in a total grows with its rows, and its noise does not."""
+        run, noisy = self._run, [site for site in sites if site in self._task.noisy_sites]
+        variance = sum(party.variance for party in run.privacy.parties(noisy, run.helpers))
+        layout = run.sites[max(sites, key=lambda site: run.sites[site].capacity)].layout
+        levels = sum(min(len(its), tuning.LEVELS_A_COLUMN) for its in layout.levels.values())
+        numbers = len(layout.ranges) * (1 + len(self._learner.curve.value) / 3)
+        terms = (1 + numbers + levels) * math.sqrt(len(run.classes) - 1)
+        wanted = tuning.ROWS_A_TERM * terms * math.sqrt(variance) * len(noisy) / len(sites)
+        return max(super().first_rows(sites), round(wanted))
+
+    def parted(self, sites: Sites) -> Steps[list[Sites]]:
+        """The groups that these sites' pulls call for. A fit of each would cost too much to try."""
+        lending = self._lending(sites)
+        if lending in self._groups:  # its fit has left a portion only if it kept one for advice
+            asked = tuple(s for s in lending if self._left.get(s, 1) > tuning.FOR_PULLS / 2)
+        else:
+            asked = self._stage_of(lending)
+        if len(asked) < 2 or self._lent.keys().isdisjoint(asked):
+            return [sites]
+        fit = yield from self._first_look(lending)
+        pulls = yield from pulls_on(fit, self._spending(asked, tuning.FOR_PULLS), self._task.rng)
+        groups = _clusters(pulls, sites, tuning.SPLIT_LOSS + sum(fit.excess_losses))
+        if len(groups) > 1:
+            self._starts |= {self._lending(its): replace(fit, carried=0) for its in groups}
+        return groups
+
+    @property
+    def _learner(self) -> SumLearner:
+        assert isinstance(self._task.learner, SumLearner)
+        return self._task.learner
+
+    def _next_row(self, site: str) -> int:
+        if site not in self._task.noisy_sites:
+            return super()._next_row(site)
+        return self.frontier(site)
+
+    def _add_span(self, site: str, span: range) -> None:
+        if site not in self._task.noisy_sites:
+            super()._add_span(site, span)
+            return
+        self._lent[site] += len(span)
+        if site in self._unfitted and self._summed[site].stop == span.start:
+            span = range(self._summed[site].start, span.stop)
+        else:
+            self._left[site] = 1.0
+        self._summed[site] = span
+        self._unfitted.add(site)
+
+    def _survey_new_rows(self, portion: float = tuning.FOR_THE_SURVEY) -> Steps[None]:
+        """Only once, since each stage must have the terms of the one before."""
+        if self._survey is None and self._summed:
+            yield from super()._survey_new_rows(portion)
+            self._left = {site: left - portion for site, left in self._left.items()}
+
+    def _stage_of(self, sites: Sites) -> Sites:
+        """Those of the sites that have rows for a fit now."""
+        return tuple(site for site in sites if site in self._unfitted or site not in self._lent)
+
+    def _spending(self, sites: Sites, portion: float) -> Totals:
+        self._left |= {site: self._left[site] - portion for site in sites if site in self._left}
+        return self._totals(sites).within(portion)
+
+    def _keeps_for_advice(self, sites: Sites) -> bool:
+        settings = self._task.settings
+        return len(sites) > 1 and not (settings.personalized or settings.best)
+
+    def _first_look(self, sites: Sites) -> Steps[Optimum]:
+        """A fit to take pulls on: the last stage's, or else a rough one of this stage."""
+        if sites in self._fits:
+            return self._fits[sites].optimum
+        assert self._survey is not None
+        guess = first_guess(self._totals(self._stage_of(sites)), self._survey, self._learner.curve)
+        rough = yield from minimise(
+            self._spending(self._stage_of(sites), tuning.FOR_A_FIRST_LOOK), guess
+        )
+        self._starts[sites] = replace(rough, carried=0)  # the real fit has the same rows
+        return rough
+
+    def _new_group(self, sites: Sites) -> Steps[GroupFit]:
+        task, stage = self._task, self._stage_of(sites)
+        if self._lent.keys().isdisjoint(sites):
+            return (yield from super()._new_group(sites))
+        if not stage:
+            raise InputError(
+                f"A fit has used the privacy allowance of the rows drawn at {listing(sites)}. "
+                "Draw more before fitting them in other groups."
+            )
+        assert self._survey is not None
+        judging = Judging.of(task, len(stage))
+        kept = judging.portion + tuning.FOR_PULLS * self._keeps_for_advice(sites)
+        left = min(self._left.get(site, 1) for site in stage)
+        earlier = self._fits[sites].optimum if sites in self._fits else self._starts.get(sites)
+        totals = self._spending(stage, left - kept)
+        self._fits[sites] = fit = yield from self._learner.fit_from_sums(
+            totals, self._survey, earlier, task.rng
+        )
+        self._unfitted -= set(stage)
+        self._left |= {site: kept - judging.portion for site in stage if site in self._left}
+        sizes = {site: self.size(site) for site in stage}
+        group = yield from NoisyGroup.judged_within(task, self._totals(stage), fit, sizes, judging)
+        group.size = sum(map(self.size, sites))
+        return group
+
+
+def _clusters(pulls: Pulls, sites: Sites, least_saving: float) -> list[Sites]:
+    halves, agreement = pulls.halves(sites)
+    if agreement < tuning.NOISY_SPLIT_GAIN or pulls.loss_a_unit * agreement**2 < least_saving:
+        return [sites]
+    return [its for half in halves for its in _clusters(pulls.among(half), half, 2 * least_saving)]

@@ -1,0 +1,43 @@
+"""Every judgement about a table that was made from its cells, kept so that none is made again.
+
+A site with a privacy budget reads each export by these. One changed cell then changes only its own
+row, and nothing in the site's description.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from collab_core.data.formats import ColumnFormat
+from collab_core.data.layout import Layout
+from collab_core.data.rows import Kind
+
+
+@dataclass(frozen=True)
+class FixedReading:
+    """`codebook` is the digest of the one that it was made with."""
+
+    label: str
+    kinds: Mapping[str, Kind]
+    formats: Mapping[str, ColumnFormat]
+    layout: Layout
+    classes: Sequence[str]
+    codebook: str = ""
+    is_stated: bool = False  # all of it, by that codebook
+    encoding: str | None = None
+    na_missing: Sequence[str] = ()
+    kept_back: Mapping[str, str] = field(default_factory=dict)  # by a guard, and why
+    guessed_id: str | None = None
+
+    def to_json(self) -> str:
+        formats = {name: found.to_json() for name, found in self.formats.items()}
+        return json.dumps(asdict(self) | {"formats": formats})
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        given = json.loads(text)
+        given["kinds"] = {name: Kind(kind) for name, kind in given["kinds"].items()}
+        given["formats"] = {n: ColumnFormat.from_json(f) for n, f in given["formats"].items()}
+        given["layout"] = Layout.from_json(given["layout"])
+        return cls(**given)

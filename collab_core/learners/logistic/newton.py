@@ -1,0 +1,186 @@
+"""Penalised logistic regression by Newton's method, from totals with any noise down to none.
+
+Exact totals are followed until the fit has settled. Noisy ones get a fixed number of steps, whose
+gradients are pooled so that their noise averages out. The penalty is set by the evidence, and
+grows in the directions where noise, more than the rows, would decide the weights.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from collab_core.data.rows import Floats
+from collab_core.learners.logistic.design import Design
+from collab_core.learners.logistic.penalty import FIRST_PENALTY, MAX_REFITS, next_penalty
+from collab_core.learners.survey import Survey
+from collab_core.protocol.queries import Steps
+from collab_core.protocol.statistics.derivatives import Curvature, Gradient
+from collab_core.run.totals import Totals
+
+_EXACT_STEPS = 25  # a rough fit is only a worse candidate: it is tested like any other
+_SETTLED = 0.01  # the fall in summed loss that is left: well within the weights' own chance
+_LONGEST_STEP = 3.0  # in the spread of the scores, beyond their own
+_NO_CLIP = 100.0
+# Each noisy step's portions of the allowance, for its curvature and its gradient. The first steps
+# only have to come near, so they get little and are then forgotten.
+_NOISY_STEPS = ((0.07, 0.02), (0, 0.04), (0.11, 0.06), (0, 0.1), (0, 0.15), (0, 0.2), (0, 0.25))
+_FORGOTTEN = 2
+_TIGHTEST_CLIP = 0.55  # of a typical row's terms: rows count more evenly, with more noise
+_CURVATURE_CLIP = 0.3  # of that clip times a typical row's terms: a truer curvature, more noise
+_LEAST_CURVATURE = 0.7  # times the noise that a whole matrix gathers: shorter and safer steps
+_DAMPING = 0.7  # with many classes, whose curvatures are each taken alone
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """A fit, and how sure it is."""
+
+    design: Design
+    weights: Floats  # by free class and term
+    penalty: float = FIRST_PENALTY
+    hessians: Floats | float = 0.0  # of the loss, for each free class
+    noise: float = 0.0  # the variance that is left of it in the gradient
+    clip: float = _NO_CLIP
+    rows: float = 0.0
+    carried: float = 0.0  # the share of those that the next fit will not see again
+
+    @classmethod
+    def first(cls, design: Design, survey: Survey) -> "Optimum":
+        """With a bias for the classes' shares, and no other weight."""
+        weights = np.zeros(design.shape)
+        logs = np.log(np.array([*survey.classes.values()]) + 0.5 / survey.rows)
+        weights[:, -1] = logs[1] - logs[0] if len(logs) == 2 else logs - logs.mean()
+        return cls(design, weights)
+
+    @property
+    def noise_ratio(self) -> float:
+        """The variance of the noise over that of the rows' own chance, in a typical direction."""
+        return self.noise / float(np.einsum("cii->ci", self.hessians).mean())
+
+    @property
+    def covariances(self) -> tuple[Floats, Floats]:
+        """Of each free class's weights: from the rows' own chance, and from the noise."""
+        hessians = np.asarray(self.hessians)
+        inverse = np.linalg.inv(hessians + _penalties(self.penalty, hessians, self.noise))
+        return inverse @ hessians @ inverse, self.noise * inverse @ inverse
+
+    @property
+    def excess_losses(self) -> tuple[float, float]:
+        """What chance and noise each add to the log loss of a new row."""
+        chance, noise = (np.sum(self.hessians * its) / 2 / self.rows for its in self.covariances)
+        return float(chance), float(noise)
+
+
+class _Look(NamedTuple):
+    """A gradient, where it was taken, and the variance of its noise."""
+
+    weights: Floats
+    gradient: Floats
+    noise: float
+
+
+def minimise(totals: Totals, start: Optimum, most_steps: int = _EXACT_STEPS) -> Steps[Optimum]:
+    """A `start` that was fitted to other rows is a prior too, as far as it is `carried`."""
+    design, weights, penalty = start.design, start.weights, start.penalty
+    clip = _clip(totals, start)
+    looks: list[_Look] = []
+    plan = _NOISY_STEPS if totals.noise else ((1, 1),) * most_steps
+    for step, (for_curvature, for_gradient) in enumerate(plan):
+        model = design.model(weights)
+        if for_curvature:
+            own = yield from _curvature(totals.within(for_curvature), start, weights, clip)
+        total = yield from totals.total(Gradient(model, design.basis, clip), for_gradient)
+        keeps = totals.noise and step > _FORGOTTEN
+        looks = [
+            *looks * bool(keeps),
+            _Look(weights, total.values.reshape(design.shape), total.noise**2),
+        ]
+        gradient, hessians, noise = _with_prior(start, weights, own, *_pooled(looks, own))
+        move, penalty = _step(weights, gradient, hessians, noise, penalty)
+        reach, now = (np.sqrt((w**2 @ design.variances).max()) for w in (move, weights))
+        weights = weights - move * min(1, (_LONGEST_STEP + now) / max(reach, 1e-12))
+        if not totals.noise and np.sum(move * _times(hessians, move)) / 2 < _SETTLED:
+            break
+    rows = totals.rows + start.carried * start.rows
+    carried = 1 - totals.rows * (1 - totals.noisy_share) / rows if totals.noise else 0
+    return Optimum(design, weights, penalty, hessians, noise, clip, rows, carried)
+
+
+def _clip(totals: Totals, start: Optimum) -> float:
+    """Tight where noise outweighs chance, and ever looser as it vanishes."""
+    if not totals.noise:
+        return _NO_CLIP
+    tightest = _TIGHTEST_CLIP * start.design.typical_length
+    ratio = (2 * tightest * totals.noise) ** 2 / (0.15 * totals.rows)
+    return float(min(_NO_CLIP, tightest * max(1, (0.2 / ratio) ** 0.25)))
+
+
+def _curvature(totals: Totals, start: Optimum, weights: Floats, clip: float) -> Steps[Floats]:
+    design = start.design
+    most = _CURVATURE_CLIP * clip * design.typical_length if totals.noise else _NO_CLIP**2 / 4
+    statistic = Curvature(design.model(weights), design.basis, clip, most)
+    total = yield from totals.total(statistic)
+    values, vectors = np.linalg.eigh(statistic.matrices(total.values))
+    floor = _LEAST_CURVATURE * total.noise * math.sqrt(design.basis.size)
+    values = np.hypot(values.clip(0), floor) + floor / 2 + 1e-6
+    return np.asarray(vectors * values[:, None, :] @ vectors.transpose(0, 2, 1))
+
+
+def _pooled(looks: list[_Look], hessians: Floats) -> tuple[Floats, float]:
+    """The gradient at the latest look, as all of them foretell it, and the variance of its noise."""
+    if len(looks) == 1:
+        return looks[0].gradient, looks[0].noise
+    precisions = [1 / look.noise for look in looks]
+    moved = [look.gradient + _times(hessians, looks[-1].weights - look.weights) for look in looks]
+    return np.asarray(np.average(moved, axis=0, weights=precisions), dtype=float), 1 / sum(
+        precisions
+    )
+
+
+def _with_prior(
+    start: Optimum, weights: Floats, hessians: Floats, gradient: Floats, noise: float
+) -> tuple[Floats, Floats, float]:
+    """Adds the earlier rows' loss, as a quadratic, weighed by how their noise compares."""
+    if not start.carried:
+        return gradient, hessians, noise
+    ratio = replace(start, hessians=hessians, noise=noise).noise_ratio
+    weight = start.carried * min(1, (1 + ratio) / (1 + start.noise_ratio))
+    earlier = np.asarray(start.hessians)
+    # At their optimum, their gradient balanced the penalty.
+    pull = _times(earlier, weights - start.weights)
+    pull -= _times(_penalties(start.penalty, earlier, start.noise), start.weights)
+    return gradient + weight * pull, hessians + weight * earlier, noise + weight**2 * start.noise
+
+
+def _step(
+    weights: Floats, gradient: Floats, hessians: Floats, noise: float, penalty: float
+) -> tuple[Floats, float]:
+    """Newton's, with the penalty that the evidence favours where it leads."""
+    slopes = hessians[:, :-1, :-1]
+    certainty = slopes @ np.linalg.solve(slopes + noise * np.eye(slopes.shape[1]), slopes)
+    for refits_left in reversed(range(MAX_REFITS)):
+        penalties = _penalties(penalty, hessians, noise)
+        pull = gradient + _times(penalties, weights)
+        move = np.linalg.solve(hessians + penalties, pull[:, :, None])[:, :, 0]
+        proposed = next_penalty(certainty, (weights - move)[:, :-1], penalty)
+        if proposed is None or not refits_left:
+            break
+        penalty = proposed
+    if len(weights) > 1:  # raising every class's score alike changes nothing
+        return _DAMPING * (move - move.mean(axis=0)), penalty
+    return move, penalty
+
+
+def _penalties(penalty: float, hessians: Floats, noise: float) -> Floats:
+    """For each free class, a matrix. The bias has only enough to keep it finite."""
+    slopes, penalties = hessians[:, :-1, :-1], np.zeros_like(hessians)
+    for_noise = noise * np.linalg.inv(slopes) if noise else 0
+    penalties[:, :-1, :-1] = penalty * (np.eye(slopes.shape[1]) + for_noise)
+    penalties[:, -1, -1] = 1e-3
+    return penalties
+
+
+def _times(matrices: Floats, vectors: Floats) -> Floats:
+    return np.asarray(np.einsum("cij,cj->ci", matrices, vectors))

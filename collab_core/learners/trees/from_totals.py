@@ -1,0 +1,130 @@
+"""Boosted trees with no row leaving, from totals with any noise down to none.
+
+A smooth logistic fit comes first, since it learns each column's own effect from few sums. Trees
+then learn what is left. The less noise there is, the more of them there are, the deeper they grow
+and the more columns each node tries. With none, it is ordinary histogram boosting.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from collab_core.data.rows import Floats, Rows
+from collab_core.learners.learner import Learner, SumFit
+from collab_core.learners.logistic.design import Curve
+from collab_core.learners.logistic.learner import ERROR_A_LOSS, first_guess
+from collab_core.learners.logistic.newton import Optimum, minimise
+from collab_core.learners.survey import Survey
+from collab_core.learners.trees.growing import Grower, Shape
+from collab_core.learners.trees.steps import as_trees
+from collab_core.models.encoder import Encoder, NumberInput
+from collab_core.models.model import Model
+from collab_core.models.rules import Trees
+from collab_core.models.scored_rows import free_classes
+from collab_core.protocol.description import Description
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import Steps
+from collab_core.protocol.statistics.statistic import MAX_CELLS
+from collab_core.protocol.sums import Fold
+from collab_core.run.totals import Totals
+
+_TRIPS = 176  # for the trees, so that a whole fit stays within 200 round trips
+_SMOOTH_STEPS = 8  # of two round trips each
+_MOST_LEVELS = 1_000
+_HELD = Fold(4, 0)  # exact totals leave these rows out of the first half of the trees, to judge by
+# The signal is the rows over the noise of a total of sensitivity 1 that spends the whole allowance.
+_SIGNAL_FOR_TREES = 1_200  # below it, the smooth fit gets all of the allowance
+_SIGNAL_A_TREE = 250  # fewer trees, each with less noise
+
+
+@dataclass
+class BoostedTrees:
+    """The `trees` learner: `from_rows` if all rows are released, and else from totals."""
+
+    from_rows: Learner
+    curve: Curve = Curve.LEVELLED
+
+    @property
+    def levels(self) -> set[Share]:
+        return {Share.TREES}
+
+    def __call__(self, rows: Rows) -> Model:
+        return self.from_rows(rows)
+
+    def check(self, sites: Sequence[Description]) -> None:
+        pass
+
+    def fit_from_sums(
+        self, totals: Totals, survey: Survey, earlier: Optimum | None, rng: np.random.Generator
+    ) -> Steps[SumFit]:
+        free = free_classes(len(survey.classes))
+        signal = totals.rows / totals.noise / math.sqrt(free) if totals.noise else math.inf
+        for_trees = (
+            0
+            if signal < _SIGNAL_FOR_TREES
+            else min(0.85, 1 - 0.6 * (_SIGNAL_FOR_TREES / signal) ** 0.5)
+        )
+        first = totals if totals.noise else totals.among(replace(_HELD, others=True))
+        first = first if first.rows else totals
+
+        numbers = tuple(NumberInput(name) for name in sorted(survey.numbers))
+        encoder = Encoder(numbers, categories=survey.commonest_levels(_MOST_LEVELS))
+        smoothing = first.within(1 - for_trees)
+        start = earlier or first_guess(smoothing, survey, self.curve)
+        smooth = yield from minimise(smoothing, start, _SMOOTH_STEPS)
+        linear = smooth.design.model(smooth.weights)
+        model = Model(linear.classes, encoder, as_trees(linear, free, encoder, survey))
+
+        shape = _shape(totals, signal, encoder, free)
+        trips = shape.depth + bool(totals.noise)
+        affordable = totals.within(for_trees).most_queries / (2 * trips)
+        count = int(min(_TRIPS // trips, signal / _SIGNAL_A_TREE, affordable)) * bool(
+            for_trees and encoder.width
+        )
+        cuts = tuple(survey.numbers[number.column].cuts(shape.bins) for number in numbers)
+        grower, judged = Grower(shape, cuts, _worth(smooth, encoder), rng), model
+        for tree in range(count):
+            rows = first if 2 * tree < count else totals
+            grown = yield from grower.grow(rows.within(for_trees / count), model)
+            assert isinstance(model.rule, Trees)
+            model = replace(model, rule=model.rule + grown)
+            judged = model if rows is first else judged
+
+        by_chance, by_noise = smooth.excess_losses
+        leaves = count * shape.rate * 2**shape.depth
+        optimism = ERROR_A_LOSS * (2 * by_chance + leaves / totals.rows)
+        held_out = [] if totals.noise else [(_HELD, judged)]
+        return SumFit(model, smooth, held_out, optimism, by_noise)
+
+
+def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> Shape:
+    rows, columns = totals.rows, len(encoder.columns)
+    depth = int(np.clip(math.log2(min(rows * free / 25, signal / 200)), 2, 7))
+    bins = int(np.clip(math.sqrt(min(rows, signal / 50)), 8, 64))
+    widest = max([bins + 4, *(len(category.levels) + 1 for category in encoder.categories)])
+    while depth > 1 and 2**depth * free * widest > MAX_CELLS:
+        depth -= 1
+    tried = min(columns, MAX_CELLS // (2**depth * free * widest), 1 + signal / 6_000)
+    if not totals.noise and rows < 10_000:  # few rows are fitted better by trees that differ
+        tried = min(tried, max(5, columns / 2))
+    rate = float(np.clip(0.1 * (rows / 200) ** 0.3, 0.15, 0.5))
+    clip = 0.7 if totals.noise else 2
+    return Shape(depth, max(1, int(tried)), bins, clip, 0.5 if totals.noise else rate, 2 / free)
+
+
+def _worth(smooth: Optimum, encoder: Encoder) -> Floats:
+    """How far each of the encoder's numbers and categories moves the smooth fit's scores."""
+    design = smooth.design
+    effects = (smooth.weights**2).mean(axis=0) * design.variances
+    of_input, squares = (
+        [column for column, _ in design.encoder.names],
+        dict.fromkeys(encoder.columns, 0.0),
+    )
+    for term, place in dict(
+        zip(design.basis.terms.tolist(), design.basis.inputs.tolist(), strict=True)
+    ).items():
+        squares[of_input[place]] = squares.get(of_input[place], 0) + effects[term]
+    names = [*(n.column for n in encoder.numbers), *(c.column for c in encoder.categories)]
+    return np.sqrt([squares[name] for name in names])

@@ -1,0 +1,224 @@
+"""The gradient and the curvature of a model's log loss.
+
+A row that could pull harder than the clip is given less weight. That weight depends on its features
+and never on its label, so the gradient still vanishes at the true coefficients.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from collab_core.data.rows import MISSING_CODE, Floats, Ints
+from collab_core.models.encoder import require
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear, Trees
+from collab_core.models.scored_rows import ScoredRows, chances_of, flushed, free_classes
+from collab_core.protocol.policy import Share
+from collab_core.protocol.statistics.statistic import Statistic, fixed_point
+from collab_core.protocol.v1 import node_pb2 as pb
+
+MAX_TERMS = 2_000
+_LONGEST = 2**16  # in whole numbers, of each of the two vectors whose product a row adds
+# A symmetric matrix has each entry off its diagonal twice, and sends it once. So those entries can
+# be scaled up by nearly the root of 2, and then drown less in the noise.
+_ON_DIAGONAL, _OFF_DIAGONAL = 5, 7
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The terms in which derivatives are taken: weighted sums of centred inputs, and last a 1."""
+
+    centre: Floats
+    inputs: Ints  # these three have an entry for each weight that is not 0
+    terms: Ints
+    weights: Floats
+
+    @classmethod
+    def of(cls, centre: Floats, matrix: Floats) -> Self:
+        """From a matrix with a line for each input, and a column for each term but the last."""
+        inputs, terms = np.nonzero(matrix)
+        return cls(centre, inputs, terms, matrix[inputs, terms])
+
+    @classmethod
+    def of_bias(cls, model: Model) -> Self:
+        """With no term but the last."""
+        return cls.of(np.zeros(model.encoder.width), np.zeros((model.encoder.width, 0)))
+
+    def check(self, model: Model) -> None:
+        width = model.encoder.width
+        require(isinstance(model.rule, Linear | Trees), "its rule has no derivatives")
+        require(
+            len(self.centre) == width
+            and len(self.inputs) == len(self.terms) == len(self.weights)
+            and (self.inputs < width).all(),
+            "its basis does not fit its inputs",
+        )
+        require(width * self.size <= MAX_TERMS**2, f"it has more than {MAX_TERMS:,} terms")
+        require(np.isfinite([*self.centre, *self.weights]).all(), "its basis is not finite")
+
+    @property
+    def size(self) -> int:
+        return int(self.terms.max(initial=-1)) + 2
+
+    @cached_property
+    def matrix(self) -> Floats:
+        matrix = np.zeros((len(self.centre), self.size - 1))
+        matrix[self.inputs, self.terms] = flushed(self.weights)
+        return matrix
+
+    def of_inputs(self, inputs: Floats) -> Floats:
+        terms = np.ones((len(inputs), self.size))
+        terms[:, :-1] = flushed(inputs - self.centre) @ self.matrix
+        return terms
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient(Statistic):
+    """Sums each row's residuals times its terms. The cells are by free class and term."""
+
+    field, is_signed = "gradient", True
+
+    basis: Basis
+    clip: float
+
+    def __post_init__(self) -> None:
+        self.basis.check(self.model)
+        require(1e-6 <= self.clip <= 1e6, "it has no usable clip")
+        super().__post_init__()
+
+    @property
+    def levels(self) -> set[Share]:
+        is_linear = isinstance(self.model.rule, Linear)
+        return {Share.SUMMARIES, Share.TREES} if is_linear else {Share.TREES}
+
+    @property
+    def size(self) -> int:
+        return free_classes(len(self.model.classes)) * self.basis.size
+
+    @property
+    def sensitivity(self) -> float:
+        return 2 * _LONGEST**2
+
+    @property
+    def most_in_a_cell(self) -> int:
+        return _LONGEST**2
+
+    @property
+    def unit(self) -> float:
+        return self.clip / _LONGEST**2
+
+    @property
+    def work_per_row(self) -> int:
+        # A product of matrices is far quicker than as many separate steps.
+        return super().work_per_row + self.size + self.basis.matrix.size // 16
+
+    def weighed(self, rows: ScoredRows) -> tuple[Floats, Floats, Floats, Floats]:
+        """Each row's scores, terms and weight, and the longest residual that any label gives it."""
+        scores = rows.scores(self.model)
+        terms, chances = self.basis.of_inputs(rows.inputs(self.model)), chances_of(scores)
+        longest = chances.max(axis=1)
+        if len(self.model.classes) > 2:
+            longest = np.sqrt((chances**2).sum(axis=1) - 2 * chances.min(axis=1) + 1)
+        weights = self.clip / (np.linalg.norm(terms, axis=1) * longest).clip(self.clip)
+        is_known = self.model.class_codes(rows.labels) != MISSING_CODE
+        return scores, terms, (weights * is_known)[:, None], longest[:, None]
+
+    def compute(self, rows: ScoredRows) -> Ints:
+        scores, terms, weights, longest = self.weighed(rows)
+        residuals = fixed_point(rows.residuals(self.model, scores) / longest, _LONGEST)
+        pulls = fixed_point(terms * (weights * longest / self.clip), _LONGEST)
+        return (residuals.T @ pulls).ravel().astype(np.int64)
+
+    def encode(self) -> pb.Gradient:
+        basis = {name: getattr(self.basis, name).tolist() for name in _BASIS_FIELDS}
+        return pb.Gradient(basis=pb.Basis(**basis), clip=self.clip)
+
+    @classmethod
+    def decode(cls, model: Model, message: pb.Gradient) -> Self:
+        arrays: list[Any] = [
+            np.array(getattr(message.basis, n), kind) for n, kind in _BASIS_FIELDS.items()
+        ]
+        return cls(model, Basis(*arrays), message.clip)
+
+
+_BASIS_FIELDS: dict[str, type] = {"centre": float, "inputs": int, "terms": int, "weights": float}
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature(Statistic):
+    """Sums the Hessian that goes with that `Gradient`, for each free class by itself.
+
+    The cells are each class's upper triangle. A row's share is first cut to the size `clip`.
+    """
+
+    field, is_signed = "curvature", True
+
+    basis: Basis
+    gradient_clip: float
+    clip: float
+
+    def __post_init__(self) -> None:
+        require(1e-6 <= self.clip <= 1e6, "it has no usable clip")
+        super().__post_init__()
+
+    @cached_property
+    def _gradient(self) -> Gradient:
+        return Gradient(self.model, self.basis, self.gradient_clip)
+
+    @property
+    def levels(self) -> set[Share]:
+        return self._gradient.levels
+
+    @property
+    def size(self) -> int:
+        return self._gradient.size * (self.basis.size + 1) // 2
+
+    @property
+    def sensitivity(self) -> float:
+        # Both rows' matrices are positive semidefinite, so they are at most a right angle apart.
+        return math.sqrt(2) * _ON_DIAGONAL * _LONGEST**2
+
+    @property
+    def most_in_a_cell(self) -> int:
+        return _ON_DIAGONAL * _LONGEST**2
+
+    @property
+    def unit(self) -> float:
+        return self.clip / (_OFF_DIAGONAL * _LONGEST**2)
+
+    @property
+    def work_per_row(self) -> int:
+        return self._gradient.work_per_row + self.size // 16
+
+    def compute(self, rows: ScoredRows) -> Ints:
+        scores, terms, weights, _ = self._gradient.weighed(rows)
+        chances = chances_of(scores)[:, -free_classes(len(self.model.classes)) :]
+        roots = np.sqrt(weights * chances * (1 - chances) / self.clip)
+        stacked = (roots[:, :, None] * terms[:, None, :]).reshape(len(terms), -1)
+        upper, factors = self._triangle
+        by_class = np.split(fixed_point(stacked, _LONGEST), roots.shape[1], axis=1)
+        return np.concatenate([(z.T @ z)[upper].astype(np.int64) * factors for z in by_class])
+
+    def matrices(self, totals: Floats) -> Floats:
+        """A symmetric matrix for each free class."""
+        (above, beside), factors = self._triangle
+        entries = totals.reshape(-1, len(factors)) * _OFF_DIAGONAL / factors
+        matrices = np.zeros((len(entries), self.basis.size, self.basis.size))
+        matrices[:, above, beside] = matrices[:, beside, above] = entries
+        return matrices
+
+    def encode(self) -> pb.Curvature:
+        return pb.Curvature(gradient=self._gradient.encode(), clip=self.clip)
+
+    @classmethod
+    def decode(cls, model: Model, message: pb.Curvature) -> Self:
+        gradient = Gradient.decode(model, message.gradient)
+        return cls(model, gradient.basis, gradient.clip, message.clip)
+
+    @cached_property
+    def _triangle(self) -> tuple[tuple[Ints, Ints], Ints]:
+        above, beside = np.triu_indices(self.basis.size)
+        return (above, beside), np.where(above == beside, _ON_DIAGONAL, _OFF_DIAGONAL)

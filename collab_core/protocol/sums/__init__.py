@@ -1,1 +1,0 @@
-"""Sums over rows, from which a model can be fitted without seeing one. They need only NumPy."""

@@ -1,0 +1,1 @@
+"""Readers of what earlier formats of the ledger stored."""

@@ -1,0 +1,136 @@
+"""What privacy costs a model: `python -m tests.benchmarks.private DATA_FOLDER`.
+
+A run and the pooled reference each get two thirds of every site, and are judged on all the other
+rows together. Prints the tables in docs/privacy.md, with medians over the seeds.
+"""
+
+import argparse
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from collab_core.run.privacy import PrivacyPlan
+from tests.benchmarks.best import is_case, pooled_risks, risks
+from tests.benchmarks.runs import (
+    cost,
+    held_out,
+    held_out_error,
+    over_seeds,
+    print_heading,
+    print_row,
+    run_on,
+    sites_of,
+    tables_in,
+)
+
+SUMMARIES, TREES = {"share": "summaries"}, {"share": "trees"}
+BEST = {
+    "stroke": ("stroke", SUMMARIES),
+    "gusto": ("gusto", SUMMARIES),
+    "gusto, dp-epsilon 1": ("gusto", SUMMARIES | {"dp_epsilon": 1, "spend": 1}),
+    "air": ("air", TREES),
+    "flights": ("flights", TREES),
+    "thyroid": ("thyroid", TREES),
+    "stroke, trees": ("stroke", TREES),
+    "air, exact": ("air", TREES | {"exact_sums": True}),
+    "flights, exact": ("flights", TREES | {"exact_sums": True}),
+    "thyroid, exact": ("thyroid", TREES | {"exact_sums": True}),
+}
+CERTIFIED = {
+    "air, rows": ("air", {"share": "rows", "epsilon": 0.2}),
+    "air, trees": ("air", TREES | {"epsilon": 0.2}),
+    "air, summaries": ("air", SUMMARIES | {"epsilon": 0.2}),
+    "air, exact trees": ("air", TREES | {"epsilon": 0.2, "exact_sums": True}),
+    "flights, rows": ("flights", {"share": "rows", "epsilon": 0.2}),
+    "flights, trees": ("flights", TREES | {"epsilon": 0.2}),
+    "thyroid, rows": ("thyroid", {"share": "rows", "epsilon": 0.2}),
+    "thyroid, trees": ("thyroid", TREES | {"epsilon": 0.2}),
+}
+MASKED = {"gusto": SUMMARIES, "gusto, trees": TREES, "juice": SUMMARIES, "juice, trees": TREES}
+
+
+def run(data, table, options, seed, *, peers=True):
+    sites = sites_of(data / f"{table}.csv.gz", seed, holdout=1 / 3, **options)
+    if peers:
+        return sites, run_on(sites, seed, **options)
+    # As if no owner had listed any.
+    with mock.patch.object(
+        PrivacyPlan, "parties", lambda plan, lending, _: [*map(plan.alone, lending)]
+    ):
+        return sites, run_on(sites, seed, **options)
+
+
+def best(data, case, seed):
+    table, options = BEST[case]
+    figures, has_noise = [], not options.get("exact_sums")
+    for peers in (True, False)[: 1 + has_noise]:
+        sites, result = run(data, table, options | {"best": True}, seed, peers=peers)
+        truth = is_case(held_out(sites))
+        ours = [
+            risks(result.predictor, name, site.held_out.features) for name, site in sites.items()
+        ]
+        figures += [roc_auc_score(truth, np.concatenate(ours)), held_out_error(result, sites)]
+    theirs = pooled_risks(sites, options)
+    pooled = [roc_auc_score(truth, theirs), ((theirs > 0.5) != truth).mean()]
+    return [*figures, *figures * (not has_noise), *pooled, result.round_trips]
+
+
+def certified(data, case, seed, peers):
+    sites, result = run(data, *CERTIFIED[case], seed, peers=peers)
+    return result, held_out_error(result, sites)
+
+
+def cpu_with_masks(data, case, seed):
+    """Over the same run's without them, in one process. Both have read the table already."""
+    table, seconds = case.partition(",")[0], []
+    tables_in(data / f"{table}.csv.gz")
+    for peers in (True, False, False, True):
+        started = time.process_time()
+        run(data, table, MASKED[case] | {"best": True}, seed, peers=peers)
+        seconds.append(time.process_time() - started)
+    return min(seconds[::3]), min(seconds[1:3])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--part", action="append", choices=["best", "certified", "masks"])
+    parser.add_argument("--case", action="append")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=1)
+    given = parser.parse_args()
+    seeds = range(given.first_seed, given.first_seed + given.seeds)
+
+    def chosen(part, cases):
+        is_wanted = part in (given.part or [part])
+        return [case for case in cases if is_wanted and case in (given.case or cases)]
+
+    print_heading("--best", "AUC, error", "without peers", "pooled", "round trips")
+    for case in chosen("best", BEST):
+        *figures, trips = np.median(over_seeds(best, seeds, given.data, case), axis=0)
+        pairs = np.reshape(figures, (-1, 2))
+        print_row(case, *(f"{auc:.3f}, {error:.3f}" for auc, error in pairs), f"{trips:.0f}")
+    print_heading("epsilon 0.2", "samples", "error", "round trips", "samples without peers")
+    for case in chosen("certified", CERTIFIED):
+        results, errors = zip(
+            *over_seeds(certified, seeds, given.data, case, peers=True), strict=True
+        )
+        alone = ""
+        if results[0].sites[0].privacy:
+            alone = cost(
+                [its for its, _ in over_seeds(certified, seeds, given.data, case, peers=False)]
+            )
+        trips = np.median([result.round_trips for result in results])
+        print_row(case, cost(results), f"{np.median(errors):.3f}", f"{trips:.0f}", alone)
+    print_heading("--best", "CPU seconds with masks", "without", "ratio")
+    for case in chosen("masks", MASKED):
+        masked, plain = np.transpose([cpu_with_masks(given.data, case, seed) for seed in seeds[:3]])
+        figures = np.median(masked), np.median(plain), np.median(masked / plain)
+        print_row(case, *(f"{figure:.2f}" for figure in figures))
+
+
+if __name__ == "__main__":
+    main()
