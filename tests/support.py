@@ -19,9 +19,7 @@ import coordinator.cli.main
 import player_node.cli.main
 from collab_core.algorithms.settings import Mode, Settings
 from collab_core.certify.certifier import Certifier
-from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.rows import Coded, Features, Rows
-from collab_core.data.traits import Traits
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
@@ -31,7 +29,8 @@ from collab_core.run.listener import SILENT
 from collab_core.run.state import RunState
 from collab_core.simulation.spec import SimulationSpec, SiteOptions, Synthetic
 from collab_core.site.player import Player
-from collab_core.site.streams import PublicStream, SyntheticStream, TableStream
+from collab_core.site.release.noise import SeededNoise
+from collab_core.site.streams import SyntheticStream, TableStream
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
@@ -80,7 +79,7 @@ def as_rows(table, **options):
 def table_player(name, table, share=Share.ROWS, seed=0, ledger=None, **caps):
     reading = labelled(Table(table, "test", warn=lambda _: None), "label")
     stream = TableStream(reading.rows, "label", seed, reading.traits)
-    return Player(name, stream, Policy(share, **caps), ledger)
+    return Player(name, stream, Policy(share, **caps), ledger, noise=SeededNoise(seed))
 
 
 def settings_for(epsilon, seed, learner="linear", algorithm="adaptive", constants=None, **options):
@@ -104,7 +103,8 @@ def on_synthetic(name, players, dimension, epsilon=0.05, *, seed=0, noise=0, **o
         options.pop("listener", SILENT),
     )
     source = Synthetic(name, players, dimension, noise, epsilon or 0.05)
-    spec = SimulationSpec(source, seed, share=options.pop("share", Share.ROWS))
+    at_sites = {name: options.pop(name) for name in SiteOptions.options() if name in options}
+    spec = SimulationSpec(source, seed, **at_sites)
     return simulate(spec, settings_for(epsilon, seed, **options), transport, "run", listener)
 
 
@@ -127,11 +127,10 @@ def noisy_player(name, noise, seed, share=Share.ROWS, dp_epsilon=None):
         return Rows(Features(("x",), x), Coded(("0", "1"), labels.astype(np.int32)))
 
     stream = SyntheticStream(draw, "label", seed)
-    if dp_epsilon:
-        stream = PublicStream(
-            stream, Traits({"x": ColumnFormat(Content.NUMBER, range=(-1, 1))}), "01"
-        )
-    return Player(name, stream, Policy(share, dp_epsilon=dp_epsilon), seeded=True)
+    policy = Policy(
+        share, dp_epsilon=dp_epsilon, exact_sums=share is not Share.ROWS and not dp_epsilon
+    )
+    return Player(name, stream, policy, noise=SeededNoise(seed))
 
 
 def open_run(players, epsilon, delta, budget=None):

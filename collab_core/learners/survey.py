@@ -128,7 +128,9 @@ def surveyed(totals: Totals, layout: Layout, classes: Sequence[str]) -> Steps[Su
         histograms = Histograms(model, tuple(cuts))
         total = yield from totals.total(histograms, 0.5)
         by_column = histograms.by_column(total.values)
-        counts.append([its[:1] for its in by_column[:count]] + by_column[count:])  # of numbers, the gaps
+        counts.append(
+            [its[:1] for its in by_column[:count]] + by_column[count:]
+        )  # of numbers, the gaps
         for its_seen, its_cuts, its_counts in zip(seen, cuts, by_column, strict=False):
             its_seen.append((its_cuts, _shares(its_counts[1:], rows - max(0, its_counts[0]))))
         points = [_points(its, total.noise / rows) for its in seen]
