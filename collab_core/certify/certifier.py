@@ -27,7 +27,7 @@ from collab_core.models.model import Model
 from collab_core.protocol.metrics import ERROR, Confusion, Metric, Target
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import RunState
-from collab_core.stats.noisy_bounds import CountNoise
+from collab_core.stats.noisy_bounds import NO_NOISE, CountNoise
 
 _WAVE_GROWTH = 3
 SiteTest: TypeAlias = BoundaryTest | SequentialTest | LastLookTest | FixedSizeTest
@@ -241,11 +241,13 @@ class Certifier:
             max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site))),
             few_looks=run.labelling.looks,
         )
-        if not noise and BoundaryTest.suits(plan):
-            block = run.sites[site].block
-            return BoundaryTest(plan, self.targets[0], alpha, block, run.spent, len(run.sites))
-        if plan.max_rows <= run.budget_left and LastLookTest.suits(plan, alpha, noise, run.spent):
-            return LastLookTest(plan, self.targets, alpha, noise)
+        added = noise.in_failures(ERROR) if noise else NO_NOISE
+        if BoundaryTest.suits(plan, added, run.queries_left(site)):
+            block, sites = run.sites[site].block, len(run.sites)
+            return BoundaryTest(plan, self.targets[0], alpha, block, run.spent, sites, added)
+        is_affordable = plan.max_rows <= run.budget_left
+        if not noise and is_affordable and LastLookTest.suits(plan, alpha, run.spent):
+            return LastLookTest(plan, self.targets, alpha)
         return self._sequential(site, plan, alpha)
 
     def _sequential(self, site: str, plan: SequentialPlan, alpha: float) -> SequentialTest:

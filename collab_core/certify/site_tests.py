@@ -169,27 +169,17 @@ class FixedSizeTest:
 class LastLookTest:
     """For a site with few rows: one look, at a size that is fixed beforehand, needs the fewest.
 
-    That look takes most of alpha. The rest lets the test end early, if there is no noise to add up.
+    That look takes most of alpha. The rest lets the test end early. Its counts must be exact.
     """
 
-    def __init__(
-        self,
-        plan: SequentialPlan,
-        targets: Sequence[Target],
-        alpha: float,
-        noise: CountNoise | None,
-    ) -> None:
+    def __init__(self, plan: SequentialPlan, targets: Sequence[Target], alpha: float) -> None:
         self.seen, self.passed = Confusion(), False
-        self._plan, self._targets, self._noise = plan, targets, noise
-        self._alpha = alpha if noise else LAST_LOOK_SHARE * alpha
+        self._plan, self._targets, self._alpha = plan, targets, LAST_LOOK_SHARE * alpha
         self._early = SequentialTest(plan, targets, (1 - LAST_LOOK_SHARE) * alpha)
 
     @staticmethod
-    def suits(plan: SequentialPlan, alpha: float, noise: CountNoise | None, stake: int) -> bool:
+    def suits(plan: SequentialPlan, alpha: float, stake: int) -> bool:
         """`stake` is the rows that a failure would waste."""
-        metrics = [rate.target.metric for rate in plan.estimate.rates]
-        if noise and not all(metric.counts_all for metric in metrics):
-            return False
         given = [plan.estimate], evidence_to_pass(alpha), np.array([float(plan.max_rows)])
         gain = chances(*given, last_look=True)[0] - chances(*given)[0]
         return bool(gain > _LAST_LOOK_GAIN * min(1, plan.max_rows / max(1, stake)))
@@ -198,21 +188,19 @@ class LastLookTest:
         scored, room = self.seen.rows, self._plan.max_rows - self.seen.rows
         if self.passed or room <= 0 or (scored and self._chance() < self._plan.least_chance / 4):
             return 0
-        if self._noise or looks < FEW_LOOKS:
+        if looks < FEW_LOOKS:
             return room
         if self._plan.few_looks:
             return min(room, max(scored, self._plan.max_rows // 4, 1))
         return min(room, max(scored // 4, self._plan.max_rows // _LOOKS_A_LENGTH, 1))
 
     def add(self, seen: Confusion) -> None:
-        is_first, counts = not self.seen.rows, self.seen + seen
-        self.seen = counts.possible()
-        if not self._noise:
-            self._early.add(seen)
-            self.passed = self._early.passed
-        if counts.rows == self._plan.max_rows and (is_first or not self._noise):
-            last = FixedSizeTest(FixedPlan(self._plan.model, counts.rows), (), 0, self._noise)
-            last.add(counts)
+        self.seen += seen
+        self._early.add(seen)
+        self.passed = self._early.passed
+        if self.seen.rows == self._plan.max_rows:
+            last = FixedSizeTest(FixedPlan(self._plan.model, self.seen.rows), (), 0)
+            last.add(self.seen)
             self.passed |= last.meets(self._targets, self._alpha)
 
     def _chance(self) -> float:

@@ -2,6 +2,9 @@
 
 A boundary gives the most mistakes that pass at each look. It is valid because `chance_to_cross` is
 at most alpha. How it is drawn affects only the cost.
+
+Where each look adds noise, counts are raised by the most that it could have taken away, so that they
+only grow. A look then adds a binomial count plus that raised noise, and all else is the same.
 """
 
 import math
@@ -13,6 +16,7 @@ from scipy.special import gammaln
 
 from collab_core.data.rows import Floats, Ints
 from collab_core.stats.forecast import SCENARIO_WEIGHTS, Belief
+from collab_core.stats.noisy_bounds import NO_NOISE, LookNoise
 
 _ANY_RATIO = np.linspace(0.05, 0.95, 10)  # of the limit, in case the belief is wrong
 _SEARCHED, _HALVINGS = 8.0, 7  # the range of the log price, and how finely it is searched
@@ -26,36 +30,49 @@ class Boundary:
     """A test passes once it has at most `mistakes[k]` in its first `sizes[k]` rows."""
 
     sizes: Ints
-    mistakes: Ints
+    raised: Ints  # those mistakes, as counts are raised
+    noise: LookNoise = NO_NOISE
+
+    @property
+    def mistakes(self) -> Ints:
+        return self.raised - self.noise.reach * np.arange(1, len(self.sizes) + 1)
 
     def passes(self, mistakes: int, rows: int) -> bool:
         return bool((self.mistakes[self.sizes == rows] >= mistakes).any())
 
     def chance_to_cross(self, rate: float) -> float:
-        """It can only fall as the rate rises, and as looks are skipped."""
+        """It can only fall as the rate rises and, if there is no noise, as looks are skipped."""
         alive, least, crossed, before = np.ones(1), 0, 0.0, 0  # `alive` starts at `least` mistakes
-        for size, most in zip(self.sizes.tolist(), self.mistakes.tolist(), strict=True):
-            alive = np.convolve(alive, _binomial(size - before, rate))
+        for looks, (size, most) in enumerate(
+            zip(self.sizes.tolist(), self.raised.tolist(), strict=True), 1
+        ):
+            alive = np.convolve(alive, _added(size - before, rate, self.noise))
             passing = max(0, most + 1 - least)
             crossed += float(alive[:passing].sum())
             if not len(alive := alive[passing:]):
                 break
             least, before = least + passing, size
-            alive = _cut_short(alive, _far_above(size, rate) - least)
+            alive = _cut_short(alive, _far_above(size, rate) + 2 * looks * self.noise.reach - least)
         return crossed
 
 
 @lru_cache(maxsize=256)
 def cheapest_boundary(
-    sizes: tuple[int, ...], limit: float, alpha: float, belief: Belief, stake: int, doubt: float
+    sizes: tuple[int, ...],
+    limit: float,
+    alpha: float,
+    belief: Belief,
+    stake: int,
+    doubt: float,
+    noise: LookNoise = NO_NOISE,
 ) -> Boundary:
     """The one with the fewest expected rows under a belief, if failing would waste `stake` rows.
 
     `doubt` is the odds that the belief is plain wrong.
     """
-    design = _Design(sizes, limit, belief, stake, doubt)
+    design = _Design(sizes, limit, belief, stake, doubt, noise)
     strict, lax = design.priced_to(alpha)
-    if strict.chance_to_cross(limit) > _NEARLY * alpha:
+    if noise.scale or strict.chance_to_cross(limit) > _NEARLY * alpha:
         return strict
     # The first count that passes takes alpha in large steps, so try it on either side of the step.
     starts = {tuple(b.mistakes[: np.argmax(b.mistakes >= 0) + 1].tolist()) for b in (strict, lax)}
@@ -76,17 +93,24 @@ class _Design:
     """
 
     def __init__(
-        self, sizes: tuple[int, ...], limit: float, belief: Belief, stake: int, doubt: float
+        self,
+        sizes: tuple[int, ...],
+        limit: float,
+        belief: Belief,
+        stake: int,
+        doubt: float,
+        noise: LookNoise,
     ) -> None:
-        self._sizes, self._limit, self._stake = sizes, limit, stake
+        self._sizes, self._limit, self._stake, self._noise = sizes, limit, stake, noise
         rates = np.append(belief.scenarios, _ANY_RATIO * limit)
         weights = np.append(SCENARIO_WEIGHTS, np.full(len(_ANY_RATIO), doubt / len(_ANY_RATIO)))
         per_hit = np.log1p(-rates) - math.log1p(-limit)
         per_mistake = np.log(rates / limit) - per_hit
         self._likelihoods = []  # of each count at each look: under the belief, over at the limit
-        for size in sizes:
-            counts = np.arange(math.ceil(limit * size) + 1)
+        for looks, size in enumerate(sizes, 1):
+            counts = np.arange(-looks * noise.reach, math.ceil(limit * size) + 1)
             logs = size * per_hit + np.outer(counts, per_mistake)
+            logs -= looks * noise.variance * per_mistake**2 / 2  # so that their mean stays 1
             self._likelihoods.append(np.exp(logs.clip(-_HUGE, _HUGE)) @ weights)
 
     def priced_to(self, alpha: float, start: tuple[int, ...] = ()) -> tuple[Boundary, Boundary]:
@@ -101,11 +125,13 @@ class _Design:
         return self._at(strict, start), self._at(lax, start)
 
     def saving(self, boundary: Boundary) -> float:
-        first = self._back(0, tuple(boundary.mistakes.tolist()))[1]
+        first = self._back(0, tuple(boundary.raised.tolist()))[1]
         return float(self._before(0, first, 1)[0])
 
     def _at(self, log_price: float, start: tuple[int, ...]) -> Boundary:
-        return Boundary(np.array(self._sizes), self._back(math.exp(log_price), start)[0])
+        return Boundary(
+            np.array(self._sizes), self._back(math.exp(log_price), start)[0], self._noise
+        )
 
     def _back(self, price: float, start: tuple[int, ...]) -> tuple[Ints, Floats]:
         """The most mistakes that pass, and what each count saves at the first look over failing."""
@@ -126,17 +152,20 @@ class _Design:
 
     def _before(self, k: int, saved: Floats, counts: int) -> Floats:
         """What so many counts at the look before the kth can expect to save at the kth."""
-        chances = _binomial(self._sizes[k] - (self._sizes[k - 1] if k else 0), self._limit)
+        chances = _added(
+            self._sizes[k] - (self._sizes[k - 1] if k else 0), self._limit, self._noise
+        )
         padded = np.append(saved, np.zeros(counts + len(chances)))[: counts + len(chances) - 1]
         return np.correlate(padded, chances)
 
 
 @lru_cache(maxsize=1_024)
-def _binomial(rows: int, rate: float) -> Floats:
+def _added(rows: int, rate: float, noise: LookNoise) -> Floats:
+    """The chance of each raised count that a look at so many rows adds."""
     count = np.arange(rows + 1)
     ways = gammaln(rows + 1) - gammaln(count + 1) - gammaln(rows - count + 1)
     chances = np.exp(ways + count * math.log(rate) + (rows - count) * math.log1p(-rate))
-    return _cut_short(chances, _far_above(rows, rate))
+    return np.convolve(_cut_short(chances, _far_above(rows, rate)), noise.chances)
 
 
 def _far_above(rows: int, rate: float) -> int:

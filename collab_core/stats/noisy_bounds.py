@@ -3,19 +3,49 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import betaln
 
-from collab_core.data.rows import Floats, Ints
+from collab_core.data.rows import Floats
 from collab_core.protocol.metrics import Confusion, Metric, Tally
 from collab_core.stats.bounds import Alternatives
 
 # A look's noise takes half of (tilt * scale) squared from the evidence, and this caps that product.
 # A higher value passes a flawless model in fewer rows, and needs more of them between looks.
 _STEEPEST = 1.5
-_REACH = 12  # in scales; noise is further out with a chance under 1e-32
+_REACH = 9  # in standard deviations; noise is further out with a chance under 1e-18
 _GRID = np.union1d(np.geomspace(1e-4, 0.1, 400), np.arange(100, 1_000) / 1_000)
+
+
+@dataclass(frozen=True)
+class LookNoise:
+    """What one look adds to a count: the noise of so many cells together."""
+
+    scale: float
+    cells: int
+
+    @property
+    def variance(self) -> float:
+        return self.cells * self.scale**2
+
+    @property
+    def reach(self) -> int:
+        return self.cells * math.ceil(_REACH * self.scale)
+
+    @cached_property
+    def chances(self) -> Floats:
+        """Of each whole number from -`reach` to `reach`."""
+        chances = np.ones(1)
+        for _ in range(self.cells):
+            values = np.arange(-(reach := self.reach // self.cells), reach + 1)
+            odds = np.exp(-((values / self.scale) ** 2) / 2)
+            chances = np.convolve(chances, odds / odds.sum())
+        return chances
+
+
+NO_NOISE = LookNoise(0, 0)
 
 
 @dataclass(frozen=True)
@@ -29,13 +59,8 @@ class CountNoise:
         """A discrete Gaussian's is at most a normal's (Canonne, Kamath and Steinke, 2020)."""
         return (self.scale * tilts) ** 2 / 2
 
-    def chance_of_at_most(self, totals: Ints, cells: int) -> Floats:
-        """For the noise of so many cells together."""
-        reach = math.ceil(_REACH * self.scale)
-        chances = np.exp(-((np.arange(-reach, reach + 1) / self.scale) ** 2) / 2)
-        spectrum = np.fft.rfft(chances / chances.sum(), size := 2 * reach * cells + 1)
-        below = np.fft.irfft(spectrum**cells, size).clip(0).cumsum()
-        return np.asarray(below[(totals + reach * cells).clip(0, size - 1)])
+    def in_failures(self, metric: Metric) -> LookNoise:
+        return LookNoise(self.scale, sum(metric.tally(unit).mistakes for unit in self.units))
 
 
 class NoisyEvidence:
@@ -81,9 +106,11 @@ def one_look_upper_bound(metric: Metric, seen: Confusion, noise: CountNoise, alp
     if noise.scale > tally.rows:
         return 1.0
     mistakes = np.arange(tally.rows + 1)
-    cells = sum(metric.tally(unit).mistakes for unit in noise.units)
+    added = noise.in_failures(metric)
     # The chance that noise takes each true count to the one that was seen, or lower.
-    as_low = noise.chance_of_at_most(tally.mistakes - mistakes, cells)
+    as_low = added.chances.cumsum()[
+        (tally.mistakes - mistakes + added.reach).clip(0, 2 * added.reach)
+    ]
     log_ways = -betaln(mistakes + 1, tally.rows - mistakes + 1) - math.log(tally.rows + 1)
     accepted, rejected = 0.0, 1.0
     for _ in range(30):

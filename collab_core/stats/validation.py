@@ -111,8 +111,9 @@ def _slope(counts: Floats, log_odds: Floats, noise: Floats) -> list[float]:
 def _bins(counts: Floats, risks: Floats) -> Iterator[RiskBin]:
     """Neighbours are joined until each has a slice of the rows, and some of both kinds."""
     running = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
-    running[1] = running.sum(axis=0).round() - running[0].round()
-    running, start = np.maximum.accumulate(running.round(), axis=1), 0
+    positives = round(running[0, -1])
+    whole = np.array([[positives], [round(counts.sum()) - positives]])
+    running, start = (running * whole / running[:, -1:]).round(), 0
     for stop in range(1, len(risks) + 1):
         here, rest = running[:, stop] - running[:, start], running[:, -1] - running[:, stop]
         is_full = here.sum() >= running[:, -1].sum() / _SLICES

@@ -109,7 +109,7 @@ CLOSING_EASY_TESTS, CLOSING_CHANCE = 6, 0.3  # for a site with this chance of pa
 RARE_ROWS, MOST_CLOSING = 50, 2_000  # a bound for a rare class wants some of its rows
 
 # Learning with noise.
-ROWS_A_TERM = 40  # of a first stage, times a total's noise: a better first model, from more rows
+ROWS_A_TERM = 65  # of a first stage, times a total's noise: a better first model, from more rows
 LEVELS_A_COLUMN = 6  # that count as terms for that; the rarer ones add little noise
 NOISY_TEST = 6  # easy tests, that a site keeps if others can lend instead: surer, on fewer rows
 # Portions of the training rows' allowance. Each higher value adds to the noise in the fit itself.

@@ -17,7 +17,7 @@ from collab_core.models.scored_rows import free_classes
 from collab_core.protocol.statistics.derivatives import Basis
 from collab_core.protocol.statistics.statistic import MAX_CELLS
 
-_BEND_SCALE = 0.4  # of a column's bends, beside its trend: closer curves, but noisier ones
+_BEND_SCALE = 0.55  # of a column's bends, beside its trend: closer curves, but noisier ones
 _RAREST_VALUE = 0.02  # below this share, a number's second value is not scaled up further
 
 

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from collab_core.data.rows import Floats
+from collab_core.data.seeds import generator
 from collab_core.learners.logistic.design import Design
 from collab_core.learners.logistic.penalty import FIRST_PENALTY, MAX_REFITS, next_penalty
 from collab_core.learners.survey import Survey
+from collab_core.models.scored_rows import chances_of
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.derivatives import Curvature, Gradient
 from collab_core.run.totals import Totals
@@ -27,9 +29,11 @@ _NO_CLIP = 100.0
 # only have to come near, so they get little and are then forgotten.
 _NOISY_STEPS = ((0.07, 0.02), (0, 0.04), (0.11, 0.06), (0, 0.1), (0, 0.15), (0, 0.2), (0, 0.25))
 _FORGOTTEN = 2
-_TIGHTEST_CLIP = 0.55  # of a typical row's terms: rows count more evenly, with more noise
-_CURVATURE_CLIP = 0.3  # of that clip times a typical row's terms: a truer curvature, more noise
-_LEAST_CURVATURE = 0.7  # times the noise that a whole matrix gathers: shorter and safer steps
+_TIGHTEST_CLIP = 0.4  # of a typical row's terms: rows count more evenly, with more noise
+_CURVATURE_CLIP = 1.2  # times a typical row's curvature: a truer curvature, with more noise
+_LEAST_DOUBT = 0.13  # that a typical row is taken to have, since a few have far more
+_LEAST_CURVATURE = 0.35  # times the noise that a whole matrix gathers: shorter and safer steps
+_OVERSHOOT = 0.8  # of a step's slope; if it ends steeper uphill than that, steps are halved
 _DAMPING = 0.7  # with many classes, whose curvatures are each taken alone
 
 
@@ -86,6 +90,7 @@ def minimise(totals: Totals, start: Optimum, most_steps: int = _EXACT_STEPS) -> 
     design, weights, penalty = start.design, start.weights, start.penalty
     clip = _clip(totals, start)
     looks: list[_Look] = []
+    damping, last_move, last_slope = 1.0 if len(weights) == 1 else _DAMPING, 0 * weights, 0.0
     plan = _NOISY_STEPS if totals.noise else ((1, 1),) * most_steps
     for step, (for_curvature, for_gradient) in enumerate(plan):
         model = design.model(weights)
@@ -99,8 +104,12 @@ def minimise(totals: Totals, start: Optimum, most_steps: int = _EXACT_STEPS) -> 
         ]
         gradient, hessians, noise = _with_prior(start, weights, own, *_pooled(looks, own))
         move, penalty = _step(weights, gradient, hessians, noise, penalty)
+        if not totals.noise and np.sum(gradient * last_move) < -_OVERSHOOT * last_slope:
+            damping /= 2
+        move = move * damping
         reach, now = (np.sqrt((w**2 @ design.variances).max()) for w in (move, weights))
-        weights = weights - move * min(1, (_LONGEST_STEP + now) / max(reach, 1e-12))
+        last_move = move * min(1, (_LONGEST_STEP + now) / max(reach, 1e-12))
+        weights, last_slope = weights - last_move, abs(np.sum(gradient * last_move))
         if not totals.noise and np.sum(move * _times(hessians, move)) / 2 < _SETTLED:
             break
     rows = totals.rows + start.carried * start.rows
@@ -119,13 +128,22 @@ def _clip(totals: Totals, start: Optimum) -> float:
 
 def _curvature(totals: Totals, start: Optimum, weights: Floats, clip: float) -> Steps[Floats]:
     design = start.design
-    most = _CURVATURE_CLIP * clip * design.typical_length if totals.noise else _NO_CLIP**2 / 4
+    typical = max(_LEAST_DOUBT, _doubt(design, weights)) * clip * design.typical_length
+    most = _CURVATURE_CLIP * typical if totals.noise else _NO_CLIP**2 / 4
     statistic = Curvature(design.model(weights), design.basis, clip, most)
     total = yield from totals.total(statistic)
     values, vectors = np.linalg.eigh(statistic.matrices(total.values))
     floor = _LEAST_CURVATURE * total.noise * math.sqrt(design.basis.size)
     values = np.hypot(values.clip(0), floor) + floor / 2 + 1e-6
     return np.asarray(vectors * values[:, None, :] @ vectors.transpose(0, 2, 1))
+
+
+def _doubt(design: Design, weights: Floats) -> float:
+    """The chance of not the likeliest class, over rows whose terms were normal and independent."""
+    terms = generator(0, "terms").normal(size=(500, design.basis.size)) * design.variances**0.5
+    terms[:, -1] = 1
+    scores = np.pad(terms @ weights.T, ((0, 0), (int(len(weights) == 1), 0)))
+    return float(1 - chances_of(scores).max(axis=1).mean())
 
 
 def _pooled(looks: list[_Look], hessians: Floats) -> tuple[Floats, float]:
@@ -169,7 +187,7 @@ def _step(
             break
         penalty = proposed
     if len(weights) > 1:  # raising every class's score alike changes nothing
-        return _DAMPING * (move - move.mean(axis=0)), penalty
+        return move - move.mean(axis=0), penalty
     return move, penalty
 
 

@@ -35,8 +35,13 @@ _SMOOTH_STEPS = 8  # of two round trips each
 _MOST_LEVELS = 1_000
 _HELD = Fold(4, 0)  # exact totals leave these rows out of the first half of the trees, to judge by
 # The signal is the rows over the noise of a total of sensitivity 1 that spends the whole allowance.
-_SIGNAL_FOR_TREES = 1_200  # below it, the smooth fit gets all of the allowance
+_SIGNAL_FOR_TREES = 1_500  # below it, the smooth fit gets all of the allowance
 _SIGNAL_A_TREE = 250  # fewer trees, each with less noise
+_SIGNAL_A_LEAF, _SIGNAL_A_COLUMN = 350, 8_000  # shallower trees; fewer columns tried at a node
+_FOR_SMOOTH, _LEAST_FOR_SMOOTH = 0.6, 0.15  # of the allowance, at that least signal and at any
+_EXACT_START = 0.6  # of the smooth fit: better on smooth tables, and worse where rules are sharp
+_ROWS_A_LEAF = 25
+_FEW_ROWS = 10_000  # are fitted better by trees that differ, so a node tries half of the columns
 
 
 @dataclass
@@ -61,11 +66,11 @@ class BoostedTrees:
     ) -> Steps[SumFit]:
         free = free_classes(len(survey.classes))
         signal = totals.rows / totals.noise / math.sqrt(free) if totals.noise else math.inf
-        for_trees = (
-            0
-            if signal < _SIGNAL_FOR_TREES
-            else min(0.85, 1 - 0.6 * (_SIGNAL_FOR_TREES / signal) ** 0.5)
-        )
+        for_trees = 0.0
+        if signal >= _SIGNAL_FOR_TREES:
+            for_trees = 1 - max(
+                _LEAST_FOR_SMOOTH, _FOR_SMOOTH * (_SIGNAL_FOR_TREES / signal) ** 0.5
+            )
         first = totals if totals.noise else totals.among(replace(_HELD, others=True))
         first = first if first.rows else totals
 
@@ -74,7 +79,7 @@ class BoostedTrees:
         smoothing = first.within(1 - for_trees)
         start = earlier or first_guess(smoothing, survey, self.curve)
         smooth = yield from minimise(smoothing, start, _SMOOTH_STEPS)
-        linear = smooth.design.model(smooth.weights)
+        linear = smooth.design.model(smooth.weights * (1 if totals.noise else _EXACT_START))
         model = Model(linear.classes, encoder, as_trees(linear, free, encoder, survey))
 
         shape = _shape(totals, signal, encoder, free)
@@ -101,17 +106,20 @@ class BoostedTrees:
 
 def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> Shape:
     rows, columns = totals.rows, len(encoder.columns)
-    depth = int(np.clip(math.log2(min(rows * free / 25, signal / 200)), 2, 7))
-    bins = int(np.clip(math.sqrt(min(rows, signal / 50)), 8, 64))
+    leaves = min(rows * free / _ROWS_A_LEAF, signal / _SIGNAL_A_LEAF)
+    depth = int(np.clip(math.log2(leaves), 2, 7))
+    bins = int(np.clip(min(rows / _ROWS_A_LEAF / free, math.sqrt(signal / 30)), 16, 200))
     widest = max([bins + 4, *(len(category.levels) + 1 for category in encoder.categories)])
     while depth > 1 and 2**depth * free * widest > MAX_CELLS:
         depth -= 1
-    tried = min(columns, MAX_CELLS // (2**depth * free * widest), 1 + signal / 6_000)
-    if not totals.noise and rows < 10_000:  # few rows are fitted better by trees that differ
+    tried = min(columns, MAX_CELLS // (2**depth * free * widest), 3 + signal / _SIGNAL_A_COLUMN)
+    if rows < _FEW_ROWS:
         tried = min(tried, max(5, columns / 2))
-    rate = float(np.clip(0.1 * (rows / 200) ** 0.3, 0.15, 0.5))
-    clip = 0.7 if totals.noise else 2
-    return Shape(depth, max(1, int(tried)), bins, clip, 0.5 if totals.noise else rate, 2 / free)
+    # There are only so many trees, so more rows and more classes call for longer steps.
+    rate = float(np.clip(0.1 * (rows / 200) ** 0.3 * free**0.3, 0.15, 0.6))
+    if totals.noise:
+        return Shape(depth, max(1, int(tried)), bins, clip=0.7, rate=0.5, ridge=2 / free)
+    return Shape(depth, max(1, int(tried)), bins, clip=2, rate=rate, ridge=1.5 / free)
 
 
 def _worth(smooth: Optimum, encoder: Encoder) -> Floats:
