@@ -29,6 +29,7 @@ class FixedReading:
     na_missing: Sequence[str] = ()
     kept_back: Mapping[str, str] = field(default_factory=dict)  # by a guard, and why
     guessed_id: str | None = None
+    fewest: int = 0  # the rows that stand behind each name and range, unless all is stated
 
     def to_json(self) -> str:
         formats = {name: found.to_json() for name, found in self.formats.items()}

@@ -28,7 +28,7 @@ class Caveat(StrEnum):
 
 
 def told_under_noise(caveats: Mapping[str, int]) -> dict[str, int]:
-    """Those that follow from a layout. The others depend on cells, and only the owner hears them."""
+    """Those that follow from a layout. The others depend on cells, and stay with the owner."""
     counted = {Caveat.NO_LABEL, Caveat.CAPTION}
     uncounted = {Caveat.GUESSED_ID, Caveat.ID_OVERRULED, Caveat.DRAFTED}
     of_the_ledger = {Caveat.NEW_PEOPLE, Caveat.CANNOT_TELL, Caveat.FORFEITED}

@@ -33,7 +33,9 @@ class Readings:
         return int((self.by_convention[convention].is_not_null() & other.is_null()).sum())
 
 
-def settled(cells: Cells, name: str, columns: Mapping[str, Readings]) -> pl.Series:
+def settled(
+    cells: Cells, name: str, columns: Mapping[str, Readings], *, unsettled_is_gap: bool = False
+) -> pl.Series:
     """An unambiguous cell reads as itself, and any other as told, or else as stored."""
     readings = columns[name]
     (one, first), (two, second) = readings.by_convention.items()
@@ -49,6 +51,8 @@ def settled(cells: Cells, name: str, columns: Mapping[str, Readings]) -> pl.Seri
         f"Set {option} {one} or {option} {two}",
     )
     if not (usual := readings.told or readings.stored):
+        if unsettled_is_gap:
+            return first.fill_null(second).set(ambiguous, None)
         raise InputError(f"{doubt}, and the model's sites do not settle it. {remedy}, or --site.")
     chosen, rival, other = (first, second, two) if usual == one else (second, first, one)
     against = 0 if readings.told else sum(column.only_as(other) for column in columns.values())

@@ -39,7 +39,7 @@ def announce(cells: Cells, name: str, marked: pl.Series, problem: str) -> None:
 class Breaches:
     """The cells of one table that are not what its codebook says.
 
-    A value that at most so many cells hold is `tolerated`, with a warning. A draft leaves those out.
+    A value that at most so many cells hold is `tolerated`, with a warning, as a draft omits it.
     """
 
     def __init__(self, tolerated: float = 0) -> None:

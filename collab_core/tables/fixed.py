@@ -57,9 +57,11 @@ def require_as_fixed(
     kinds, columns = fixed.kinds, table.columns
     encoding = None if table.options.encoding else table.sheet.encoding
     problem = None
-    if encoding not in (None, PLAIN_ENCODING, fixed.encoding or encoding):
+    # A layout that was not fixed from text allows any encoding but a guessed one.
+    expected = fixed.encoding or ("utf-8" if encoding == GUESSED_ENCODING else encoding)
+    if encoding not in (None, PLAIN_ENCODING, expected):
         raise InputError(
-            f"{table.name} now reads as {encoding}, and its layout was fixed as {fixed.encoding}. "
+            f"{table.name} now reads as {encoding}, and its layout was fixed as {expected}. "
             "One stray byte can cause that. Correct it, or set --encoding."
         )
     if label != fixed.label:
@@ -96,7 +98,7 @@ def fixed_columns(
     formats = {name: fixed.formats[name] for name in names}
     numeric = {name: its for name, its in formats.items() if fixed.kinds[name] is Kind.NUMERIC}
     columns: dict[str, Floats | Coded] = {}
-    for name, parsed in cell_values(cells, table, numeric, {}).items():
+    for name, parsed in cell_values(cells, table, numeric, {}, unsettled_is_gap=True).items():
         announce(cells, name, parsed.strays, f"not a {numeric[name].content}, and is a gap")
         if numeric[name].range:
             outside, ends = outside_range(parsed.values, numeric[name])

@@ -82,8 +82,8 @@ def labelled(
 ) -> Reading:
     """`label` may be left to the codebook. `seed` chooses among a person's rows.
 
-    A `private` reading goes by the codebook alone, if that states enough, or else by what is `fixed`.
-    With labels `on_demand`, the rows that have none are kept.
+    A `private` reading goes by the codebook alone if that states enough, or else by what is
+    `fixed`. With labels `on_demand`, the rows that have none are kept.
     """
     return _Reader(table, label, site_column, seed, on_demand).read(private, fixed)
 
@@ -107,6 +107,7 @@ def to_fix(table: Table, reading: Reading, fewest: int) -> FixedReading:
         na_missing=sorted(reading.traits.na_missing),
         kept_back={name: why for name, why in reading.unused.items() if name not in by_owner},
         guessed_id=reading.id_column if is_guessed else None,
+        fewest=fewest,
     )
 
 
@@ -317,8 +318,8 @@ class _Reader:
         if fixed:
             raise InputError(
                 f"{table.name}: column {name!r} looks like the id of people who have several "
-                f"rows, and a site with noise must know whom it protects. Add --id-column {name!r}, or "
-                "--independent-rows."
+                "rows, and a site with noise must know whom it protects. "
+                f"Add --id-column {name!r}, or --independent-rows."
             )
         if people.by_name or not overruled:
             for column in set(people.columns) - table.columns.included:

@@ -99,6 +99,8 @@ def cell_values(
     table: Table,
     stored: Mapping[str, ColumnFormat],
     sizes: Mapping[str, float | None],
+    *,
+    unsettled_is_gap: bool = False,
 ) -> dict[str, Parsed]:
     parsed, readings, bares, texts = {}, {}, {}, {}
     for name, known in stored.items():
@@ -120,7 +122,8 @@ def cell_values(
             both = {order: parse_dates(plain_timestamps(text), order) for order in DateOrder}
             readings[name] = Readings(both, told.dates, known.dates)
     for name in readings:
-        values, bare = settled(cells, name, readings), bares.get(name)
+        values = settled(cells, name, readings, unsettled_is_gap=unsettled_is_gap)
+        bare = bares.get(name)
         column = Parsed.of(texts[name], bare.nudged(values) if bare else values, stored[name])
         markers = cells.markers.numbers(name) if name in bares else []
         parsed[name] = replace(column.without(markers), bare=bare)

@@ -104,8 +104,8 @@ def _layout(fixed: FixedReading, protection: Protection) -> Iterator[str]:
     yield the_promise(protection.dp_epsilon or DP_EPSILON, protection.dp_delta or DP_DELTA)
     yield (
         "In plain words: had one person's row been anyone else's, everything that the coordinator "
-        "sees could have come out the same, with odds that dp-epsilon limits. A lower --dp-epsilon makes the two harder to tell "
-        "apart, and costs the model more."
+        "sees could have come out the same, with odds that dp-epsilon limits. A lower "
+        "--dp-epsilon makes the two harder to tell apart, and costs the model more."
     )
 
 
@@ -133,7 +133,7 @@ def _columns(table: Table, reading: Reading) -> Iterator[tuple[str, ...]]:
             yield name, "label", "", _levels(reading.rows.labels)
         elif name in reading.unused:
             yield name, "kept back", "", reading.unused[name]
-        elif kinds[name] is Kind.EMPTY:
+        elif kinds[name] is Kind.EMPTY or (name in numbers and np.isnan(numbers[name]).all()):
             yield name, "empty", f"{len(features):,}", ""
         elif kinds[name] is Kind.NUMERIC:
             cells, found = numbers[name], reading.traits.format(name)

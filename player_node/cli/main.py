@@ -40,6 +40,8 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
         )
     if policy.share is Share.ROWS:
         reject("cannot go with --share rows, where no sum is sent", {"peers": node.peers})
+    if not policy.adds_noise(policy.share):
+        reject("is for a node with noise", {"renew_layout": node.renew_layout or None})
     if node.peers is None:
         reject("needs --peers", {"min_honest": policy.min_honest})
     from player_node.cli.serve import serve_table

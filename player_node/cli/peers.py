@@ -19,7 +19,7 @@ from collab_core.transport.tls.roles import Role
 
 
 def masks_from(path: Path, own: Credentials, min_honest: int | None) -> Masks:
-    """Only the keys count. Who signed a certificate does not, since an authority can make up sites."""
+    """Only the keys count, and not who signed them, since an authority can make up sites."""
     key = load_pem_private_key(own.key, None)
     assert isinstance(key, SigningKey)
     peers: dict[str, PublicKey] = {own.identity.name: key.public_key()}
@@ -49,10 +49,11 @@ def about_peers(name: str, peering: Peering) -> str:
             f"Masks need {FEWEST_PEERS} sites, and --peers has fewer, so it adds all its own noise."
         )
     digits = hashlib.sha256(json.dumps(peering.keys).encode()).hexdigest()
+    others = listing((peer for peer in peering.keys if peer != name), 100)
     return (
-        f"It masks with {listing((peer for peer in peering.keys if peer != name), 100)}, and assumes "
-        f"that {peering.min_honest} of these {len(peering.keys)} sites do not collude with the "
-        f"coordinator. Compare the list's fingerprint with the other owners, by telephone:\n"
+        f"It masks with {others}, and assumes that {peering.min_honest} of these "
+        f"{len(peering.keys)} sites do not collude with the coordinator. "
+        "Compare the list's fingerprint with the other owners, by telephone:\n"
         f"  {' '.join(digits[i : i + 4] for i in range(0, 32, 4))}"
     )
 

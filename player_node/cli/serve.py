@@ -72,15 +72,10 @@ def serve_table(
     folder = node.state or Path("node-state", quote(name, safe=""))
     with state_to_serve(folder) as state:
         policy = state.with_privacy(policy)
+        fewest = min_batch or state.min_batch
+        fixing = Fixing(fewest, node.renew_layout) if policy.dp_epsilon else None
         loaded = load_table(
-            table,
-            label,
-            options,
-            folder,
-            fixing=Fixing(min_batch or state.min_batch, node.renew_layout)
-            if policy.dp_epsilon
-            else None,
-            on_demand=bool(node.worklist),
+            table, label, options, folder, fixing=fixing, on_demand=bool(node.worklist)
         )
         adopted = state.adopt(loaded, new_people=node.new_people, worklist=node.worklist, say=say)
         if adopted.news:
@@ -110,6 +105,11 @@ def serve_table(
             warn(f"--exact-sums sends no noise. {EXACT_SUMS_LEAK}")
         if not site.privacy and state.log("privacy"):
             warn("This ledger has had a privacy budget. Its promise ends with the first reply now.")
+        if node.renew_layout:
+            warn(
+                "The layout was fixed anew, and leaves without noise. Leave out --renew-layout "
+                "from now on, or each export's layout will."
+            )
         if Caveat.DRAFTED in site.traits.caveats:
             warn("The codebook is still marked `drafted`. The noise does not hide what it says.")
         service = NodeService(player, note_refusal=state.note_refusal)

@@ -3,10 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from collab_core.base.errors import InputError, listing
+from collab_core.data.fixed_reading import FixedReading
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
@@ -35,6 +37,7 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
             stored.labels.asked(),
             stored.labels.answers(),
         )
+        layouts, block = stored.log("layouts"), stored.min_batch
     ledger = Ledger(entry for _, entry in history)
     by_run: defaultdict[str, list[tuple[str, Entry]]] = defaultdict(list)
     for time, entry in history:
@@ -54,7 +57,9 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
         for name, requests in by_run.items()
     }
     own = ledger if run_id is None else Ledger(ledger.entries_of(run_id))
-    privacy = _privacy(budgets[-1], own, tables[-1]["rows"]) if budgets else None
+    privacy = None
+    if budgets:
+        privacy = _privacy(budgets[-1], ledger, own, tables[-1]["rows"] // block * block)
     if run_id is None:
         lifetime = {"samples": ledger.lifetime.as_dict(), "queries": ledger.queries}
         changes = [
@@ -68,6 +73,7 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
             "runs": [*runs.values()],
             "refusals": refusals,
             "tables": tables,
+            "layouts": [_layout(**stored) for stored in layouts],
         }
         return {"format": _FORMAT, **lifetime, "privacy": privacy, **logs}
     if run_id not in runs:
@@ -86,6 +92,7 @@ def audit_text(report: dict[str, Any]) -> str:
             "{time}  a table of {rows:,} rows, {new_rows:,} of them new".format(**table)
             for table in report.get("tables", [])
         ),
+        *(f"{layout['time']}  the layout was fixed" for layout in report.get("layouts", [])),
         *(
             f"{run['started']}  {run['run_id']}  {', '.join(run['who'])}  {_bill(run)}"
             for run in report["runs"]
@@ -115,15 +122,21 @@ def _labels(asked: list[Asked]) -> dict[str, int] | None:
     return {"total": len(asked), "rounds": len({its.worklist for its in asked})} if asked else None
 
 
-def _privacy(given: dict[str, Any], ledger: Ledger, rows: int) -> dict[str, Any]:
-    budget = Budget(given["dp_epsilon"], given["dp_delta"], ledger)
-    told, used = budget.privacy(rows), budget.used(rows)
+def _layout(time: str, reading: str) -> dict[str, Any]:
+    fixed = FixedReading.from_json(reading)
+    return {"time": time, "classes": fixed.classes, **asdict(fixed.layout)}
+
+
+def _privacy(given: dict[str, Any], whole: Ledger, counted: Ledger, rows: int) -> dict[str, Any]:
+    """What the `counted` entries have spent, and what the `whole` ledger has left."""
+    budget = given["dp_epsilon"], given["dp_delta"]
+    told, used = Budget(*budget, whole).privacy(rows), Budget(*budget, counted).used(rows)
     return {
         "dp_epsilon": told.dp_epsilon,
         "dp_delta": told.dp_delta,
         "spent": used.spent,
         "dp_epsilon_if_peers_collude": used.if_peers_collude,
-        "share_left": used.share_left,
+        "share_left": told.rho_left / told.rho,
         "spent_rows": told.spent_rows,
         "covers_whole_ledger": not told.partial,
     }
@@ -134,7 +147,7 @@ def _privacy_text(privacy: dict[str, Any]) -> Iterator[str]:
         **privacy
     )
     if (colluding := privacy["dp_epsilon_if_peers_collude"]) > privacy["spent"]:
-        yield f"If all of this site's peers colluded with the coordinator, it would be {colluding:.4g}."
+        yield f"If all its peers colluded with the coordinator, that would be {colluding:.4g}."
     left = f"{math.floor(100 * privacy['share_left'])}% of their budget left"
     if spent := privacy["spent_rows"]:
         yield f"{spent:,} rows are spent, and runs leave them out. Any others have at least {left}."

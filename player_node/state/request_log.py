@@ -61,6 +61,17 @@ class RequestLog(Store):
         ]
         self._connection.execute(f"INSERT INTO requests VALUES (?{', ?' * 11})", values)
 
+    def insert_forfeit(self, stream_id: str, rows: Ints) -> None:
+        """These new rows of that table count as spent. Within the caller's transaction."""
+        forfeit = Entry("", Action.FORFEIT, range(0), stream_id=stream_id)
+        self.insert(replace(forfeit, placed=rows, note={"forfeits": True}))
+
+    def delete_forfeit(self, stream_id: str) -> None:
+        """Within the caller's transaction."""
+        self._connection.execute(
+            "DELETE FROM requests WHERE action = ? AND stream_id = ?", [Action.FORFEIT, stream_id]
+        )
+
     def renumber(self, renumbered: Ints) -> None:
         """Give each entry its rows' new numbers, within the caller's transaction."""
         for row_id, _, entry in self._read():

@@ -9,10 +9,14 @@ rows that have spent privacy vanish, the export's new rows may be those people a
 | some vanish                  | new rows count as spent   | new rows are new people             |
 | most vanish                  | the node does not start   | all rows but known ids are new      |
 
-The declaration is refused where the new rows plainly equal the vanished ones.
+Rows that vanish in one export may return changed in a later one. So they count as vanished until
+they are back, or as many new rows have been taken for them, or the owner declares new rows.
+
+The declaration may follow at the next start on the same export. It is refused where the new rows
+plainly equal the vanished ones.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,47 +27,60 @@ from player_node.state.loader import Loaded
 
 
 @dataclass(frozen=True)
+class Past:
+    """What a ledger says of its known rows."""
+
+    touched: Bools
+    paid: Bools
+    forfeited_last: Ints  # the last export's new rows, if they count as spent
+    unexplained: int  # as the last export left it
+
+
+@dataclass(frozen=True)
 class Followed:
     """A table's rows, and what became of the privacy that they have spent."""
 
     rows: Recognised
-    forfeited: Ints  # new rows that count as touched and spent
-    unexplained: bool  # rows have vanished, and may come back changed in a later export
-    all_new: bool  # the owner has declared that nobody here was in an earlier table
+    # New rows that count as touched and spent.
+    forfeited: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    unexplained: int = 0  # rows that have vanished, and may come back changed in a later export
+    all_new: bool = False  # the owner has declared that nobody here was in an earlier table
+    restored: bool = False  # the owner has declared that the rows last forfeited are new people
 
 
-def follow(
-    table: Loaded,
-    known: KnownRows,
-    touched: Bools,
-    paid: Bools,
-    *,
-    new_people: bool,
-    unexplained: bool,
-) -> Followed:
-    """`touched` and `paid` are over the known rows. `unexplained` is as the last table left it."""
-    nothing = np.zeros(0, dtype=np.int64)
-    by_id = table.fixed is not None
-    if not paid.any():
-        rows = recognise(table, known, touched, new_people=new_people, keeps_budgets=by_id)
-        return Followed(rows, nothing, unexplained=False, all_new=new_people)
+def follow(table: Loaded, known: KnownRows, past: Past, *, new_people: bool) -> Followed:
+    if not past.paid.any():
+        by_id = table.fixed is not None
+        rows = recognise(table, known, past.touched, new_people=new_people, keeps_budgets=by_id)
+        return Followed(rows, all_new=new_people)
 
-    rows = recognise(table, known, touched, keeps_budgets=True)
-    were_here = paid & known.is_current
-    vanished = int(np.count_nonzero(rows.renumbered[were_here] >= len(rows.order)))
+    rows = recognise(table, known, past.touched, keeps_budgets=True)
+    were_here, are_here = past.paid & known.is_current, rows.renumbered < len(rows.order)
+    vanished = int(np.count_nonzero(were_here & ~are_here))
+    returned = int(np.count_nonzero(past.paid & ~known.is_current & are_here))
+    unexplained = vanished + max(0, past.unexplained - returned)
     is_most = 2 * vanished > were_here.sum()
-    if is_most and not new_people:
-        raise InputError(
-            f"{vanished:,} of the {were_here.sum():,} rows that have spent privacy are not in this "
-            "table, by their ids or their cells. The same people must not get a new budget. Export "
-            "them as before, with the same ids. If these really are other people, add --new-people."
-        )
-    if new_people and (is_most or rows.doubtful or rows.unchanged):
-        rows = recognise(table, known, touched, new_people=True, keeps_budgets=True)
-        return Followed(rows, nothing, unexplained=False, all_new=True)
-    unexplained |= bool(vanished)
-    if new_people:
-        absent = rows.known.fingerprints[~rows.known.is_current]
-        require_strangers(rows.known.fingerprints[rows.new], absent, is_extended=False)
-    forfeited = rows.new if unexplained and not new_people else nothing
-    return Followed(rows, forfeited, unexplained and not rows.new_rows, all_new=False)
+    if not new_people:
+        if is_most:
+            raise InputError(
+                f"{vanished:,} of the {were_here.sum():,} rows that have spent privacy are not in "
+                "this table, by their ids or their cells. The same people must not get a new "
+                "budget. Export them as before, with the same ids. If these really are other "
+                "people, add --new-people."
+            )
+        forfeited = rows.new if unexplained else rows.new[:0]
+        return Followed(rows, forfeited, max(0, unexplained - rows.new_rows))
+
+    if rows.unchanged and len(past.forfeited_last):
+        _require_other_people(known, past.forfeited_last)
+        return Followed(rows, restored=True)
+    if is_most or rows.doubtful or rows.unchanged:
+        rows = recognise(table, known, past.touched, new_people=True, keeps_budgets=True)
+        return Followed(rows, all_new=True)
+    _require_other_people(rows.known, rows.new)
+    return Followed(rows, unexplained=0 if rows.new_rows else unexplained)
+
+
+def _require_other_people(known: KnownRows, new: Ints) -> None:
+    absent = known.fingerprints[~known.is_current]
+    require_strangers(known.fingerprints[new], absent, is_extended=False)

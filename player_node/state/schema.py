@@ -38,7 +38,7 @@ _STEPS = [
     ],
     [
         "CREATE TABLE layouts (time TEXT, reading TEXT)",  # a FixedReading, as JSON
-        # Rows that had spent privacy have left, and no export has brought new rows since.
+        # How many rows that had spent privacy have left, and may yet come back changed.
         "ALTER TABLE tables ADD unexplained INT NOT NULL DEFAULT 0",
     ],
 ]

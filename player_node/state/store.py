@@ -37,7 +37,7 @@ from player_node.state.known_rows import (
 from player_node.state.label_log import LabelLog
 from player_node.state.loader import Loaded
 from player_node.state.request_log import RequestLog
-from player_node.state.same_people import Followed, follow
+from player_node.state.same_people import Followed, Past, follow
 from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
 from player_node.state.worklists import Worklists
 
@@ -105,7 +105,7 @@ class NodeState:
         return self._requests.history()
 
     def log(self, table: str) -> list[dict[str, Any]]:
-        """The `refusals`, `tables` served, labels `asked` for, or `caps`, `privacy` or `layouts`."""
+        """The `refusals`, `tables` served, labels `asked` for, `caps`, `privacy` or `layouts`."""
         if self._format < {"privacy": 3, "layouts": 4}.get(table, 2):
             return []
         rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
@@ -146,15 +146,7 @@ class NodeState:
         """Serve this table from now on. Rows that the ledger has seen keep their history."""
         entries = [entry for _, entry in self.history()]
         known, fixed_before = self._known(table, bool(entries)), self.fixed_reading
-        before, *_, last_table = Ledger(entries), {}, *self.log("tables")
-        followed = follow(
-            table,
-            known,
-            mask_of(before.touched, len(known.keys)),
-            mask_of(before.paid, len(known.keys)),
-            new_people=new_people,
-            unexplained=bool(last_table.get("unexplained")),
-        )
+        followed = follow(table, known, self._past(entries, len(known.keys)), new_people=new_people)
         rows, only_some_new = followed.rows, new_people and not followed.all_new
         new_people = followed.all_new
         are_strangers = new_people and (not entries or rows.new_rows == len(rows.order))
@@ -164,11 +156,14 @@ class NodeState:
                 "the untouched rows would be no fair sample to test on. Give --worklist again, "
                 "even if every row now has a label."
             )
-        stream, labels = self._stream_of(table, rows, bool(entries), worklist, say)
+        # Rows that come back are not new, and yet they move the others.
+        is_same = bool(entries) and rows.unchanged and len(rows.order) == known.is_current.sum()
+        stream, labels = self._stream_of(table, rows, is_same, worklist, say)
         changed, doubt = stream.stream_id != self._stream_id, self._doubt(known, entries)
         declared = new_people and (doubt == _ALL_NEW or not rows.unchanged)
         if rows.doubtful:  # where budgets are kept, so are the matches
-            doubt = _STILL_MATCHED if table.fixed or before.paid else _ALL_NEW
+            has_budgets = table.fixed or any("cost" in entry.note for entry in entries)
+            doubt = _STILL_MATCHED if has_budgets else _ALL_NEW
         doubt = 0 if declared else doubt
         doubt = _REGROUPED if rows.regrouped else doubt
         began_with_labels = (
@@ -179,12 +174,12 @@ class NodeState:
         with explaining(self._folder), self._writing():
             migrate(self._database, self._format)
             self._store(table, rows)
+            if followed.restored:
+                self._requests.delete_forfeit(self._stream_id)
             if len(followed.forfeited):
-                note = {"forfeits": True}
-                self._requests.insert(
-                    Entry("", Action.FORFEIT, range(0), placed=followed.forfeited, note=note)
-                )
-            if changed or declared or rows.doubtful or (doubt and self._format < FIRST_SEALED):
+                self._requests.insert_forfeit(stream.stream_id, followed.forfeited)
+            is_event = changed or declared or followed.restored or rows.doubtful
+            if is_event or (doubt and self._format < FIRST_SEALED):
                 new_rows = rows.new_rows if entries else len(rows.order)
                 self._database.execute("UPDATE node SET stream_id = ?", [stream.stream_id])
                 facts = new_rows, doubt, declared or only_some_new, followed.unexplained
@@ -219,11 +214,22 @@ class NodeState:
             labels.open(table.rows.labels)
         return Adopted(stream, ledger, news, labels)
 
+    def _past(self, entries: list[Entry], known_rows: int) -> Past:
+        ledger, *_, last_table = Ledger(entries), {}, *self.log("tables")
+        forfeits = (e for e in entries if e.action is Action.FORFEIT)
+        last = next((e.rows for e in forfeits if e.stream_id == self._stream_id), ())
+        return Past(
+            mask_of(ledger.touched, known_rows),
+            mask_of(ledger.paid, known_rows),
+            np.asarray(last, dtype=np.int64),
+            last_table.get("unexplained", 0),
+        )
+
     def _stream_of(
         self,
         table: Loaded,
         rows: Recognised,
-        has_history: bool,
+        is_same: bool,
         worklist: Path | None,
         say: Callable[[str], None],
     ) -> tuple[Stream, Worklists | None]:
@@ -240,7 +246,7 @@ class NodeState:
             # Its id may depend on which rows are served, and not on their cells.
             keys = rows.known.keys[: len(rows.order)].tobytes()
             stream_id = f"{derive_seed(self._seed, 'stream', keys.hex()):032x}"
-            stream_id = self._stream_id if has_history and rows.unchanged else stream_id
+            stream_id = self._stream_id if is_same else stream_id
             columns = {name: fixed.kinds[name] for name in sorted(table.traits.formats)}
             stream = FixedStream(stream, stream_id, columns, fixed.layout, fixed.classes)
         return stream, labels
@@ -331,10 +337,10 @@ def _changes(followed: Followed, gone: int) -> str:
     rows = followed.rows
     if len(followed.forfeited):
         return (
-            f"The table has changed: rows that had spent privacy are gone, so its {rows.new_rows:,} "
-            "new rows may be the same people with corrected cells. They count as touched and spent. "
-            "With --id-column a correction is ordinary, and --new-people declares that an export's "
-            "new rows are other people."
+            "The table has changed: rows that had spent privacy are gone, so its "
+            f"{rows.new_rows:,} new rows may be the same people, with other cells or ids. They "
+            "count as touched and spent. If they are other people, start once more on this export, "
+            "with --new-people. With --id-column, a corrected cell keeps its row."
         )
     if not rows.new_rows and not gone:
         return "The table has changed, in its columns, its spelling or rows that no run touched."

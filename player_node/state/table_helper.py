@@ -50,10 +50,15 @@ def _send(
     if fixing:
         fixed = to_fix(table, reading, fixing.min_batch)
         reading = reading if reading.fixed else read(fixed=fixed)
+        if 0 < fixed.fewest < fixing.min_batch:
+            warn(
+                f"The layout was fixed with --min-batch {fixed.fewest}, and still has what so few "
+                f"rows show. To apply --min-batch {fixing.min_batch}, add --renew-layout once."
+            )
         if on_demand and len(fixed.classes) < 2:
             raise InputError(
-                f"{table.name}: fewer than two classes have {fixing.min_batch} labels so far, and a "
-                "rarer one may not leave. List them in a --codebook, under [label], as "
+                f"{table.name}: fewer than two classes have {fixing.min_batch} labels so far, and "
+                "a rarer one may not leave. List them in a --codebook, under [label], as "
                 'classes = ["yes", "no"].'
             )
     features = reading.labelled.features
