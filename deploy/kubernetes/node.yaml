@@ -14,7 +14,7 @@ metadata:
   name: north
 spec:
   serviceName: north
-  replicas: 1 # a second would have its own ledger, and so double every cap
+  replicas: 1 # a second would have its own ledger, and so double every cap and privacy budget
   selector:
     matchLabels: { app.kubernetes.io/name: collab-node, app.kubernetes.io/instance: north }
   template:
@@ -37,6 +37,7 @@ spec:
             - --label=outcome
             - --share=summaries
             - --credentials=/keys
+            # To mask with other sites, put peers.pem in the secret and add --peers=/keys/peers.pem.
             - --state=/state
             - --listen=0.0.0.0:50051
           ports:

@@ -15,7 +15,8 @@ import pytest
 from tests.support import BIN, ROOT, saved
 
 GUIDE = (ROOT / "docs/guide.md").read_text()
-ADDRESSES = {"hub": "192.0.2.1", "north": "192.0.2.2", "south": "192.0.2.3"}
+SITES = ("north", "south", "west")
+ADDRESSES = {name: f"192.0.2.{i}" for i, name in enumerate(["hub", *SITES], 1)}
 # Each machine is a folder, so copying between them needs no SSH.
 SCP = 'scp() { cp "${@:1:$#-1}" "../$(echo "${@: -1}" | tr : /)"; }'
 
@@ -74,39 +75,57 @@ class Machines:
             self.ip("switch", f"link set dev {name} master lan")
         return run.communicate(timeout=120)[1], run.returncode
 
+    def serve(self, name, line):
+        node = self.start(name, line)
+        assert node.stdout.readline().startswith(f"{name} is "), node.stderr.read()
+        return node
+
+    def run_through_partitions(self, waited, resumed):
+        line = "collab-pac run --study study.toml"
+        said, status = self.run_across_a_partition(f"{line} --out {waited}", ["north", "south"])
+        assert (status, "is not answering" in said) == (0, True), said
+        said, status = self.run_across_a_partition(f"{line} --out {resumed} --timeout 3", ["south"])
+        assert (status, "from south" in said) == (4, True), said
+        assert self.start("hub", f"collab-pac run --resume {resumed} --timeout 60").wait(120) == 0
+        return [saved(self.folder / "hub" / out) for out in (waited, resumed)]
+
 
 @pytest.mark.slow
 @pytest.mark.namespaces
-def test_a_partition_in_mid_run_changes_neither_model_nor_bill(tmp_path):
+def test_the_guide_works_and_a_partition_in_mid_run_changes_neither_model_nor_bill(tmp_path):
     with ExitStack() as stack:
-        machines = Machines(tmp_path, stack)
+        machines, nodes, fingerprints = Machines(tmp_path, stack), {}, set()
         runpy.run_path(str(ROOT / "deploy/synthetic_tables.py"))["write_tables"](tmp_path)
-        for site in ("north", "south"):
+        for site in SITES:
             shutil.move(tmp_path / f"{site}.csv", tmp_path / site)
         (tmp_path / "hub/study.toml").write_text(re.search("```toml\n(.*?)```", GUIDE, re.S)[1])
         for name, block in re.findall(r"```sh\n# (\w+)\n(.*?)```", GUIDE, re.S):
             for line in block.replace("\\\n", "").splitlines():
-                process = machines.start(name, line)
                 if " serve " in line:
-                    assert process.stdout.readline().startswith(f"{name} is ")
+                    nodes[name] = machines.serve(name, line), line
                 else:
+                    process = machines.start(name, line)
                     out, err = process.communicate(timeout=120)
                     assert process.returncode == 0, f"{line}\n{out}\n{err}"
-        assert "coordinator 'hub'" in out
+        assert all(text in out for text in ("coordinator 'hub'", "budget left", "colluded"))
+        noisy = [saved(tmp_path / "hub/first"), *machines.run_through_partitions("n1", "n2")]
 
-        line = "collab-pac run --study study.toml"
-        said, status = machines.run_across_a_partition(f"{line} --out waited", ["north", "south"])
-        assert (status, "is not answering" in said) == (0, True), said
-        said, status = machines.run_across_a_partition(
-            f"{line} --out resumed --timeout 3", ["south"]
-        )
-        assert (status, "from south" in said) == (4, True), said
-        assert machines.start("hub", "collab-pac run --resume resumed --timeout 60").wait(120) == 0
+        # Only without noise can one run repeat another.
+        for name, (node, line) in nodes.items():
+            node.terminate()
+            said = node.communicate(timeout=30)[1]
+            fingerprints.add(re.search(r"by telephone:\s+(.*)", said)[1])
+            machines.serve(name, f"{line} --exact-sums")
+        assert machines.start("hub", "collab-pac run --study study.toml --out calm").wait(120) == 0
+        exact = machines.run_through_partitions("e1", "e2")
 
-    first, *others = (saved(tmp_path / "hub" / out) for out in ("first", "waited", "resumed"))
-    for result in others:
-        assert result["model_sha256"] == first["model_sha256"]
-        assert [s["node_samples"] for s in result["sites"]] == [
-            s["samples"] for s in first["sites"]
-        ]
-        assert result["samples"] == first["samples"]
+    assert len(fingerprints) == 1
+    for runs, result in enumerate(noisy, 1):
+        for site in result["sites"]:
+            assert (site["privacy"]["peers"], site["samples"]) == (2, site["node_samples"])
+            assert site["privacy"]["share_left"] >= 0.75**runs
+    calm = saved(tmp_path / "hub/calm")
+    for result in exact:
+        assert result["model_sha256"] == calm["model_sha256"]
+        assert [s["node_samples"] for s in result["sites"]] == [s["samples"] for s in calm["sites"]]
+        assert result["samples"] == calm["samples"]
