@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 import pytest
-from scipy.stats import binom, dlaplace
+from scipy.stats import binom
 
 from collab_core.protocol.metrics import ERROR, Confusion, Tally
+from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.stats.boundaries import cheapest_boundary
 from collab_core.stats.bounds import fixed_size_upper_bound
 from collab_core.stats.forecast import Belief
-from collab_core.stats.noisy_bounds import CountNoise, one_look_upper_bound
+from collab_core.stats.noisy_bounds import CountNoise, LookNoise, one_look_upper_bound
 from tests.support import threshold_model
 
 ALPHA = 0.05
@@ -81,13 +82,40 @@ def test_a_boundary_is_crossed_with_at_most_alpha(belief, epsilon, sizes):
     assert crossing(1.1 * epsilon) < crossing(epsilon)
 
 
+def discrete_gaussian(scale, reach):
+    odds = np.exp(-(np.arange(-reach, reach + 1) ** 2) / 2 / scale**2)
+    return odds / odds.sum()
+
+
+@pytest.mark.parametrize("belief", [Belief(1, 100), Belief(128, 725)])
+@pytest.mark.parametrize(("scale", "cells"), [(1.4, 1), (2, 3), (9, 1)])
+def test_a_boundary_allows_for_the_noise_of_every_look(belief, scale, cells):
+    sizes, reach = (60, 120, 200, 300, 450, 700, 1_100), 150
+
+    def crossing(boundary, error):
+        alive, least, crossed = np.array([1.0]), 0, 0.0
+        for before, size in zip((0, *sizes), sizes, strict=False):
+            alive = np.convolve(alive, binom.pmf(range(size - before + 1), size - before, error))
+            for _ in range(cells):
+                alive, least = np.convolve(alive, discrete_gaussian(scale, reach)), least - reach
+            passes = np.arange(len(alive)) + least <= boundary.mistakes[sizes.index(size)]
+            crossed, alive = crossed + alive[passes].sum(), np.where(passes, 0, alive)
+        return crossed
+
+    noisy = cheapest_boundary(sizes, 0.2, ALPHA, belief, 4_096, 0.02, LookNoise(scale, cells))
+    assert ALPHA / 3 < crossing(noisy, 0.2) <= ALPHA
+    assert crossing(noisy, 0.22) < crossing(noisy, 0.2)
+    if scale > 2:
+        assert crossing(cheapest_boundary(sizes, 0.2, ALPHA, belief, 4_096, 0.02), 0.2) > 2 * ALPHA
+
+
 @pytest.mark.parametrize(("positive", "cells"), [(None, 1), ("1", 3)])
-@pytest.mark.parametrize(("dp_epsilon", "rows", "error"), [(1, 200, 0.1), (0.3, 500, 0.1)])
-def test_one_look_allows_for_the_noise_of_every_cell(positive, cells, dp_epsilon, rows, error):
-    query = NoisyScore(threshold_model(0), 1, positive=positive).spending(dp_epsilon)
-    noise, chances = CountNoise(query.scale, query.units), binom.pmf(range(rows + 1), rows, error)
+@pytest.mark.parametrize(("scale", "rows", "error"), [(1.4, 200, 0.1), (9, 500, 0.1)])
+def test_one_look_allows_for_the_noise_of_every_cell(positive, cells, scale, rows, error):
+    noise = CountNoise(scale, Mistakes(threshold_model(0), positive).meanings)
+    chances = binom.pmf(range(rows + 1), rows, error)
     for _ in range(cells):
-        chances = np.convolve(chances, dlaplace.pmf(range(-300, 301), 1 / query.scale))
+        chances = np.convolve(chances, discrete_gaussian(scale, 300))
     counts = np.arange(len(chances)) - 300 * cells
     first_true = next(
         count
