@@ -13,6 +13,12 @@ from collab_core.models.encoder import Encoder, require
 LEAF = -1
 _MAX_TREES = 100_000
 _MAX_DEPTH = 64
+_TINY = 1e-150
+
+
+def flushed(values: Floats) -> Floats:
+    """With tiny numbers as 0. Their products may be subnormal, and the delay would show them."""
+    return np.asarray(np.multiply(values, abs(values) > _TINY, order="C"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +51,7 @@ class Linear:
         require(all(n.fill is not None for n in encoder.numbers), "an input has no fill value")
 
     def scores(self, inputs: Floats) -> Floats:
-        return inputs @ self.weights.T + self.bias
+        return flushed(inputs) @ flushed(self.weights).T + self.bias
 
 
 class Node(NamedTuple):

@@ -16,7 +16,6 @@ from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import LEAF, Trees
 
 _CELLS_AT_ONCE = 2**19
-_TINY = 1e-150  # a product of smaller numbers may be subnormal, and those are slow to compute with
 _LEAST_LOG_CHANCE = -50
 
 
@@ -30,10 +29,6 @@ def chances_of(scores: Floats) -> Floats:
     gaps = np.nan_to_num(scores - scores.max(axis=1, keepdims=True))
     odds = np.exp(gaps.clip(_LEAST_LOG_CHANCE, 0))
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
-
-
-def flushed(values: Floats) -> Floats:
-    return np.asarray(values * (abs(values) > _TINY))
 
 
 class ScoredRows:
@@ -58,6 +53,12 @@ class ScoredRows:
         if isinstance(rule, Trees):
             return model.encoder.width + len(rule.bias) + len(rule.roots) * (1 + rule.depth)
         return model.encoder.width * (1 + len(rule.bias) // 16) + len(rule.bias)
+
+    @staticmethod
+    def width(model: Model) -> int:
+        """Roughly how many values are held at once for one row."""
+        voters = model.rule.members if isinstance(model.rule, Vote) else ()
+        return max([model.encoder.width * len(model.classes), *map(ScoredRows.width, voters)])
 
     def classes_among(self, classes: Sequence[str], model: Model) -> Ints:
         """Each row's place among any classes, by the model's rule for letter case."""
@@ -84,7 +85,7 @@ class ScoredRows:
             return votes
         if isinstance(rule, Trees):
             return self._summed(model, rule) + rule.bias
-        return replace(rule, weights=flushed(rule.weights)).scores(flushed(self.inputs(model)))
+        return rule.scores(self.inputs(model))
 
     def boosted_scores(self, model: Model) -> Floats:
         """Of trees. Where they extend those of the last call, only the new ones are walked."""

@@ -147,8 +147,8 @@ def decode_description(message: pb.Description) -> Description:
     shares = {code: share for share, code in _SHARES.items()}
     if any(column.kind not in kinds for column in message.columns) or message.share not in shares:
         raise malformed("it has a column kind or share level that this version does not know")
-    if not message.block:
-        raise malformed("it declares no block size")
+    if not (message.block and message.stream_id):
+        raise malformed("it declares no block size, or no stream")
     require_distinct((column.name for column in message.columns), "column")
     require_distinct(message.classes, "class")
     fresh = FreshStream(*(getattr(message.fresh, field.name) for field in fields(FreshStream)))
@@ -222,6 +222,8 @@ def _decode_layout(message: pb.Description) -> Layout:
     ranges = {c.name: (c.range[0], c.range[-1]) for c in message.columns if c.range}
     if not all(-LARGEST_CELL <= low <= high <= LARGEST_CELL for low, high in ranges.values()):
         raise malformed("a column's range is empty or endless")
+    for column in message.columns:
+        require_distinct(column.levels, "category")
     return Layout(ranges, {c.name: tuple(c.levels) for c in message.columns if c.levels})
 
 

@@ -14,10 +14,11 @@ import numpy as np
 from collab_core.data.rows import MISSING_CODE, Floats, Ints
 from collab_core.models.encoder import require
 from collab_core.models.model import Model
-from collab_core.models.rules import Linear, Trees
-from collab_core.models.scored_rows import ScoredRows, chances_of, flushed, free_classes
+from collab_core.models.rules import Linear, Trees, flushed
+from collab_core.models.scored_rows import ScoredRows, chances_of, free_classes
+from collab_core.protocol.codec import malformed
 from collab_core.protocol.policy import Share
-from collab_core.protocol.statistics.statistic import Statistic, fixed_point
+from collab_core.protocol.statistics.statistic import NOISE_REACH, Statistic, fixed_point
 from collab_core.protocol.v1 import node_pb2 as pb
 
 MAX_TERMS = 2_000
@@ -115,6 +116,10 @@ class Gradient(Statistic):
         # A product of matrices is far quicker than as many separate steps.
         return super().work_per_row + self.size + self.basis.matrix.size // 16
 
+    @property
+    def width(self) -> int:
+        return max(super().width, self.size)
+
     def weighed(self, rows: ScoredRows) -> tuple[Floats, Floats, Floats, Floats]:
         """Each row's scores, terms and weight, and the longest residual that any label gives it."""
         scores = rows.scores(self.model)
@@ -193,6 +198,10 @@ class Curvature(Statistic):
     def work_per_row(self) -> int:
         return self._gradient.work_per_row + self.size // 16
 
+    @property
+    def width(self) -> int:
+        return self._gradient.width
+
     def compute(self, rows: ScoredRows) -> Ints:
         scores, terms, weights, _ = self._gradient.weighed(rows)
         chances = chances_of(scores)[:, -free_classes(len(self.model.classes)) :]
@@ -201,6 +210,12 @@ class Curvature(Statistic):
         upper, factors = self._triangle
         by_class = np.split(fixed_point(stacked, _LONGEST), roots.shape[1], axis=1)
         return np.concatenate([(z.T @ z)[upper].astype(np.int64) * factors for z in by_class])
+
+    def check_cells(self, cells: Ints, rows: int, noise: float) -> None:
+        super().check_cells(cells, rows, noise)
+        (above, beside), _ = self._triangle
+        if cells.reshape(-1, len(above))[:, above == beside].min() < -NOISE_REACH * noise:
+            raise malformed("its diagonal is no sum of squares")
 
     def matrices(self, totals: Floats) -> Floats:
         """A symmetric matrix for each free class."""

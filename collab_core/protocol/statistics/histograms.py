@@ -158,6 +158,10 @@ class Residuals(_Binned):
     def work_per_row(self) -> int:
         return super().work_per_row + len(self.columns.T) * len(self.model.classes)
 
+    @property
+    def width(self) -> int:
+        return max(super().width, self.columns.shape[1])
+
     def compute(self, rows: ScoredRows) -> Ints:
         model, bins = self.model, int(self.starts[-1])
         residuals = rows.residuals(model, rows.boosted_scores(model))
@@ -175,6 +179,11 @@ class Residuals(_Binned):
             for of_class in whole.T
         ]
         return np.column_stack(sums).ravel().astype(np.int64)
+
+    def check_cells(self, cells: Ints, rows: int, noise: float) -> None:
+        super().check_cells(cells, rows, noise)
+        most_a_column = _LONGEST_RESIDUAL * math.sqrt(free_classes(len(self.model.classes)))
+        require_sum(cells, 0, rows * self.columns.shape[1] * most_a_column, noise)
 
     def encode(self) -> pb.Residuals:
         return pb.Residuals(

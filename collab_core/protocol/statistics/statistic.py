@@ -4,6 +4,9 @@ Every statistic obeys three laws, which the privacy proof rests on:
 - its number of cells depends on the request alone;
 - each row adds to the cells by itself, so the sum over some rows is the sum over their parts;
 - replacing one row moves the cells by at most the `sensitivity`, whatever either row holds.
+
+A product of matrices may round a row's values differently in a part of another size. That depends
+on where the row stands, and never on what the other rows hold.
 """
 
 import math
@@ -70,6 +73,11 @@ class Statistic(ABC):
         """Roughly how many values are computed for one row."""
         return sum(ScoredRows.work_per_row(model) for model in self.models())
 
+    @property
+    def width(self) -> int:
+        """Roughly how many values are held at once for one row."""
+        return sum(map(ScoredRows.width, self.models()))
+
     @abstractmethod
     def compute(self, rows: ScoredRows) -> Ints: ...
 
@@ -113,7 +121,7 @@ def fixed_point(vectors: Floats, longest: int) -> Floats:
     """Each line as whole numbers, with `longest` for a length of 1. None comes out longer."""
     vectors = np.nan_to_num(vectors).clip(-1e100, 1e100) * longest
     # Rounding moves each number by at most a half.
-    limit = longest - math.sqrt(vectors.shape[1]) / 2 - 1
+    limit = longest - math.ceil(math.sqrt(vectors.shape[1]) / 2) - 1
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.asarray(np.rint(vectors * (limit / lengths.clip(limit))))
 

@@ -20,7 +20,7 @@ class Summer:
         self._kept: dict[tuple[int, bytes], list[ScoredRows]] = {}
 
     def sum(self, statistic: Statistic, places: Ints) -> Ints:
-        width = 1 + sum(m.encoder.width * len(m.classes) for m in statistic.models())
+        width = 1 + statistic.width
         step = max(1, min(_MOST_ROWS_AT_ONCE, _CELLS_AT_ONCE >> width.bit_length()))
         key, keeps = (step, places.tobytes()), len(places) * width <= _CELLS_KEPT
         # Taken out while in use, since another thread may be summing too.

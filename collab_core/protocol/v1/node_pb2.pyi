@@ -825,8 +825,8 @@ Global___SumRequest: typing_extensions.TypeAlias = SumRequest
 
 @typing.final
 class Fold(google.protobuf.message.Message):
-    """Some of a range's blocks of rows: those whose number leaves `index` when divided by `count`, or
-    the `others`.
+    """Some of a range's blocks of rows: those whose number, plus the CRC-32 of the site's name, leaves
+    `index` when divided by `count`. Or the `others`.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
