@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -28,7 +27,9 @@ from collab_core.learners.registry import LearnerName
 from collab_core.protocol.codec import CHUNK_BYTES
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
-from collab_core.protocol.score import Score
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.sums import Sum
+from collab_core.protocol.usage import Action
 from collab_core.simulation.spec import SimulationSpec, Synthetic
 from collab_core.transport.channels import Address, client_options
 from coordinator.network.driver import MemoryNetwork
@@ -106,7 +107,7 @@ def error_tests(folder, flower_python):
         (rows,) = network.exchange(
             [(sites[0].name, Request("fit", sites[0].stream_id, range(500), Sample()))]
         )
-        model = replace(fit_linear(rows), caseless=True)  # as a run sends it
+        test = Sum(Mistakes(fit_linear(rows)), Action.CERTIFY).ignoring_case()  # as a run sends it
 
         async def open_channels():
             return [channel(server).unary_unary("/Bare/Echo") for server in bare]
@@ -119,7 +120,7 @@ def error_tests(folder, flower_python):
         echoes, times = runner.run(open_channels()), []
         for start in range(0, 9_000, 30):  # fresh rows, so that every test is written to the ledger
             span = range(start, start + 30)
-            wave = [(s.name, Request("run", s.stream_id, span, Score(model, True))) for s in sites]
+            wave = [(s.name, Request("run", s.stream_id, span, test)) for s in sites]
             times.append((seconds(network.exchange, wave), runner.run(echo_round())))
     tests, echo = np.median(times[20:], axis=0)
     print(f"A round of {NODES} error tests: {tests * 1e3:.1f} ms, {tests / echo:.2f} times an echo")
@@ -197,7 +198,8 @@ def node_size(folder, _):
             (site,) = network.describe()
             request = ("run", site.stream_id, range(size))
             (rows,) = network.exchange([(site.name, Request(*request, Sample()))])
-            network.exchange([(site.name, Request(*request, Score(fit_linear(rows[:200]), False)))])
+            test = Sum(Mistakes(fit_linear(rows[:200])), Action.SCORE)
+            network.exchange([(site.name, Request(*request, test))])
             took, serving = time.perf_counter() - start, peak_memory(node.pid)
         reading = helper_peak(table)
         figures[size] = np.array([took, serving, reading])

@@ -5,12 +5,13 @@ import pytest
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.seeds import shuffled_order
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Tally
+from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
-from collab_core.protocol.score import Score
-from collab_core.protocol.usage import Bill, Usage
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.sums import Sum
+from collab_core.protocol.usage import Action, Bill, Finish, Usage
 from tests.support import frame, noisy_player, table_player, threshold_model
 
 ILL, WELL = Model.constant("ill"), Model.constant("well")
@@ -25,9 +26,11 @@ def sample(player, start, stop, run="a"):
     return player.answer(Request(run, player.description.stream_id, range(start, stop), Sample()))
 
 
-def score(player, start, stop, model=ILL, run="a", certifying=False):
-    stream = player.description.stream_id
-    return player.answer(Request(run, stream, range(start, stop), Score(model, certifying)))
+def score(player, start, stop, model=ILL, run="a", certifying=False, scale=0):
+    test, site = Mistakes(model, "ill", classes=("ill", "well")), player.description
+    query = Sum(test, Action.CERTIFY if certifying else Action.SCORE, scale)
+    cells = player.answer(Request(run, site.stream_id, range(start, stop), query))
+    return test.confusion(cells, stop - start), test.class_counts(cells)
 
 
 def ids(rows):
@@ -56,8 +59,9 @@ def test_a_synthetic_stream_is_served_by_position():
 
 def test_a_test_counts_mistakes_by_class(player):
     ill = sample(player, 0, 50).labels.texts().count("ill")
-    expected = {"ill": Tally(0, ill), "well": Tally(50 - ill, 50 - ill)}
-    assert score(player, 0, 50).by_class == expected
+    classes = {"ill": ill, "well": 50 - ill}
+    assert score(player, 0, 50) == (Confusion(50, 50 - ill, ill, 0, 50 - ill), classes)
+    assert score(player, 0, 50, WELL) == (Confusion(50, ill, ill, ill, 0), classes)
 
 
 def test_a_row_counts_once_and_as_train_if_it_was_ever_released(player):
@@ -111,7 +115,17 @@ def test_a_counts_site_releases_nothing():
     player = table_player("north", frame(50), Share.COUNTS)
     with pytest.raises(RefusalError, match="releases no rows"):
         sample(player, 0, 10)
-    assert score(player, 0, 10).overall.rows == 10
+    with pytest.raises(RefusalError, match="only with noise"):
+        score(player, 0, 10)
+    assert score(player, 0, 10, scale=5)[0].rows == 10
+    assert player.answer(Usage("a")).bill == Bill(test=10)
+
+
+def test_a_finished_run_keeps_its_bill_and_is_answered_no_more(player):
+    score(player, 0, 10)
+    player.answer(Finish("a"))
+    with pytest.raises(RefusalError, match="finished"):
+        score(player, 0, 10)
     assert player.answer(Usage("a")).bill == Bill(test=10)
 
 

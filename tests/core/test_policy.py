@@ -2,6 +2,7 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -10,16 +11,22 @@ from collab_core.models.model import Model
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
-from collab_core.protocol.score import Score
-from collab_core.site.ledger import Ledger
+from collab_core.protocol.statistics.histograms import Histograms
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.sums import Sum
+from collab_core.protocol.usage import Action
+from collab_core.site.ledger import Ledger, Store
 from coordinator.network.driver import MemoryNetwork
 from coordinator.run.conduct import conduct
+from tests.fuzz.codecs import statistics
 from tests.support import by_name, frame, learn, settings_for, table_player
 
+SAMPLE, SCORE = Sample(), Sum(Mistakes(Model.constant("ill")), Action.SCORE)
+SURVEY = Sum(Histograms(Model.constant("ill"), ()))
 
-def ask(player, kind, span, run="a"):
-    extra = (Model.constant("ill"), False) if kind is Score else ()
-    return player.answer(Request(run, player.description.stream_id, span, kind(*extra)))
+
+def ask(player, query, span, run="a"):
+    return player.answer(Request(run, player.description.stream_id, span, query))
 
 
 def reason(*query):
@@ -28,14 +35,24 @@ def reason(*query):
     return refusal.value.reason
 
 
-@pytest.mark.parametrize("share", Share)
-def test_each_share_level_answers_only_its_own_queries(share):
-    player = table_player("a", frame(50), share)
-    for kind, level in [(Sample, Share.ROWS), (SumMoments, Share.SUMMARIES)]:
-        if share.includes(level):
-            assert len(ask(player, kind, range(20))) == 20
+@pytest.mark.parametrize(
+    ("share", "answered"),
+    [
+        (Share.ROWS, "rows mistakes margins calibrated"),
+        (Share.TREES, "mistakes margins calibrated histograms gradient curvature residuals"),
+        (Share.SUMMARIES, "mistakes margins calibrated histograms gradient curvature"),
+        (Share.COUNTS, "mistakes margins"),
+    ],
+)
+def test_each_share_level_answers_only_its_own_queries(share, answered):
+    player, margins = table_player("a", frame(50), share), statistics()["margins"]
+    sums = statistics() | {"calibrated": margins, "margins": replace(margins, calibration=None)}
+    queries = {name: Sum(its, scale=10 * its.sensitivity) for name, its in sums.items()}
+    for name, query in (queries | {"rows": SAMPLE}).items():
+        if name in answered.split():
+            assert len(ask(player, query, range(20))) == (sums[name].size if name in sums else 20)
         else:
-            assert reason(player, kind, range(20)) is Reason.NOT_ALLOWED
+            assert reason(player, query, range(20)) is Reason.NOT_ALLOWED
 
 
 def test_the_cap_on_released_rows_holds_across_runs_and_concurrent_calls():
@@ -44,36 +61,37 @@ def test_the_cap_on_released_rows_holds_across_runs_and_concurrent_calls():
 
     def take(start):
         with contextlib.suppress(RefusalError):
-            return ask(player, Sample, range(start, start + 10), f"run-{start}") and start
+            return ask(player, SAMPLE, range(start, start + 10), f"run-{start}") and start
 
     with ThreadPoolExecutor(16) as threads:
         granted = [start for start in threads.map(take, range(0, 2_000, 10)) if start is not None]
     assert (len(granted), ledger.lifetime.total) == (25, 250)
     assert take(granted[-1]) is not None
-    assert reason(player, Sample, range(2_000)) is Reason.RELEASE_LIMIT
+    assert reason(player, SAMPLE, range(2_000)) is Reason.RELEASE_LIMIT
 
 
 def test_the_cap_on_queries_spares_a_repeat():
     player = table_player("a", frame(50), max_queries=1)
-    assert ask(player, Score, range(10)) == ask(player, Score, range(10))
-    assert reason(player, Score, range(10), "b") is Reason.QUERY_LIMIT
+    assert ask(player, SCORE, range(10)) == ask(player, SCORE, range(10))
+    assert reason(player, SCORE, range(10), "b") is Reason.QUERY_LIMIT
 
 
-@pytest.mark.parametrize("kind", [Score, SumMoments])
-def test_no_batch_or_difference_of_batches_is_below_the_minimum(kind):
+@pytest.mark.parametrize("query", [SCORE, SURVEY], ids=["test", "sum"])
+def test_no_range_or_difference_of_ranges_is_below_the_minimum(query):
     player = table_player("a", frame(200), Share.SUMMARIES, min_batch=25)
     for span in (range(10), range(30), range(1, 26)):
         with pytest.raises(InputError, match="multiples of 25"):
-            ask(player, kind, span)
+            ask(player, query, span)
 
 
 def test_a_reply_waits_for_its_record():
-    def full_disk(_):
-        raise OSError
+    class FullDisk(Store):
+        def append(self, entry):
+            raise OSError
 
-    ledger = Ledger(persist=full_disk)
+    ledger = Ledger(store=FullDisk())
     with pytest.raises(OSError):  # noqa: PT011
-        ask(table_player("a", frame(50), ledger=ledger), Sample, range(10))
+        ask(table_player("a", frame(50), ledger=ledger), SAMPLE, range(10))
     assert ledger.lifetime.total == 0
 
 
@@ -93,7 +111,8 @@ def test_a_reply_waits_for_its_record():
 @pytest.mark.parametrize("options", [{}, {"algorithm": "paper", "mode": "personalized"}], ids=str)
 def test_a_run_works_within_the_declared_caps(share, caps, options):
     """In memory a refusal would be raised, so a finished run met none."""
-    capped = table_player("capped", frame(6_000, 1, 0), share, **caps)
+    exact_sums = options.get("algorithm") == "paper"
+    capped = table_player("capped", frame(6_000, 1, 0), share, exact_sums=exact_sums, **caps)
     result = learn([capped, table_player("free", frame(6_000, 2, 0))], 0.2, **options)
     assert result.certified
     assert by_name(result)["capped"].bill == by_name(result)["capped"].usage.bill

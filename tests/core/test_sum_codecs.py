@@ -1,62 +1,76 @@
-"""Every kind of sum, on the wire. tests/fuzz changes the same messages."""
+"""Every statistic on the wire, exact, noisy and masked. tests/fuzz changes the same messages."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from collab_core.protocol.description import decode_description, encode_description
-from collab_core.protocol.queries import Floors
-    SUMS,
-    decode_sum_request,
-    decode_summary,
-    encode_sum_request,
-    encode_summary,
+from collab_core.base.errors import InputError
+from collab_core.protocol.model_codec import model_from
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sums import (
+    STATISTICS,
+    Fold,
+    Roster,
+    Sum,
+    decode_cells,
+    decode_statistic,
+    decode_sum,
+    encode_cells,
 )
+from collab_core.protocol.usage import Action, Usage
 from collab_core.protocol.v1 import node_pb2 as pb
-from tests.fuzz.codecs import ROWS, SIZE, asking, of_each_kind, queries
+from tests.fuzz.codecs import RELEASES, asking, statistics, sum_message
 
 
-def test_every_kind_has_an_example():
-    assert [type(query) for query in of_each_kind(ROWS)] == SUMS
+def received(message):
+    statistic = decode_statistic(model_from(message.model.data), message.statistic.data)
+    roster = Roster.decode(message.roster.data) if message.HasField("roster") else None
+    return Request.about(message.range, decode_sum(message, statistic, roster))
 
 
-@pytest.mark.parametrize("kind", SUMS)
-def test_a_sum_survives_the_wire(kind):
-    player, request = asking(query := queries()[kind.field])
-    reply = encode_summary(query, player.answer(request))
-    received = decode_sum_request(encode_sum_request(request, query))
-    assert reply.coverage.rows == SIZE
-    assert received.query.fingerprint == query.fingerprint
-    assert encode_summary(query, player.answer(received)) == reply
-    summed = decode_summary(query, reply, SIZE)
-    query.check_reply(summed.value, player.description)
-    assert encode_summary(query, summed) == reply
+def test_every_kind_has_an_example_and_a_field():
+    assert [type(statistic) for statistic in statistics().values()] == STATISTICS
+    assert list(statistics()) == list(pb.Statistic.DESCRIPTOR.fields_by_name)
 
 
-@pytest.mark.parametrize("kind", ["moments", "derivatives", "held_out"])
-@pytest.mark.parametrize("stop", [10, 330], ids=["no batch", "a batch and more"])
-def test_what_an_older_coordinator_is_told_passes_too(kind, stop):
-    player, request = asking(query := queries()[kind])
-    player.answer(replace(request, span=range(300)))
-    reply = player.answer(replace(request, span=range(stop), knows_batches=False))
-    site = decode_description(encode_description(player.described_to(1)))
-    query.check_reply(decode_summary(query, encode_summary(query, reply), stop).value, site)
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("kind", statistics())
+def test_a_sum_survives_the_wire(kind, release):
+    player, request = asking(kind, release)
+    cells, usage = player.answer(request), player.answer(Usage("run"))
+    again = received(sum_message(request))
+    assert again.query.fingerprint == request.query.fingerprint
+    assert np.array_equal(player.answer(again), cells)
+    assert player.answer(Usage("run")) == usage
+    assert np.array_equal(decode_cells(encode_cells(cells), again.query.statistic), cells)
 
 
-def test_an_older_nodes_hessian_may_be_nothing_but_rounding():
-    query = SumDerivatives(point := queries()["derivatives"].point, with_matrix=True)
-    sums = pb.Derivatives(
-        rows=SIZE, gradient=np.zeros(point.size), hessian=pack(-1e-13 * np.eye(point.size))
-    )
-    found = decode_summary(query, pb.Summary(derivatives=sums), SIZE).value
-    assert not found.matrix.any()
-    assert not found.curvature.any()
+def test_sums_that_differ_in_anything_have_other_fingerprints():
+    query = asking("mistakes", "masked")[1].query
+    first, *others = members = query.roster.members
+    changes = [
+        {"action": Action.SCORE},
+        {"scale": np.nextafter(query.scale, 0)},
+        *({"fold": Fold(*fold)} for fold in [(3, 1, False), (3, 2, True), (4, 1, True)]),
+        {"statistic": replace(query.statistic, positive="well")},
+        {"statistic": query.statistic.ignoring_case},
+        {"roster": None},
+        {"roster": Roster(members, 1)},
+        {"roster": Roster(others, 2)},
+        {"roster": Roster([first._replace(span=range(10)), *others], 2)},
+        {"roster": Roster([first._replace(stream_id="other"), *others], 2)},
+        {"roster": Roster([first._replace(key=others[0].key), *others], 2)},
+    ]
+    assert len({replace(query, **change).fingerprint for change in [{}, *changes]}) == 14
 
 
-def test_an_older_node_that_hides_a_rare_category_has_not_hidden_its_column():
-    query = queries()["moments"]
-    message = query.encode_reply(query.compute(ROWS, Floors()))
-    del message.numeric[ROWS.features.numeric.index("age")]
-    message.suppressed.extend(["age", "ward"])
-    assert query.decode_reply(message, SIZE).suppressed == {"age": SIZE, "ward": 0}
+@pytest.mark.parametrize("scale", [-1, np.nan, np.inf, 1e-9, 3.9])
+def test_shared_noise_needs_a_usable_scale(scale):
+    with pytest.raises(InputError, match="no usable scale"):
+        replace(asking("mistakes", "masked")[1].query, scale=scale)
+
+
+def test_a_training_sum_cannot_be_billed_as_a_test():
+    with pytest.raises(InputError, match="cannot be billed"):
+        Sum(statistics()["gradient"], Action.CERTIFY)

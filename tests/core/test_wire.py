@@ -10,18 +10,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collab_core.base.errors import InputError
+from collab_core.base.errors import InputError, PeerError, RefusalError
 from collab_core.learners.logistic.linear import fit_linear
 from collab_core.learners.trees.learner import fit_trees
 from collab_core.models.model import Model
 from collab_core.protocol.codec import parse
-from collab_core.protocol.description import decode_description, encode_description
+from collab_core.protocol.description import REVISION, decode_description, encode_description
 from collab_core.protocol.model_codec import decode_model, encode_model
-from collab_core.protocol.policy import MAX_MESSAGE_BYTES
+from collab_core.protocol.policy import MAX_MESSAGE_BYTES, Share
 from collab_core.protocol.sample import RowAssembler, decode_rows, encode_rows
 from collab_core.protocol.v1 import model_pb2, node_pb2, node_pb2_grpc
 from collab_core.transport.channels import Address
-from tests.support import ROOT, as_rows, frame, table_player
+from player_node.serving.service import NodeService
+from tests.fuzz.wire import tapped
+from tests.support import ROOT, as_rows, frame, simulated, table_player
 
 ROWS = as_rows(frame(150))
 MODELS = {"linear": fit_linear(ROWS), "trees": fit_trees(ROWS)}
@@ -43,9 +45,34 @@ def test_the_declared_minimum_versions_are_those_of_the_stubs():
     assert f"grpcio>={node_pb2_grpc.GRPC_GENERATED_VERSION}" in required
 
 
-def test_a_description_survives_the_wire():
-    site = table_player("north", frame(20).with_columns(blank=None)).description
+@pytest.mark.parametrize("share", Share)
+def test_a_description_survives_the_wire(share):
+    tables = dict.fromkeys("abc", frame(60).with_columns(blank=None))
+    site = simulated(tables, share=share)["a"].player.description
+    assert bool(site.privacy) == bool(site.peering) == (share is not Share.ROWS)
     assert decode_description(encode_description(site)) == site
+
+
+@pytest.mark.parametrize(("step", "behind"), [(-1, "node"), (1, "coordinator")])
+def test_a_coordinator_refuses_another_revision_and_says_who_must_upgrade(step, behind):
+    def alter(_, description):
+        description.revision += step
+
+    with (
+        tapped([table_player("north", frame(20))], alter) as sites,
+        pytest.raises(PeerError, match=f"^north.*Upgrade collab-pac at the {behind}"),
+    ):
+        sites.describe()
+
+
+@pytest.mark.parametrize(
+    ("revision", "behind"),
+    [(0, "coordinator"), (REVISION - 1, "coordinator"), (REVISION + 1, "node")],
+)
+async def test_a_node_refuses_another_revision_and_says_who_must_upgrade(revision, behind):
+    request = node_pb2.DescribeRequest(revision=revision).SerializeToString()
+    with pytest.raises(RefusalError, match=f"Upgrade collab-pac at the {behind}"):
+        await NodeService(table_player("north", frame(20))).answer_once("Describe", request, "")
 
 
 @pytest.mark.parametrize(("size", "text"), [(1, 1), (150_000, 1), (300, 50_000)])

@@ -2,19 +2,19 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from collab_core.base.errors import InputError, Reason, RefusalError
-from collab_core.learners.logistic.design import design_from
 from collab_core.learners.logistic.linear import fit_linear
 from collab_core.models.calibration import Calibration
-from collab_core.models.encoder import Encoder, NumberInput
+from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
 from collab_core.models.model import Model
-from collab_core.models.rules import Trees
-from collab_core.protocol.codec import parse
-from collab_core.protocol.description import decode_description, encode_description
+from collab_core.models.rules import Node, Trees
+from collab_core.protocol.codec import CHUNK_BYTES, parse, pieces
+from collab_core.protocol.description import REVISION, decode_description, encode_description
 from collab_core.protocol.labels import (
     AskLabels,
     decode_progress,
@@ -22,120 +22,130 @@ from collab_core.protocol.labels import (
     encode_progress,
 )
 from collab_core.protocol.model_codec import encode_model, model_bytes, model_from
-from collab_core.protocol.queries import Floors, Request
+from collab_core.protocol.policy import Share
+from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample, decode_rows, encode_rows
-from collab_core.protocol.score import Score, decode_counts, encode_counts
+from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradient
+from collab_core.protocol.statistics.histograms import Histograms, Residuals
+from collab_core.protocol.statistics.margins import Margins
+from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.subgroups import by_cuts
-from collab_core.stats.validation import Validate
-from collab_core.protocol.usage import Usage, decode_usage, encode_usage
+from collab_core.protocol.sums import (
+    Fold,
+    Member,
+    Roster,
+    Sum,
+    decode_cells,
+    decode_key,
+    encode_cells,
+    encode_sum,
+)
+from collab_core.protocol.usage import Join, Usage, decode_usage, encode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
-from collab_core.site.floors import SiteFloors
-from collab_core.site.label_book import HiddenLabels
-from collab_core.site.player import Player
-from player_node.serving.service import NodeService
+from collab_core.simulation.spec import SiteOptions
+from collab_core.site.streams import TableStream
+from player_node.serving.service import SERVICE, NodeService
 from tests.fuzz.mutations import mutate, mutate_bytes
-from tests.support import as_rows, frame, simulated
+from tests.support import as_rows, frame
 
 SIZE = 600
-TABLE = frame(SIZE)
-ROWS = as_rows(TABLE)
+ROWS = as_rows(frame(SIZE))
 BY_AGE = by_cuts("age", [50], ["young", "old", "unknown"])
+RELEASES = ("exact", "noisy", "masked")
+_STREAM = TableStream(ROWS, "label", 0)
 
 
-def of_each_kind(rows):
-    """A query for each kind of sum."""
-    design = design_from(SumMoments().compute(rows, Floors()), bends=True)
-    weights = np.full(design.shape, 0.1)
-    point = design.point(weights)
-    classes, encoder = rows.labels.levels, Encoder((NumberInput("age"), NumberInput("dose")))
-    start = Model(classes, encoder, Trees.from_nodes(np.zeros(len(classes))))
-    propose = ProposeShapes(start, Part.ALL, (np.arange(30.0, 70), np.zeros(1)), (0, 0), 3)
-    shapes = propose.compute(rows, SiteFloors(10, 0))
-    return [
-        SumMoments(True),
-        SumDerivatives(point, with_matrix=True),
-        SumHeldOut(point, np.eye(point.size) / 100, "ill"),
-        propose,
-        SumLeaves(start, Part.FITTING, shapes),
-        SumThresholds(start, Part.HELD, "ill"),
-        NoisyScore(start, 50.0, False, "ill", (BY_AGE,)),
-        NoisyLeafSums(start, 1e5, shapes, 0.5),
-        NoisyMargins(start, 50.0, "ill", (0.0, 1.0)),
-        Validate(design.model(weights), Calibration(1.0, (0.0,) * len(classes)), classes[0]),
+@cache
+def statistics():
+    """One of each kind, by its field."""
+    linear = fit_linear(ROWS)
+    wards = CategoryInput("ward", ("east", "west"))
+    encoder = Encoder((NumberInput("age"), NumberInput("spare")), categories=(wards,))
+    shape = Trees.from_nodes(np.zeros(2), [Node(0, 50, 1, 2), Node(), Node()])
+    trees = Model(linear.classes, encoder, replace(shape, value=np.array([50, -0.5, 0.5])))
+    cuts, width = (np.arange(30.0, 70, 10), np.zeros(1)), linear.encoder.width
+    basis = Basis.of(np.ones(width), np.eye(width)[:, :3] / 10)
+    examples = [
+        Mistakes(linear, "ill", (BY_AGE,), linear.classes),
+        Margins(linear, "ill", (0.0, 1.0), Calibration(1.0, (0.0, 0.5))),
+        Histograms(trees, cuts),
+        Gradient(linear, basis, 2.0),
+        Curvature(linear, basis, 2.0, 1.0),
+        Residuals(trees, cuts, shape, np.array([[0, 2], [1, 3]]), 0.5),
     ]
+    return {statistic.field: statistic for statistic in examples}
 
 
-@cache
-def queries():
-    """By the name of their kind."""
-    score = Score(fit_linear(ROWS), False, "ill", (BY_AGE,))
-    return {"Sample": Sample(), "Score": score} | {q.field: q for q in of_each_kind(ROWS)}
+def kinds():
+    return ["Describe", "Usage", "Join", "Label", "Sample", *statistics()]
 
 
-def _query(kind):
+def asking(kind, release="noisy"):
+    """A player that has answered nothing yet, and a request for all its rows or about its run."""
+    share, exact = Share.ROWS if kind == "Sample" else Share.TREES, release == "exact"
+    options = SiteOptions(share=share, exact_sums=exact, label_on_demand=kind == "Label")
+    has_peers = release == "masked" or kind in ("Describe", "Join")
+    players = options.players(dict.fromkeys("abc" if has_peers else "a", _STREAM), 0)
+    stream_id, span = players["a"].description.stream_id, range(SIZE)
+    if kind in ("Usage", "Join"):
+        return players["a"], {"Usage": Usage, "Join": Join}[kind]("run")
     if kind == "Label":
-        return AskLabels(20, queries()["Score"].model, 30, 200, 100)
-    return queries().get(kind, Sample())
+        query = AskLabels(20, statistics()["mistakes"].model, 30, 200, 100)
+    elif kind == "Sample":
+        query = Sample()
+    else:
+        statistic = statistics()["mistakes" if kind == "Describe" else kind]
+        query = Sum(statistic, scale=0 if exact else 3 * statistic.sensitivity)
+    if release == "masked":
+        members = [Member(n, p.answer(Join("run")), stream_id, span) for n, p in players.items()]
+        query = replace(query, roster=Roster(members, 2), fold=Fold(3, 1, others=True))
+    return players["a"], Request("run", stream_id, span, query)
+
+
+def _any_release(kind, rng):
+    if kind in statistics():
+        return rng.choice(RELEASES)
+    return "exact" if kind == "Label" else "noisy"  # with noise, no model may choose rows
+
+
+def sum_message(request):
+    blobs = {name: pb.Blob(data=data) for name, data in request.query.blobs().items()}
+    return encode_sum(request, request.query, blobs)
 
 
 @cache
-def _player(share, dp_epsilon):
-    return simulated({"a": TABLE}, share=share, dp_epsilon=dp_epsilon)["a"].player
-
-
-def asking(query):
-    """A player that has answered nothing yet, and a request for all its rows."""
-    share = "rows" if isinstance(query, Sample) else "trees"
-    first = _player(share, 3 if isinstance(query, NoisyQuery) else None)
-    book = HiddenLabels(first._stream) if isinstance(query, AskLabels) else None
-    player = Player("a", first._stream, first.policy, seeded=True, labels=book)
-    return player, Request("run", player.description.stream_id, range(SIZE), query)
-
-
-@cache
-def _reply(kind):
+def _reply(kind, release):
     """An honest reply, and a function that decodes and checks one and then encodes it again."""
-    query = _query({"Describe": "noisy_score"}.get(kind, kind))
-    player, request = asking(query)
+    player, request = asking(kind, release)
     site, reply = player.description, player.answer(request)
 
     def rows(chunk):
-        query.check_reply(found := decode_rows(chunk), site)
+        request.query.check_reply(found := decode_rows(chunk), site)
         return pb.RowChunk.FromString(next(encode_rows(found)))
 
-    def counts(message):
-        query.check_reply(found := decode_counts(message, SIZE), site)
-        seen = query.confusion(found)
-        assert seen == seen.possible()
-        return encode_counts(found)
-
-    def summary(message):
-        found = decode_summary(query, message, SIZE)
-        if found.value is not None:
-            query.check_reply(found.value, site)
-            assert found.payload_bytes
-        return encode_summary(query, found)
+    def cells(message):
+        statistic = request.query.statistic
+        found = decode_cells(message.data, statistic)
+        if release != "masked":
+            statistic.check_cells(found, SIZE, request.query.scale)
+        if isinstance(statistic, Mistakes) and release == "exact":
+            seen = statistic.confusion(found, SIZE)
+            assert seen == seen.possible()
+        return pb.Cells(data=encode_cells(found))
 
     match kind:
         case "Describe":
             return encode_description(site), lambda m: encode_description(decode_description(m))
         case "Usage":
-            return encode_usage(player.answer(Usage("run"))), lambda m: encode_usage(
-                decode_usage(m)
-            )
+            return encode_usage(reply), lambda m: encode_usage(decode_usage(m))
+        case "Join":
+            return pb.RunKey(**reply._asdict()), lambda m: pb.RunKey(**decode_key(m)._asdict())
         case "Label":
-            return encode_progress(reply), lambda m: encode_progress(
-                decode_progress(m, range(SIZE))
-            )
+            span = request.span
+            return encode_progress(reply), lambda m: encode_progress(decode_progress(m, span))
         case "Sample":
             return pb.RowChunk.FromString(next(encode_rows(reply[:20]))), rows
-        case "Score":
-            return encode_counts(reply), counts
-    return encode_summary(query, reply), summary
-
-
-def kinds():
-    return ["Describe", "Usage", "Label", *queries()]
+    return pb.Cells(data=encode_cells(reply)), cells
 
 
 def _changed(message, rng, log):
@@ -149,7 +159,8 @@ def _changed(message, rng, log):
 
 def a_reply(rng, log, kind=None):
     """What is accepted survives the wire from then on."""
-    honest, through = _reply(kind or rng.choice(kinds()))
+    kind = kind or rng.choice(kinds())
+    honest, through = _reply(kind, _any_release(kind, rng))
     try:
         accepted = through(parse(type(honest), _changed(honest, rng, log)))
     except InputError:
@@ -159,47 +170,35 @@ def a_reply(rng, log, kind=None):
 
 def a_request(rng, log, kind=None):
     """A node answers it or says what is wrong with it, and never just fails."""
-    kind = kind or rng.choice(kinds())
-    query = _query(kind)
-    player, request = asking(query)
-    service, rows = NodeService(player), request.encode_range()
-    if kind == "Score":
-        message = pb.ScoreRequest(
-            range=rows,
-            model_sha256=query.model.sha256,
-            positive=query.positive,
-            partitions=map(model_bytes, query.partitions),
-        )
+    kind = kind or rng.choice([*kinds(), *statistics(), *statistics()])
+    player, request = asking(kind, _any_release(kind, rng))
+    if kind in statistics():
+        method, message = "Sum", sum_message(request)
     elif kind == "Label":
-        message = encode_label_request(request, query)
-    elif kind in (plain := _plain_requests(rows)):
-        message = plain[kind]
+        method, message = kind, encode_label_request(request, request.query)
+    elif kind == "Sample":
+        method, message = kind, pb.SampleRequest(range=request.encode_range())
+    elif kind == "Describe":
+        method, message = kind, pb.DescribeRequest(revision=REVISION)
     else:
-        kind, message = "Summarize", encode_sum_request(request, query)
+        method, message = rng.choice([kind, "Finish"]), pb.RunRequest(run_id="run")
+    data = _changed(message, rng, log)
 
-    async def ask(data):
-        if kind == "Score":
-            await service.answer_once("LoadModel", model_bytes(query.model), "")
-        await service.answer_once(kind, data, "")
+    async def in_pieces():
+        for piece in pieces(data, CHUNK_BYTES):
+            yield piece
 
+    streams = SERVICE.methods_by_name[method].client_streaming
     try:
-        asyncio.run(ask(_changed(message, rng, log)))
+        asyncio.run(NodeService(player).answer_once(method, in_pieces() if streams else data, ""))
     except RefusalError as refusal:
         if refusal.reason is Reason.FAILED:
             raise refusal.__context__ from None
 
 
-def _plain_requests(rows):
-    return {
-        "Describe": pb.DescribeRequest(revision=2),
-        "Usage": pb.UsageRequest(run_id="run"),
-        "Sample": pb.SampleRequest(range=rows),
-    }
-
-
 @cache
 def models():
-    linear, trees = queries()["validation"].model, BY_AGE
+    linear, trees = statistics()["gradient"].model, BY_AGE
     return [linear, trees, Model.vote([linear, trees]).ignoring_case]
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from collab_core.protocol.v1 import model_pb2
+from collab_core.protocol.v1 import model_pb2, node_pb2
 
 _FLOATS = (0.0, -1.0, 5e-324, 1e-200, 1e-9, 1e9, 1e99, -1e99, 1e200, 1.7e308, math.inf, math.nan)
 _TEXTS = ("", " ", "other", "NA", "age", "ward", "label", "ill", "=1+1", "\x00\x1b[2J", "x" * 5_000)
@@ -15,21 +15,29 @@ _BITS |= {Field.CPPTYPE_INT64: 63, Field.CPPTYPE_UINT64: 64}
 _SIGNED = (Field.CPPTYPE_INT32, Field.CPPTYPE_INT64)
 # What the fields of bytes hold.
 _MESSAGES = dict.fromkeys(["model", "partitions"], model_pb2.Model)
-_MESSAGES |= dict.fromkeys(["shapes", "trees"], model_pb2.Trees)
-_ARRAYS = {"hessian": "<f8", "covariance": "<f8", "numbers": "<f8", "codes": "<i4"}
+_MESSAGES |= {"shape": model_pb2.Trees, "statistic": node_pb2.Statistic, "roster": node_pb2.Roster}
+_BLOB = node_pb2.Blob.DESCRIPTOR
+_ARRAYS = {"numbers": "<f8", "codes": "<i4"}
 
 
 def mutate(message, rng):
     """Changes one field in place, and says how. A long list is no likelier than a flag."""
+    if isinstance(message, node_pb2.Cells) and rng.random() < 0.9:
+        return _mutate_cells(message, rng)
     holders = defaultdict(list)
     for holder, field in _fields(message):
         holders[field.full_name].append((holder, field))
-    holder, field = rng.choice(holders[rng.choice(sorted(holders))])
+    # A blob holds a whole message, so it stands for many fields.
+    blobs = [name for name, its in holders.items() if its[0][1].message_type is _BLOB]
+    holder, field = rng.choice(holders[rng.choice([*sorted(holders), *blobs * 10])])
     old = getattr(holder, field.name)
-    if field.message_type and field.message_type.GetOptions().map_entry:
+    if field.message_type is _BLOB and old.data and rng.random() < 0.9:
+        change = mutate(inner := _MESSAGES[field.name].FromString(old.data), rng)
+        old.data = inner.SerializeToString()
+    elif field.message_type and field.message_type.GetOptions().map_entry:
         key = rng.choice([*sorted(old), *_TEXTS])
         old[key] = _value(field.message_type.fields_by_name["value"], old[key], rng)
-        change = f"{key!r:.20}: {old[key]}"
+        change = f"{key!r:.20}: {old[key]!r:.30}"
     elif field.is_repeated:
         change = _mutate_list(field, old, rng)
     elif field.message_type and not holder.HasField(field.name):
@@ -64,6 +72,29 @@ def mutate_bytes(data, rng):
     start = rng.randrange(len(data) or 1)
     new = rng.choice([b"", rng.randbytes(length), data[start : start + 4 * length]])
     return data[:place] + new + (data[place + length :] if rng.random() < 0.95 else b"")
+
+
+def _mutate_cells(message, rng):
+    """Under masks only a shift means anything, and a small one gets past the checks of a total."""
+    cells = np.frombuffer(message.data, "<i8").copy()
+    one, other = rng.randrange(len(cells)), rng.randrange(len(cells))
+    shift = np.array([rng.choice([-1, 1]) * 2 ** rng.choice([*range(46), 62])])
+    match change := rng.choice(
+        ["one", "one", "moved", "moved", "all", "zeros", "negated", "least"]
+    ):
+        case "one":
+            cells[[one]] += shift
+        case "moved":
+            cells[[one]] += shift
+            cells[[other]] -= shift
+        case "all":
+            cells += shift
+        case "least":
+            cells[one] = -(2**63)
+        case _:
+            cells *= -1 if change == "negated" else 0
+    message.data = cells.tobytes()
+    return f"Cells.data, {change} ({shift[0]})"
 
 
 def _fields(message):

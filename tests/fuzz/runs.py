@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from collab_core.base.errors import InputError, PeerError
-from collab_core.data.drafting import with_drafted_formats
+from collab_core.protocol.sums import STATISTICS
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.reader import Table
@@ -18,44 +18,49 @@ from coordinator.results.wording import notes
 from coordinator.run.conduct import conduct
 from coordinator.run.preparation import Overrides
 from tests.fuzz.mutations import mutate
-from tests.fuzz.wire import tapped, withhold
+from tests.fuzz.wire import tapped
 from tests.support import frame, settings_for
 
 LIAR = "Ash"
-_SUMS = [kind.field for kind in SUMS]
+_SUMS = [kind.field for kind in STATISTICS]
 _TRIES = 40  # changes to one reply, until one gets past the checks
 _BY_CLASS = {"positive": "ill", "max_miss_rate": 0.4, "subgroup": ["age:50"]}
 
 
 @dataclass(frozen=True)
 class Study:
-    shares: tuple[str, str]
+    shares: tuple[str, ...]  # three sites with noise at one level mask their sums
     options: dict = field(default_factory=dict)
-    dp_epsilon: float | None = None  # at the first site
+    exact_sums: bool = False
     classes: int = 2
     recalibrates: bool = False
 
 
+_PERSONALIZED, _TREES = {"mode": "personalized"}, {"learner": "trees"}
 STUDIES = {
-    "rows": Study(("rows", "rows"), {"learner": "trees"}),
-    "counts": Study(("counts", "rows"), _BY_CLASS),
+    "rows": Study(("rows", "rows"), _TREES),
+    "counts": Study(("counts", "rows"), _BY_CLASS, exact_sums=True),
+    "noisy counts": Study(("counts", "rows"), _BY_CLASS),
     "best": Study(("rows", "summaries"), {"best": True}),
-    "summaries": Study(("summaries", "summaries"), _BY_CLASS | {"mode": "personalized"}),
+    "summaries": Study(("summaries",) * 2, _BY_CLASS | _PERSONALIZED, exact_sums=True),
+    "noisy summaries": Study(("summaries",) * 2, _BY_CLASS | _PERSONALIZED),
+    "masked summaries": Study(("summaries",) * 3, {"best": True}),
     "three classes": Study(("summaries", "rows"), {"learner": "spline"}, classes=3),
-    "paper": Study(("summaries", "summaries"), {"algorithm": "paper"}),
-    "trees": Study(("trees", "trees"), {"learner": "trees"}),
-    "noise": Study(("trees", "trees"), _BY_CLASS | {"learner": "trees", "best": True}, 8),
-    "recalibration": Study(("counts", "rows"), recalibrates=True),
-    "noisy recalibration": Study(("trees", "rows"), dp_epsilon=8, recalibrates=True),
+    "paper": Study(("summaries",) * 2, {"algorithm": "paper"}, exact_sums=True),
+    "trees": Study(("trees",) * 2, _TREES, exact_sums=True),
+    "noisy trees": Study(("trees",) * 2, _BY_CLASS | _TREES | {"best": True}),
+    "masked trees": Study(("trees",) * 3, _TREES),
+    "recalibration": Study(("counts", "rows"), exact_sums=True, recalibrates=True),
+    "noisy recalibration": Study(("trees", "rows"), recalibrates=True),
 }
 QUICK = [name for name, study in STUDIES.items() if study.options.get("learner") != "trees"]
 
 
 @cache
-def _tables(classes, drafted):
+def _tables(classes):
     """With a column that is empty at one site, one that is rare, and two spellings of a class."""
     tables = {}
-    for seed, name in enumerate([LIAR, "Elm"]):
+    for seed, name in enumerate([LIAR, "Elm", "Oak"]):
         table, rng = frame(1_500, seed), np.random.default_rng(seed)
         label = np.where(rng.random(len(table)) < 0.1, table["label"].str.to_titlecase(), None)
         table = table.with_columns(
@@ -67,17 +72,16 @@ def _tables(classes, drafted):
             worse = pl.when(pl.col("dose") > 0.8).then(pl.lit("worse"))
             table = table.with_columns(label=worse.otherwise("label"))
         tables[name] = labelled(Table(table, name, lambda _: None), "label").as_site()
-    return with_drafted_formats(tables) if drafted else tables
+    return tables
 
 
 def players_of(study):
-    tables = _tables(study.classes, bool(study.dp_epsilon)).items()
-    return [
-        SiteOptions(share=share, dp_epsilon=budget).table_site(name, table, 0).player
-        for (name, table), share, budget in zip(
-            tables, study.shares, (study.dp_epsilon, None), strict=True
-        )
-    ]
+    tables, players = list(_tables(study.classes).items()), []
+    for share in dict.fromkeys(study.shares):
+        alike = dict(t for t, its in zip(tables, study.shares, strict=False) if its == share)
+        sites = SiteOptions(share=share, exact_sums=study.exact_sums).table_sites(alike, 0)
+        players += [site.player for site in sites.values()]
+    return players
 
 
 def run(study, *hooks):
@@ -107,10 +111,7 @@ class _Liar:
     def alter(self, kind, message):
         self._turn -= kind == self._kind
         self._has_lied = kind == self._kind and self._turn == -1
-        if self._has_lied and kind in _SUMS and self._rng.random() < 0.03:
-            withhold(message)
-            self._log(f"{kind}: withheld")
-        elif self._has_lied:
+        if self._has_lied:
             self._log(f"{kind}: {mutate(message, self._rng)}")
 
     def attempts(self, call):
@@ -129,7 +130,7 @@ def a_run(rng, log, name=None):
     name = name or rng.choice([*STUDIES, *QUICK * 3])
     kinds = honest(name)[1]
     sums = [kind for kind in kinds if kind in _SUMS]
-    kind = rng.choice(sorted([*(kinds.keys() - {"LoadModel", "Usage"}), *sums]) * 4 + ["Usage"])
+    kind = rng.choice(sorted([*(kinds.keys() - {"Load", "Usage"}), *sums]) * 4 + ["Usage"])
     liar = _Liar(kind, rng.randrange(kinds[kind]), rng, lambda change: log(f"{name}, {change}"))
     try:
         result = run(STUDIES[name], liar.alter, liar.attempts)

@@ -1,21 +1,20 @@
 """Each check on a reply refuses something, in a message that names the site."""
 
 import math
-from dataclasses import replace
+import re
 
 import numpy as np
 import pytest
 
 from collab_core.base.errors import PeerError
-from collab_core.protocol.usage import Usage
-from collab_core.protocol.v1 import model_pb2
-from tests.fuzz.codecs import SIZE, asking, queries
+from collab_core.protocol.statistics.statistic import COUNT
+from tests.fuzz.codecs import SIZE, asking
 from tests.fuzz.runs import LIAR, STUDIES, run
-from tests.fuzz.wire import tapped, withhold
+from tests.fuzz.wire import tapped
 
 
 def put(path, value):
-    """Sets a field, given as in "classes.0.rows". A function is given the old value."""
+    """Sets a field, given as in "columns.0.name". A function is given the old value."""
 
     def change(message):
         *steps, last = path.split(".")
@@ -37,24 +36,40 @@ def doubles(change):
     return lambda data: change(np.frombuffer(data, "<f8")).tobytes()
 
 
-def in_shapes(change):
-    def changed(data):
-        change(trees := model_pb2.Trees.FromString(data))
-        return trees.SerializeToString()
+def shifted(shifts):
+    """Adds to some cells, by their places."""
 
-    return put("shapes.trees", changed)
+    def changed(data):
+        cells = np.frombuffer(data, "<i8").copy()
+        cells[list(shifts)] += list(shifts.values())
+        return cells.tobytes()
+
+    return put("data", changed)
+
+
+def every_cell(value):
+    return put("data", lambda data: np.full(len(data) // 8, value, "<i8").tobytes())
 
 
 LIES = [
     ("Describe", put("rows", 2**64 - 1), "more than 1,000,000,000 rows"),
+    ("Describe", put("stream_id", ""), "no stream"),
     ("Describe", put("fresh.rows", SIZE + 1), "more than its table"),
     ("Describe", put("classes.0", "well"), "'well' twice"),
     ("Describe", put("columns.0.name", "dose"), "'dose' twice"),
     ("Describe", put("limits.max_message_bytes", 1), "accepts no message"),
     ("Describe", put("privacy.rho", 1e-200), "none that an owner can set"),
     ("Describe", put("privacy.dp_epsilon", math.nan), "none that an owner can set"),
-    ("Describe", put("revision", 1), "share level or revision"),
-    ("Describe", put("columns.0.format.range", []), "no range or categories for 'age'"),
+    ("Describe", put("privacy.rho_left", 100), "none that an owner can set"),
+    ("Describe", put("privacy.spent_rows", SIZE + 1), "more spent rows than rows"),
+    ("Describe", put("share", 1), "noise or masks, and shares rows"),
+    ("Describe", put("peering.min_honest", 4), "none that an owner can list"),
+    ("Describe", lambda m: m.peering.keys.pop("a"), "none that an owner can list"),
+    ("Describe", put("columns.0.range", [1, 0]), "range is empty or endless"),
+    ("Describe", put("columns.0.range", [0, math.inf]), "range is empty or endless"),
+    ("Describe", put("columns.3.levels", ["east", "east"]), "'east' twice"),
+    ("Usage", put("privacy.spent", math.nan), "account of privacy"),
+    ("Usage", put("privacy.share_left", 2), "account of privacy"),
     ("Usage", put("released", 1), "none that a ledger can have"),
     ("Usage", put("test", 2**64 - 1), "none that a ledger can have"),
     ("Sample", put("labels.levels.0", "other"), "class 'other'"),
@@ -63,81 +78,58 @@ LIES = [
     ("Sample", lambda m: m.ClearField("categorical_columns"), "lack the column 'ward'"),
     ("Sample", put("numbers", doubles(lambda cells: cells * 1e200)), "a number beyond"),
     ("Sample", lambda m: m.Clear(), "no rows"),
-    ("Score", put("classes.0.label", "other"), "class 'other'"),
-    ("Score", put("classes.0.rows", 2**64 - 1), "asked about 600"),
-    ("Score", put("classes.0.mistakes", SIZE), "more mistakes than rows"),
-    ("Score", put("false_alarms", lambda n: n + 1), "more false alarms"),
-    ("Score", lambda m: m.ClearField("groups"), "not those asked for"),
-    ("Score", put("groups.0.counts.0", SIZE), "more than its whole test"),
-    ("Score", put("groups.0.counts.1", 0), "do not fit each other"),
-    ("moments", put("coverage.rows", SIZE + 1), "asked about 600"),
-    ("moments", put("coverage.next_stop", 2**64 - 1), "beyond any table"),
-    ("moments", put("moments.classes.0.level", "other"), "class 'other'"),
-    ("moments", lambda m: m.moments.classes.add(level="other"), "class that has no rows"),
-    ("moments", put("moments.numeric.0.total", 1e300), "none that cells can have"),
-    ("moments", put("moments.numeric.0.squares", math.nan), "none that cells can have"),
-    ("moments", put("moments.summed", 1), "do not fit its rows"),
-    ("moments", lambda m: m.moments.suppressed.append("other"), "did not declare"),
-    ("derivatives", put("derivatives.rows", 1), "over 1 rows"),
-    ("derivatives", put("derivatives.hessian", doubles(np.negative)), "no sum of squares"),
-    ("derivatives", put("derivatives.hessian", doubles(lambda h: 2 * h)), "matrix does not fit"),
-    ("derivatives", put("derivatives.loss", -1), "loss or gradient"),
-    ("derivatives", put("derivatives.gradient.0", math.nan), "gradient does not fit"),
-    ("derivatives", put("derivatives.curvature.0", SIZE / 2), "curvature"),
-    ("held_out", put("held_out.counts.0", SIZE - 1), "other rows"),
-    ("held_out", put("held_out.counts.1", 0), "do not fit each other"),
-    ("held_out", put("held_out.counts", lambda c: [*c[-5:], *c[5:]]), "as their scores rise"),
-    ("thresholds", put("thresholds.fitted_mistakes", SIZE), "more than its rows"),
-    ("shapes", in_shapes(put("left.0", 0)), "not trees"),
-    ("shapes", in_shapes(put("value.0", 0.123)), "not on the grid"),
-    ("shapes", in_shapes(put("bias.0", 1)), "hold values"),
-    ("leaf_sums", put("leaf_sums.gradients.0", math.nan), "does not fit its rows"),
-    ("leaf_sums", put("leaf_sums.gradients", lambda g: [SIZE] * len(g)), "hold more"),
-    ("noisy_score", withhold, "sums 0 rows"),
-    ("noisy_score", put("noisy_score.cells.0", -3_000), "further from its rows"),
-    ("noisy_leaf_sums", put("noisy_leaf_sums.cells", lambda c: [-(10**6)] * len(c)), "add up"),
-    ("noisy_margins", put("noisy_margins.cells", lambda c: [SIZE] * len(c)), "add up"),
-    ("validation", put("coverage.rows", SIZE - 1), "sums 599 rows"),
-    ("validation", put("validation.auc", math.nan), "between 0 and 1"),
-    ("validation", put("validation.auc_variance", 5e-324), "smaller than its rows allow"),
 ]
+# A test's cells here: four kinds of row in all, five in each of three groups, and two classes.
+EXACT_LIES = [
+    ("mistakes", put("data", lambda data: data[8:]), "do not fit the request"),
+    ("mistakes", shifted({0: -1}), "further from its rows"),
+    ("mistakes", shifted({2: SIZE}), "further from its rows"),
+    ("mistakes", shifted({1: 1}), "add up"),
+    ("mistakes", shifted({4: 1}), "add up"),
+    ("mistakes", shifted({4: -1, 6: 1}), "add up"),
+    ("mistakes", shifted({-1: 1}), "add up"),
+    ("margins", shifted({0: COUNT}), "add up"),
+    ("histograms", shifted({1: -COUNT, -1: COUNT}), "add up"),
+    ("gradient", every_cell(-(2**63)), "further from its rows"),
+    ("curvature", every_cell(2**50), "further from its rows"),
+    ("curvature", every_cell(-1), "no sum of squares"),
+    ("residuals", shifted({0: -1}), "further from its rows"),
+    ("residuals", every_cell(SIZE * 2**19), "add up"),
+]
+NOISY_LIES = [
+    ("mistakes", shifted({0: -3_000}), "further from its rows"),
+    ("margins", every_cell(SIZE * COUNT), "add up"),
+    ("histograms", every_cell(0), "add up"),
+    ("gradient", every_cell(2**62), "further from its rows"),
+    ("residuals", every_cell(-(2**26)), "add up"),
+]
+ALL_LIES = [("exact", *lie) for lie in EXACT_LIES] + [("noisy", *lie) for lie in LIES + NOISY_LIES]
 
 
-def ask(kind, lie, query=None):
-    player, request = asking(query or queries().get(kind, queries()["noisy_score"]))
-    with tapped([player], lambda found, message: lie(message) if found == kind else None) as sites:
-        sites.describe()
-        sites.exchange([("a", Usage("run") if kind == "Usage" else request)])
+@pytest.mark.parametrize(
+    ("release", "kind", "lie", "complaint"),
+    ALL_LIES,
+    ids=[f"{release} {kind} {complaint}" for release, kind, _, complaint in ALL_LIES],
+)
+def test_a_bad_reply_is_refused(release, kind, lie, complaint):
+    player, request = asking(kind, release)
+    with (
+        tapped([player], lambda found, message: lie(message) if found == kind else None) as sites,
+        pytest.raises(PeerError, match=rf"^a \(in memory\) sent a bad reply.*{complaint}"),
+    ):
+        sites.describe() and sites.exchange([("a", request)])
 
 
-@pytest.mark.parametrize(("kind", "lie", "complaint"), LIES, ids=[f"{k} {c}" for k, _, c in LIES])
-def test_a_bad_reply_is_refused(kind, lie, complaint):
-    with pytest.raises(PeerError, match=rf"^a \(in memory\) sent a bad reply.*{complaint}"):
-        ask(kind, lie)
-
-
-def test_a_column_keeps_its_declared_kind():
-    def swap(summary):
-        summary.moments.numeric[0].column, summary.moments.categories[0].column = "ward", "age"
-
-    with pytest.raises(PeerError, match="'age' is categorical in it, and was declared numeric"):
-        ask("moments", swap)
-
-
-def test_a_class_that_the_model_lacks_is_always_a_mistake():
-    score = queries()["Score"]
-    unaware = replace(score, model=replace(score.model, classes=("other", "well")))
-    with pytest.raises(PeerError, match="never predicts"):
-        ask("Score", put("classes.0.mistakes", 0), unaware)
-
-
-def test_a_shape_is_no_deeper_than_was_asked():
-    deeper = queries()["leaf_sums"].shapes.encoded
-    with pytest.raises(PeerError, match="too deep"):
-        ask("shapes", put("shapes.trees", deeper), replace(queries()["shapes"], depth=2))
-
-
-def test_a_site_that_stops_summing_ends_the_run_with_its_bill():
-    result = run(STUDIES["paper"], lambda kind, m: withhold(m) if kind == "held_out" else None)
-    assert f"{LIAR} no longer sums rows" in str(result.failure)
+@pytest.mark.parametrize(
+    ("kind", "lie", "complaint"),
+    [
+        ("gradient", every_cell(0), f"masked replies of {LIAR}, Elm.* no possible total"),
+        ("Join", put("signature", b"other"), f"Elm.*a key that '{LIAR}' did not sign"),
+        ("Join", put("public_key", b""), f"{LIAR}.*its own key"),
+    ],
+    ids=["cells", "signature", "key"],
+)
+def test_a_lie_under_masks_ends_the_run_with_its_bill(kind, lie, complaint):
+    result = run(STUDIES["masked summaries"], lambda found, m: lie(m) if found == kind else None)
+    assert re.search(complaint, str(result.failure))
     assert result.charges

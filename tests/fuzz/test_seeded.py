@@ -23,7 +23,7 @@ def test_a_changed_reply_is_refused_or_sound(kind):
 
 @pytest.mark.parametrize("kind", codecs.kinds())
 def test_a_changed_request_is_refused_or_answered(kind):
-    for_seeds(15, codecs.a_request, kind)
+    for_seeds(25, codecs.a_request, kind)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,13 @@ def test_a_codebook_that_few_seeds_reach_is_refused(tmp_path, entry, complaint):
         read_codebook(path)
 
 
-@pytest.mark.parametrize("study", runs.QUICK)
+_EVERY_TIME = ("counts", "masked summaries", "noisy recalibration")
+
+
+@pytest.mark.parametrize(
+    "study",
+    [s if s in _EVERY_TIME else pytest.param(s, marks=pytest.mark.slow) for s in runs.STUDIES],
+)
 def test_an_honest_run_ends_well_and_another_names_the_site(study):
     assert runs.honest(study)[0].failure is None
     for_seeds(2, runs.a_run, study)

@@ -3,29 +3,22 @@
 import asyncio
 from contextlib import closing, contextmanager
 
-from collab_core.protocol.codec import CHUNK_BYTES, pieces
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.run.listener import SILENT
 from coordinator.network.client import NodeClient
 from coordinator.network.driver import Network
 from coordinator.network.link import Link
+from player_node.serving.blobs import Blobs
 from player_node.serving.service import SERVICE, NodeService
-
-_REPLIES = {
-    "Describe": pb.Description,
-    "Sample": pb.RowChunk,
-    "LoadModel": pb.LoadedModel,
-    "Score": pb.Counts,
-    "Usage": pb.RunUsage,
-}
 
 
 class Tap(Link):
-    """`alter` gets each reply's kind and message, and may change the message."""
+    """`alter` gets each reply's method or statistic and its message, and may change the message."""
 
     def __init__(self, player, alter):
         self.place, self.name = "in memory", player.description.name
-        self._service, self._alter = NodeService(player), alter
+        self._blobs = Blobs()
+        self._service, self._alter = NodeService(player, self._blobs), alter
 
     async def call(self, method, requests, receive, timeout):
         async def stream():
@@ -34,15 +27,16 @@ class Tap(Link):
 
         request = stream() if SERVICE.methods_by_name[method].client_streaming else requests[0]
         replies = [reply async for reply in self._service.answer(method, request, "")]
-        if method == "Summarize":
-            whole = pb.Summary.FromString(b"".join(pb.Piece.FromString(r).data for r in replies))
-            self._alter(whole.WhichOneof("sum") or "nothing", whole)
-            replies = pieces(whole.SerializeToString(), CHUNK_BYTES)
-        else:
-            self._alter(method, first := _REPLIES[method].FromString(replies[0]))
-            replies[0] = first.SerializeToString()
+        reply_type = getattr(pb, SERVICE.methods_by_name[method].output_type.name)
+        kind = self._statistic_in(request) if method == "Sum" else method
+        self._alter(kind, first := reply_type.FromString(replies[0]))
+        replies[0] = first.SerializeToString()
         for reply in replies:
             receive(reply)
+
+    def _statistic_in(self, request):
+        blob = pb.SumRequest.FromString(request).statistic
+        return pb.Statistic.FromString(self._blobs.get(blob)).WhichOneof("kind")
 
 
 class Tapped(Network):
@@ -58,12 +52,6 @@ class Tapped(Network):
 
     def exchange(self, wave):
         return [self._calling(self._clients[site].ask, request) for site, request in wave]
-
-
-def withhold(summary):
-    """As if the site's floors let nothing be summed."""
-    summary.ClearField(summary.WhichOneof("sum"))
-    summary.coverage.rows = 0
 
 
 @contextmanager
