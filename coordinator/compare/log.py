@@ -8,6 +8,7 @@ from pathlib import Path
 from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import InputError, explained
 from collab_core.cli.output import warn
+from collab_core.protocol.policy import Share
 from collab_core.simulation.spec import SiteOptions, Tables
 from collab_core.tables.codebook import read_codebook
 from collab_core.tables.sources import open_source
@@ -42,6 +43,9 @@ class SweepLog:
 
     def _read(self) -> None:
         header, *records = [_parse(line) for line in self._path.read_bytes().split(b"\n")]
+        if "exact_sums" not in header and header.get("share", Share.ROWS) != Share.ROWS:
+            self._require_same_noise(header)
+            header["exact_sums"] = True
         # An option that came after the sweep began was at its default.
         declared = (Settings.options() | SiteOptions.options()).items()
         header |= {
@@ -59,6 +63,17 @@ class SweepLog:
             warn(f"The trials in {self._path.parent} are from version {header.get('version')}.")
         for record in filter(None, records):
             self._remember(record)
+
+    def _require_same_noise(self, header: Record) -> None:
+        """Up to 0.4, sums were exact unless --dp-epsilon was given, and its noise was another."""
+        held = f"{self._path.parent} holds a sweep from version {header.get('version')}"
+        if header.get("dp_epsilon"):
+            raise InputError(f"{held}, whose noise was of another kind. Choose a new --out.")
+        if not self._header["exact_sums"]:
+            raise InputError(
+                f"{held}, whose sums had no noise. Add --exact-sums to go on with it, or choose a "
+                "new --out."
+            )
 
     def _remember(self, record: Record) -> None:
         self.finished[tuple(record[field] for field in KEY)] = record

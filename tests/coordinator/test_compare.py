@@ -9,7 +9,7 @@ from collab_core.certify.certifier import Finding
 from collab_core.protocol.metrics import ERROR, Confusion
 from coordinator.compare import tables, trials
 from coordinator.results.result import Result, SiteResult, Status
-from tests.support import command, frame, here, on_synthetic, settings_for
+from tests.support import ROOT, command, frame, here, on_synthetic, settings_for
 
 SWEEP = (
     "collab-pac compare --synthetic shifted --players 2,3 --dimension 3 --epsilon 0.1,0.2 --seeds 2"
@@ -89,6 +89,31 @@ def test_a_dask_cluster_gives_identical_results(reference, spawn, tmp_path):
         spawn(f"dask worker {address} {quiet} --no-nanny --nthreads {threads} --local-directory .")
     assert command(f"{SWEEP} --scheduler {address} --out sweep", tmp_path).returncode == 0
     assert outputs(tmp_path / "sweep") == outputs(reference[0])
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "said"),
+    [
+        ({}, "", "Add --exact-sums"),
+        ({}, "--exact-sums", "2 are already"),
+        ({"dp_epsilon": 8.0}, "--dp-epsilon 8", "noise was of another kind"),
+        ({"dp_epsilon": 8.0}, "--exact-sums", "noise was of another kind"),
+        ({"exact_sums": False}, "", "2 are already"),
+        ({"exact_sums": False}, "--exact-sums", "differs in exact_sums"),
+        ({"exact_sums": False}, "--spend 0.5 --min-honest 1", "differs in spend, min_honest"),
+    ],
+    ids=str,
+)
+def test_a_stored_sweep_never_mixes_trials_with_other_noise(tmp_path, monkeypatch, then, now, said):
+    monkeypatch.setattr("coordinator.compare.command.save_plots", lambda *_: None)
+    header, records = (ROOT / "tests/stored/release-0.3.0/sweep.jsonl").read_text().split("\n", 1)
+    header = json.loads(header) | {"share": "summaries"} | then
+    (path := tmp_path / "sweep.jsonl").write_text(stored := f"{json.dumps(header)}\n{records}")
+    line = "--synthetic shifted --players 2 --dimension 3 --epsilon 0.3 --algorithm adaptive"
+    line += f" --seeds 1 --jobs 1 --share summaries {now} --out ."
+    done = here(f"collab-pac compare {line}", tmp_path)
+    assert (done.returncode, said in done.stderr) == (0 if "already" in said else 2, True)
+    assert path.read_text() == stored
 
 
 def test_tables_are_checked_against_their_holdout(tmp_path):
