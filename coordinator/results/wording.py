@@ -6,6 +6,7 @@ from dataclasses import asdict
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from collab_core.base.errors import WaitingError, listing
+from collab_core.learners.registry import LearnerName
 from collab_core.protocol.metrics import ERROR
 from collab_core.protocol.policy import Share
 from collab_core.protocol.promises import ONLY_SINCE
@@ -154,7 +155,9 @@ def _privacy(result: Result) -> Iterator[str]:
     if exact := [
         s.name for s in result.sites if s.share and s.share is not Share.ROWS and not s.privacy
     ]:
-        yield f"At {listing(exact)}, --exact-sums sent no noise, so nothing about privacy is proved."
+        yield (
+            f"At {listing(exact)}, --exact-sums sent no noise, so nothing about privacy is proved."
+        )
     if not (noisy := [site for site in result.sites if site.privacy]):
         return
     if drowned := [site for site in noisy if site.name in result.advice.noisy]:
@@ -163,9 +166,12 @@ def _privacy(result: Result) -> Iterator[str]:
             remedies.append("a higher --spend")
         if len(drowned) >= FEWEST_PEERS and not all(site.peers for site in drowned):
             remedies.append("--peers at the sites, so that they share their noise")
+        harm = "more than the data, held the model back"
+        if result.settings.learner == LearnerName.TREES:
+            harm = "more than the data, may have held the model back: it left room for few trees"
         yield (
-            f"Noise at {listing(site.name for site in drowned)}, more than the data, held the model "
-            f"back. What would help: {'; '.join(remedies)}; fewer columns; or a higher --dp-epsilon."
+            f"Noise at {listing(site.name for site in drowned)}, {harm}. "
+            f"What would help: {'; '.join(remedies)}; fewer columns; or a higher --dp-epsilon."
         )
     yield (
         f"Counts from {listing(site.name for site in noisy)} have noise, for differential privacy. "

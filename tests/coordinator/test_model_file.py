@@ -1,6 +1,5 @@
 import contextlib
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collab_core.base.errors import InputError
+from collab_core.learners.logistic.design import Curve
 from collab_core.learners.logistic.learner import Logistic
 from collab_core.learners.logistic.linear import fit_linear
 from collab_core.learners.trees.learner import fit_trees
@@ -59,7 +59,7 @@ def test_an_altered_model_is_refused(tmp_path, damage, complaint):
 
 
 def test_letter_case_is_outside_the_hash_only_if_the_model_ignores_it(tmp_path):
-    caseless = Predictor(PERSONALIZED, {"a": replace(Logistic(bends=True)(ROWS), caseless=True)})
+    caseless = Predictor(PERSONALIZED, {"a": Logistic(Curve.SPLINE)(ROWS).ignoring_case})
     text = json.dumps(as_0_3_wrote(caseless))
     assert (json.loads(text)["format"], json.loads(PREDICTOR.to_json())["format"]) == (2, 1)
     assert load(tmp_path, text.replace("east", "East")).sha256 == caseless.sha256

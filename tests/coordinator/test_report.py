@@ -20,6 +20,7 @@ from collab_core.algorithms.task import SiteValidation
 from collab_core.base.errors import CollabError
 from collab_core.base.safe_csv import as_text
 from collab_core.data.formats import ColumnFormat, Content
+from collab_core.data.moments import Moment
 from collab_core.data.rows import Features
 from collab_core.models.calibration import Calibration
 from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
@@ -27,11 +28,10 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Linear, Node, Trees
 from collab_core.protocol.metrics import ERROR
 from collab_core.protocol.policy import Share
-from collab_core.data.moments import Moment
-from collab_core.stats.validation import RiskBin, Validation, validation_of
+from collab_core.stats.validation import RiskBin, Validation, log_odds_edges, validation_of
 from coordinator.network.driver import MemoryNetwork
 from coordinator.results import wording
-from coordinator.results.report.curves import curves_of, net_benefit
+from coordinator.results.report.curves import _in_equal_groups, curves_of, net_benefit
 from coordinator.results.report.effects import effects_of
 from coordinator.results.report.importances import importances
 from coordinator.results.report.odds_ratios import odds_ratios
@@ -46,6 +46,7 @@ from tests.support import (
     noisy_player,
     on_synthetic,
     saved,
+    simulated,
     table_player,
     threshold_model,
 )
@@ -139,8 +140,11 @@ TRUE_RATIOS = {
 }
 
 
-def best_of(tables, share=Share.SUMMARIES, **options):
-    players = [table_player(f"site-{i}", table, share) for i, table in enumerate(tables)]
+def best_of(tables, share=Share.SUMMARIES, exact_sums=True, **options):
+    players = [
+        table_player(f"site-{i}", table, share, exact_sums=exact_sums)
+        for i, table in enumerate(tables)
+    ]
     return learn(players, None, best=True, **options)
 
 
@@ -167,6 +171,20 @@ def test_odds_ratios_and_their_intervals_match_a_known_truth(share):
         assert found[name].standard_error == pytest.approx(error, rel=0.1)
     low, high = found["smokes", "1 against 0"].interval
     assert f"{low:.2f} to {high:.2f}" in text_of(result)
+
+
+def test_intervals_of_odds_ratios_allow_for_noise():
+    tables = [logistic_table(1_500, seed) for seed in (1, 2)]
+    exact, noisy = (
+        {
+            (its.column, its.contrast): its
+            for its in effects_of(best_of(tables, exact_sums=exact, positive="ill")).odds_ratios
+        }
+        for exact in (True, False)
+    )
+    for name, truth in TRUE_RATIOS.items():
+        assert noisy[name].standard_error > exact[name].standard_error
+        assert noisy[name].log == pytest.approx(np.log(truth), abs=3 * noisy[name].standard_error)
 
 
 def test_odds_ratios_follow_the_class_that_is_meant_and_the_calibration(best):
@@ -220,7 +238,10 @@ def test_curves_from_bins_follow_those_from_the_rows():
     rng = np.random.default_rng(0)
     risks = expit(rng.normal(-1, 1.5, 20_000))
     is_ill = rng.random(len(risks)) < risks
-    found = validation_of(risks, is_ill, 0.2, 10)
+    edges = log_odds_edges(noisy=False)
+    places = np.searchsorted(edges, logit(risks))
+    counts = [np.bincount(places[kind], minlength=len(edges) + 1) for kind in (is_ill, ~is_ill)]
+    found = validation_of(np.array(counts, float), edges, len(risks), 0.2)
     curves = curves_of(found)
     assert (curves.roc[0], curves.roc[-1]) == ((0, 0), (1, 1))
     assert curves.roc_area == pytest.approx(roc_auc_score(is_ill, risks), abs=0.003)
@@ -228,9 +249,10 @@ def test_curves_from_bins_follow_those_from_the_rows():
         worth = np.where(is_ill, 1, -threshold / (1 - threshold)) * (risks >= threshold)
         assert net_benefit(found.bins, threshold) == pytest.approx(worth.mean(), abs=0.003)
     assert len(curves.calibration) == 10
-    for point in curves.calibration:
+    for point, group in zip(curves.calibration, _in_equal_groups(found.bins), strict=True):
+        assert group.rows == pytest.approx(2_000, rel=0.5)
         assert point.observed == pytest.approx(point.predicted, abs=0.03)
-        wilson = binomtest(round(2_000 * point.observed), 2_000).proportion_ci(method="wilson")
+        wilson = binomtest(group.positives, group.rows).proportion_ci(method="wilson")
         assert point.interval == pytest.approx(tuple(wilson), abs=1e-4)
 
 
@@ -339,11 +361,37 @@ def test_a_users_own_estimator_is_not_looked_into():
     assert "the report cannot look into" in text_of(result._result)
 
 
+NOISE, NO_NOISE = "Every count and sum has noise", "there was no noise"
+PROMISE, MASKED, LAYOUT = "is differentially private", "were masked", "layout has no noise"
+
+
+@pytest.mark.parametrize(
+    ("options", "count", "said"),
+    [
+        ({"share": "rows"}, 3, {NO_NOISE, "Every row that left"}),
+        ({"share": "summaries"}, 3, {NOISE, PROMISE, LAYOUT, MASKED, "peers are honest"}),
+        ({"share": "summaries"}, 2, {NOISE, PROMISE, LAYOUT}),
+        ({"share": "summaries", "exact_sums": True}, 3, {NO_NOISE, LAYOUT, "work out people's"}),
+    ],
+    ids=["rows", "masks", "noise", "exact sums"],
+)
+def test_the_report_says_what_left_each_site_and_no_more(options, count, said):
+    sites = simulated({f"site-{i}": frame(800, i) for i in range(count)}, **options)
+    result = learn([site.player for site in sites.values()], None, best=True)
+    text = text_of(result)
+    claims = {NOISE, NO_NOISE, PROMISE, MASKED, LAYOUT, "peers are honest", "Every row that left"}
+    assert {claim for claim in claims | {"work out people's"} if claim in text} == said
+    assert not re.search("floor|batch|suppress", text, re.IGNORECASE)
+    in_simulation = text_of(replace(result, simulated=True))
+    assert PROMISE not in in_simulation
+    assert ("no private release" in in_simulation) == (NOISE in said)
+
+
 def test_curves_under_noise_say_so():
     players = [noisy_player(name, 0.1, i, Share.TREES, 3) for i, name in enumerate("ab")]
     text = text_of(learn(players, None, learner=None, best=True, budget=8_000))
     assert "Some counts include noise" in text
-    assert "a second fit would spend privacy budget" in text
+    assert "could not be judged without spending privacy" in text
 
 
 @pytest.mark.parametrize("recalibrate", [False, True])

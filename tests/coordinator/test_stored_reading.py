@@ -1,6 +1,7 @@
 """How a table was read is part of the model."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -37,14 +38,11 @@ def births(size, seed, comma=True):
     )
 
 
-def run(tables, share="rows"):
-    players = [
-        SiteOptions(share=share)
-        .table_site(name, labelled(read_table(table)[0], "label").as_site(), 0)
-        .player
-        for name, table in tables.items()
-    ]
-    return learn(players, 0.1)
+def run(tables, **options):
+    read = {n: labelled(read_table(table)[0], "label").as_site() for n, table in tables.items()}
+    return learn(
+        [site.player for site in SiteOptions(**options).table_sites(read, 0).values()], 0.1
+    )
 
 
 @pytest.fixture(scope="module")
@@ -154,12 +152,14 @@ def test_another_unit_a_drift_and_empty_rows_are_named(model, folder):
     assert (len(labels), "2 row(s), first line 3, have nothing" in said) == (3, True)
 
 
-@pytest.mark.parametrize("share", ["rows", "summaries"])
-def test_a_run_warns_of_a_site_in_another_unit(share):
+@pytest.mark.parametrize(
+    "options", [{}, {"share": "summaries"}, {"share": "summaries", "exact_sums": True}], ids=str
+)
+def test_a_run_warns_of_a_site_in_another_unit(options):
     ounces = pl.col("grams").str.replace(".", "", literal=True).cast(float) / 28.35
     tables = {"a": births(1_500, 1), "b": births(1_500, 2)}
-    assert run(tables, share=share).cautions == ()
+    assert run(tables, **options).cautions == ()
     tables["c"] = births(1_500, 3).with_columns(ounces)
-    (caution,) = run(tables, share=share).cautions
-    assert caution.startswith("'grams' is about 2")
-    assert "times lower at c than" in caution
+    (caution,) = run(tables, **options).cautions
+    times = re.match(r"'grams' is about (.*) times lower at c than", caution)[1]
+    assert float(times) == pytest.approx(28.35, rel=0.1)

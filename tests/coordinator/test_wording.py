@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from collab_core.protocol.metrics import Confusion
+from collab_core.protocol.policy import Share
 from coordinator.results import wording
 from coordinator.results.report.page import render
 from tests.statistical.people import visits
@@ -15,7 +16,7 @@ def test_a_nodes_warnings_reach_the_result_and_the_report_without_a_cell(serve, 
     labels = pl.when(pl.int_range(pl.len()) < 40).then(None).otherwise("label")
     table = frame(900).with_columns(label=labels)
     table = pl.concat([table, table[40:240].with_columns(pl.col("label").str.to_uppercase())] * 2)
-    nodes = [serve("a", table, "counts"), serve("b", frame(2_000, 1))]
+    nodes = [serve("a", table, "counts", options="--exact-sums"), serve("b", frame(2_000, 1))]
     sites = " ".join(f"--node {node.address}" for node in nodes)
     here(f"collab-pac run {sites} --epsilon 0.15 --learner linear --out run", tmp_path)
     result, page = saved(tmp_path / "run"), (tmp_path / "run/report.html").read_text()
@@ -30,6 +31,14 @@ def test_a_nodes_warnings_reach_the_result_and_the_report_without_a_cell(serve, 
     assert "certified" not in done.stdout
     assert "uses up every untouched row" in done.stderr
     assert (done.returncode, saved(tmp_path / "bounds")["certified"]) == (0, True)
+
+
+def test_with_noise_no_warning_that_depends_on_cells_leaves():
+    twice = pl.concat([frame(900)] * 2)
+    for exact_sums in (True, False):
+        site = table_player("a", twice, Share.COUNTS, exact_sums=exact_sums)
+        page = render(learn([site, table_player("b", frame(1_000, 1))], 0.3))
+        assert ("rows repeat another" in page) == exact_sums
 
 
 def test_with_ids_the_claim_is_about_a_new_person(tmp_path):

@@ -41,6 +41,8 @@ def disclosures(result: Result) -> dict[tuple[str, str, str], list[str]]:
             left = what_leaves(share, noisy=noisy)
             if site.share is Share.ROWS and not site.bill.train:
                 left = "no row was sent, only exact counts of a model's mistakes."
+            if site.peers and site.bill.train:
+                left += " Sums shared with peers were masked: only their totals could be read."
             recoverable = what_is_recoverable(share, noisy=noisy)
             key = left[0].upper() + left[1:], recoverable, _what_is_proved(site, result.simulated)
             groups.setdefault(key, []).append(site.name)
@@ -52,8 +54,8 @@ def _what_is_proved(site: SiteResult, simulated: bool) -> str:
         return "Nothing: there was no noise."
     if simulated:
         return (
-            f"Nothing: the noise was for dp-epsilon {site.privacy.dp_epsilon:g}, but a simulation's "
-            "follows from its seed."
+            f"Nothing: the noise was for dp-epsilon {site.privacy.dp_epsilon:g}, but a "
+            "simulation's follows from its seed."
         )
     sentences = [the_promise(site.privacy.dp_epsilon, site.privacy.dp_delta)]
     if site.peers:

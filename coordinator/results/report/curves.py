@@ -58,7 +58,7 @@ class Curves:
 
 
 def curves_of(found: Validation) -> Curves | None:
-    """None if the floors left too few bins to draw a curve through."""
+    """None if there are too few bins to draw a curve through."""
     bins = _by_rising_risk(found.bins)
     if len(bins) < _FEWEST_BINS:
         return None

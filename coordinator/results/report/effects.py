@@ -1,6 +1,6 @@
 """What the model leans on: odds ratios, importances, or why there are neither."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -26,7 +26,6 @@ class Effects:
     importances: Mapping[str, float] = field(default_factory=dict)
     why_none: str = ""
     has_splines: bool = False
-    suppressed: Collection[str] = ()  # columns whose rare categories some site hid from training
     site: str | None = None
 
     @property
@@ -71,8 +70,7 @@ def _effects_at(site: str, result: Result, predictor: Predictor) -> Effects:
         predictor.facts(str).numbers,
         shared_formats(predictor.readings.values()),
     )
-    suppressed = {name for reading in predictor.readings.values() for name in reading.suppressed}
-    return Effects(ratios, has_splines=bool(model.encoder.hinges), suppressed=suppressed)
+    return Effects(ratios, has_splines=bool(model.encoder.hinges))
 
 
 def _differ_only_in_offset(predictor: Predictor, site: str, other: str) -> bool:
