@@ -4,12 +4,17 @@ from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from collab_core.base.errors import InputError
 from collab_core.data.seeds import derive_seed
 from collab_core.protocol.sums import FEWEST_PEERS
 from collab_core.site.release.masks import Masks
 
 
 def masks_of_all(sites: Sequence[str], min_honest: int | None, seed: int) -> dict[str, Masks]:
+    if min_honest and min_honest > len(sites):
+        raise InputError(
+            f"--min-honest is {min_honest}, and there are {len(sites)} site(s). Give at most that."
+        )
     if len(sites) < FEWEST_PEERS:
         return {}
     keys = {
