@@ -6,15 +6,13 @@ A cell that does not fit is a gap. Only the owner hears of it.
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from collab_core.base.errors import InputError, listing
 from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import Content, DecimalMark
 from collab_core.data.layout import Layout
 from collab_core.data.rows import Coded, Floats, Kind
 from collab_core.tables.breaches import announce, outside_range
-from collab_core.tables.cells import Cells
+from collab_core.tables.cells import Cells, coded
 from collab_core.tables.decoding import GUESSED_ENCODING, PLAIN_ENCODING
 from collab_core.tables.reader import Table
 from collab_core.tables.unlabelled import cell_values
@@ -108,7 +106,8 @@ def fixed_columns(
         if fixed.kinds[name] is Kind.EMPTY:
             filled = cells.text(name).is_not_null()
             announce(cells, name, filled, f"a gap: the layout has it as empty. To use it, {_RENEW}")
-            columns[name] = np.full(len(filled), np.nan)
+            # NA stays, as `predict` reads it where other sites have it as a category.
+            columns[name] = coded(cells.text(name, keep_na=True).set(filled, None))
         elif formats[name].categories:
             columns[name], unlisted = cells.listed(name, formats[name].categories)
             announce(cells, name, unlisted, "none of the codebook's categories, and is a gap")

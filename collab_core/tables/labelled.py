@@ -36,6 +36,7 @@ from collab_core.tables.reader import Table
 from collab_core.tables.typed import TypedColumns
 
 _Columns: TypeAlias = dict[str, Floats | Coded]
+_RARE_SHARE = 0.02
 SET_ASIDE = {
     Caveat.CAPTION: "describe the columns",
     Caveat.NO_LABEL: "have no label",
@@ -167,7 +168,9 @@ class _Reader:
         self._site_column = site_column and table.columns.require(site_column, "--site-column")
         self._unused = table.columns.excluded(self._label, site_column)
         self._caveats: dict[Caveat, Ints] = {}
-        self._breaches = Breaches(FEWEST_ROWS - 1 if table.codebook.drafted else 0)
+        # A draft leaves out what few people have, and each of those may have several rows.
+        rare = max(FEWEST_ROWS - 1, _RARE_SHARE * len(table))
+        self._breaches = Breaches(rare if table.codebook.drafted else 0)
         self._fixed: FixedReading | None = None
 
     def read(self, private: bool, fixed: FixedReading | None) -> Reading:

@@ -88,7 +88,8 @@ def _layout(fixed: FixedReading, protection: Protection) -> Iterator[str]:
     else:
         yield (
             "The layout leaves without noise, at every level but rows. It is fixed when the node "
-            f"first starts, and holds nothing that fewer than {protection.min_batch} rows show:"
+            f"first starts. At least {protection.min_batch} rows stand behind each name, and each "
+            "end of a range:"
         )
     yield f"  classes: {listing(map(repr, fixed.classes), 20) or 'none'}"
     for name in fixed.kinds:

@@ -143,6 +143,8 @@ def _promise(site: Description) -> str:
     sentences = [f"With --share {site.share}: {what_leaves(site.share, noisy=bool(site.privacy))}"]
     if privacy := site.privacy:
         sentences.append(the_promise(privacy.dp_epsilon, privacy.dp_delta))
+        if site.peering and site.peering.min_honest > 1:
+            sentences.append("Where it shares its noise, that rests on --min-honest.")
         sentences += [f"But {ONLY_SINCE}"] * privacy.partial + [LABELS_NOT_COVERED] * site.on_demand
     return " ".join(sentences)
 

@@ -9,8 +9,10 @@ import polars as pl
 import pytest
 
 from collab_core.base.errors import InputError
+from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.rows import Kind
 from collab_core.models.model import Model
+from collab_core.site.streams import TableStream
 from collab_core.tables.labelled import labelled, to_fix
 from tests.network.relays import relay
 from tests.privacy.served import Exports, audit
@@ -165,3 +167,49 @@ def test_an_odd_cell_in_any_column_changes_only_its_own_row(tmp_path, cell, has_
     one, other = usual.rows[1:].features, changed.rows[1:].features
     np.testing.assert_array_equal(one.numbers, other.numbers)
     assert one.categorical["ward"].texts() == other.categorical["ward"].texts()
+
+
+def test_a_draft_fits_its_own_table_though_people_with_rare_cells_have_many_rows(tmp_path):
+    people = with_rare_cells(frame(500)).with_columns(id=ROW)
+    pl.concat([people] * 3).write_csv(tmp_path / "a.csv")
+    here(f"collab-node check a.csv --label label {IDS} --write-codebook draft.toml", tmp_path)
+    assert "RARE" not in (tmp_path / "draft.toml").read_text()
+    done = here("collab-node check a.csv --codebook draft.toml", tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"independent_rows": True},
+        {"id_column": "patient_id", "missing": ["-9"]},
+        {"categorical": ["visits", "region"], "drop": ["dose"]},
+        {"columns": ["price", "weight", "seen"]},
+    ],
+    ids=lambda options: " ".join(options),
+)
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_fixing_a_reading_does_not_change_it(tmp_path, options, separator):
+    def by_row(*cells):
+        return pl.Series(cells * (120 // len(cells)))
+
+    frame(120).with_columns(
+        patient_id=pl.format("P{}", ROW // 2),
+        visits=by_row("1", "-9", "3", "NA"),
+        price=by_row("$1,200.50", "$3.25", "$7"),
+        weight=by_row("3,5", "<0,5", "12,25"),
+        seen=by_row("01/02/2024", "25/03/2024"),
+        at=by_row("08:30", "14:05"),
+        region=by_row("north", "NA", "south"),
+        smoker=by_row("TRUE", "False"),
+        unused=pl.lit(None, pl.String),
+        unknown=pl.lit("NA"),
+    ).write_csv(path := tmp_path / "a.csv", separator=separator)
+    table, _ = read_table(path, **options)
+    first = labelled(table, "label", private=True)
+    fixed = FixedReading.from_json(to_fix(table, first, 10).to_json())
+    second = labelled(table, "label", private=True, fixed=fixed)
+    assert (second.unused, second.id_column) == (first.unused, first.id_column)
+    assert replace(second.traits, caveats={}) == replace(first.traits, caveats={})
+    assert len({TableStream(its.rows, "label", 0).stream_id for its in (first, second)}) == 1
