@@ -58,9 +58,10 @@ def test_three_nodes_without_labels_end_certified_through_kills(serve, spawn, tm
     assert not any(f'"{i}"' in left for i in people["a"].asked)
 
 
-def on_demand(share="rows", dp_epsilon=None, epsilon=0.2, **options):
+def on_demand(share="rows", epsilon=0.2, **options):
     tables = {"a": frame(8_000, 1), "b": frame(8_000, 2)}
-    sites = simulated(tables, share=share, dp_epsilon=dp_epsilon, label_on_demand=True)
+    noise = {name: options.pop(name) for name in ("dp_epsilon", "exact_sums") if name in options}
+    sites = simulated(tables, share=share, label_on_demand=True, **noise)
     return learn([site.player for site in sites.values()], epsilon, **options)
 
 
@@ -68,7 +69,8 @@ def on_demand(share="rows", dp_epsilon=None, epsilon=0.2, **options):
     "options",
     [
         {"share": "summaries"},
-        {"share": "trees", "learner": "trees"},
+        {"share": "summaries", "exact_sums": True},
+        {"share": "trees", "learner": "trees", "exact_sums": True},
         {"mode": "personalized", "learner": "trees"},
         {"epsilon": None, **PER_CLASS},
         {"epsilon": None, "share": "summaries", **PER_CLASS},
@@ -84,7 +86,7 @@ def test_it_works_with_each_other_feature(options):
     assert result.certified
     assert 0 < result.labels.total <= result.bill.total
     assert result.labels.rounds <= 10
-    if "dp_epsilon" in options:
+    if "share" in options and "exact_sums" not in options:
         assert not any(site.labels.chosen for site in result.sites)
 
 

@@ -12,12 +12,13 @@ from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
-from collab_core.protocol.score import Score
-from collab_core.protocol.usage import Usage
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.sums import Sum
+from collab_core.protocol.usage import Action, Usage
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
 from player_node.state.audit import audit
-from player_node.state.loader import load_table
+from player_node.state.loader import Fixing, load_table
 from player_node.state.store import state_to_serve
 from tests.labels.labellers import BOOK, SAVES, ids_in, plain, unlabelled, with_ids
 from tests.support import here
@@ -146,11 +147,9 @@ def test_changing_a_used_label_is_recorded(site, tmp_path):
     assert [c["id"] for c in audit(tmp_path / "state", None)["changed_labels"]] == [answers[0][0]]
 
 
-def test_rows_without_labels_and_older_coordinators_are_refused(site):
+def test_rows_without_labels_are_refused(site):
     with pytest.raises(InputError, match="Ask for the rest first"):
         site.labels()
-    with pytest.raises(RefusalError, match="Upgrade collab-pac"):
-        site.player.described_to(1)
 
 
 def test_a_row_that_a_run_has_stepped_over_is_not_put_first_once_it_gets_a_label(started):
@@ -181,7 +180,7 @@ def test_a_fresh_test_is_refused_rows_that_another_run_touched_while_it_waited(s
     assert [fresh(run, AskLabels(20)).ready for run in ("waiting", "other")] == [20, 20]
     model = fit_linear(fresh("other", Sample()))
     with pytest.raises(RefusalError, match="touched since"):
-        fresh("waiting", Score(model, certifying=True))
+        fresh("waiting", Sum(Mistakes(model), Action.CERTIFY))
 
 
 def serve_without_worklist(folder, table, private=False, **declared):
@@ -189,8 +188,8 @@ def serve_without_worklist(folder, table, private=False, **declared):
     (folder / "book.toml").write_text(BOOK)
     options = ReadOptions.from_options({"codebook": folder / "book.toml"})
     with state_to_serve(folder / "state") as state:
-        path = str(folder / "a.csv")
-        loaded = load_table(path, "label", options, folder / "state", private=private)
+        path, fixing = str(folder / "a.csv"), Fixing(10) if private else None
+        loaded = load_table(path, "label", options, folder / "state", fixing=fixing)
         return state.adopt(loaded, **declared)
 
 

@@ -1,8 +1,9 @@
 """Kills a node or the coordinator at random moments: `python -m tests.network.kills [COUNT]`.
 
-One node listens and one dials out, with mutual TLS on loopback. Every run starts from a copy of the
-same unused ledgers, must end in an unbroken run's model and bill, and must agree with the ledgers.
-With noise there is no such run, and each request must have one stored reply and one charge.
+One node listens and the others dial out, with mutual TLS on loopback. Every run starts from a copy
+of the same unused ledgers, must end in an unbroken run's model and bill, and must agree with the
+ledgers. With noise there is no such run. Each request must then have one stored reply and one
+charge, and the run must keep within its share of the budget.
 """
 
 import argparse
@@ -16,20 +17,23 @@ from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from collab_core.protocol.policy import DEFAULT_SPEND
 from player_node.state.audit import audit
 from tests.labels.labellers import BOOK, Labeller, at_work, unlabelled, with_ids
 from tests.support import BIN, free_address, here, saved
 
 ASKING = "--worklist labels-{name}"
-NOISY = "trees --dp-epsilon 4"
-# What north and south share, and the run's options.
+EXACT, PEERS = "--exact-sums", "--peers ../peers.pem"
+# What north, south and any third site share, and the run's options.
 STUDIES = {
-    "rows-and-summaries": ("rows", "summaries", "--epsilon 0.06"),
-    "trees": ("trees", "trees", "--epsilon 0.12 --mode personalized"),
-    "noise": (NOISY, NOISY, "--epsilon 0.2"),
-    "labels": (f"rows {ASKING}", f"summaries {ASKING}", "--epsilon 0.06"),
+    "rows-and-summaries": (["rows", f"summaries {EXACT}"], "--epsilon 0.06"),
+    "trees": ([f"trees {EXACT}"] * 2, "--epsilon 0.12 --mode personalized"),
+    "masks": ([f"summaries {EXACT} {PEERS}"] * 3, "--epsilon 0.06"),
+    "noise": (["summaries --dp-epsilon 4"] * 2, "--epsilon 0.2"),
+    "noise-with-peers": ([f"trees {PEERS}"] * 3, "--epsilon 0.2"),
+    "labels": ([f"rows {ASKING}", f"summaries {EXACT} {ASKING}"], "--epsilon 0.06"),
 }
-NAMES = ("north", "south")
+NAMES = ("north", "south", "west")
 
 
 def prepare(folder):
@@ -41,6 +45,7 @@ def prepare(folder):
     ]:
         here(f"collab-{program} request {name} --name {name}", folder)
         here(f"collab-pac ca sign ca {name}/request.pem --{role} {name} --out {name}", folder)
+    (folder / "peers.pem").write_text("".join((folder / n / "cert.pem").read_text() for n in NAMES))
     (folder / "book.toml").write_text(BOOK)
     return {name: with_ids(12_000, seed) for seed, name in enumerate(NAMES)}
 
@@ -48,16 +53,16 @@ def prepare(folder):
 class Study:
     """One run's processes, in a folder of its own."""
 
-    def __init__(self, folder, stack, north_shares, south_shares, options):
+    def __init__(self, folder, stack, shares, options):
         self.folder, self.stack = folder, stack
         hub, north = free_address(), free_address()
         self.links = {
-            "north": f"{north_shares} --listen {north}",
-            "south": f"{south_shares} --connect {hub}",
+            name: f"{share} --listen {north}" if name == "north" else f"{share} --connect {hub}"
+            for name, share in zip(NAMES, shares, strict=False)
         }
-        self.run = f"--node {north} --listen {hub} --expect south --credentials ../hub"
-        self.run += f" {options}"
-        self.processes = {name: self.node(name) for name in NAMES}
+        self.run = f"--node {north} --listen {hub} --credentials ../hub {options}"
+        self.run += "".join(f" --expect {name}" for name in [*self.links][1:])
+        self.processes = {name: self.node(name) for name in self.links}
 
     def start(self, line):
         program, *arguments = line.split()
@@ -80,6 +85,7 @@ class Study:
     def kill_and_restart(self, name):
         self.processes[name].kill()
         self.processes[name].wait()
+        self.check_stored_replies()
         self.processes[name] = self.coordinator() if name == "hub" else self.node(name)
 
     @property
@@ -109,17 +115,23 @@ class Study:
             assert ledger["samples"] == site["samples"]
             if ledger["privacy"]:
                 assert 0 < ledger["privacy"]["spent"] <= ledger["privacy"]["dp_epsilon"]
-                assert set(self.stored_replies(site["name"])) == {(1, 1)}
+                assert ledger["privacy"]["share_left"] >= 1 - DEFAULT_SPEND
+                assert site["privacy"]["peers"] == 2 * (PEERS in self.links[site["name"]])
         if any(site["privacy"] for site in result["sites"]):
             return None
         files = [(self.folder / "out" / f).read_bytes() for f in ("model.json", "samples.csv")]
         return status, result["claims"], result["samples"], result["labels"], files
 
-    def stored_replies(self, name):
-        """For each distinct request, its entries, which are its charges, and their replies."""
-        with closing(sqlite3.connect(self.folder / name / "ledger.sqlite")) as ledger:
-            query = "SELECT count(*), count(reply) FROM requests GROUP BY start, stop, detail"
-            return ledger.execute(query).fetchall()
+    def check_stored_replies(self):
+        """Until the run is finished, each request with noise has one entry, with its reply."""
+        query = (
+            "SELECT count(*), count(reply) FROM requests WHERE note LIKE '%cost%' AND run_id NOT IN"
+            " (SELECT run_id FROM requests WHERE action = 'finish')"
+            " GROUP BY start, stop, model_sha256, detail"
+        )
+        for name in self.links:
+            with closing(sqlite3.connect(self.folder / name / "ledger.sqlite")) as ledger:
+                assert set(ledger.execute(query)) <= {(1, 1)}
 
 
 @contextmanager

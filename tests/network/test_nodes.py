@@ -22,8 +22,9 @@ from collab_core.protocol.model_codec import encode_model
 from collab_core.protocol.policy import MAX_MESSAGE_BYTES
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
-from collab_core.protocol.score import Score
-from collab_core.protocol.usage import Usage
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.sums import Sum
+from collab_core.protocol.usage import Action, Usage
 from collab_core.run.listener import Listener
 from coordinator.network.client import NodeClient
 from coordinator.network.over_grpc import GrpcNetwork
@@ -143,9 +144,9 @@ def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
         (rows,) = network.exchange([("a", Request(*request, Sample()))])
         with pytest.raises(PeerError, match="has 0 left"):
             network.exchange([("a", Request("run", site.stream_id, range(size + 10), Sample()))])
-        (counts,) = network.exchange([("a", Request(*request, Score(model, certifying=False)))])
+        (cells,) = network.exchange([("a", Request(*request, Sum(Mistakes(model), Action.SCORE)))])
     assert min(rows.payload_bytes, encode_model(model).ByteSize()) > MAX_MESSAGE_BYTES
-    assert counts.overall.mistakes == rows.labels.texts().count("well")
+    assert cells.tolist() == [rows.labels.texts().count("well")]
 
 
 @pytest.mark.slow

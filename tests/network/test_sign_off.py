@@ -124,7 +124,14 @@ def test_certify_tests_a_saved_model_on_untouched_rows(serve, tmp_path):
     assert (done.returncode, result["sites"][0]["status"]) == (3, "too_few_rows")
 
 
-@pytest.mark.parametrize(("share", "leaks"), [("summaries", False), ("rows", True)])
+@pytest.mark.parametrize(
+    ("share", "leaks"),
+    [
+        ("summaries", False),
+        pytest.param("summaries --exact-sums", False, marks=pytest.mark.slow),
+        ("rows", True),
+    ],
+)
 def test_no_cell_of_a_summaries_site_is_on_the_wire(serve, tmp_path, share, leaks):
     row = pl.int_range(6_000)
     table = TABLE.with_columns(
@@ -138,7 +145,7 @@ def test_no_cell_of_a_summaries_site_is_on_the_wire(serve, tmp_path, share, leak
     assert (done.returncode, b"dose" in traffic) == (0, True)
     assert (b"MARKED" in traffic) == leaks
     assert any(struct.pack("<d", mark) in traffic for mark in table["mark"]) == leaks
-    assert (site["samples"]["released"] > 0, "ward" not in site["suppressed"]) == (leaks, leaks)
+    assert (site["samples"]["released"] > 0) == leaks
     assert site["samples"] == audit(tmp_path, "a")["samples"]
     assert site["samples"]["train"] > 0
 

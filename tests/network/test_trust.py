@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from collab_core.protocol.description import REVISION
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.protocol.v1.node_pb2_grpc import HubStub, NodeStub
 from collab_core.transport.tls.requests import load_key
@@ -100,7 +101,8 @@ def test_each_stranger_gets_its_own_diagnosis_and_no_row(folder, serve):
     shutil.copy(folder / "ca/revoked.pem", folder / "north")
 
     with raw_channel(node.address, folder, "hub") as channel:
-        stream = NodeStub(channel).Describe(pb.DescribeRequest(), timeout=10).stream_id
+        describe = pb.DescribeRequest(revision=REVISION)
+        stream = NodeStub(channel).Describe(describe, timeout=10).stream_id
     request = pb.SampleRequest(range=pb.Range(run_id="r", stream_id=stream, stop=10))
     for keys, diagnosis, reason in [
         (None, "requires mutual TLS, and we have no certificate", "UNAVAILABLE"),
@@ -188,7 +190,7 @@ def test_a_site_joins_through_a_proxy_and_another_renews_with_no_other_change(fo
         # The name resolves nowhere, so only the proxy can complete this link.
         env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         env["HTTPS_PROXY"] = f"http://south:secret@{proxy.address}"
-        link = "--credentials south --connect hub.invalid:443"
+        link = "--credentials south --connect hub.invalid:443 --exact-sums"  # so that runs repeat
         south = serve("south", frame(4_000, 1, 0), "summaries", options=link, env=env)
         both = f"{RUN} --node {north.address} --listen {hub} --expect south --credentials hub"
         assert here(f"{both} --out before", folder).returncode == 0

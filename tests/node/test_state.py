@@ -11,8 +11,9 @@ from collab_core.models.model import Model
 from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
-from collab_core.protocol.score import Score
-from collab_core.protocol.usage import Usage
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.sums import Sum
+from collab_core.protocol.usage import Action, Usage
 from collab_core.site.player import Player
 from collab_core.site.streams import TableStream
 from collab_core.tables.labelled import labelled
@@ -53,9 +54,8 @@ def marks(player, run, span, fresh=False):
 
 def certify(player, run, span, fresh=False, model=ILL):
     site = player.description
-    return player.answer(
-        Request(run, site.fresh.stream_id if fresh else site.stream_id, span, Score(model, True))
-    )
+    stream = site.fresh.stream_id if fresh else site.stream_id
+    return player.answer(Request(run, stream, span, Sum(Mistakes(model), Action.CERTIFY))).tolist()
 
 
 def untouched_marks(player, run="look"):
