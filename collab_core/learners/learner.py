@@ -20,6 +20,8 @@ from collab_core.run.totals import Totals
 # The same rows always give the same model.
 Learner: TypeAlias = Callable[[Rows], Model]
 
+FOLDS = 4  # into which exact sums are cut, to judge a fit on rows that it has not seen
+
 
 @dataclass(frozen=True)
 class SumFit:
@@ -30,9 +32,9 @@ class SumFit:
     # From exact sums: folds of the rows, each with a fit that has not seen it.
     held_out: Sequence[tuple[Fold, Model]] = ()
     # From noisy ones, which keep a fit from following its rows far: about how much lower its error
-    # is on those than on new ones, and how much of its log loss is owed to the noise.
+    # is on those than on new ones, and whether the noise, more than the rows, held it back.
     optimism: float = 0.0
-    loss_to_noise: float = 0.0
+    is_drowned: bool = False
     covariance: Floats | None = None  # of a linear model's weights, with two classes
 
 

@@ -49,7 +49,7 @@ class PrivacyPlan:
         self.masked_with: dict[str, set[str]] = {}
 
     def allowance(self, site: str, *, untouched: bool = False) -> float:
-        """In rho. In a fresh run, the rows of a test are `untouched` and have their whole budget."""
+        """In rho. A fresh run's tests are on `untouched` rows, which have their whole budget."""
         if not (privacy := self._sites[site].privacy):
             return math.inf
         left = privacy.rho if untouched and self._sites[site].is_fresh else privacy.rho_left

@@ -23,7 +23,7 @@ _ROWS_A_VARIANCE = 50
 
 @dataclass(frozen=True, eq=False)
 class Total:
-    """A statistic's cells in their own unit, the standard deviation of their noise, and the rows."""
+    """A statistic's cells in their own unit, their noise's standard deviation, and the rows."""
 
     values: Floats
     noise: float
@@ -33,7 +33,7 @@ class Total:
 class Totals:
     """Sums over some sites' training rows. Rows that were released are summed here, alike.
 
-    A total is weighted: where a party's noise outweighs the chance in its rows, they count for less.
+    A total is weighted: where a party's noise outweighs the chance in its rows, they count less.
     """
 
     def __init__(

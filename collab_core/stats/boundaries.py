@@ -3,8 +3,8 @@
 A boundary gives the most mistakes that pass at each look. It is valid because `chance_to_cross` is
 at most alpha. How it is drawn affects only the cost.
 
-Where each look adds noise, counts are raised by the most that it could have taken away, so that they
-only grow. A look then adds a binomial count plus that raised noise, and all else is the same.
+Where each look adds noise, counts are raised by the most that it could have taken away, so that
+they only grow. A look then adds a binomial count plus that raised noise, and all else is the same.
 """
 
 import math

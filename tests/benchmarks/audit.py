@@ -12,29 +12,25 @@ from statistics import NormalDist
 from unittest import mock
 
 import numpy as np
+import polars as pl
 from joblib import Parallel, delayed
 from scipy.stats import binomtest
 from sklearn.tree import DecisionTreeClassifier
 
 from collab_core.algorithms.settings import Mode, Settings
 from collab_core.certify.certifier import Certifier
-from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.rows import Rows
 from collab_core.data.seeds import derive_seed, generator
-from collab_core.data.traits import Traits
 from collab_core.learners.trees import random_forest
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.protocol import metrics
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
 from collab_core.simulation.populations.site import NoisySite
-from collab_core.simulation.spec import SimulatedSite
-from collab_core.site.player import Player
-from collab_core.site.streams import PublicStream, TableStream
 from coordinator.compare.trials import KEY, record_of
 from coordinator.network.driver import MemoryNetwork
 from coordinator.results.predictor import Predictor
@@ -43,6 +39,7 @@ from coordinator.run.preparation import Overrides
 from coordinator.simulation.simulate import checked
 from tests.statistical.people import LOOK_ALIKE_ERROR, certify_after_a_large_table, run_on_visits
 from tests.statistical.scenarios import SCENARIOS, audit_scenario
+from tests.support import simulated
 
 LIMIT, EASY_RATE, RATES = 0.2, 0.1, (0.175, 0.201)
 ROWS, TOUCHED_BEFORE = 12_000, 1_000
@@ -60,6 +57,7 @@ class Case:
     positives: float = 0.5  # before label noise
     dp_epsilon: float | None = None
     under_test: object = None  # makes a model for `certify`, from the case and some touched rows
+    exact_sums: bool = False
 
     @property
     def cut(self):
@@ -96,13 +94,16 @@ CASES = {
     "per-class, summaries": Case(BOTH | {"max_false_alarm_rate": 0.1}, Share.SUMMARIES, 0.4),
     "false discoveries": Case(DISCOVERIES | {"max_miss_rate": LIMIT}),
     "trees": Case(ERROR | TREES, Share.TREES),
-    "dp-epsilon 3": Case(ERROR | TREES, Share.TREES, dp_epsilon=3),
-    "per-class, dp-epsilon 3": Case(BOTH | TREES, Share.TREES, dp_epsilon=3),
+    "personalized, summaries": Case(ERROR | {"mode": Mode.PERSONALIZED}, Share.SUMMARIES),
+    "`--best`, summaries": Case({"best": True}, Share.SUMMARIES),
+    "per-class, trees, dp-epsilon 3": Case(BOTH | TREES, Share.TREES, dp_epsilon=3),
+    "summaries, `--exact-sums`": Case(share=Share.SUMMARIES, exact_sums=True),
     "certify": Case(under_test=best),
     "certify, misses": Case(BOTH, positives=0.4, under_test=best),
     "certify, false alarms": Case(BOTH, positives=0.6, under_test=best),
     "certify, false discoveries": Case(DISCOVERIES, positives=0.3, under_test=best),
     "certify, memorised": Case(under_test=memoriser),
+    "certify, counts": Case(share=Share.COUNTS, under_test=best),
     "certify, dp-epsilon 0.5": Case(share=Share.COUNTS, dp_epsilon=0.5, under_test=best),
     "certify, error and `--positive`, dp-epsilon 0.5": Case(
         ERROR | {"positive": "1"}, Share.COUNTS, dp_epsilon=0.5, under_test=best
@@ -111,17 +112,18 @@ CASES = {
 }
 
 
-def site(name, case, rate, seed):
-    clean = GaussianSite(name, ("x",), np.zeros(1), np.ones(1), np.ones(1), cut=case.cut)
-    population = NoisySite(clean, case.noise(rate))
-    size = ROWS if case.positives == 0.5 else 2 * ROWS
-    stream = TableStream(population.draw(generator(seed, name), size), "label", seed)
-    if case.dp_epsilon:
-        stream = PublicStream(
-            stream, Traits({"x": ColumnFormat(Content.NUMBER, range=(-5, 5))}), CLASSES
-        )
-    player = Player(name, stream, Policy(case.share, dp_epsilon=case.dp_epsilon), seeded=True)
-    return SimulatedSite(player, population=population)
+def sites_for(case, rates, seed):
+    """As `simulate` makes them from tables, so that they are each other's peers."""
+    size, tables, populations = ROWS if case.positives == 0.5 else 2 * ROWS, {}, {}
+    for i, rate in enumerate(rates):
+        clean = GaussianSite(name := f"s{i}", ("x",), *np.array([[0.0], [1], [1]]), cut=case.cut)
+        populations[name] = NoisySite(clean, case.noise(rate))
+        rows = populations[name].draw(generator(seed, name), size)
+        labels = np.array(rows.labels.levels)[rows.labels.codes]
+        tables[name] = pl.DataFrame({"x": rows.features.numbers[:, 0], "label": labels})
+    options = {name: getattr(case, name) for name in ("share", "dp_epsilon", "exact_sums")}
+    sites = simulated(tables, seed, **options)
+    return {name: replace(site, population=populations[name]) for name, site in sites.items()}
 
 
 def audit(name, rate, run, ignore_noise=False):
@@ -129,8 +131,7 @@ def audit(name, rate, run, ignore_noise=False):
         with mock.patch.object(Certifier, "_noise", return_value=None):
             return audit(name, rate, run)
     case, seed = CASES[name], derive_seed(run, name, str(rate))
-    rates = (EASY_RATE, EASY_RATE, rate)
-    sites = {f"s{i}": site(f"s{i}", case, rate, seed) for i, rate in enumerate(rates)}
+    sites = sites_for(case, (EASY_RATE, EASY_RATE, rate), seed)
     network = MemoryNetwork(site.player for site in sites.values())
     overrides = Overrides()
     settings = Settings.from_options({"learner": "linear"} | case.options, seed=seed)

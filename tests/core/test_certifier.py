@@ -3,6 +3,7 @@ import pytest
 from collab_core.certify.account import DeltaAccount, OverdrawnError
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
 from collab_core.protocol.metrics import ERROR
+from collab_core.protocol.queries import Action
 from collab_core.stats.forecast import Belief
 from coordinator.network.driver import drive
 from tests.support import expecting, noisy_player, open_run, threshold_model
@@ -39,7 +40,7 @@ def test_a_certificate_is_for_the_tested_model_and_on_fresh_rows():
     drive(run.sample({"s0": range(50, 70)}), network)
     steps = certifier.certify_together(dict.fromkeys(run.sites, PLAN), 0.03, 10_000)
     ((_, first),) = next(steps)
-    assert first.query.certifying
+    assert first.query.action is Action.CERTIFY
     assert first.span.start == 70
     assert drive(certifier.certify_together(dict.fromkeys(run.sites, PLAN), 0.02, 10**4), network)
     assert certifier.finding("s1", MODEL).bounds[ERROR] == 0.1

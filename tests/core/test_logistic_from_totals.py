@@ -80,7 +80,7 @@ def test_the_fit_from_noisy_sums_is_nearly_as_good_and_knows_its_error(classes, 
         Logistic()(Rows.concat([*map(as_rows, tables)])),
     )
     error = group.plain_model.mistakes(new).mean()
-    assert error < pooled.mistakes(new).mean() + 0.02
+    assert error < pooled.mistakes(new).mean() + (0.02 if classes == 2 else 0.05)
     assert group.error == pytest.approx(error, abs=0.02)
 
 

@@ -10,11 +10,12 @@ from collab_core.models.model import Model
 from collab_core.protocol.metrics import FALSE_ALARM_RATE, MISS_RATE
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
-from collab_core.protocol.score import Score
-from collab_core.stats.thresholds import SHIFTS, confusions
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.sums import Sum
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.truth import measured_rates, true_rates
+from collab_core.stats.thresholds import SHIFTS, confusions
 from tests.support import as_rows, by_name, frame, here, learn, on_synthetic, saved, table_player
 
 BOTH = {"positive": "1", "max_miss_rate": 0.2, "max_false_alarm_rate": 0.1}
@@ -80,17 +81,16 @@ def test_with_three_classes_only_the_positive_one_is_a_false_alarm():
     table = confusions(model.scores(rows.features), rows.labels.codes, 0, SHIFTS)
     for i in (40, 60, 75):
         moved = model.favouring("ill", SHIFTS[i])
-        counts = player.answer(
-            Request("r", player.description.stream_id, range(400), Score(moved, False, "ill"))
-        )
-        called, ill = moved.predict(rows.features).codes == 0, counts.by_class["ill"]
+        test = Mistakes(moved, "ill")
+        reply = player.answer(Request("r", player.description.stream_id, range(400), Sum(test)))
+        counts, called = test.confusion(reply, 400), moved.predict(rows.features).codes == 0
         assert counts.false_alarms == (called & (rows.labels.codes != 0)).sum()
-        assert i > 60 or counts.false_alarms < counts.overall.mistakes - ill.mistakes
+        assert i > 60 or counts.false_alarms < counts.mistakes - counts.misses
         assert table[i].tolist() == [
             400,
-            counts.overall.mistakes,
-            ill.rows,
-            ill.mistakes,
+            counts.mistakes,
+            counts.positives,
+            counts.misses,
             counts.false_alarms,
         ]
 

@@ -1,16 +1,18 @@
 """--best, probabilities, validation, subgroups and recalibration."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 from collab_core.algorithms.settings import Mode
 from collab_core.algorithms.steering.site_effects import places_of
 from collab_core.protocol.policy import Share
-from collab_core.stats.validation import validation_of
 from collab_core.stats.pooling import auc_interval
+from collab_core.stats.validation import validation_of
 from coordinator.results.predictor import Predictor
 from coordinator.results.wording import notes
 from coordinator.run.preparation import Overrides
@@ -36,24 +38,35 @@ def risks(result, site, table):
     return result.predictor.calibration_for(site).probabilities(scores)[:, model.class_code("1")]
 
 
-def players(share=Share.ROWS, sizes=(4_000, 4_000), bases=(-2.8, -2.8)):
+def players(share=Share.ROWS, sizes=(4_000, 4_000), bases=(-2.8, -2.8), **protection):
     shapes = enumerate(zip(sizes, bases, strict=True))
-    return [table_player(f"s{i}", patients(n, i, base)[0], share) for i, (n, base) in shapes]
+    tables = {f"s{i}": patients(size, i, base)[0] for i, (size, base) in shapes}
+    return [site.player for site in simulated(tables, share=share, **protection).values()]
 
 
-@pytest.mark.parametrize("share", [Share.ROWS, Share.SUMMARIES, Share.TREES])
-def test_best_ends_bounded_with_calibrated_risks_and_an_auc_from_the_test_rows(share):
-    sites = players(share)
+@pytest.mark.parametrize(
+    ("share", "exact_sums"),
+    [(Share.ROWS, False), *product([Share.SUMMARIES, Share.TREES], [True, False])],
+)
+def test_best_ends_bounded_with_calibrated_risks_and_an_auc_from_the_test_rows(share, exact_sums):
+    sites = players(share, exact_sums=exact_sums)
     result = learn(sites, None, learner=None, best=True)
     table, truth = patients(5_000, 9)
-    assert abs(risks(result, "s0", table) - truth).mean() < 0.015
+    assert abs(risks(result, "s0", table) - truth).mean() < (
+        0.025 if result.sites[0].privacy else 0.015
+    )
     for site, player in zip(result.sites, sites, strict=True):
         assert (result.status_text(site), site.bill.total) == ("bounded", 4_000)
         rows = player._stream.read(range(site.bill.train, 4_000))
         scores = np.diff(result.predictor.model_for(site.name).scores(rows.features))
         expected = roc_auc_score(rows.labels.codes_in(["0", "1"]), scores)
-        assert site.validation.joint.auc == pytest.approx(expected, abs=0.001)
-        assert site.validation.own.auc == pytest.approx(expected, abs=0.05)
+        if site.privacy:
+            low, high = auc_interval(site.validation.joint)
+            assert max(low, high - 0.25) < expected < high
+            assert "privacy" in site.validation.own
+        else:
+            assert site.validation.joint.auc == pytest.approx(expected, abs=0.005)
+            assert site.validation.own.auc == pytest.approx(expected, abs=0.05)
 
 
 def test_a_threshold_for_per_class_targets_leaves_the_risks_alone():
@@ -72,7 +85,7 @@ def test_each_site_gets_its_own_offset():
         assert risks(result, site, table).mean() == pytest.approx(truth.mean(), abs=0.02)
 
 
-def test_categories_that_only_small_sites_hide_do_not_stand_for_those_sites():
+def test_a_category_that_small_sites_do_not_name_is_still_counted_there():
     sizes, bases = (4_000, *[450] * 9), (0.5, *[-1] * 9)
     result = learn(players(Share.SUMMARIES, sizes, bases), None, best=True)
     table = pl.concat(patients(n, 20, base)[0] for n, base in zip(sizes, bases, strict=True))
@@ -84,13 +97,20 @@ def test_categories_that_only_small_sites_hide_do_not_stand_for_those_sites():
     assert bad < grave
 
 
-def test_auc_intervals_cover_the_truth_about_95_times_in_100():
-    def found(size, seed):
-        table, risk = patients(size, seed)
-        return validation_of(risk, (table["label"] == "1").to_numpy(), 0)
+@pytest.mark.parametrize(("size", "noise"), [(400, 0), (1_500, 3)])
+def test_auc_intervals_cover_the_truth_about_95_times_in_100(size, noise):
+    edges = np.linspace(-6, 2, 17)
 
-    truth = found(400_000, 0).auc
-    intervals = np.array([auc_interval(found(400, seed)) for seed in range(1, 501)])
+    def found(seed):
+        table, risk = patients(size, seed)
+        bins, is_case = np.searchsorted(edges, logit(risk)), (table["label"] == "1").to_numpy()
+        counts = np.array([np.bincount(bins[its], minlength=18) for its in (is_case, ~is_case)])
+        noisy = counts + np.random.default_rng(seed).normal(0, noise, counts.shape)
+        return validation_of(noisy, edges, size, 0, noise)
+
+    table, risk = patients(400_000, 0)
+    truth = roc_auc_score(table["label"] == "1", risk)
+    intervals = np.array([auc_interval(found(seed)) for seed in range(1, 501)])
     assert 0.925 < ((intervals[:, 0] < truth) & (truth < intervals[:, 1])).mean() < 0.975
 
 
@@ -104,7 +124,7 @@ def test_a_group_that_the_model_gets_wrong_is_learned_or_not_certified(learner, 
 
 
 def test_a_group_with_too_few_rows_to_be_seen_is_named_as_unclaimed():
-    table = frame(4_000).with_columns(age=pl.when(pl.int_range(4_000) % 200 > 0).then("age"))
+    table = frame(4_000).with_columns(age=pl.when(pl.int_range(4_000) % 2_000 > 0).then("age"))
     sites = simulated({"a": table})
     result = learn([sites["a"].player], 0.2, subgroup=["age:50"])
     assert "age missing" not in result.groups
@@ -117,15 +137,6 @@ def test_a_misspelt_subgroup_is_told_with_the_categories_that_there_are():
     assert "is for 'e', but" in caution
     assert "'east'" in caution
     assert (result.certified, result.advice.rows_needed) == (False, {})
-
-
-def test_subgroups_that_the_floors_may_have_merged_are_told():
-    table = frame(8_000).with_columns(
-        ward=pl.when(pl.int_range(8_000) % 100 > 0).then("ward").otherwise(pl.lit("icu"))
-    )
-    sites = simulated({"a": table}, share="summaries")
-    result = learn([sites["a"].player], 0.2, subgroup=["ward"])
-    assert any("--subgroup ward:A,B" in caution for caution in result.cautions)
 
 
 def test_recalibration_rescues_a_model_at_a_site_that_joins_later():

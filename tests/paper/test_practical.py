@@ -60,7 +60,8 @@ def test_algorithm_2_splits_its_groups_and_leans_on_the_hard_sites(monkeypatch):
 )
 def test_any_run_ends_and_keeps_its_books(variant, sizes, shares, noise, epsilon, budget):
     players = [table_player("a", frame(400, 0, noise))] + [
-        table_player(f"t{i}", frame(size, i + 1, noise), shares[i]) for i, size in enumerate(sizes)
+        table_player(f"t{i}", frame(size, i + 1, noise), share, exact_sums=share is not Share.ROWS)
+        for i, (size, share) in enumerate(zip(sizes, shares, strict=False))
     ]
     result = learn(players, epsilon, algorithm=variant[0], mode=variant[1], budget=budget)
     assert result.bill.total <= (budget or 10**9)

@@ -150,13 +150,15 @@ def test_players_that_keep_failing_are_not_certified(monkeypatch):
         ({"learner": "finite"}, "are for --synthetic lower-bound"),
         ({"learner": "halfspace", "epsilon": 0.01}, r"at most [\d,]+.*at a \(500 rows\)"),
         ({"learner": "halfspace", "epsilon": 0.5, "budget": 50}, "more than the budget of 50"),
-        ({"learner": "halfspace", "share": Share.COUNTS}, "release none"),
+        ({"learner": "halfspace", "share": Share.COUNTS}, "needs --share rows or --exact-sums"),
+        ({"learner": "halfspace", "share": Share.COUNTS, "exact_sums": True}, "release none"),
         ({"learner": "box", "columns": ["ward"]}, "over categories, as in 'ward'"),
     ],
 )
 def test_it_refuses_before_touching_a_row(options, complaint):
     table = frame(500).select(*options.pop("columns", ["age"]), "label")
-    player = table_player("a", table, options.pop("share", Share.ROWS))
+    share, exact_sums = options.pop("share", Share.ROWS), options.pop("exact_sums", False)
+    player = table_player("a", table, share, exact_sums=exact_sums)
     with pytest.raises(InputError, match=complaint):
         learn([player], algorithm="naive", constants="proof", **options)
     assert player.answer(Usage("run")).bill.total == 0

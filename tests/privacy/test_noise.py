@@ -220,8 +220,9 @@ def test_no_row_pays_more_than_the_runs_share_of_what_it_had_left(share, targets
 
 def test_a_spent_budget_is_refused_before_any_row_is_touched():
     players = [simulated({"a": frame(2_000)}, share="summaries")["a"].player]
-    with pytest.raises(InputError, match=r"Give --spend 0\.02 or more"):
+    with pytest.raises(InputError, match=r"Give --spend 0\.01 or more"):
         learn(players, spend=0.001)
+    assert learn([simulated({"a": frame(2_000)}, share="summaries")["a"].player], spend=0.01).bill
     assert learn(players, None, best=True, spend=1).sites[0].usage.privacy.spent == pytest.approx(
         8, rel=0.01
     )
@@ -238,9 +239,12 @@ def test_rows_that_are_spent_are_left_out_of_later_runs():
     assert "budget is spent were left out" in " ".join(notes(second))
 
 
-@pytest.mark.parametrize(("dp_epsilon", "is_held_back"), [(0.1, True), (8, False)])
-def test_a_run_says_when_the_noise_and_not_the_data_held_it_back(dp_epsilon, is_held_back):
-    sites = simulated({"a": frame(3_000, noise=0.1)}, share="trees", dp_epsilon=dp_epsilon)
+@pytest.mark.parametrize(
+    ("share", "dp_epsilon", "is_held_back"),
+    [("summaries", 0.1, True), ("summaries", 8, False), ("trees", 8, True), ("trees", 100, False)],
+)
+def test_a_run_says_when_the_noise_and_not_the_data_held_it_back(share, dp_epsilon, is_held_back):
+    sites = simulated({"a": frame(6_000, noise=0.1)}, share=share, dp_epsilon=dp_epsilon)
     result = learn([sites["a"].player], 0.1, learner=None)
     assert not result.certified
-    assert ("more than the data, held the model back" in " ".join(notes(result))) == is_held_back
+    assert ("held the model back" in " ".join(notes(result))) == is_held_back

@@ -1,7 +1,7 @@
 """Recovering labels and membership from a whole transcript, by bounded least squares.
 
 Every sum is linear in "this person is in it, with this label". The reader here is far stronger
-than a real one: they know every training row but those of a few people, and those people's features.
+than a real one: they know every training row but those of a few people, and their features.
 """
 
 from dataclasses import replace

@@ -14,8 +14,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tests.releases.install import ROOT
-
+ROOT = Path(__file__).parents[2]
 TABLE = "visits.csv --site-column hospital --label outcome"
 CLASSES = "--positive ill --max-miss-rate 0.25 --max-false-alarm-rate 0.2"
 SHIFTED = "--synthetic shifted --players 4 --dimension 4 --epsilon 0.1"
@@ -41,7 +40,7 @@ SIMULATIONS = [
         f"{SHIFTED} --algorithm {algorithm} --mode {mode} --share {share}"
         for algorithm in ("uniform", "paper", "boosting", "naive")
         for mode in MODES
-        for share in ("rows", "summaries")
+        for share in ("rows", "summaries --exact-sums")
     ),
     *(
         f"{BOXES} --algorithm {algorithm} --mode {mode} --constants proof"

@@ -47,7 +47,7 @@ def run_on_visits(seed, **options):
     """The result, and its model's error on new people."""
     table, _ = read_table(visits(100, 25, seed), **options)
     tables = by_site(table, "label", "site", seed)
-    players = [SiteOptions().table_site(name, its, seed).player for name, its in tables.items()]
+    players = [site.player for site in SiteOptions().table_sites(tables, seed).values()]
     result = learn(players, 0.15, seed, learner="trees")
     new = as_rows(visits(5_000, 1, seed + 10**6).drop("site", "patient_id"))
     return result, result.predictor.by_site["a"].mistakes(new).mean()

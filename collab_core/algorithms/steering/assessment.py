@@ -36,6 +36,7 @@ class GroupEstimate:
     rows: int
     estimates: Mapping[str, SiteEstimate]
     curve: LearningCurve
+    is_drowned: bool = False  # noise, more than its rows, held its model back
 
     @property
     def typical_rate_over_limit(self) -> float:
@@ -69,7 +70,8 @@ def assess(
         estimates = estimates_from(
             seen, task.certifier.targets, handicaps, {} if trend else group.doubts
         )
-        estimated.append(GroupEstimate(group.size, estimates, curve))
+        is_drowned = not set(pool.drowned).isdisjoint(sites)
+        estimated.append(GroupEstimate(group.size, estimates, curve, is_drowned))
     return estimated
 
 

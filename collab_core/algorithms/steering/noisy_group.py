@@ -24,6 +24,7 @@ from collab_core.run.totals import Totals
 from collab_core.stats.calibrating import Offset, Scored, shrunk, unchanged
 
 _TYPICAL_VARIANCE = 0.1  # of whether a row is a mistake
+_OFFSETS = np.linspace(-3, 3, 61)  # in log odds
 
 
 def as_exact(seen: Confusion, noise: float) -> Confusion:
@@ -81,15 +82,16 @@ class NoisyGroup(SummedGroup):
         return group
 
     def _find_offsets(self, totals: Totals, scored: Scored) -> Steps[None]:
-        """Newton's step from each site's summed residuals."""
-        model, chances, offsets = self.plain_model, expit(np.diff(scored.scores)[:, 0]), {}
-        a_row = float(np.average(chances * (1 - chances), weights=scored.weights))
+        """Those that would cancel each site's summed residuals, if its scores lay as all do."""
+        model, margins = self.plain_model, np.diff(scored.scores)
+        chances = np.average(expit(margins + _OFFSETS), axis=0, weights=scored.weights)
+        rises = chances - np.interp(0, _OFFSETS, chances)
+        slopes, offsets = np.gradient(chances, _OFFSETS), {}
         sign = 1 if model.classes[-1] == self._classes[-1] else -1
-        for site, total in (
-            yield from totals.each(Gradient(model, Basis.of_bias(model), 1))
-        ).items():
-            curvature = max(1, a_row * total.rows)
-            step = np.clip(-sign * total.values[0] / curvature, -3, 3)
+        residuals = yield from totals.each(Gradient(model, Basis.of_bias(model), 1))
+        for site, total in residuals.items():
+            step = np.interp(-sign * total.values[0] / total.rows, rises, _OFFSETS)
+            curvature = max(1, float(np.interp(step, _OFFSETS, slopes)) * total.rows)
             variance = (curvature + total.noise**2) / curvature**2
             offsets[site] = Offset(np.array([0, step]), np.full(2, variance))
         self._own_offsets = shrunk(offsets)

@@ -62,6 +62,8 @@ class Planner:
             early = max(tuning.EARLY_ROWS, tuning.EARLY_ROWS_A_COLUMN * columns)
             if used < tuning.EARLY_SHARE and group.rows < early:
                 continue  # a learning curve can start flat
+            if group.is_drowned and self._room(group):
+                continue  # more rows also mean less noise, which the curve does not foresee
             growth = min(tuning.FARTHEST_GROWTH, 1 / used)
             # The group's curve says little of a site unlike the rest, until its own rows are in.
             enough = max(tuning.OWN_ROWS, tuning.OWN_ROWS_A_COLUMN * columns)
@@ -261,7 +263,8 @@ class Planner:
         most, chance = 1 + self._room(group) / group.rows, now.next_chance
         if chance < tuning.WORTH_TRYING:
             far_off = group.typical_rate_over_limit > tuning.FAR_OVER_LIMIT
-            return min(most, tuning.LARGE_STEP if far_off else tuning.STEP)
+            large = tuning.DROWNED_STEP if group.is_drowned else tuning.LARGE_STEP
+            return min(most, large if far_off else tuning.STEP)
 
         short_by = tuning.BEFORE_A_CHAIN * now.rows.sum() / group.rows
         if self._chained and short_by > 1:
@@ -294,11 +297,12 @@ class Planner:
         return min(best, tuning.SMALL_STEP)
 
     def _as_a_stage(self, group: GroupEstimate, growth: float) -> float:
-        """At least the style's step. Rows that would be too few for another step come too."""
+        """At least the style's step. Rows too few for another stage as large come too."""
         step, most = self._style.least_step, 1 + self._room(group) / group.rows
         if step == 1 or growth == 1:
             return growth
-        return most if most < max(growth, step) * math.sqrt(step) else max(growth, step)
+        growth = max(growth, step)
+        return most if most - growth < growth - 1 else growth
 
     @staticmethod
     def _asking_step(group: GroupEstimate, now: Forecast) -> float:

@@ -46,12 +46,8 @@ class StagedPool(Pool):
 
     @property
     def drowned(self) -> list[str]:
-        fits = ((sites, self._fits[sites]) for sites in self._groups if sites in self._fits)
-        held_back = (
-            sites
-            for sites, fit in fits
-            if fit.optimum.noise_ratio > 1 and fit.loss_to_noise > tuning.NOTABLE_LOSS
-        )
+        fitted = (sites for sites in self._groups if sites in self._fits)
+        held_back = (sites for sites in fitted if self._fits[sites].is_drowned)
         return [site for sites in held_back for site in sites if site in self._lent]
 
     def first_rows(self, sites: Sequence[str]) -> int:

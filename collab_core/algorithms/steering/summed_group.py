@@ -47,22 +47,31 @@ class SummedGroup(GroupFit):
         self._model, self._tables, self._fit = model, tables, fit
         self._is_binary = len(others) == len(model.classes) - 1 == 1
         self._fitted_mistakes: int | None = None
+        self._on_first_fold: SummedGroup | None = None
         super().__init__(task, sizes, (others[0] if self._is_binary else "", reference))
 
     @classmethod
     def judged(cls, task: Task, totals: Totals, fit: SumFit) -> Steps["SummedGroup"]:
         """From exact sums, by the fit's own folds."""
         tables: dict[str, Ints] = {}
+        on_first_fold = None
         for fold, model in fit.held_out:
             margins = margins_of(model, task.run.reference, noisy=False)
             for site, total in (yield from totals.among(fold).each(margins)).items():
                 tables[site] = tables.get(site, 0) + table_of(margins, total)
+            on_first_fold = on_first_fold or cls(task, totals.sizes, fit.model, {**tables}, fit)
         group = cls(task, totals.sizes, fit.model, tables, fit)
         if len(fit.held_out) > 1:
+            group._on_first_fold = on_first_fold
             margins = margins_of(fit.model, task.run.reference, noisy=False)
             on_own_rows = table_of(margins, (yield from totals.total(margins)))
             group._fitted_mistakes = at_shift(on_own_rows).mistakes
         return group
+
+    @property
+    def loss(self) -> float:
+        """On the one fold that every learner holds out, so that chance favours none of them."""
+        return self._on_first_fold.loss if self._on_first_fold else super().loss
 
     @property
     def plain_model(self) -> Model:

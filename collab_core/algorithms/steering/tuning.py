@@ -110,6 +110,7 @@ RARE_ROWS, MOST_CLOSING = 50, 2_000  # a bound for a rare class wants some of it
 
 # Learning with noise.
 ROWS_A_TERM = 65  # of a first stage, times a total's noise: a better first model, from more rows
+DROWNED_STEP = 4  # in place of a large step, where noise held a fit back: fewer, better stages
 LEVELS_A_COLUMN = 6  # that count as terms for that; the rarer ones add little noise
 NOISY_TEST = 6  # easy tests, that a site keeps if others can lend instead: surer, on fewer rows
 # Portions of the training rows' allowance. Each higher value adds to the noise in the fit itself.
@@ -119,7 +120,6 @@ FOR_THRESHOLDS, FOR_CURVATURE, FOR_OFFSETS = 0.06, 0.01, 0.04  # truer threshold
 FOR_ESTIMATES = 0.08  # fewer attempts that are too early or too late
 PROBES = 6  # that share an allowance, at a site that lends nothing: fewer rows, but more noise
 NOISY_SPLIT_GAIN, SPLIT_LOSS = 3.5, 0.02  # in standard errors, and in log loss: fewer splits
-NOTABLE_LOSS = 0.01  # from which a run says that noise held it back
 SIGNAL_A_BEND = 600  # rows over a total's noise, for each numeric column, for --best to try splines
 
 # A chain of claims, in personalized mode.

@@ -8,7 +8,7 @@ import numpy as np
 from collab_core.base.errors import InputError
 from collab_core.data.rows import Kind, Rows
 from collab_core.learners.encoding import commonest_class
-from collab_core.learners.learner import SumFit
+from collab_core.learners.learner import FOLDS, SumFit
 from collab_core.learners.logistic import linear
 from collab_core.learners.logistic.design import Curve, design_from, most_terms
 from collab_core.learners.logistic.newton import Optimum, minimise
@@ -21,7 +21,7 @@ from collab_core.protocol.statistics.derivatives import MAX_TERMS
 from collab_core.protocol.sums import Fold
 from collab_core.run.totals import Totals
 
-_FOLDS, _STEPS_A_FOLD = 3, 4
+_STEPS_A_FOLD = 4
 ERROR_A_LOSS = 0.5  # about how much the error rises with the log loss, near a good fit
 _NOISE_A_TERM = 8  # rows for each term, over a total's noise: fewer rare categories, less noise
 
@@ -61,16 +61,15 @@ class Logistic:
     ) -> Steps[SumFit]:
         fit = yield from minimise(totals, earlier or first_guess(totals, survey, self.curve))
         held_out = []
-        for index in () if totals.noise else range(_FOLDS):
-            others = totals.among(Fold(_FOLDS, index, others=True))
+        for index in () if totals.noise else range(FOLDS):
+            others = totals.among(Fold(FOLDS, index, others=True))
             without = (yield from minimise(others, fit, _STEPS_A_FOLD)) if others.rows else fit
-            held_out.append((Fold(_FOLDS, index), fit.design.model(without.weights)))
+            held_out.append((Fold(FOLDS, index), fit.design.model(without.weights)))
         covariance, matrix = None, fit.design.basis.matrix
         if len(fit.design.classes) == 2:
             covariance = matrix @ np.add(*fit.covariances)[0, :-1, :-1] @ matrix.T
-        by_chance, by_noise = fit.excess_losses
-        model, optimism = fit.design.model(fit.weights), 2 * ERROR_A_LOSS * by_chance
-        return SumFit(model, fit, held_out, optimism, by_noise, covariance)
+        model, optimism = fit.design.model(fit.weights), 2 * ERROR_A_LOSS * fit.excess_losses[0]
+        return SumFit(model, fit, held_out, optimism, fit.is_drowned, covariance)
 
 
 def first_guess(totals: Totals, survey: Survey, curve: Curve) -> Optimum:

@@ -34,6 +34,8 @@ _CURVATURE_CLIP = 1.2  # times a typical row's curvature: a truer curvature, wit
 _LEAST_DOUBT = 0.13  # that a typical row is taken to have, since a few have far more
 _LEAST_CURVATURE = 0.35  # times the noise that a whole matrix gathers: shorter and safer steps
 _OVERSHOOT = 0.8  # of a step's slope; if it ends steeper uphill than that, steps are halved
+_NOTABLE_LOSS = 0.01  # in log loss, from which a run says that noise held it back
+_OVERWHELMING = 10  # the noise ratio from which it says so anyway: few terms were worth fitting
 _DAMPING = 0.7  # with many classes, whose curvatures are each taken alone
 
 
@@ -62,6 +64,13 @@ class Optimum:
     def noise_ratio(self) -> float:
         """The variance of the noise over that of the rows' own chance, in a typical direction."""
         return self.noise / float(np.einsum("cii->ci", self.hessians).mean())
+
+    @property
+    def is_drowned(self) -> bool:
+        """Whether noise costs it more than chance does, and enough to matter."""
+        ratio = self.noise_ratio
+        loss = ratio * self.weights.size / 2 / self.rows
+        return ratio > _OVERWHELMING or (ratio > 1 and loss > _NOTABLE_LOSS)
 
     @property
     def covariances(self) -> tuple[Floats, Floats]:
@@ -147,14 +156,13 @@ def _doubt(design: Design, weights: Floats) -> float:
 
 
 def _pooled(looks: list[_Look], hessians: Floats) -> tuple[Floats, float]:
-    """The gradient at the latest look, as all of them foretell it, and the variance of its noise."""
+    """The gradient at the latest look, as all of them foretell it, and its noise's variance."""
     if len(looks) == 1:
         return looks[0].gradient, looks[0].noise
     precisions = [1 / look.noise for look in looks]
     moved = [look.gradient + _times(hessians, looks[-1].weights - look.weights) for look in looks]
-    return np.asarray(np.average(moved, axis=0, weights=precisions), dtype=float), 1 / sum(
-        precisions
-    )
+    pooled = np.asarray(np.average(moved, axis=0, weights=precisions), dtype=float)
+    return pooled, 1 / sum(precisions)
 
 
 def _with_prior(
@@ -187,8 +195,8 @@ def _step(
             break
         penalty = proposed
     if len(weights) > 1:  # raising every class's score alike changes nothing
-        return move - move.mean(axis=0), penalty
-    return move, penalty
+        move = move - move.mean(axis=0)
+    return np.asarray(move, dtype=float), penalty
 
 
 def _penalties(penalty: float, hessians: Floats, noise: float) -> Floats:

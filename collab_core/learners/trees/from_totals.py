@@ -6,13 +6,14 @@ and the more columns each node tries. With none, it is ordinary histogram boosti
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from collab_core.data.rows import Floats, Rows
-from collab_core.learners.learner import Learner, SumFit
+from collab_core.learners.learner import FOLDS, Learner, SumFit
 from collab_core.learners.logistic.design import Curve
 from collab_core.learners.logistic.learner import ERROR_A_LOSS, first_guess
 from collab_core.learners.logistic.newton import Optimum, minimise
@@ -33,9 +34,10 @@ from collab_core.run.totals import Totals
 _TRIPS = 176  # for the trees, so that a whole fit stays within 200 round trips
 _SMOOTH_STEPS = 8  # of two round trips each
 _MOST_LEVELS = 1_000
-_HELD = Fold(4, 0)  # exact totals leave these rows out of the first half of the trees, to judge by
+_HELD = Fold(FOLDS, 0)  # exact totals leave it out of the first half of the trees, to judge by
 # The signal is the rows over the noise of a total of sensitivity 1 that spends the whole allowance.
 _SIGNAL_FOR_TREES = 1_500  # below it, the smooth fit gets all of the allowance
+_AMPLE_SIGNAL = 4_000  # below it, a run says that noise may have held its trees back
 _SIGNAL_A_TREE = 250  # fewer trees, each with less noise
 _SIGNAL_A_LEAF, _SIGNAL_A_COLUMN = 350, 8_000  # shallower trees; fewer columns tried at a node
 _FOR_SMOOTH, _LEAST_FOR_SMOOTH = 0.6, 0.15  # of the allowance, at that least signal and at any
@@ -97,11 +99,10 @@ class BoostedTrees:
             model = replace(model, rule=model.rule + grown)
             judged = model if rows is first else judged
 
-        by_chance, by_noise = smooth.excess_losses
         leaves = count * shape.rate * 2**shape.depth
-        optimism = ERROR_A_LOSS * (2 * by_chance + leaves / totals.rows)
+        optimism = ERROR_A_LOSS * (2 * smooth.excess_losses[0] + leaves / totals.rows)
         held_out = [] if totals.noise else [(_HELD, judged)]
-        return SumFit(model, smooth, held_out, optimism, by_noise)
+        return SumFit(model, smooth, held_out, optimism, signal < _AMPLE_SIGNAL)
 
 
 def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> Shape:
@@ -126,13 +127,9 @@ def _worth(smooth: Optimum, encoder: Encoder) -> Floats:
     """How far each of the encoder's numbers and categories moves the smooth fit's scores."""
     design = smooth.design
     effects = (smooth.weights**2).mean(axis=0) * design.variances
-    of_input, squares = (
-        [column for column, _ in design.encoder.names],
-        dict.fromkeys(encoder.columns, 0.0),
-    )
-    for term, place in dict(
-        zip(design.basis.terms.tolist(), design.basis.inputs.tolist(), strict=True)
-    ).items():
-        squares[of_input[place]] = squares.get(of_input[place], 0) + effects[term]
+    inputs = dict(zip(design.basis.terms.tolist(), design.basis.inputs.tolist(), strict=True))
+    squares: defaultdict[str, float] = defaultdict(float)
+    for term, place in inputs.items():
+        squares[design.encoder.names[place][0]] += effects[term]
     names = [*(n.column for n in encoder.numbers), *(c.column for c in encoder.categories)]
     return np.sqrt([squares[name] for name in names])

@@ -18,6 +18,7 @@ _FOR_LEAVES = 0.4  # of a noisy tree's allowance: truer values, on splits that a
 _CURIOSITY = 0.15  # the share of draws that ignores how much a column has helped
 _MEMORY = 0.9  # of what a column has shown, that is kept each time that it is tried
 _LEAST_CURVATURE = 0.25  # of a leaf, beyond its noise: steadier leaves, but fewer rare rules
+_BY_CHANCE = 1.0  # a leaf's squared z-score if there is nothing to learn: fewer faint rules kept
 _USUAL_VALUE = 1.0  # of a leaf; one whose noise is far above that is shrunk toward 0
 
 
@@ -77,9 +78,10 @@ class Grower:
             by_leaf, noise = total.values.reshape(by_leaf.shape), total.noise
         gradients, curvatures = _derivatives(by_leaf)
         doubt = shape.ridge + 2 * (noise / _USUAL_VALUE) ** 2 / (curvatures + noise + 1e-9)
-        return with_values(
-            nodes, -shape.rate * (gradients / (curvatures + doubt)).clip(-2, 2), classes
-        )
+        values = -shape.rate * (gradients / (curvatures + doubt)).clip(-2, 2)
+        # What chance and noise alone would explain is taken off, so a smooth start stays smooth.
+        evidence = float(np.mean(gradients**2 / (curvatures + 2 * noise**2 + shape.ridge)))
+        return with_values(nodes, values * (1 - _BY_CHANCE / max(_BY_CHANCE, evidence)), classes)
 
     def _statistic(self, model: Model, nodes: list[Node], columns: Ints) -> Residuals:
         shape = Trees.from_nodes(np.zeros(len(model.classes)), nodes)
