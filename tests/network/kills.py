@@ -66,8 +66,9 @@ class Study:
 
     def start(self, line):
         program, *arguments = line.split()
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen([BIN / program, *arguments], cwd=self.folder, **quiet)
+        with (self.folder / "stderr.txt").open("a") as log:
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": log}
+            process = subprocess.Popen([BIN / program, *arguments], cwd=self.folder, **quiet)
         self.stack.enter_context(process)
         self.stack.callback(process.kill)
         return process
@@ -108,8 +109,9 @@ class Study:
         return seen
 
     def outcome(self):
-        status, result = self.processes["hub"].wait(300), saved(self.folder / "out")
-        assert status in (0, 3)
+        status = self.processes["hub"].wait(300)
+        assert status in (0, 3), (self.folder / "stderr.txt").read_text()[-3_000:]
+        result = saved(self.folder / "out")
         for site in result["sites"]:
             ledger = audit(self.folder / site["name"], result["run_id"])
             assert ledger["samples"] == site["samples"]
