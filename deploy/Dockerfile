@@ -1,4 +1,4 @@
-# From the top of the checkout: docker build --file deploy/Dockerfile --tag collab-pac:0.4.0 .
+# From the top of the checkout: docker build --file deploy/Dockerfile --tag collab-pac:0.5.0 .
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY . .

@@ -145,13 +145,10 @@ def fix_subgroups(
         *named, rest = partition.classes
         counts = np.array([its.within(rest).rows for its in seen.values()])
         # Each kind of row has a cell, with noise of its own.
-        noise = (
-            np.array([run.test_noise(s, certifying=False) for s in seen])
-            * (5 if run.positive else 2) ** 0.5
-        )
-        is_there = (counts > _SURELY * noise).any() or counts.sum() > _SURELY * np.linalg.norm(
-            noise
-        )
+        a_cell = np.array([run.test_noise(site, certifying=False) for site in seen])
+        noise = a_cell * (5 if run.positive else 2) ** 0.5
+        at_some_site = (counts > _SURELY * noise).any()
+        is_there = at_some_site or counts.sum() > _SURELY * np.linalg.norm(noise)
         groups += [*named, rest] if is_there else named
     certifier.hold_in(groups)
 

@@ -6,7 +6,7 @@ row, and nothing in the site's description.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
 from collab_core.data.formats import ColumnFormat
@@ -30,6 +30,14 @@ class FixedReading:
     kept_back: Mapping[str, str] = field(default_factory=dict)  # by a guard, and why
     guessed_id: str | None = None
     fewest: int = 0  # the rows that stand behind each name and range, unless all is stated
+    withheld: Sequence[str] | None = None  # the digests of the columns that stay at home
+    captions: int | None = None  # rows under the header that describe the columns
+
+    def with_guesses_of(self, other: Self) -> Self:
+        """With those that no codebook can state."""
+        return replace(
+            self, encoding=other.encoding, withheld=other.withheld, captions=other.captions
+        )
 
     def to_json(self) -> str:
         formats = {name: found.to_json() for name, found in self.formats.items()}

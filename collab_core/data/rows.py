@@ -49,8 +49,6 @@ class Coded:
 
     def codes_in(self, levels: Sequence[str]) -> Ints:
         """Each cell's index in another list of levels, MISSING_CODE where it is not there."""
-        if levels == self.levels:
-            return self.codes
         position = {level: i for i, level in enumerate(levels)}
         lookup = [position.get(level, MISSING_CODE) for level in self.levels]
         return np.array([*lookup, MISSING_CODE], dtype=np.int32)[self.codes]

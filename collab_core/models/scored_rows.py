@@ -17,6 +17,7 @@ from collab_core.models.rules import LEAF, Trees
 
 _CELLS_AT_ONCE = 2**19
 _LEAST_LOG_CHANCE = -50
+_A_LOOKUP = 200  # the work of a categorical column, whose time grows with the categories it holds
 
 
 def free_classes(classes: int) -> int:
@@ -37,6 +38,10 @@ class ScoredRows:
     def __init__(self, rows: Rows, *, steady: bool = False) -> None:
         self.labels: Coded = rows.labels
         self._features, self._steady = rows.features, steady
+        if steady:  # the table's other rows, and so their rare categories, must take no time
+            columns = {name: its.compact() for name, its in rows.features.categorical.items()}
+            self._features = replace(rows.features, categorical=columns)
+            self.labels = rows.labels.compact()
         self._read_by: tuple[Encoder, bool] | None = None
         self._inputs = np.zeros(0)
         self._bins: tuple[object, Ints] | None = None
@@ -50,9 +55,10 @@ class ScoredRows:
         rule = model.rule
         if isinstance(rule, Vote):
             return sum(map(ScoredRows.work_per_row, rule.members))
+        reading = model.encoder.width + _A_LOOKUP * len(model.encoder.categories)
         if isinstance(rule, Trees):
-            return model.encoder.width + len(rule.bias) + len(rule.roots) * (1 + rule.depth)
-        return model.encoder.width * (1 + len(rule.bias) // 16) + len(rule.bias)
+            return reading + len(rule.bias) + len(rule.roots) * (1 + rule.depth)
+        return reading + model.encoder.width * (len(rule.bias) // 16) + len(rule.bias)
 
     @staticmethod
     def width(model: Model) -> int:

@@ -7,7 +7,7 @@ from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.formats import ColumnFormat
 from collab_core.data.layout import Layout
 from collab_core.data.rows import Kind
-from collab_core.data.traits import Traits
+from collab_core.data.traits import Caveat, Traits
 from collab_core.protocol.codec import LARGEST_CELL, MOST_ROWS, malformed, require_distinct
 from collab_core.protocol.policy import (
     MAX_MESSAGE_BYTES,
@@ -111,7 +111,9 @@ class Description:
         """The site as a run sees it that leaves out the rows whose privacy budget is spent."""
         if not (self.privacy and self.privacy.spent_rows and self.rows):
             return self
-        if self.on_demand:  # its label desk knows no third stream, and spent rows are touched
+        # A label desk knows no third stream. And where the ledger cannot tell which rows are
+        # touched, those that are left are no fair sample either.
+        if self.on_demand or Caveat.CANNOT_TELL in self.traits.caveats:
             return self.as_fresh()
         rows = self.capacity - self.privacy.spent_rows
         return replace(self, stream_id=self.stream_id + UNSPENT, rows=rows)

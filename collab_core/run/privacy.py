@@ -69,9 +69,10 @@ class PrivacyPlan:
         levels = {Share.TREES, *(self._sites[site].share for site in lending)}
         for circle in self._circles:
             own = [site for site in circle if site in lending]
-            helped = [
-                s for s in circle if s in own or (s in helpers and self._sites[s].share in levels)
-            ]
+            able = {s for s in circle if s in helpers and self._sites[s].share in levels}
+            if not any(self._sites[site].privacy for site in own):  # a sum with no noise at all
+                able = {site for site in able if not self._sites[site].privacy}
+            helped = [site for site in circle if site in own or site in able]
             rosters = [self._roster(its, own) for its in (own, helped) if len(its) >= FEWEST_PEERS]
             # Each listed peer that is left out lowers how many can be counted on.
             best = min(rosters, key=lambda roster: len(roster.sites) / roster.honest, default=None)

@@ -93,8 +93,17 @@ def to_fix(table: Table, reading: Reading, fewest: int) -> FixedReading:
     """What a reading judged from the cells, with a layout of what at least so many rows show."""
     encoding = table.sheet.encoding
     encoding = "utf-8" if encoding == PLAIN_ENCODING else encoding
+    withheld, captions = (
+        sorted(reading.traits.withheld),
+        len(reading.caveats.get(Caveat.CAPTION, ())),
+    )
     if reading.fixed:
-        return replace(reading.fixed, encoding=reading.fixed.encoding or encoding)
+        return replace(
+            reading.fixed,
+            encoding=reading.fixed.encoding or encoding,
+            withheld=withheld if reading.fixed.withheld is None else reading.fixed.withheld,
+            captions=captions,
+        )
     rows, by_owner = reading.rows, table.columns.excluded(reading.label, None)
     is_guessed = Caveat.ID_OVERRULED not in reading.caveats and not _stated_id(table)
     return FixedReading(
@@ -109,6 +118,8 @@ def to_fix(table: Table, reading: Reading, fewest: int) -> FixedReading:
         kept_back={name: why for name, why in reading.unused.items() if name not in by_owner},
         guessed_id=reading.id_column if is_guessed else None,
         fewest=fewest,
+        withheld=withheld,
+        captions=captions,
     )
 
 
@@ -172,12 +183,13 @@ class _Reader:
         rare = max(FEWEST_ROWS - 1, _RARE_SHARE * len(table))
         self._breaches = Breaches(rare if table.codebook.drafted else 0)
         self._fixed: FixedReading | None = None
+        self._is_private = False
 
     def read(self, private: bool, fixed: FixedReading | None) -> Reading:
-        table = self._table
+        table, self._is_private = self._table, private
         table.columns.require_codebooks()
         if private and (stated := by_codebook(table, self._label, self._unused)):
-            fixed = replace(stated, encoding=fixed.encoding if fixed else None)
+            fixed = stated.with_guesses_of(fixed) if fixed else stated
         if fixed:
             require_as_fixed(table, self._label, fixed, self._unused)
             self._fixed, self._breaches = fixed, Breaches(math.inf)
@@ -205,7 +217,7 @@ class _Reader:
             counts[Caveat.DRAFTED] = 0
         traits = replace(
             traits,
-            withheld=frozenset(map(name_digest, self._unused)),
+            withheld=self._withheld(),
             missing=frozenset(
                 str(m) for m in markers if m.column or not self._is_for_absent(m.text)
             ),
@@ -235,6 +247,14 @@ class _Reader:
         traits = Traits(formats, frozenset(formats.keys() & set(fixed.na_missing)))
         return fixed_columns(self._table, cells, fixed, formats), traits
 
+    def _withheld(self) -> frozenset[str]:
+        """One cell can make a column, as a key in one JSON record does. So that is fixed too."""
+        if self._fixed is None or self._fixed.withheld is None:
+            return frozenset(map(name_digest, self._unused))
+        known = {*self._fixed.kinds, *self._table.codebook.formats}  # and so may be told
+        left_out = set(map(name_digest, known & self._unused.keys()))
+        return frozenset(self._fixed.withheld) - set(map(name_digest, known)) | left_out
+
     def _is_for_absent(self, marker: str) -> bool:
         return marker.partition("=")[0] in self._table.codebook.formats
 
@@ -244,7 +264,8 @@ class _Reader:
 
     def _labelled_rows(self) -> tuple[Ints, Coded]:
         table, name = self._table, self._label
-        if captions := table.captions:
+        fixed = self._fixed.captions if self._fixed else None
+        if captions := table.captions if fixed is None else min(fixed, len(table)):
             self._note(Caveat.CAPTION, np.arange(captions))
             table.warn(
                 f"{table.name}: {captions} row(s) from {table.sheet.place(0)} on describe the "
@@ -335,7 +356,8 @@ class _Reader:
     def _ids(self, cells: Cells, people: _Ids, sites: Coded | None) -> Fingerprints:
         text = cells.text(people.column)
         if people.guessed:
-            text = without_placeholders(text)
+            # Under noise, a person with very many rows must not pass for as many people.
+            text = without_placeholders(text, outsized=not self._is_private)
         if sites and people.per_site:
             text = pl.Series(sites.codes + 1).cast(pl.String) + " " + text
         ids = id_fingerprints(coded(text), self._seed)

@@ -88,12 +88,12 @@ def one_row_each(ids: Fingerprints, values: Fingerprints, seed: int) -> Ints:
     return np.sort(ranked[np.unique(ids[ranked], return_index=True)[1]])
 
 
-def without_placeholders(ids: pl.Series) -> pl.Series:
-    """UNKNOWN is nobody's id, and nor is one with far more rows than any other."""
+def without_placeholders(ids: pl.Series, *, outsized: bool = True) -> pl.Series:
+    """UNKNOWN is nobody's id, and nor is one that is `outsized`, with far more rows than any."""
     counts = ids.drop_nulls().rename("id").value_counts(sort=True)
     levels = counts["id"]
     is_code = levels.str.contains(CODE_FOR_A_GAP) & ~levels.str.contains(r"^9{2,3}$")
-    if len(counts) > FEW_VALUES and counts[0, 1] > _OUTSIZED * counts[1, 1]:
+    if outsized and len(counts) > FEW_VALUES and counts[0, 1] > _OUTSIZED * counts[1, 1]:
         is_code |= levels == counts[0, 0]
     if not is_code.any():
         return ids

@@ -2,7 +2,7 @@
 name: collab-pac
 
 x-hardened: &hardened
-  image: collab-pac:0.4.0
+  image: collab-pac:0.5.0
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -13,7 +13,7 @@ x-hardened: &hardened
 services:
   # In a real study each site makes its own key, and no one volume sees them all.
   keys:
-    image: collab-pac:0.4.0
+    image: collab-pac:0.5.0
     user: "0"
     network_mode: none
     working_dir: /setup

@@ -44,7 +44,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: coordinator
-          image: collab-pac:0.4.0
+          image: collab-pac:0.5.0
           command:
             - sh
             - -c

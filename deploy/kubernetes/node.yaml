@@ -29,7 +29,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: node
-          image: collab-pac:0.4.0
+          image: collab-pac:0.5.0
           command:
             - collab-node
             - serve

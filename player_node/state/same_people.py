@@ -25,6 +25,8 @@ from collab_core.data.rows import Bools, Ints
 from player_node.state.known_rows import KnownRows, Recognised, recognise, require_strangers
 from player_node.state.loader import Loaded
 
+_FEW_CHANGED = 0.005  # of a table: the most that leaving them out can hide of an error rate
+
 
 @dataclass(frozen=True)
 class Past:
@@ -79,6 +81,17 @@ def follow(table: Loaded, known: KnownRows, past: Past, *, new_people: bool) -> 
         return Followed(rows, all_new=True)
     _require_other_people(rows.known, rows.new)
     return Followed(rows, unexplained=0 if rows.new_rows else unexplained)
+
+
+def may_have_changed(known: KnownRows, forfeited: Bools) -> bool:
+    """Whether so many rows may be left out for a change in their cells that a test would mislead.
+
+    A row without an id is known by its cells. So a late outcome makes it vanish, and come back new.
+    """
+    changed = min(
+        np.count_nonzero(~known.is_current), np.count_nonzero(forfeited & known.is_current)
+    )
+    return bool(changed > _FEW_CHANGED * known.is_current.sum())
 
 
 def _require_other_people(known: KnownRows, new: Ints) -> None:

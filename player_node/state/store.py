@@ -37,13 +37,13 @@ from player_node.state.known_rows import (
 from player_node.state.label_log import LabelLog
 from player_node.state.loader import Loaded
 from player_node.state.request_log import RequestLog
-from player_node.state.same_people import Followed, Past, follow
+from player_node.state.same_people import Followed, Past, follow, may_have_changed
 from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
 from player_node.state.worklists import Worklists
 
 _REFUSALS_KEPT = 1_000
 # Values of `doubtful`, each a reason why the untouched rows would be no fair sample.
-_STILL_MATCHED, _ALL_NEW, _REGROUPED, _LABELLED_FIRST = 1, 2, 3, 4
+_STILL_MATCHED, _ALL_NEW, _REGROUPED, _LABELLED_FIRST, _CHANGED = 1, 2, 3, 4, 5
 _ALIKE = "So many rows are alike that the ledger cannot tell a new person from a touched row."
 _NEXT_TABLE = "Serve a table of other people, with --new-people."
 _DOUBTS = {
@@ -57,6 +57,12 @@ _DOUBTS = {
     _LABELLED_FIRST: (
         "Earlier runs touched only rows that had labels, so those that are left are unlike most.",
         _NEXT_TABLE,
+    ),
+    _CHANGED: (
+        "Many rows are gone, and the new rows may be those people with other cells. They count as "
+        "spent, and the rows that did not change are no fair sample.",
+        "If they are other people, start once more on this export, with --new-people. If not, "
+        "serve the earlier export once with --id-column, and then this one with it.",
     ),
 }
 
@@ -192,6 +198,9 @@ class NodeState:
         used = after.touched
         kin, news = rows.known.kin(mask_of(used, len(rows.known.keys))), None
         kin, caveats = kin[kin < len(rows.order)], dict(table.traits.caveats)
+        forfeited = mask_of(after.forfeited, len(rows.known.keys))
+        if not (doubt or table.traits.by_person) and may_have_changed(rows.known, forfeited):
+            doubt = _CHANGED  # it is not stored, since it ends when those rows are served no more
         if doubt:
             cause, remedy = _DOUBTS[doubt]
             news = f"{cause} All count as touched, so --fresh and `certify` find none. {remedy}"
@@ -199,10 +208,7 @@ class NodeState:
             caveats[Caveat.CANNOT_TELL] = 0
         elif changed and entries:
             news = _changes(followed, gone=(used >> len(rows.order)).bit_count())
-        if any(
-            entry.action is Action.FORFEIT and np.min(entry.rows) < len(rows.order)
-            for entry in entries
-        ):
+        if forfeited[: len(rows.order)].any():
             caveats[Caveat.FORFEITED] = 0
         if not doubt and any(served["new_people"] for served in self.log("tables")):
             caveats[Caveat.NEW_PEOPLE] = 0

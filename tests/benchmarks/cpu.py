@@ -32,7 +32,7 @@ RUNS = [
     ("juice", "--epsilon 0.3 --mode personalized"),
 ]
 USUAL = {"rows": 10_000, "columns": 12, "sites": 4}
-LEVELS = ["rows", "summaries", "trees", "trees --dp-epsilon 3"]
+LEVELS = ["rows", "summaries", "trees", "trees --exact-sums"]
 
 
 def used_by(command):

@@ -5,6 +5,7 @@ rows together. Prints the tables in docs/privacy.md, with medians over the seeds
 """
 
 import argparse
+import tempfile
 import time
 from pathlib import Path
 from unittest import mock
@@ -13,7 +14,9 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from collab_core.run.privacy import PrivacyPlan
+from collab_core.site.release.masks import Masks
 from tests.benchmarks.best import is_case, pooled_risks, risks
+from tests.benchmarks.cpu import COMMAND, used_by
 from tests.benchmarks.runs import (
     cost,
     held_out,
@@ -83,15 +86,31 @@ def certified(data, case, seed, peers):
     return result, held_out_error(result, sites)
 
 
-def cpu_with_masks(data, case, seed):
-    """Over the same run's without them, in one process. Both have read the table already."""
+def cpu_of_masks(data, case, seed):
+    """Over all else that the command costs with its nodes, and that the run costs in memory.
+
+    A run without peers has more noise and grows fewer trees, so the masks are timed where they are.
+    """
     table, seconds = case.partition(",")[0], []
-    tables_in(data / f"{table}.csv.gz")
-    for peers in (True, False, False, True):
-        started = time.process_time()
-        run(data, table, MASKED[case] | {"best": True}, seed, peers=peers)
-        seconds.append(time.process_time() - started)
-    return min(seconds[::3]), min(seconds[1:3])
+    path, share = data / f"{table}.csv.gz", MASKED[case]["share"]
+
+    def timed(method):
+        def timing(*arguments):
+            started = time.process_time()
+            made = method(*arguments)
+            seconds.append(time.process_time() - started)
+            return made
+
+        return timing
+
+    tables_in(path)
+    with mock.patch.multiple(Masks, mask=timed(Masks.mask), run_key=timed(Masks.run_key)):
+        timed(run)(data, table, MASKED[case] | {"best": True}, seed)
+    in_memory, masks = seconds.pop(), sum(seconds)
+    line = f"simulate {path} --site-column site --label label --best --share {share} --seed {seed}"
+    with tempfile.TemporaryDirectory() as out:
+        command = used_by([COMMAND, *line.split(), "--holdout", str(1 / 3), "--out", out])[0]
+    return [masks / (whole - masks) for whole in (command, in_memory)]
 
 
 def main():
@@ -125,11 +144,10 @@ def main():
             )
         trips = np.median([result.round_trips for result in results])
         print_row(case, cost(results), f"{np.median(errors):.3f}", f"{trips:.0f}", alone)
-    print_heading("--best", "CPU seconds with masks", "without", "ratio")
+    print_heading("CPU that masks add", "to the command, over gRPC", "to its rounds, in memory")
     for case in chosen("masks", MASKED):
-        masked, plain = np.transpose([cpu_with_masks(given.data, case, seed) for seed in seeds[:3]])
-        figures = np.median(masked), np.median(plain), np.median(masked / plain)
-        print_row(case, *(f"{figure:.2f}" for figure in figures))
+        ratios = np.median([cpu_of_masks(given.data, case, seed) for seed in seeds[:3]], axis=0)
+        print_row(case, *(f"{ratio:.1%}" for ratio in ratios))
 
 
 if __name__ == "__main__":

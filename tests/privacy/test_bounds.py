@@ -245,3 +245,13 @@ def test_a_wide_request_is_summed_a_few_rows_at_a_time(kind):
 
     Summer(read, steady=True).sum(statistic, np.arange(500))
     assert max(sizes) * wide <= 2**23
+
+
+def test_a_rare_spelling_of_a_class_moves_no_other_row():
+    counting = Mistakes(Model.constant("No").ignoring_case, classes=("No", "Yes", "yes"))
+    features, codes = Features(("x",), np.zeros((100, 1))), np.arange(100, dtype=np.int32) % 2
+    usual = Rows(features, Coded(("No", "Yes"), codes))
+    odd = Rows(features, Coded(("No", "Yes", "yes"), np.append(codes[:-1], 2).astype(np.int32)))
+    for steady in (True, False):
+        one, other = (counting.compute(ScoredRows(its, steady=steady)) for its in (usual, odd))
+        assert np.linalg.norm(one - other) <= counting.sensitivity

@@ -213,3 +213,27 @@ def test_fixing_a_reading_does_not_change_it(tmp_path, options, separator):
     assert (second.unused, second.id_column) == (first.unused, first.id_column)
     assert replace(second.traits, caveats={}) == replace(first.traits, caveats={})
     assert len({TableStream(its.rows, "label", 0).stream_id for its in (first, second)}) == 1
+
+
+def test_a_column_that_one_cell_makes_is_not_told():
+    fixed = fixed_from(table := frame(100))
+    usual, changed = (
+        labelled(read_table(its)[0], "label", private=True, fixed=fixed).traits
+        for its in (table, table.with_columns(hiv=pl.when(ROW == 0).then(pl.lit("positive"))))
+    )
+    assert changed == usual
+
+
+def test_a_cell_cannot_turn_a_caption_into_a_row():
+    table = frame(100).cast(pl.String)
+    caption = pl.DataFrame({"age": "years", "dose": "mg", "ward": "Where", "spare": "units"})
+    table = pl.concat([caption.with_columns(label=pl.lit("Outcome")), table])
+    fixed, odd = fixed_from(table), with_cells(table, [50], age="years")
+    assert (read_table(table)[0].captions, read_table(odd)[0].captions) == (1, 0)
+    assert len(labelled(read_table(odd)[0], "label", private=True, fixed=fixed).rows) == 100
+
+
+def test_a_person_with_very_many_rows_is_still_one_person():
+    visits = frame(660).with_columns(patient_id=pl.format("P{}", (ROW // 2).clip(0, 300)))
+    reading = labelled(read_table(visits)[0], "label", private=True)
+    assert len(reading.chosen) == 301

@@ -23,6 +23,7 @@ from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.sums import STATISTICS, Sum
+from collab_core.run.privacy import PrivacyPlan
 from collab_core.site.ledger import Ledger
 from collab_core.site.player import Player
 from collab_core.site.release.noise import SeededNoise, SystemNoise
@@ -248,3 +249,11 @@ def test_a_run_says_when_the_noise_and_not_the_data_held_it_back(share, dp_epsil
     result = learn([sites["a"].player], 0.1, learner=None)
     assert not result.certified
     assert ("held the model back" in " ".join(notes(result))) == is_held_back
+
+
+def test_a_peer_with_noise_is_not_asked_to_help_with_a_sum_that_has_none():
+    sites = simulated({name: frame(200) for name in "abc"}, share="summaries")
+    told = {name: site.player.description for name, site in sites.items()}
+    told |= {name: replace(told[name], privacy=None) for name in "ab"}
+    parties = PrivacyPlan(told, 0.25).parties(["a", "b"], ["c"])
+    assert [party.sites for party in parties] == [("a",), ("b",)]

@@ -107,6 +107,7 @@ class Masks:
             raise _refusal(f"has a key that {name!r} did not sign for this run") from None
 
 
+@lru_cache(_SECRETS_KEPT)
 def _public_of(secret: bytes) -> bytes:
     return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
 
