@@ -66,11 +66,18 @@ def run(data, table, options, seed, *, peers=True):
         return sites, run_on(sites, seed, **options)
 
 
+def no_models(*_):
+    yield from ()
+    return {}
+
+
 def best(data, case, seed):
     table, options = BEST[case]
     figures, has_noise = [], not options.get("exact_sums")
     for peers in (True, False)[: 1 + has_noise]:
-        sites, result = run(data, table, options | {"best": True}, seed, peers=peers)
+        # Each site's own model is only for the report, and would take most of the time.
+        with mock.patch("collab_core.algorithms.best._own_models", no_models):
+            sites, result = run(data, table, options | {"best": True}, seed, peers=peers)
         truth = is_case(held_out(sites))
         ours = [
             risks(result.predictor, name, site.held_out.features) for name, site in sites.items()
