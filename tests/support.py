@@ -118,6 +118,10 @@ def threshold_model(cut):
     return Model(("0", "1"), Encoder((NumberInput("x", 0.0),)), rule)
 
 
+def favouring(model, label, shift):
+    return model.shifted(shift * (np.arange(len(model.classes)) == model.class_code(label)))
+
+
 def noisy_player(name, noise, seed, share=Share.ROWS, dp_epsilon=None):
     """x is uniform on (-1, 1), and the label is [x > 0], flipped with probability `noise`."""
 

@@ -158,9 +158,6 @@ class Model:
             return self
         return replace(self, rule=replace(self.rule, bias=self.rule.bias + shifts))
 
-    def favouring(self, label: str, shift: float) -> "Model":
-        return self.shifted(shift * (np.arange(len(self.classes)) == self.class_code(label)))
-
     def check_columns(self, available: Mapping[str, Kind]) -> None:
         if self.caseless:
             twins = Counter(map(fold, available))

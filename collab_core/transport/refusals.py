@@ -38,8 +38,7 @@ def from_status(error: grpc.aio.AioRpcError) -> Exception:
         return AwayError()
     if code is _Code.UNIMPLEMENTED:
         return PeerError("is not the collab-pac service that was expected. Check the address.")
-    # From an older node, which sends only the code, or from gRPC itself.
-    return RefusalError(Reason.UNKNOWN_BLOB if code is _Code.NOT_FOUND else Reason.FAILED, details)
+    return RefusalError(Reason.FAILED, details)  # from gRPC itself
 
 
 def encode_refusal(refusal: RefusalError) -> pb.Refusal:

@@ -16,7 +16,17 @@ from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.truth import measured_rates, true_rates
 from collab_core.stats.thresholds import SHIFTS, confusions
-from tests.support import as_rows, by_name, frame, here, learn, on_synthetic, saved, table_player
+from tests.support import (
+    as_rows,
+    by_name,
+    favouring,
+    frame,
+    here,
+    learn,
+    on_synthetic,
+    saved,
+    table_player,
+)
 
 BOTH = {"positive": "1", "max_miss_rate": 0.2, "max_false_alarm_rate": 0.1}
 THREE = frame(400, noise=0.2).with_columns(
@@ -80,7 +90,7 @@ def test_with_three_classes_only_the_positive_one_is_a_false_alarm():
     model = linear.fit_linear(rows)
     table = confusions(model.scores(rows.features), rows.labels.codes, 0, SHIFTS)
     for i in (40, 60, 75):
-        moved = model.favouring("ill", SHIFTS[i])
+        moved = favouring(model, "ill", SHIFTS[i])
         test = Mistakes(moved, "ill")
         reply = player.answer(Request("r", player.description.stream_id, range(400), Sum(test)))
         counts, called = test.confusion(reply, 400), moved.predict(rows.features).codes == 0
@@ -98,7 +108,7 @@ def test_with_three_classes_only_the_positive_one_is_a_false_alarm():
 @pytest.mark.parametrize("noise", [0, 0.1])
 def test_exact_true_rates_match_a_large_draw(noise):
     site, rng = population("rare", Shape(1, 3, 0, noise))[0], np.random.default_rng(0)
-    model = linear.fit_linear(site.draw(rng, 300)).favouring("1", 2)
+    model = favouring(linear.fit_linear(site.draw(rng, 300)), "1", 2)
     measured = measured_rates(site.draw(rng, 1_000_000), model, "1")
     assert true_rates(site, model, 0, "1") == pytest.approx(measured, abs=0.006)
 

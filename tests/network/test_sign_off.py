@@ -16,7 +16,7 @@ from coordinator.results.wording import notes
 from coordinator.run.conduct import conduct
 from coordinator.run.preparation import Overrides
 from tests.network.relays import relay
-from tests.support import as_rows, frame, free_address, here, saved, table_player
+from tests.support import as_rows, favouring, frame, free_address, here, saved, table_player
 
 TABLE = frame(6_000, noise=0)
 RUN = "collab-pac run --epsilon 0.15 --learner linear --seed 1"
@@ -47,7 +47,7 @@ def test_fresh_rows_are_fresh_after_a_restart_with_a_new_export(serve, tmp_path)
 def certified_as_it_is(players, **options):
     model = replace(fit_linear(as_rows(TABLE)), caseless=True)
     overrides = Overrides(
-        under_test=Predictor(Mode.CENTRALIZED, {"any": model.favouring("ill", 30)})
+        under_test=Predictor(Mode.CENTRALIZED, {"any": favouring(model, "ill", 30)})
     )
     return conduct(
         overrides.settings_to_certify(options), MemoryNetwork(players), "r", overrides=overrides
