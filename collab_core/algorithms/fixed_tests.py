@@ -15,8 +15,10 @@ from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.usage import Action
 from collab_core.run.state import RunState
+from collab_core.stats.pooling import auc_interval
 from collab_core.stats.validation import Validation, log_odds_edges, validation_of
 
+_TOO_WIDE = 0.5  # an AUC's interval, beyond which the figure would show only the noise
 _SURELY_THERE = 2.5  # standard deviations of noise
 
 
@@ -112,6 +114,8 @@ def _validate(
         estimate = validation_of(
             its, np.array(margins.edges), len(spans[site]), error, noise[party]
         )
+        if estimate and noise[party] and np.ptp(auc_interval(estimate)) > _TOO_WIDE:
+            estimate = None
         lack = "its noise outweighs the" if noise[party] else "it has too few"
         found[site] = estimate or f"{lack} test rows of one class"
     return found

@@ -111,6 +111,7 @@ def _labels_to_train(k: int, d: int | None) -> Iterator[str]:
     fewest, most = (round(first * growth**rounds, -1) for rounds in (1, 4))
     yield f"With labels on demand, training asks for {first:,} at first, and typically for"
     yield f"{fewest:,.0f} to {most:,.0f} in all, in 2 to 5 rounds. The tests take about 4 more."
+    yield "That is without noise. With it, training asks for thousands in its first round."
 
 
 def _proof_budgets(k: int, epsilon: float, delta: float, d: int | None) -> Iterator[str]:

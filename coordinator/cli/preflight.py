@@ -80,9 +80,10 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
     noise = ""
     if privacy := site.privacy:
         share = math.floor(100 * privacy.rho_left / privacy.rho)
-        noise = (
-            f", with noise for dp-epsilon {privacy.dp_epsilon:g} ({share}% of the budget is left)"
+        spent = f"{privacy.spent_rows:,} rows are spent; for the others, " * bool(
+            privacy.spent_rows
         )
+        noise = f", with noise at dp-epsilon {privacy.dp_epsilon:g} ({spent}{share}% is left)"
     elif site.share is not Share.ROWS:
         noise = ", with exact sums"
     yield f"shares {site.share}{noise}; tests in steps of {site.block} rows{left}"
@@ -116,7 +117,9 @@ def _problems(site: Description, settings: Settings) -> Iterator[str]:
     alpha = tuning.ATTEMPT_ALPHA_SHARE * settings.delta
     fewest = max((fewest_rows(target, alpha) for target in settings.targets), default=1)
     needed = math.ceil(max(fewest, site.block) / (1 - tuning.CLOSING_SHARE))
-    if rows < needed:
+    if rows < needed and site.privacy and site.privacy.spent_rows:
+        yield "Too few rows have privacy left. Its owner can add rows, or raise --dp-epsilon."
+    elif rows < needed:
         yield f"Too few rows: even a perfect model needs {needed:,}. Add rows, or ease the targets."
     if site.limits.queries_left is not None and site.limits.queries_left < 2:
         yield "Too few queries are left to test a model. Its owner can raise --max-queries."

@@ -21,6 +21,7 @@ from coordinator.options.connection import Connection
 
 _HANDSHAKES_AT_ONCE = 64
 
+_WINDING_DOWN_SECONDS = 0.5
 _T = TypeVar("_T")
 
 
@@ -94,6 +95,8 @@ class GrpcNetwork(Network):
         if self._hub:
             await self._hub.stop()
         interrupted = asyncio.all_tasks() - {asyncio.current_task()}
+        if self._hub and interrupted:  # gRPC prints a traceback if its own tasks are cancelled
+            await asyncio.wait(interrupted, timeout=_WINDING_DOWN_SECONDS)
         for task in interrupted:
             task.cancel()
         await asyncio.gather(*interrupted, return_exceptions=True)

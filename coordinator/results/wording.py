@@ -15,6 +15,8 @@ from coordinator.results.caveats import caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.result import FEWEST_SHOWN, Result, SiteResult, Status
 
+_NEARLY_ALL = 0.985  # of a dp-epsilon: a row that has used more is surely spent
+
 
 def verdict(result: Result) -> str:
     settings, count = result.settings, len(result.sites)
@@ -151,6 +153,11 @@ def validation(result: Result) -> Iterator[str]:
         yield f"No validation at {listing(sites)}: {reason}."
 
 
+def _has_spent_rows(site: SiteResult) -> bool:
+    used = site.usage and site.usage.privacy
+    return bool(used and site.privacy and used.spent > _NEARLY_ALL * site.privacy.dp_epsilon)
+
+
 def _privacy(result: Result) -> Iterator[str]:
     if exact := [
         s.name for s in result.sites if s.share and s.share is not Share.ROWS and not s.privacy
@@ -183,7 +190,9 @@ def _privacy(result: Result) -> Iterator[str]:
     used = {site.name: site.usage.privacy for site in noisy if site.usage and site.usage.privacy}
     left = (f"{math.floor(100 * its.share_left)}% at {name}" for name, its in used.items())
     if used:
-        yield f"Of the privacy budget, the most used rows have left: {listing(left, 20)}."
+        yield f"Of its privacy budget, each row that is not spent has at least {listing(left, 20)}."
+    if now_spent := [s.name for s in noisy if _has_spent_rows(s)]:
+        yield f"Some rows at {listing(now_spent)} are spent, and later runs leave them out."
     if spent := [
         f"{s.privacy.spent_rows:,} at {s.name}" for s in noisy if s.privacy and s.privacy.spent_rows
     ]:

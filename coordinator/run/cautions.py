@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from collab_core.algorithms.settings import Settings
+from collab_core.algorithms.steering.pool import TOGETHER
 from collab_core.base.errors import listing
 from collab_core.data.formats import Content
 from collab_core.protocol.metrics import Confusion, Target
@@ -33,10 +34,13 @@ def cautions(run: RunState, settings: Settings) -> Iterator[str]:
                 )
                 guessable.setdefault(alignment.label(label), []).append(site + error)
     for label, sites in guessable.items():
+        single = [site for site in sites if not site.startswith(TOGETHER)]
+        found = f"would meet the target too, on the rows seen at {', '.join(single)}"
+        if not single:
+            found = f"would meet the target over {sites[0]}, and so at some of them"
         yield (
-            f"Always guessing {label!r} would meet the target too, on the rows seen at "
-            f"{', '.join(sites)}. A certificate says little there: lower the target, or set "
-            "--positive and limit both --max-miss-rate and --max-false-alarm-rate."
+            f"Always guessing {label!r} {found}. A certificate says little there: lower the "
+            "target, or set --positive and limit both --max-miss-rate and --max-false-alarm-rate."
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from collab_core.base.errors import InputError, listing
 from collab_core.data.fixed_reading import FixedReading
+from collab_core.protocol.policy import LEAST_USEFUL
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
@@ -148,11 +149,13 @@ def _privacy_text(privacy: dict[str, Any]) -> Iterator[str]:
     )
     if (colluding := privacy["dp_epsilon_if_peers_collude"]) > privacy["spent"]:
         yield f"If all its peers colluded with the coordinator, that would be {colluding:.4g}."
-    left = f"{math.floor(100 * privacy['share_left'])}% of their budget left"
+    share = math.floor(100 * privacy["share_left"])
+    left = "all their budget left" if share == 100 else f"at least {share}% of their budget left"
     if spent := privacy["spent_rows"]:
-        yield f"{spent:,} rows are spent, and runs leave them out. Any others have at least {left}."
+        others = f" The others have {left}." if share >= 100 * LEAST_USEFUL else ""
+        yield f"{spent:,} rows are spent, and runs leave them out.{others}"
     else:
-        yield f"All rows have at least {left}."
+        yield f"All rows have {left}."
     if not privacy["covers_whole_ledger"]:
         yield f"But {ONLY_SINCE}"
 

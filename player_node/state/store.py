@@ -1,6 +1,7 @@
 """A node's state folder: its shuffle seed and its ledger, in SQLite."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, replace
@@ -20,6 +21,7 @@ from collab_core.protocol.policy import BLOCK, DP_DELTA, DP_EPSILON, Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.label_book import BookedStream
 from collab_core.site.ledger import Entry, Ledger
+from collab_core.site.release.budget import Budget
 from collab_core.site.streams import FixedStream, Stream, TableStream
 from player_node.state.database import (
     Database,
@@ -264,6 +266,14 @@ class NodeState:
         *_, before = {}, *self.log("privacy")
         dp_epsilon = policy.dp_epsilon or before.get("dp_epsilon") or DP_EPSILON
         dp_delta = policy.dp_delta or before.get("dp_delta") or DP_DELTA
+        if before and (dp_epsilon < before["dp_epsilon"] or dp_delta < before["dp_delta"]):
+            ledger = Ledger([entry for _, entry in self.history()])
+            if (spent := Budget(dp_epsilon, dp_delta, ledger).used(None).spent) > dp_epsilon:
+                raise InputError(
+                    f"Some rows have spent dp-epsilon {spent:.4g} at dp-delta {dp_delta:g}, "
+                    f"so {dp_epsilon:g} cannot be promised for the life of the ledger. Give "
+                    f"--dp-epsilon {math.ceil(spent * 100) / 100:g} or more."
+                )
         return replace(policy, dp_epsilon=dp_epsilon, dp_delta=dp_delta)
 
     def keep_caps(self, policy: Policy, min_batch: int | None = None) -> Policy:
@@ -349,7 +359,9 @@ def _changes(followed: Followed, gone: int) -> str:
             "with --new-people. With --id-column, a corrected cell keeps its row."
         )
     if not rows.new_rows and not gone:
-        return "The table has changed, in its columns, its spelling or rows that no run touched."
+        return (
+            "The table, or how it is read, has changed. No row is new, and no touched one is gone."
+        )
     return (
         f"The table has changed: {rows.new_rows:,} of its {len(rows.order):,} rows are new to the "
         f"ledger, and {gone:,} rows that runs touched are gone. All that has left still counts "

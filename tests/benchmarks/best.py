@@ -32,11 +32,9 @@ from tests.benchmarks.runs import (
 )
 
 CASES = {
-    "stroke": ("stroke", {"share": "summaries"}),
     "stroke, personalized": ("stroke", {"share": "summaries", "mode": "personalized"}),
-    "gusto": ("gusto", {"share": "summaries"}),
+    "gusto, personalized": ("gusto", {"share": "summaries", "mode": "personalized"}),
     "air": ("air", {"share": "rows"}),
-    "air, trees": ("air", {"share": "trees"}),
 }
 
 

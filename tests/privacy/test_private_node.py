@@ -183,3 +183,12 @@ def test_a_simulation_is_the_same_over_grpc_and_says_that_it_is_no_private_relea
         done = here(f"{line} --transport {transport} --out {transport}", tmp_path)
         assert "no private release" in " ".join((done.stdout + done.stderr).split())
     assert saved(tmp_path / "grpc")["model_sha256"] == saved(tmp_path / "memory")["model_sha256"]
+
+
+@pytest.mark.slow
+def test_a_budget_cannot_be_lowered_below_what_is_spent(exports):
+    with exports.serving(frame(200)) as node:
+        node.spend(200, 0.25)
+    assert "Give --dp-epsilon 3.65 or more" in exports.refusal(options="--dp-epsilon 2")
+    with exports.serving(options="--dp-epsilon 3.65") as node:
+        assert node.site.privacy.spent_rows == 200

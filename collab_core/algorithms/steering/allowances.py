@@ -8,6 +8,7 @@ from collab_core.algorithms.settings import AlgorithmName
 from collab_core.algorithms.steering import tuning
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
+from collab_core.protocol.policy import Share
 from collab_core.stats.estimates import fewest_rows
 from collab_core.stats.forecast import evidence_to_pass, rows_to_pass
 
@@ -166,6 +167,11 @@ class Allowances:
         return dict(sorted(draw.items()))
 
     def _nothing_to_train(self, sites: Sequence[str]) -> InputError:
+        if all(self._run.sites[site].share is Share.COUNTS for site in sites):
+            return InputError(
+                f"There are no rows to train on at {listing(sites)}: --share counts lends none. "
+                "Add a site that shares more, or test a saved model with `certify`."
+            )
         return InputError(
             f"There are no rows to train on at {listing(sites)}. A site lends rows only at a "
             "--share level that the learner can use, within its --max-released and --max-queries, "

@@ -71,9 +71,8 @@ class Asking:
                 queries[site], rooms[site] = AskLabels(lacking), lacking
             else:
                 rooms.pop(site, None)
-            run.labelling.expected[site] = (
-                run.frontier(site) + rows + probe + self._later(rows, estimates.get(site))
-            )
+            expected = run.frontier(site) + rows + probe + self._later(rows, estimates.get(site))
+            run.labelling.expected[site] = min(expected, run.sites[site].capacity)
         yield from run.ask_labels(queries, rooms)
         return {site: 0 if site in choosing else rows for site, rows in draw.items()}
 
@@ -138,6 +137,8 @@ class Asking:
         certifier = self._task.certifier
         if estimate is None:
             fewest = max(fewest_rows(target, certifier.alpha_left) for target in certifier.targets)
+            if self._task.noisy_sites:  # its first stage is already most of its training
+                return int(max(rows, tuning.LABELS_AFTER_FIRST * fewest))
             return int(tuning.LABELS_AFTER_FIRST * max(rows, fewest))
         evidence = evidence_to_pass(certifier.alpha_left)
         longest = np.array([tuning.EASY_TESTS * estimate.easy_test(evidence)])

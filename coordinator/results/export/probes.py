@@ -11,6 +11,7 @@ import polars as pl
 from collab_core.base.spelling import fold
 from collab_core.data.formats import Content
 from collab_core.data.rows import Floats
+from collab_core.learners.trees.steps import GAPS_ONLY
 from collab_core.models.encoder import NumberInput
 from collab_core.models.rules import LEAF, Trees
 from collab_core.tables.notation import parse_times
@@ -103,6 +104,7 @@ def _add_rows_at_splits(
         rows = rng.integers(len(read), size=1 + _SPLITS // len(found.voters))
         for row, values in zip(rows.tolist(), voter.inputs(read[rows]), strict=True):
             path = _path(trees, rng.choice(trees.roots), values)
+            path = [n for n in path if trees.value[n] > GAPS_ONLY]  # no number is near that cut
             if splits := [n for n in path if isinstance(inputs[trees.feature[n]], NumberInput)]:
                 node = rng.choice(splits)
                 moved, cut = inputs[trees.feature[node]].column, trees.value[node]
