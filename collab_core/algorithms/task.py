@@ -12,6 +12,7 @@ from collab_core.algorithms.subgroups import SubgroupColumn
 from collab_core.certify.certifier import Certifier
 from collab_core.data.rows import Floats
 from collab_core.learners.learner import Learner, SumLearner
+from collab_core.learners.registry import LearnerName
 from collab_core.models.calibration import Calibration
 from collab_core.models.model import Model
 from collab_core.protocol.policy import Share
@@ -37,6 +38,12 @@ class Task:
         """Whether the site's share level suits the learner."""
         share = self.run.sites[site].share
         return share is Share.ROWS or share in self._levels
+
+    @property
+    def fits_slowly(self) -> bool:
+        """Whether each fit takes hundreds of round trips."""
+        has_sums = any(site.share is Share.TREES for site in self.run.sites.values())
+        return has_sums and self.settings.learner == LearnerName.TREES
 
     @cached_property
     def noisy_sites(self) -> list[str]:

@@ -33,6 +33,8 @@ class Planner:
         self._style = tuning.IN_A_CHAIN if chained else tuning.AT_ONCE
         if task.run.labelling:
             self._style = tuning.WITH_ASKING
+        if task.fits_slowly:
+            self._style = replace(self._style, least_step=tuning.SLOW_FIT_STEP)
         if task.noisy_sites:
             self._style = tuning.IN_STAGES
         self._most_rows: dict[str, int] = {}  # to train on, once some site has been given up

@@ -58,7 +58,8 @@ class Pool:
 
     def first_rows(self, sites: Sequence[str]) -> int:
         """That are worth fitting for these sites."""
-        return tuning.SURVEY_ROWS if self._task.subgroups else tuning.FIRST_DRAW
+        least = tuning.FIRST_SLOW_FIT if self._task.fits_slowly else tuning.FIRST_DRAW
+        return max(least, tuning.SURVEY_ROWS * bool(self._task.subgroups))
 
     def grow(self, fresh: Mapping[str, int]) -> Steps[bool]:
         """Take these many fresh rows, and all that training sites have since been tested on."""

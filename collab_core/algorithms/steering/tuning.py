@@ -46,6 +46,7 @@ IN_STAGES = Style(0.9, risk_aversion=1.0, retry_share=1, least_chance=0.03, leas
 
 # Growing the training set. A larger step saves rounds, and overshoots by more.
 SMALL_STEP, STEP, LARGE_STEP = 1.2, 1.4, 2
+FIRST_SLOW_FIT, SLOW_FIT_STEP = 400, 1.8  # the least rows and step, for trees from exact sums
 FAR_OVER_LIMIT = 1.2  # the typical rate over its limit that calls for a large step
 GROWTHS = np.array([SMALL_STEP, STEP, LARGE_STEP, 4, 8])  # weighed against attempting now
 STEEPEST = 0.75  # of a limit, where leaning on a site levels off: more focus, but on noise too
