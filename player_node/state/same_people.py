@@ -61,7 +61,9 @@ def follow(table: Loaded, known: KnownRows, past: Past, *, new_people: bool) -> 
     vanished = int(np.count_nonzero(were_here & ~are_here))
     returned = int(np.count_nonzero(past.paid & ~known.is_current & are_here))
     unexplained = vanished + max(0, past.unexplained - returned)
-    is_most = 2 * vanished > were_here.sum()
+    # Going back to an earlier export makes the rows that stood in for its own vanish.
+    back = int(np.count_nonzero(~known.is_current & are_here))
+    is_most = 2 * (vanished - back) > were_here.sum()
     if not new_people:
         if is_most:
             raise InputError(

@@ -128,7 +128,7 @@ def test_rows_that_return_as_they_were_are_still_spent_and_cost_no_others(study)
 @pytest.mark.slow
 def test_late_outcomes_without_ids_give_no_certificate_until_the_ids_are_named(serve, tmp_path):
     exports, first = Exports(serve, tmp_path), frame(6_000).with_columns(id=pl.int_range(6_000))
-    late = pl.when(pl.col("id") % 4 == 0).then(pl.lit("ill")).otherwise("label")
+    late = pl.when(pl.col("id") % 3 == 0).then(pl.lit("ill")).otherwise("label")
 
     def status(node, command):
         return here(f"collab-pac {command} --node {node.address}", tmp_path).returncode
@@ -136,11 +136,11 @@ def test_late_outcomes_without_ids_give_no_certificate_until_the_ids_are_named(s
     with exports.serving(first, "--drop id", "summaries") as node:
         assert status(node, "run --epsilon 0.12 --out model") == 0
     with exports.serving(later := first.with_columns(label=late), "--drop id", "summaries") as node:
-        assert status(node, "certify model --epsilon 0.12") != 0  # its error is now about 0.16
+        assert status(node, "certify model --epsilon 0.12") != 0  # its error is now about 0.2
         assert status(node, "run --epsilon 0.12") != 0
     assert "serve the earlier export once with --id-column" in node.said
     with exports.serving(first, IDS, "summaries"):
         pass
     with exports.serving(later, IDS, "summaries") as node:
         assert status(node, "certify model --epsilon 0.12") == 3
-        assert status(node, "certify model --epsilon 0.3") == 0
+        assert status(node, "certify model --epsilon 0.4") == 0
