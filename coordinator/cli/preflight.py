@@ -80,9 +80,9 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
     noise = ""
     if privacy := site.privacy:
         share = math.floor(100 * privacy.rho_left / privacy.rho)
-        spent = f"{privacy.spent_rows:,} rows are spent; for the others, " * bool(
-            privacy.spent_rows
-        )
+        spent = ""
+        if privacy.spent_rows:
+            spent = f"{privacy.spent_rows:,} rows are spent; for the others, "
         noise = f", with noise at dp-epsilon {privacy.dp_epsilon:g} ({spent}{share}% is left)"
     elif site.share is not Share.ROWS:
         noise = ", with exact sums"
