@@ -56,6 +56,19 @@ SIMULATIONS = [
         for mode in MODES
         for share in ("rows", "summaries")
     ),
+    *(
+        f"{TABLE} {aim} --mode {mode} --share {share}"
+        for aim in ("--epsilon 0.15", "--best", "--epsilon 0.2 --subgroup smoker")
+        for mode in MODES
+        for share in ("rows --learner linear", "trees", "summaries --exact-sums")
+    ),
+    *(
+        f"{TABLE} {aim} --label-on-demand --learner linear --share {share}"
+        for aim in ("--epsilon 0.1", "--epsilon 0.04", f"{CLASSES} --mode personalized")
+        for share in ("rows", "summaries")
+    ),
+    f"{TABLE} --best --positive ill --epsilon 0.12 --budget 3000",
+    f"{TABLE} --best --share trees --exact-sums --learner trees --budget 1500",
     f"{SHIFTED} --algorithm alone --mode personalized",
     f"{TABLE} --epsilon 0.15 --algorithm alone --mode personalized --share summaries",
     f"{SHIFTED} --learner halfspace",
@@ -77,7 +90,12 @@ SIMULATIONS = [
     f"{TABLE} --epsilon 0.07 --learner linear --budget 900",
     f"{TABLE} --positive ill --max-miss-rate 0.1 --epsilon 0.2 --learner linear --holdout 0.97",
 ]
-SHARES = {"north": "rows --max-released 900", "south": "summaries", "west": "counts"}
+# A node's noise cannot be seeded.
+SHARES = {
+    "north": "rows --max-released 900",
+    "south": "summaries --exact-sums",
+    "west": "counts --exact-sums",
+}
 ON_NODES = [
     "run --epsilon 0.1 --seed 1",
     "run --epsilon 0.1 --seed 1 --learner trees --mode personalized",
@@ -85,17 +103,32 @@ ON_NODES = [
     "certify run-0 --epsilon 0.1",
     f"certify run-2 {CLASSES}",
     "certify run-0 --positive ill --budget 900",
+    f"certify run-0 {CLASSES} --recalibrate --budget 3000",
+    "certify run-0 --epsilon 0.25 --subgroup smoker",
 ]
 NOT_RESULTS = ("version", "run_id", "trained_in")
 
+# One process makes all of an install's runs, since loading the libraries takes longer than most.
+RUNNER = """
+import json, sys
+from coordinator.cli.main import main
+statuses = []
+for line in json.load(sys.stdin):
+    sys.argv = ["collab-pac", *line.split()]
+    try:
+        main()
+    except SystemExit as ended:
+        statuses.append(ended.code)
+open("statuses.json", "w").write(json.dumps(statuses))
+"""
 
-def outcome(commands, line, folder, out):
-    done = subprocess.run(
-        [commands / "collab-pac", *line.split(), "--out", out], cwd=folder, capture_output=True
-    )
-    result = json.loads((folder / out / "result.json").read_text())
+
+def outcome(folder, status):
+    if not (folder / "result.json").exists():
+        return {"exit": status}
+    result = json.loads((folder / "result.json").read_text())
     found = {key: value for key, value in result.items() if key not in NOT_RESULTS}
-    return found | {"exit": done.returncode, "bill": (folder / out / "samples.csv").read_text()}
+    return found | {"exit": status, "bill": (folder / "samples.csv").read_text()}
 
 
 @contextmanager
@@ -123,14 +156,24 @@ def prepare(before, folder):
 
 
 def outcomes(commands, prepared):
+    """By command line."""
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder = shutil.copytree(prepared, Path(scratch, "work"))
-        for seed, line in enumerate(SIMULATIONS, 1):
-            arguments = f"simulate --transport memory {line} --seed {seed}"
-            yield arguments, outcome(commands, arguments, folder, f"simulation-{seed}")
         nodes = " ".join(f"--node {stack.enter_context(node(commands, n, folder))}" for n in SHARES)
-        for i, line in enumerate(ON_NODES):
-            yield line, outcome(commands, f"{line} {nodes}", folder, f"run-{i}")
+        lines = {f"run-{i}": f"{line} {nodes}" for i, line in enumerate(ON_NODES)}
+        for seed, line in enumerate(SIMULATIONS, 1):
+            lines[f"simulation-{seed}"] = f"simulate --transport memory {line} --seed {seed}"
+        given = json.dumps([f"{line} --out {out}" for out, line in lines.items()]).encode()
+        done = subprocess.run(
+            [commands / "python", "-P", "-c", RUNNER], cwd=folder, input=given, capture_output=True
+        )
+        if done.returncode:
+            sys.exit(done.stderr.decode()[-3_000:])
+        statuses = json.loads((folder / "statuses.json").read_text())
+        return {
+            line.replace(nodes, ""): outcome(folder / out, status)
+            for (out, line), status in zip(lines.items(), statuses, strict=True)
+        }
 
 
 def differences(before, now, path=""):
@@ -147,17 +190,21 @@ def differences(before, now, path=""):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("before", type=Path)
-    before, now = parser.parse_args().before.absolute(), Path(sys.executable).parent
-    changed = 0
-    with tempfile.TemporaryDirectory() as prepared:
-        prepare(before, Path(prepared))
-        pairs = zip(outcomes(before, prepared), outcomes(now, prepared), strict=True)
-        for (line, old), (_, new) in pairs:
-            fields = sorted(set(differences(old, new)))
-            changed += bool(fields)
-            print(f"DIFFERS in {' '.join(fields)}:" if fields else "same:", line, flush=True)
-    print(f"{changed} of {len(SIMULATIONS) + len(ON_NODES)} runs differ.")
-    sys.exit(bool(changed))
+    parser.add_argument("--keep", type=Path, help="a folder for BEFORE's results, to use again")
+    arguments = parser.parse_args()
+    before, now = arguments.before.absolute(), Path(sys.executable).parent
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (arguments.keep or Path(scratch)).absolute()
+        if not (kept := folder / "before.json").exists():
+            folder.mkdir(exist_ok=True)
+            prepare(before, folder)
+            kept.write_text(json.dumps(outcomes(before, folder)))
+        old, new = json.loads(kept.read_text()), outcomes(now, folder)
+    changed = {line: sorted(set(differences(old[line], new[line]))) for line in old}
+    for line, fields in changed.items():
+        print(f"DIFFERS in {' '.join(fields)}:" if fields else "same:", line)
+    print(f"{sum(map(bool, changed.values()))} of {len(changed)} runs differ.")
+    sys.exit(any(changed.values()))
 
 
 if __name__ == "__main__":
