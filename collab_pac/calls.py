@@ -8,7 +8,6 @@ from typing import Any
 
 import polars as pl
 
-from collab_core.algorithms.settings import CUSTOM, Settings
 from collab_core.base.errors import InputError, StoppedError
 from collab_core.base.options import Given
 from collab_core.cli.output import say
@@ -19,7 +18,7 @@ from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import by_site, labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
-from collab_core.tables.sources import Location
+from collab_core.tables.sources.sources import Location
 from collab_pac import keywords
 from collab_pac.frames import as_table, warn
 from collab_pac.keywords import takes
@@ -30,12 +29,13 @@ from collab_pac.session import play
 from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
+from coordinator.options.settings import CUSTOM, Settings
 from coordinator.options.study_file import with_study_file
 from coordinator.results import result as _result
-from coordinator.run import on_nodes
-from coordinator.run.conduct import conduct, new_run_id
-from coordinator.run.preparation import Overrides
-from coordinator.simulation.simulate import checked
+from coordinator.study import on_nodes
+from coordinator.study.conduct import conduct, new_run_id
+from coordinator.study.preparation import Overrides
+from coordinator.study.simulate import checked
 
 _LISTENER = Listener(warn=warn, announce=say)
 

@@ -17,19 +17,21 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import check_is_fitted
 
-from collab_core.algorithms.settings import Mode
 from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat, Content, DecimalMark
+from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Kind
 from collab_core.learners.trees import boosted, random_forest
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Linear, Trees
+from collab_core.outcomes.classes import Classes
 from collab_core.tables.reader import Table
 from collab_core.tables.unlabelled import features
 from collab_pac.frames import as_polars, warn
 from collab_pac.preprocessing import Inputs, as_class, follow, unsupported
-from coordinator.results.predictor import ANY_SITE, Predictor
-from coordinator.results.readings import SiteReading
+from coordinator.options.settings import Mode
+from coordinator.predict.predictor import ANY_SITE, Predictor
+from coordinator.predict.readings import SiteReading
 
 _LINEAR = (
     LogisticRegression,
@@ -64,9 +66,9 @@ def converted(estimator: Any, example: Any) -> Predictor:
     is_linear = isinstance(last, _LINEAR)
     inputs = Inputs(follow(steps, frame.columns), fill_all=is_linear)
     rule = _linear(last, inputs) if is_linear else _rescaled(_trees(last), inputs)
-    classes = tuple(map(as_class, last.classes_))
+    classes = Classes(tuple(map(as_class, last.classes_)))
     try:
-        model = Model(classes, inputs.encoder, rule, caseless=True)
+        model = Model(classes, inputs.encoder, rule, LetterCase.IGNORED)
     except InputError:  # it tells apart names that differ only in case
         model = Model(classes, inputs.encoder, rule)
     numbers = ColumnFormat(Content.NUMBER, decimal=DecimalMark.POINT)

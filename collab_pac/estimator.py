@@ -12,15 +12,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from collab_core.algorithms.settings import FROM_THE_PAPER, Mode
+from collab_core.algorithms.registry import FROM_THE_PAPER
 from collab_core.base.errors import InputError
 from collab_core.base.spelling import fold, tidy
-from collab_core.learners.registry import FROM_SUMS, LearnerName
+from collab_core.learners.registry import general_learners
 from collab_core.tables.options import CellOptions, ReadOptions
 from collab_pac import keywords
 from collab_pac.calls import in_memory
 from collab_pac.frames import as_polars, as_series, is_pandas, warn, with_categories
 from collab_pac.keywords import takes
+from coordinator.options.settings import Mode
 
 _LABEL, _SITE = "(label)", "(site)"
 _WITH_SITES = {"sites": True}
@@ -99,7 +100,7 @@ class CollabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if hasattr(self, "result_"):
             return bool(self.result_.model._predictor.calibrations)
         algorithm, learner = vars(self)["algorithm"], vars(self)["learner"]
-        is_oracle = isinstance(learner, str) and learner not in (LearnerName.TREES, *FROM_SUMS)
+        is_oracle = isinstance(learner, str) and learner not in general_learners()
         return not (is_oracle or algorithm in FROM_THE_PAPER)
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from collab_core.base.errors import InputError
-from collab_core.base.forks import require_threads_of
+from collab_core.base.libraries import require_threads_of
 from collab_core.base.options import reject
 from collab_core.data.rows import Features
-from collab_core.tables.codebook import Codebook
+from collab_core.tables.codebook.codebook import Codebook
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 

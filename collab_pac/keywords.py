@@ -10,12 +10,12 @@ from functools import wraps
 from inspect import Parameter, signature
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
 
-from collab_core.algorithms.settings import CertifyOptions, LearningOptions, Settings
 from collab_core.base.errors import InputError
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.options import CellOptions, ColumnOptions, ReadOptions
-from collab_core.tables.sources import Location
+from collab_core.tables.sources.sources import Location
 from coordinator.options.connection import LinkOptions
+from coordinator.options.settings import CertifyOptions, LearningOptions, Settings
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

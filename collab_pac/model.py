@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given
-from collab_core.tables.cells import coded
+from collab_core.tables.cells.cells import coded
 from collab_core.tables.options import ReadOptions
-from collab_core.tables.sources import Location
+from collab_core.tables.sources.sources import Location
 from collab_pac import keywords
 from collab_pac.frames import as_series, as_table
 from collab_pac.keywords import takes
-from coordinator.results import folder as run_folder
-from coordinator.results.predict import Predictions, codebook_for, predict
-from coordinator.results.predictor import Predictor
+from coordinator.predict.predictor import Predictor
+from coordinator.predict.scoring import Predictions, codebook_for, predict
+from coordinator.study import folder as run_folder
 
 
 class Model:
@@ -36,7 +36,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._predictor.classes
+        return self._predictor.outcome.names
 
     @takes(keywords.Predict)
     def predict(

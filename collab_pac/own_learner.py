@@ -12,8 +12,10 @@ from sklearn.base import RegressorMixin, clone
 from collab_core.base.errors import InputError
 from collab_core.data.rows import Features, Floats, Kind, Rows
 from collab_core.learners.encoding import commonest_class
+from collab_core.learners.learner import Learner, Scores
 from collab_core.models.encoder import Encoder
 from collab_core.models.model import Model, Opaque
+from collab_core.outcomes.classes import Classes
 from collab_pac.frames import as_users, without_rows
 
 _ENOUGH_ROWS = 200  # with fewer, an estimator may fail only for want of rows
@@ -22,13 +24,14 @@ _NO_CHANCE = 1e-12
 
 
 @dataclass(frozen=True)
-class OwnLearner:
+class OwnLearner(Learner):
     """Each fit is of a new clone, on training rows alone, so nothing fitted earlier gets in."""
 
     estimator: Any
     columns: Mapping[str, Kind]  # in the user's order
     example: object  # the user's table
     labels: Mapping[str, Any]  # the user's own value for each class
+    scores = Scores.USERS_OWN
 
     def __post_init__(self) -> None:
         fits = all(hasattr(self.estimator, name) for name in ("fit", "get_params"))
@@ -76,7 +79,7 @@ class OwnLearner:
         light = replace(self, example=without_rows(self.example))
         score = partial(light._scores_or_error, estimator, values)
         rule = Opaque(score, self.columns, secrets.token_hex(16), np.zeros(len(classes)))
-        return Model(classes, Encoder(), rule)
+        return Model(Classes(classes), Encoder(), rule)
 
     def _scores_or_error(self, estimator: Any, values: Any, features: Features) -> Floats:
         try:

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from collab_core.base.errors import InputError
-from collab_core.protocol.metrics import METRICS
-from collab_core.tables.sources import Location
+from collab_core.outcomes.metrics import METRICS
+from collab_core.tables.sources.sources import Location
 from collab_pac.frames import like, warn
 from collab_pac.model import Model
-from coordinator.results import folder as run_folder
+from coordinator.report.page import render
 from coordinator.results import result as _result
 from coordinator.results import wording
-from coordinator.results.report.page import render
+from coordinator.study import folder as run_folder
 
 _ALWAYS = ("status", "observed_error", "error_bound")
 _COMPLEMENTS = [metric.complement.lower() for metric in METRICS if metric.complement]

@@ -1,17 +1,17 @@
 """What a researcher's own algorithm works with."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
-from collab_core.algorithms import certify_only
-from collab_core.algorithms.steering.allowances import Allowances
+from collab_core.algorithms.allowances import Allowances
+from collab_core.algorithms.loop import conclude, make_attempt
+from collab_core.algorithms.policies.saved_model import GivenModels
 from collab_core.algorithms.steering.assessment import assess
-from collab_core.algorithms.steering.staged_pool import pool_for
 from collab_core.algorithms.subgroups import fix_subgroups
-from collab_core.algorithms.task import Fitted, Outcome, Task, models_of
+from collab_core.algorithms.task import Conclusion, Task
 from collab_core.base.errors import InputError, listing
-from collab_core.models.model import Model as Fit
+from collab_core.learners.groups.staged_pool import pool_for
+from collab_core.learners.groups.training import models_of
 from coordinator.network.driver import Network, drive
 
 _MAX_ATTEMPTS = 30
@@ -30,7 +30,7 @@ class Session:
         self._task, self._run, self._network = task, task.run, network
         self._allowances = Allowances(task)
         self._pool = pool_for(task)
-        self._fitted: dict[str, Fitted] = {}
+        self._policy = GivenModels(task, self._allowances, {})
 
     @property
     def sites(self) -> list[str]:
@@ -46,7 +46,7 @@ class Session:
         wanted = rows if isinstance(rows, Mapping) else dict.fromkeys(self.sites, rows)
         self._require_sites(list(wanted))
         counts, budget = {}, self._allowances.for_training
-        for site in filter(self._allowances.lends, wanted):
+        for site in filter(self._allowances.can_train, wanted):
             rounded = wanted[site] + self._run.sites[site].block - 1
             least = self._allowances.step(site) if wanted[site] else 0
             most = min(max(rounded, least), self._allowances.to_train(site))
@@ -65,7 +65,7 @@ class Session:
         partition = [tuple(group) for group in groups or [self.sites]]
         if sorted(site for group in partition for site in group) != sorted(self.sites):
             raise InputError("The groups must hold every site once. Check their names.")
-        if len(partition) > 1 and not self._task.settings.personalized:
+        if len(partition) > 1 and not self._task.personalized:
             raise InputError("Several groups make several models. Set mode='personalized'.")
         if empty := [group for group in partition if not any(map(self._pool.size, group))]:
             raise InputError(f"There are no rows to fit for {listing(empty[0])}. Draw some first.")
@@ -76,7 +76,8 @@ class Session:
         estimated = drive(
             assess(self._task, self._pool, self._allowances, partition), self._network
         )
-        self._fitted = drive(self._pool.fitted(partition), self._network)
+        fitted = drive(self._pool.fitted(partition), self._network)
+        self._policy = GivenModels(task, self._allowances, fitted)
         return {site: p.worst_rate for group in estimated for site, p in group.estimates.items()}
 
     def certify(self, share: float = 0.5) -> bool:
@@ -86,23 +87,21 @@ class Session:
             raise InputError(f"The share of delta is {share:g}. Give one between 0 and 1.")
         if len(certifier.spends) >= _MAX_ATTEMPTS:
             raise InputError(f"{_MAX_ATTEMPTS} attempts have used up delta. Attempt less often.")
-        alpha = share * certifier.alpha_left
-        return drive(
-            certify_only.attempt(self._fits, self._task, self._allowances, alpha), self._network
-        )
+        policy = self._latest_fits()
+        if attempt := policy.attempt_at(share * certifier.alpha_left):
+            drive(make_attempt(policy, attempt), self._network)
+        return certifier.all_certified(models_of(policy.fitted))
 
-    @property
-    def _fits(self) -> dict[str, Fit]:
-        if not self._fitted:
+    def _latest_fits(self) -> GivenModels:
+        if not self._policy.fitted:
             raise InputError("The algorithm has fitted no model. Call draw, and then fit.")
-        return models_of(self._fitted)
+        return self._policy
 
     def _require_sites(self, names: Sequence[str]) -> None:
         if unknown := [repr(name) for name in names if name not in self._run.sites]:
             raise InputError(f"There is no site {listing(unknown)}. Choose from `session.sites`.")
 
 
-def play(algorithm: Algorithm, task: Task, network: Network) -> Outcome:
+def play(algorithm: Algorithm, task: Task, network: Network) -> Conclusion:
     algorithm(session := Session(task, network))
-    outcome = drive(certify_only.finish(session._fits, task, session._allowances), network)
-    return replace(outcome, fitted=session._fitted)
+    return drive(conclude(session._latest_fits()), network)

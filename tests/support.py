@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -17,13 +18,14 @@ import pytest
 
 import coordinator.cli.main
 import player_node.cli.main
-from collab_core.algorithms.settings import Mode, Settings
 from collab_core.certify.certifier import Certifier
+from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Coded, Features, Rows
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
-from collab_core.protocol.metrics import ERROR, Target
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.metrics import ERROR, Target
 from collab_core.protocol.policy import Policy, Share
 from collab_core.run.listener import SILENT
 from collab_core.run.state import RunState
@@ -39,9 +41,10 @@ from collab_core.transport.channels import Address
 from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection, Endpoint
+from coordinator.options.settings import Mode, Settings
 from coordinator.options.sites import Transport
-from coordinator.run.conduct import conduct
-from coordinator.simulation.simulate import simulate
+from coordinator.study.conduct import conduct
+from coordinator.study.simulate import simulate
 from player_node.state.store import state_to_serve
 
 ROOT = Path(__file__).parent.parent
@@ -115,11 +118,15 @@ def by_name(result):
 def threshold_model(cut):
     """Predicts "1" where x > cut."""
     rule = Linear(np.array([[0.0], [1.0]]), np.array([0.0, -cut]))
-    return Model(("0", "1"), Encoder((NumberInput("x", 0.0),)), rule)
+    return Model(Classes(("0", "1")), Encoder((NumberInput("x", 0.0),)), rule)
 
 
 def favouring(model, label, shift):
-    return model.shifted(shift * (np.arange(len(model.classes)) == model.class_code(label)))
+    return model.shifted(shift * (np.array(model.exact.outcome.names) == label))
+
+
+def ignoring_case(model):
+    return replace(model, case=LetterCase.IGNORED)
 
 
 def noisy_player(name, noise, seed, share=Share.ROWS, dp_epsilon=None):

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.task import Fitted, SiteValidation, Task, models_of
+from collab_core.algorithms import tuning
+from collab_core.algorithms.task import SiteValidation, Task
 from collab_core.certify.site_tests import FixedPlan
-from collab_core.data.rows import MISSING_CODE, Bools, Floats
-from collab_core.protocol.metrics import Confusion, default_metrics
+from collab_core.data.rows import Bools, Floats
+from collab_core.learners.groups.training import Fitted, models_of
+from collab_core.outcomes.metrics import Confusion, default_metrics
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.margins import Margins
@@ -18,17 +19,19 @@ from collab_core.run.state import RunState
 from collab_core.stats.pooling import auc_interval
 from collab_core.stats.validation import Validation, log_odds_edges, validation_of
 
+# The portion of the test rows' privacy allowance for estimates. Higher: truer ones, looser bounds.
+_FOR_VALIDATION = 0.6
 _TOO_WIDE = 0.5  # an AUC's interval, beyond which the figure would show only the noise
 _SURELY_THERE = 2.5  # standard deviations of noise
 
 
-def even_shares(run: RunState, rooms: Mapping[str, int], budget: int) -> dict[str, int]:
-    """What small sites cannot use goes to the others."""
+def even_shares(run: RunState, available: Mapping[str, int], budget: int) -> dict[str, int]:
+    """Divides a budget evenly among the sites. What small ones cannot use goes to the others."""
     shares = {}
-    for i, site in enumerate(sorted(rooms, key=rooms.__getitem__)):
-        shares[site] = run.whole_blocks(site, min(rooms[site], budget // (len(rooms) - i)))
+    for i, site in enumerate(sorted(available, key=available.__getitem__)):
+        shares[site] = run.whole_blocks(site, min(available[site], budget // (len(available) - i)))
         budget -= shares[site]
-    return {site: shares[site] for site in rooms}
+    return {site: shares[site] for site in available}
 
 
 def bound_and_validate(
@@ -37,8 +40,9 @@ def bound_and_validate(
     sizes: Mapping[str, int],
     own: Mapping[str, Fitted | str],
 ) -> Steps[dict[str, SiteValidation]]:
-    """Any targets are tried as a chain, in the order of `sizes`.
+    """Bounds each site's rates on so many rows, and estimates its model's quality from them.
 
+    Any targets are tried as a chain, in the order of `sizes`.
     `own` has each site's model from its rows alone, or why there is none.
     """
     run, certifier = task.run, task.certifier
@@ -46,7 +50,7 @@ def bound_and_validate(
     validated = {s for s in sizes if run.sites[s].privacy and not obstacles[s]}
     starts = {site: run.frontier(site) for site in sizes}
     plans = {
-        site: FixedPlan(fitted[site].model, rows, 1 - tuning.FOR_VALIDATION * (site in validated))
+        site: FixedPlan(fitted[site].model, rows, 1 - _FOR_VALIDATION * (site in validated))
         for site, rows in sizes.items()
     }
     chain = tuning.ATTEMPT_ALPHA_SHARE * certifier.alpha_left if certifier.targets else 0
@@ -82,9 +86,9 @@ def _obstacle(task: Task, site: str, fitted: Fitted) -> str:
     run, described, model = task.run, task.run.sites[site], fitted.model
     if described.share is Share.COUNTS:
         return "it shares only counts"
-    if len(run.classes) > 2 and run.positive is None:
+    if run.outcome.width > 2 and run.positive is None:
         return "there are more than two classes, and no --positive names one"
-    if fitted.calibration is None or model.class_code(run.reference) == MISSING_CODE:
+    if fitted.calibration is None or run.reference not in model.outcome.names:
         return "the model gives no probabilities"
     return ""
 
@@ -104,9 +108,9 @@ def _validate(
         edges = tuple(log_odds_edges(noisy=bool(run.sites[site].privacy)).tolist())
         margins = Margins(fitted[site].model, run.reference, edges, fitted[site].calibration)
         asked[run.privacy.alone(site, untouched=True)] = margins
-    cells = yield from run.ask(asked, spans, tuning.FOR_VALIDATION, action=Action.SCORE)
+    cells = yield from run.ask(asked, spans, _FOR_VALIDATION, action=Action.SCORE)
     counts = {party: asked[party].values(its).reshape(2, -1) for party, its in cells.items()}
-    noise = {p: p.scale(m.sensitivity, tuning.FOR_VALIDATION) * m.unit for p, m in asked.items()}
+    noise = {p: p.scale(m.sensitivity, _FOR_VALIDATION) * m.unit for p, m in asked.items()}
     is_reached = _reached([(counts[party], noise[party]) for party in asked if noise[party]])
     for party, margins in asked.items():
         (site,), its = party.sites, counts[party] * is_reached if noise[party] else counts[party]

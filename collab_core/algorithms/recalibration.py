@@ -2,24 +2,26 @@
 
 from collections.abc import Mapping
 
-from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.steering.summed_group import SummedGroup, margins_of, table_of
-from collab_core.algorithms.task import Fitted, Task
+from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
+from collab_core.learners.groups.summed_group import SummedGroup, margins_of, table_of
+from collab_core.learners.groups.training import Fitted
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.usage import Action
 from collab_core.run.totals import Total
 
+# The share of a site's untouched rows that are fitted to, and the most. Higher: a surer threshold,
+# and a shorter test.
+_SHARE, _MOST_ROWS = 0.3, 3_000
+
 
 def recalibrated(task: Task, models: Mapping[str, Model]) -> Steps[dict[str, Fitted]]:
-    """Its rows are untouched ones, since the model may have been trained on the others."""
+    """Fits each model to untouched rows, since it may have been trained on the others."""
     run, spans = task.run, {}
-    budget = tuning.RECALIBRATION_SHARE * run.budget_left / len(models)
+    budget = _SHARE * run.budget_left / len(models)
     for site in models:
-        rows = min(
-            tuning.RECALIBRATION_SHARE * run.fresh_rows(site), tuning.RECALIBRATION_ROWS, budget
-        )
+        rows = min(_SHARE * run.fresh_rows(site), _MOST_ROWS, budget)
         spans[site] = range(run.frontier(site), run.frontier(site) + run.whole_blocks(site, rows))
     if empty := [site for site, span in spans.items() if not span]:
         raise InputError(

@@ -1,34 +1,47 @@
-"""The algorithm that a run's settings name."""
+"""The algorithms by name, and the stopping policy that each stands for."""
 
-from functools import partial
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from collab_core.algorithms.adaptive import adaptive, alone, uniform
-from collab_core.algorithms.paper.boosting import boosting
-from collab_core.algorithms.paper.centralized import algorithm_2
-from collab_core.algorithms.paper.constants import Construction
-from collab_core.algorithms.paper.naive import naive
-from collab_core.algorithms.paper.personalized import algorithm_1
-from collab_core.algorithms.paper.practical import with_practical_constants
-from collab_core.algorithms.paper.proof import with_proof_constants
-from collab_core.algorithms.settings import AlgorithmName, ConstantsName, Settings
-from collab_core.algorithms.task import Algorithm
-
-_ADAPTIVE: dict[str, Algorithm] = {
-    AlgorithmName.ADAPTIVE: adaptive,
-    AlgorithmName.UNIFORM: uniform,
-    AlgorithmName.ALONE: alone,
-}
+if TYPE_CHECKING:
+    from collab_core.algorithms.loop import StoppingPolicy
+    from collab_core.algorithms.task import Task
 
 
-def choose_algorithm(settings: Settings) -> Algorithm:
-    if settings.algorithm in _ADAPTIVE:
-        return _ADAPTIVE[settings.algorithm]
-    constructions: dict[str, Construction] = {
-        AlgorithmName.PAPER: algorithm_1 if settings.personalized else algorithm_2,
-        AlgorithmName.BOOSTING: boosting,
-        AlgorithmName.NAIVE: naive,
+class AlgorithmName(StrEnum):
+    ADAPTIVE = "adaptive"
+    PAPER = "paper"
+    BOOSTING = "boosting"
+    NAIVE = "naive"
+    UNIFORM = "uniform"
+    ALONE = "alone"
+
+
+FROM_THE_PAPER = (AlgorithmName.PAPER, AlgorithmName.BOOSTING, AlgorithmName.NAIVE)
+
+
+def policy_for(task: "Task", name: str, *, best: bool, by_proof: bool) -> "StoppingPolicy":
+    # Imported here, so that a command can check its options without loading SciPy.
+    from collab_core.algorithms.paper.boosting import boosting
+    from collab_core.algorithms.paper.centralized import algorithm_2
+    from collab_core.algorithms.paper.naive import naive
+    from collab_core.algorithms.paper.personalized import algorithm_1
+    from collab_core.algorithms.policies.adaptive import Adaptive
+    from collab_core.algorithms.policies.best import Best
+    from collab_core.algorithms.policies.from_the_paper import ByDoubling, ByTheorem
+
+    if best:
+        return Best(task, alone=name == AlgorithmName.ALONE)
+    ending = ByTheorem if by_proof else ByDoubling
+    policies: dict[str, Callable[[], StoppingPolicy]] = {
+        AlgorithmName.ADAPTIVE: lambda: Adaptive(task),
+        AlgorithmName.UNIFORM: lambda: Adaptive(task, steer=False),
+        AlgorithmName.ALONE: lambda: Adaptive(task, steer=False, alone=True),
+        AlgorithmName.PAPER: lambda: ending(
+            task, algorithm_1 if task.personalized else algorithm_2
+        ),
+        AlgorithmName.BOOSTING: lambda: ending(task, boosting),
+        AlgorithmName.NAIVE: lambda: ending(task, naive),
     }
-    construction = constructions[settings.algorithm]
-    if settings.constants == ConstantsName.PROOF:
-        return partial(with_proof_constants, construction)
-    return partial(with_practical_constants, construction, pooled=construction is not naive)
+    return policies[name]()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import pairwise
 
@@ -12,40 +12,18 @@ from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold, tidy
 from collab_core.certify.certifier import Certifier
 from collab_core.data.formats import Content
-from collab_core.data.moments import Moment
-from collab_core.data.rows import Features, Kind
+from collab_core.data.moments import ColumnFacts, Moment
+from collab_core.data.rows import Kind
 from collab_core.models.model import Model
+from collab_core.outcomes.metrics import Confusion
+from collab_core.protocol.partitions import MAX_GROUPS, MAX_PARTITIONS, by_cuts, by_levels
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.subgroups import MAX_GROUPS, MAX_PARTITIONS, by_cuts, by_levels
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.state import RunState
 
 _MOST_LEVELS = MAX_GROUPS - 1
 _SURELY = 3.5  # standard deviations of noise, by which a probe must find some rows
 _PROBE_ROWS, _PROBE_SHARE = 300, 0.2  # at a site, to see whether a column has gaps or other values
-
-
-@dataclass(frozen=True)
-class ColumnFacts:
-    """What training rows have shown: each number's moments, and how common each category is."""
-
-    numbers: Mapping[str, Moment] = field(default_factory=dict)
-    categories: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, features: Features) -> "ColumnFacts":
-        columns = zip(features.numeric, features.numbers.T, strict=True)
-        present = {name: cells[~np.isnan(cells)] for name, cells in columns}
-        numbers = {n: Moment.of(len(c), c.mean(), c.std()) for n, c in present.items() if len(c)}
-        return cls(numbers, {n: c.counts_by_level() for n, c in features.categorical.items()})
-
-    def with_offers(self, run: RunState) -> "ColumnFacts":
-        """With the categories that the sites' layouts offer, as the rarest of all."""
-        categories = {name: dict(levels) for name, levels in self.categories.items()}
-        for site in run.sites.values():
-            for name, levels in site.layout.levels.items():
-                categories[name] = dict.fromkeys(levels, 0.0) | categories.get(name, {})
-        return replace(self, categories=categories)
 
 
 @dataclass(frozen=True)
@@ -122,35 +100,56 @@ def subgroup_columns(texts: Sequence[str], run: RunState) -> tuple[SubgroupColum
     return columns
 
 
+def informed(
+    columns: Sequence[SubgroupColumn], facts: ColumnFacts, run: RunState
+) -> tuple[SubgroupColumn, ...]:
+    """The columns, with any cuts and levels that they lack taken from the facts and the layouts."""
+    facts = facts.with_offers(site.layout for site in run.sites.values())
+    return tuple(column.informed_by(facts, run.alignment) for column in columns)
+
+
 def fix_subgroups(
     columns: Sequence[SubgroupColumn], facts: ColumnFacts, run: RunState, certifier: Certifier
 ) -> Steps[None]:
-    """A column's gaps and other values are a group of the claims if a probe finds some."""
-    facts = facts.with_offers(run)
-    informed = [column.informed_by(facts, run.alignment) for column in columns]
-    run.partitions = tuple(column.partition(run.alignment) for column in informed)
+    """Settles the groups that every claim must hold in, unless there are none or that is done.
+
+    A column's gaps and other values are one more group, if a probe finds some.
+    """
+    if not columns or run.partitions:
+        return
+    columns = informed(columns, facts, run)
+    run.partitions = tuple(column.partition(run.alignment) for column in columns)
+    facts = facts.with_offers(site.layout for site in run.sites.values())
     doubts = (column.doubt(facts, run.alignment) for column in columns)
     run.subgroup_doubts = [doubt for doubt in doubts if doubt]
-    spans, budget = {}, _PROBE_SHARE * run.budget_left / len(run.sites)
+    spans = _probe_spans(run)
+    seen = yield from run.score(spans, dict.fromkeys(spans, Model.constant(run.reference)))
+    groups = []
+    for partition in run.partitions:
+        *named, rest = partition.outcome.names
+        groups += [*named, rest] if _surely_has_rows(rest, seen, run) else named
+    certifier.hold_in(groups)
+
+
+def _probe_spans(run: RunState) -> dict[str, range]:
+    """Rows that are paid for come first, unless their privacy allowance has been used."""
+    spans, affordable = {}, _PROBE_SHARE * run.budget_left / len(run.sites)
     for name, site in run.sites.items():
         start = run.frontier(name) if site.privacy else 0
         paid = run.frontier(name) - start
-        wanted = min(_PROBE_ROWS, paid + budget, max(paid, _PROBE_SHARE * run.fresh_rows(name)))
+        wanted = min(_PROBE_ROWS, paid + affordable, max(paid, _PROBE_SHARE * run.fresh_rows(name)))
         if (rows := run.whole_blocks(name, wanted)) and run.queries_left(name) > 2:
             spans[name] = range(start, start + rows)
-    any_model = Model.constant(run.reference)
-    seen = yield from run.score(spans, dict.fromkeys(spans, any_model))
-    groups = []
-    for partition in run.partitions:
-        *named, rest = partition.classes
-        counts = np.array([its.within(rest).rows for its in seen.values()])
-        # Each kind of row has a cell, with noise of its own.
-        a_cell = np.array([run.test_noise(site, certifying=False) for site in seen])
-        noise = a_cell * (5 if run.positive else 2) ** 0.5
-        at_some_site = (counts > _SURELY * noise).any()
-        is_there = at_some_site or counts.sum() > _SURELY * np.linalg.norm(noise)
-        groups += [*named, rest] if is_there else named
-    certifier.hold_in(groups)
+    return spans
+
+
+def _surely_has_rows(group: str, seen: Mapping[str, Confusion], run: RunState) -> bool:
+    counts = np.array([its.within(group).rows for its in seen.values()])
+    # Each kind of row has a cell, with noise of its own.
+    a_cell = np.array([run.test_noise(site, certifying=False) for site in seen])
+    noise = a_cell * (5 if run.positive else 2) ** 0.5
+    at_some_site = (counts > _SURELY * noise).any()
+    return bool(at_some_site or counts.sum() > _SURELY * np.linalg.norm(noise))
 
 
 def _parsed(text: str, run: RunState) -> SubgroupColumn:

@@ -91,3 +91,9 @@ def listing(names: Iterable[str], limit: int = 8) -> str:
     names = list(names)
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def require(condition: object, problem: str) -> None:
+    """Rejects a model, or a request about one, that fails a check."""
+    if not condition:
+        raise InputError(f"The model is malformed: {problem}. Use one that collab-pac wrote.")

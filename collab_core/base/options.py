@@ -47,6 +47,12 @@ class Option:
             raise InputError(f"{flag(self.name)} is {value!r}. Give {self.wanted}.") from None
 
     @property
+    def full_help(self) -> str:
+        """With its choices, where it has some."""
+        has_choices = issubclass(self.kind, StrEnum)
+        return f"{self.help} Choices: {', '.join(self.kind)}." if has_choices else self.help
+
+    @property
     def wanted(self) -> str:
         return _WANTED.get(self.kind, "text in quotes")
 

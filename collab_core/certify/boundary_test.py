@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import bdtr, bdtrik
 
 from collab_core.certify.site_tests import CHANCE_SOON, FEW_LOOKS, SequentialPlan
-from collab_core.protocol.metrics import ERROR, Confusion, Target
+from collab_core.outcomes.metrics import ERROR, Confusion, Target
 from collab_core.stats.boundaries import cheapest_boundary
 from collab_core.stats.estimates import fewest_rows
 from collab_core.stats.forecast import SCENARIO_WEIGHTS, Belief, chance_of_at_most, rows_to_pass

@@ -24,12 +24,12 @@ from collab_core.certify.site_tests import (
     SequentialTest,
 )
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import ERROR, Confusion, Metric, Target
+from collab_core.outcomes.metrics import ERROR, Confusion, Metric, Target
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import RunState
 from collab_core.stats.noisy_bounds import NO_NOISE, CountNoise
 
-_WAVE_GROWTH = 3
+_BATCH_GROWTH = 3
 SiteTest: TypeAlias = BoundaryTest | SequentialTest | LastLookTest | FixedSizeTest
 
 
@@ -51,7 +51,7 @@ class Certifier:
     def __init__(
         self, run: RunState, targets: Sequence[Target], delta: float, spent: Iterable[Spend] = ()
     ) -> None:
-        self.targets = tuple(targets)
+        self.targets, self.delta = tuple(targets), delta
         self.last_attempt: dict[str, Confusion] = {}  # what it saw, to steer by
         self._run = run
         self._account = DeltaAccount(delta)
@@ -114,24 +114,24 @@ class Certifier:
 
         If it is false, one particular target is missed at one site, and that test passes with
         probability at most alpha. So every test runs at the whole alpha, and unless all pass none
-        proves anything. Sites are tried in the order given, in widening waves, to fail cheaply;
-        or all at once, where each wave would wait for labels.
+        proves anything. Sites are tried in the order given, in widening batches, to fail cheaply;
+        or all at once, where each look would wait for people.
         """
         self._account.spend("together", tuple(plans), alpha)
         self.last_attempt = {}
         models = {site: plan.model for site, plan in plans.items()}
         tests = {site: self._pass_or_fail(site, plan, alpha) for site, plan in plans.items()}
         spend_until = self._run.spent + max_rows
-        waiting, size = list(tests), len(tests) if self._run.labelling else 1
+        waiting, size = list(tests), len(tests) if self._run.looks else 1
         while waiting:
-            wave = {site: tests[site] for site in waiting[:size]}
-            waiting, size = waiting[size:], size * _WAVE_GROWTH
-            while wave := {site: test for site, test in wave.items() if not test.passed}:
-                spans = self._next_spans(wave, spend_until, queries_kept=1)
-                if len(spans) < len(wave):
+            batch = {site: tests[site] for site in waiting[:size]}
+            waiting, size = waiting[size:], size * _BATCH_GROWTH
+            while batch := {site: test for site, test in batch.items() if not test.passed}:
+                spans = self._next_spans(batch, spend_until, queries_kept=1)
+                if len(spans) < len(batch):
                     return False
-                yield from self._score(spans, wave, models)
-                self.last_attempt |= {site: test.seen for site, test in wave.items()}
+                yield from self._score(spans, batch, models)
+                self.last_attempt |= {site: test.seen for site, test in batch.items()}
         for site, test in tests.items():
             self._findings[site, models[site].sha256] = Finding(test.seen, self._limits)
         return True
@@ -146,7 +146,7 @@ class Certifier:
         self._chain = self._account.spends[-1]
 
     def extend_chain(self, plans: Mapping[str, SequentialPlan], max_rows: int) -> Steps[bool]:
-        """Add a wave of claims, in this order, and test them at once. Says whether all passed."""
+        """Adds some claims, in this order, and tests them at once. Says whether all passed."""
         chain, self._chain = self._chain, None
         if chain is None or not set(plans) <= set(chain.sites):
             raise RuntimeError("no open chain has paid for these sites")
@@ -156,7 +156,9 @@ class Certifier:
         spend_until, alive = self._run.spent + max_rows, list(tests)
         while running := {site: tests[site] for site in alive if not tests[site].passed}:
             spans = self._next_spans(running, spend_until, queries_kept=1)
-            alive = list(takewhile(lambda s: tests[s].passed or s in spans, alive))  # noqa: B023
+            # A test that gets no more rows has failed, and takes all those after it along.
+            if failed := [site for site in running if site not in spans]:
+                alive = alive[: alive.index(failed[0])]
             spans = {site: spans[site] for site in alive if site in spans}
             yield from self._score(spans, tests, models)
             self.last_attempt |= {site: tests[site].seen for site in spans}
@@ -202,19 +204,23 @@ class Certifier:
         while spans := self._next_spans(running, spend_until, queries_kept=0):
             running = {site: tests[site] for site in spans}
             yield from self._score(spans, running, models, portions)
-        is_unbroken = bool(chain_alpha)
+        in_chain = self._unbroken_chain(tests, chain_alpha) if chain_alpha else []
         for site, test in tests.items():
             bounds = test.bounds()
-            is_unbroken = (
-                is_unbroken
-                and isinstance(test, FixedSizeTest)
-                and test.meets(self.targets, chain_alpha)
-            )
-            if is_unbroken:
+            if site in in_chain:
                 bounds = {
-                    metric: min(bounds[metric], limit) for metric, limit in self._limits.items()
+                    metric: min(bounds[metric], most) for metric, most in self._limits.items()
                 }
             self._findings[site, models[site].sha256] = Finding(test.seen, bounds)
+
+    def _unbroken_chain(self, tests: Mapping[str, SiteTest], alpha: float) -> list[str]:
+        """The sites that meet every target at this alpha, up to the first that does not."""
+
+        def passes(site: str) -> bool:
+            test = tests[site]
+            return isinstance(test, FixedSizeTest) and test.meets(self.targets, alpha)
+
+        return list(takewhile(passes, tests))
 
     def open_theorem(self, sites: tuple[str, ...], alpha: float) -> None:
         """Pay for a run with proof constants, before it draws a row."""
@@ -239,7 +245,7 @@ class Certifier:
         plan = replace(
             plan,
             max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site))),
-            few_looks=run.labelling.looks,
+            few_looks=run.looks,
         )
         added = noise.in_failures(ERROR) if noise else NO_NOISE
         if BoundaryTest.suits(plan, added, run.queries_left(site)):
@@ -251,7 +257,7 @@ class Certifier:
         return self._sequential(site, plan, alpha)
 
     def _sequential(self, site: str, plan: SequentialPlan, alpha: float) -> SequentialTest:
-        plan = replace(plan, few_looks=self._run.labelling.looks)
+        plan = replace(plan, few_looks=self._run.looks)
         return SequentialTest(plan, self.targets, alpha, self._noise(site, plan.model))
 
     def _noise(self, site: str, model: Model, portion: float = 1.0) -> CountNoise | None:
@@ -264,15 +270,15 @@ class Certifier:
     ) -> dict[str, range]:
         """Fresh rows for each test that wants some and can have them."""
         run, spans = self._run, {}
-        allowance = min(spend_until - run.spent, run.budget_left)
+        rows_left = min(spend_until - run.spent, run.budget_left)
         for site, test in tests.items():
             block, looks = run.sites[site].block, run.queries_left(site) - queries_kept
             wanted = math.ceil(test.rows_wanted(looks) / block) * block if looks > 0 else 0
             paid = run.paid_for(site)
-            affordable = paid + max(0, allowance)
+            affordable = paid + max(0, rows_left)
             if rows := run.whole_blocks(site, min(wanted, run.fresh_rows(site), affordable)):
                 spans[site] = range(run.frontier(site), run.frontier(site) + rows)
-                allowance -= max(0, rows - paid)
+                rows_left -= max(0, rows - paid)
         return spans
 
     def _score(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Confusion, Metric, Target
+from collab_core.outcomes.metrics import Confusion, Metric, Target
 from collab_core.stats.bounds import Alternatives, ExactEvidence, fixed_size_upper_bound
 from collab_core.stats.estimates import SiteEstimate, chances, lengths
 from collab_core.stats.forecast import (

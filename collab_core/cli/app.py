@@ -3,21 +3,56 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from collab_core.base.errors import CollabError
 from collab_core.cli.output import say
 from collab_core.cli.streams import Outlet
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _without_values(parameters: list[Any]) -> list[Any]:
+    """A switch takes no value, so --help shows none beside it."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_values(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_values(super().get_params(ctx))
+
+
+class Commands(typer.Typer):
+    """Some commands under one name, with our way of showing their help."""
+
+    def __init__(self, summary: str) -> None:
+        super().__init__(
+            cls=_Group,
+            help=summary,
+            no_args_is_help=True,
+            add_completion=False,
+            pretty_exceptions_enable=False,  # they can print local variables, which hold rows
+        )
+
+    def command(self, *names: Any, **options: Any) -> Callable[[_Function], _Function]:
+        return super().command(*names, cls=_Command, **options)
+
 
 def new_app(summary: str) -> typer.Typer:
-    # Typer's own tracebacks can print local variables, which here hold rows.
-    app = typer.Typer(
-        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-    )
+    app = Commands(summary)
     app.callback()(_options)
     return app
 

@@ -14,10 +14,12 @@ def request_command(role: Role) -> Callable[..., None]:
     def request(
         folder: Annotated[Path, Argument(help="Where to keep the keys.")],
         name: Annotated[
-            str, Option(help="Its name in the study, as certificates and audits show.")
+            str,
+            Option(metavar="TEXT", help="Its name in the study, as certificates and audits show."),
         ],
         host: Annotated[
-            list[str] | None, Option(help="A host name to include, for other gRPC clients.")
+            list[str] | None,
+            Option(metavar="NAME", help="A host name to include, for other gRPC clients."),
         ] = None,
     ) -> None:
         from collab_core.transport.tls.requests import make_request

@@ -1,7 +1,13 @@
-"""The mean and the spread of a column."""
+"""Where a column's values lie: its mean and spread, or how common its categories are."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from collab_core.data.layout import Layout
+from collab_core.data.rows import Features
 
 
 @dataclass(frozen=True)
@@ -36,3 +42,26 @@ class Moment:
         count = self.count + other.count
         between = (self.mean - other.mean) ** 2 * self.count * other.count / max(count, 1)
         return Moment(count, self.total + other.total, self.squares + other.squares + between)
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    """What training rows have shown: each number's moments, and how common each category is."""
+
+    numbers: Mapping[str, Moment] = field(default_factory=dict)
+    categories: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, features: Features) -> "ColumnFacts":
+        columns = zip(features.numeric, features.numbers.T, strict=True)
+        present = {name: cells[~np.isnan(cells)] for name, cells in columns}
+        numbers = {n: Moment.of(len(c), c.mean(), c.std()) for n, c in present.items() if len(c)}
+        return cls(numbers, {n: c.counts_by_level() for n, c in features.categorical.items()})
+
+    def with_offers(self, layouts: Iterable[Layout]) -> "ColumnFacts":
+        """These facts, with the categories that the layouts offer as the rarest of all."""
+        categories = {name: dict(levels) for name, levels in self.categories.items()}
+        for layout in layouts:
+            for name, levels in layout.levels.items():
+                categories[name] = dict.fromkeys(levels, 0.0) | categories.get(name, {})
+        return replace(self, categories=categories)

@@ -53,6 +53,9 @@ class Coded:
         lookup = [position.get(level, MISSING_CODE) for level in self.levels]
         return np.array([*lookup, MISSING_CODE], dtype=np.int32)[self.codes]
 
+    def equal_to(self, level: str) -> Bools:
+        return np.asarray(self.codes_in([level]) == 0)
+
     def compact(self) -> "Coded":
         """The same cells, with the levels sorted and those that do not occur left out."""
         levels = tuple(sorted(set(self._used_levels())))

@@ -15,6 +15,8 @@ from collab_core.learners.encoding import MIN_LEVEL_ROWS
 from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Trees
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.outcome import Outcome
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.histograms import Histograms
 from collab_core.run.totals import Totals
@@ -49,12 +51,13 @@ class Spread:
         return np.asarray(cuts[cuts < values[-1]])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Survey:
-    """Of so many rows. Classes and categories have their shares of them."""
+    """What so many rows look like. Categories, and the label's bins, have their shares of them."""
 
     rows: float
-    classes: Mapping[str, float]
+    outcome: Outcome
+    label_shares: Floats
     numbers: Mapping[str, Spread]
     categories: Mapping[str, Mapping[str, float]]
 
@@ -71,8 +74,8 @@ class Survey:
             for name, column in features.categorical.items()
             if not column.is_blank
         }
-        classes = {label: n / size for label, n in sorted(rows.labels.counts_by_level().items())}
-        return cls(size, classes, numbers, categories)
+        labels = rows.labels.compact()
+        return cls(size, Classes(labels.levels), labels.counts() / size, numbers, categories)
 
     @property
     def moments(self) -> dict[str, Moment]:
@@ -111,12 +114,12 @@ def joint_layout(offered: Iterable[Layout], released: Iterable[Rows]) -> Layout:
     )
 
 
-def surveyed(totals: Totals, layout: Layout, classes: Sequence[str]) -> Steps[Survey]:
+def surveyed(totals: Totals, layout: Layout, outcome: Outcome) -> Steps[Survey]:
     """Two histograms: one across each range, and one between the quantiles that the first shows."""
     room = max(1, (_MOST_INPUTS - len(layout.ranges)) // max(1, len(layout.levels)))
     offered = tuple(CategoryInput(name, levels[:room]) for name, levels in layout.levels.items())
     encoder = Encoder(tuple(map(NumberInput, layout.ranges)), categories=offered)
-    model = Model(tuple(classes), encoder, Trees.from_nodes(np.zeros(len(classes))))
+    model = Model(outcome, encoder, Trees.from_nodes(np.zeros(outcome.width)))
     rows, count = totals.rows, len(layout.ranges)
     noise = totals.noise * 2 * (count + len(offered) + 1) ** 0.5
     bins = int(np.clip(rows / (_BIN_OVER_NOISE * noise + 1), _FEWEST_BINS, _MOST_BINS))
@@ -153,8 +156,7 @@ def surveyed(totals: Totals, layout: Layout, classes: Sequence[str]) -> Steps[Su
         }
         for c, its in zip(offered, shares[count:], strict=False)
     }
-    by_class = _shares(shares[-1][1:], 1).tolist()
-    return Survey(rows, dict(zip(classes, by_class, strict=True)), numbers, categories)
+    return Survey(rows, outcome, _shares(shares[-1][1:], 1), numbers, categories)
 
 
 def _first_cuts(low: float, high: float, bins: int) -> Floats:

@@ -1,1 +1,1 @@
-"""Classifiers as plain data. Prediction needs only NumPy."""
+"""Models as plain data. Prediction needs only NumPy."""

@@ -6,16 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from collab_core.base.errors import InputError
+from collab_core.base.errors import require
 from collab_core.data.rows import MISSING_CODE, Features, Floats, Kind
 
 MAX_INPUTS = 20_000
-
-
-def require(condition: object, problem: str) -> None:
-    """Reject a model that fails a check."""
-    if not condition:
-        raise InputError(f"The model is malformed: {problem}. Use one that collab-pac wrote.")
 
 
 @dataclass(frozen=True)

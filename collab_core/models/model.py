@@ -1,29 +1,27 @@
-"""A classifier: an encoder, a rule and the classes that it chooses among."""
+"""A model: the outcome that it predicts, an encoder of columns, and a rule that gives scores."""
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from collab_core.base.errors import InputError, listing
-from collab_core.base.spelling import fold
+from collab_core.base.errors import InputError, listing, require
+from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import (
-    MAX_CLASSES,
-    MISSING_CODE,
     Bools,
     Coded,
     Features,
     Floats,
-    Ints,
     Kind,
     Rows,
 )
-from collab_core.models.encoder import Encoder, require
+from collab_core.models.encoder import Encoder
 from collab_core.models.rules import Linear, Rule
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.outcome import Outcome, joint_outcome
 
 _CELLS_AT_ONCE = 500_000  # bounds the memory of a prediction
 _MAX_VOTERS = 1_000
@@ -36,19 +34,23 @@ class Vote:
     members: tuple["Model", ...]
 
     @property
-    def cells_per_row(self) -> int:
-        return len({label for member in self.members for label in member.classes})
+    def candidates(self) -> Classes:
+        """The classes that some member may vote for."""
+        return joint_outcome(member.outcome for member in self.members).as_classes()
 
-    def check(self, encoder: Encoder, classes: int) -> None:
+    @property
+    def cells_per_row(self) -> int:
+        return self.candidates.width
+
+    def check(self, encoder: Encoder, scores: int) -> None:
         require(0 < len(self.members) <= _MAX_VOTERS, f"a vote needs 1 to {_MAX_VOTERS:,} members")
         require(not any(isinstance(m.rule, Vote) for m in self.members), "a vote holds a vote")
         require(not encoder.width, "a vote has inputs of its own")
 
-    def count(self, features: Features, classes: Sequence[str]) -> Floats:
-        votes = np.zeros((len(features), len(classes)))
-        for member in self.members:
-            votes[np.arange(len(features)), member.predict(features).codes_in(classes)] += 1
-        return votes
+    def count(self, outcome: Outcome, predict: Callable[["Model"], Coded]) -> Floats:
+        """Each row's votes for each class, from what each member `predict`s."""
+        ballots = (outcome.truth(predict(member))[:, None] for member in self.members)
+        return np.asarray(sum(its == np.arange(outcome.width) for its in ballots), dtype=float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,45 +66,40 @@ class Opaque:
     def cells_per_row(self) -> int:
         return len(self.bias)
 
-    def check(self, encoder: Encoder, classes: int) -> None:
-        require(len(self.bias) == classes, "its bias does not match its classes")
+    def check(self, encoder: Encoder, scores: int) -> None:
+        require(len(self.bias) == scores, "its bias does not match its classes")
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A classifier as plain data. It is checked when it is made, so one that exists is safe to run.
+    """A model as plain data. It is checked when it is made, so one that exists is safe to run.
 
-    A `caseless` model takes all spellings of a column, category or class as one.
+    Within a run, every model matches names exactly. Only a finished one may ignore their `case`.
     """
 
-    classes: tuple[str, ...]
+    outcome: Outcome
     encoder: Encoder
     rule: Rule | Vote | Opaque
-    caseless: bool = False
+    case: LetterCase = LetterCase.MATCHED
 
     def __post_init__(self) -> None:
-        require(
-            0 < len(self.classes) == len(set(self.classes)) <= MAX_CLASSES,
-            f"it needs 1 to {MAX_CLASSES:,} distinct classes",
-        )
-        self.rule.check(self.encoder, len(self.classes))
+        self.outcome.check()
+        self.rule.check(self.encoder, self.outcome.width)
         for member in self._members:
-            require(set(member.classes) <= set(self.classes), "a voter has an unknown class")
+            knows_its_classes = set(member.outcome.names) <= set(self.outcome.names)
+            require(knows_its_classes, "a voter has an unknown class")
             require(member.columns.items() <= self.columns.items(), "voters disagree on a column")
-            require(not member.caseless, "a voter has its own rule for letter case")
-        if self.caseless:
-            self.exact  # noqa: B018 - making it checks that no two names fold into one
+            require(not member.case.is_ignored, "a voter has its own rule for letter case")
+        self.exact  # noqa: B018 - making it checks that no two names have one key
 
     @classmethod
     def constant(cls, label: str) -> "Model":
-        return cls((label,), Encoder(), Linear(np.zeros((1, 0)), np.zeros(1)))
+        return cls(Classes((label,)), Encoder(), Linear(np.zeros((1, 0)), np.zeros(1)))
 
     @classmethod
     def vote(cls, members: Sequence["Model"]) -> "Model":
-        if len(members) == 1:
-            return members[0]
-        classes = tuple(sorted({label for member in members for label in member.classes}))
-        return cls(classes, Encoder(), Vote(tuple(members)))
+        rule = Vote(tuple(members))
+        return members[0] if len(members) == 1 else cls(rule.candidates, Encoder(), rule)
 
     @cached_property
     def columns(self) -> Mapping[str, Kind]:
@@ -114,16 +111,20 @@ class Model:
     @cached_property
     def sha256(self) -> str:
         """A hash of what the model predicts with. Saved models carry it: it must never change."""
-        if self.caseless:
-            return hashlib.sha256(f"caseless {self.exact.sha256}".encode()).hexdigest()
+        if self.case.is_ignored:
+            return self.case.model_hash(self.exact.sha256)
         if isinstance(self.rule, Opaque):
             return hashlib.sha256(self.rule.token.encode() + self.rule.bias.tobytes()).hexdigest()
         if isinstance(self.rule, Vote):
-            header: list[object] = [self.classes, "Vote", [m.sha256 for m in self._members]]
+            header: list[object] = [
+                self.outcome.identity,
+                "Vote",
+                [m.sha256 for m in self._members],
+            ]
             return hashlib.sha256(json.dumps(header).encode()).hexdigest()
         arrays = [getattr(self.rule, name) for name in self.rule.ARRAYS]
         header = [
-            self.classes,
+            self.outcome.identity,
             [[n.column, None if n.fill is None else n.fill.hex()] for n in self.encoder.numbers],
             self.encoder.missing_flags,
             [[category.column, category.levels] for category in self.encoder.categories],
@@ -150,24 +151,19 @@ class Model:
         rule = self.rule
         if isinstance(rule, Vote):
             rule = Vote(tuple(member.respelled(column, level, label) for member in rule.members))
-        return Model(tuple(map(label, self.classes)), self.encoder.respelled(column, level), rule)
+        return Model(self.outcome.respelled(label), self.encoder.respelled(column, level), rule)
 
     def shifted(self, shifts: Floats) -> "Model":
-        """With these added to its classes' scores, which moves its thresholds."""
+        """The model with these added to its scores, which moves its thresholds."""
         if not shifts.any() or isinstance(self.rule, Vote):
             return self
         return replace(self, rule=replace(self.rule, bias=self.rule.bias + shifts))
 
     def check_columns(self, available: Mapping[str, Kind]) -> None:
-        if self.caseless:
-            twins = Counter(map(fold, available))
-            self.exact.check_columns(
-                {fold(n): k for n, k in available.items() if twins[fold(n)] == 1}
-            )
-            return
+        available = self.case.columns(available) if self.case.is_ignored else available
         lacking = [
             f"{name[:80]!r} ({kind})"
-            for name, kind in self.columns.items()
+            for name, kind in self.exact.columns.items()
             if available.get(name) not in (kind, Kind.EMPTY)
         ]
         if lacking:
@@ -178,53 +174,46 @@ class Model:
             )
 
     def inputs(self, features: Features) -> Floats:
-        return self.exact.encoder.encode(features.folded() if self.caseless else features)
+        return self.exact.encoder.encode(self.case.features(features))
 
     def scores(self, features: Features) -> Floats:
-        """A column for each class."""
-        exact, features = self.exact, features.folded() if self.caseless else features
+        """A line for each row, and a column for each of the outcome's names."""
+        features = self.case.features(features)
         step = max(1, _CELLS_AT_ONCE // (self.encoder.width + self.rule.cells_per_row))
         if 0 < len(features) <= step:
-            return exact._scores(features)
-        scores = np.empty((len(features), len(self.classes)))
+            return self.exact._scores(features)
+        scores = np.empty((len(features), self.outcome.width))
         for start in range(0, len(features), step):
-            scores[start : start + step] = exact._scores(features[start : start + step])
+            scores[start : start + step] = self.exact._scores(features[start : start + step])
         return scores
 
     def predict(self, features: Features) -> Coded:
-        step = max(1, _CELLS_AT_ONCE // len(self.classes))
-        if len(features) <= step:
-            return Coded(self.classes, self.scores(features).argmax(axis=1).astype(np.int32))
-        codes = np.zeros(len(features), dtype=np.int32)
-        for start in range(0, len(features), step):
-            codes[start : start + step] = self.scores(features[start : start + step]).argmax(axis=1)
-        return Coded(self.classes, codes)
+        parts = [
+            self.outcome.predictions(self.scores(features[at])) for at in self._parts(features)
+        ]
+        return replace(parts[0], codes=np.concatenate([part.codes for part in parts]))
 
-    def class_codes(self, labels: Coded) -> Ints:
-        """Each label's place among the classes, or MISSING_CODE."""
-        return (labels.folded() if self.caseless else labels).codes_in(self.exact.classes)
-
-    def class_code(self, label: str | None) -> int:
-        if label is None:
-            return MISSING_CODE
-        return int(self.class_codes(Coded((label,), np.zeros(1, dtype=np.int32)))[0])
-
-    def mistakes(self, rows: Rows) -> Bools:
-        """Which rows it gets wrong. A row of a class that it has never seen is one of them."""
-        return np.not_equal(self.predict(rows.features).codes, self.class_codes(rows.labels))
+    def failures(self, rows: Rows) -> Bools:
+        """Which rows it gets wrong."""
+        outcome, features = self.exact.outcome, rows.features
+        truth = outcome.truth(self.case.cells(rows.labels))
+        parts = (outcome.failures(self.scores(features[at]), truth[at]) for at in self._parts(rows))
+        return np.concatenate(list(parts))
 
     @property
     def exact(self) -> "Model":
-        """The model that does this one's work on folded rows."""
-        return self._folded if self.caseless else self
+        """The model that does this one's work on the keys of names."""
+        return self._on_keys if self.case.is_ignored else self
 
     @cached_property
-    def ignoring_case(self) -> "Model":
-        return self if self.caseless else replace(self, caseless=True)
+    def _on_keys(self) -> "Model":
+        key = self.case.key
+        return self.respelled(key, lambda _, level: key(level), key)
 
-    @cached_property
-    def _folded(self) -> "Model":
-        return self.respelled(fold, lambda _, level: fold(level), fold)
+    def _parts(self, rows: Sized) -> list[slice]:
+        """With many classes, the scores of all the rows at once might not fit in memory."""
+        step = max(1, _CELLS_AT_ONCE // self.outcome.width)
+        return [slice(start, start + step) for start in range(0, max(1, len(rows)), step)]
 
     @property
     def _members(self) -> tuple["Model", ...]:
@@ -232,7 +221,7 @@ class Model:
 
     def _scores(self, features: Features) -> Floats:
         if isinstance(self.rule, Vote):
-            return self.rule.count(features, self.classes)
+            return self.rule.count(self.outcome, lambda member: member.predict(features))
         if isinstance(self.rule, Opaque):
             return self.rule.score(features) + self.rule.bias
         return self.rule.scores(self.encoder.encode(features))

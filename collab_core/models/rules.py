@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from collab_core.base.errors import require
 from collab_core.data.rows import Bools, Floats, Ints
-from collab_core.models.encoder import Encoder, require
+from collab_core.models.encoder import Encoder
 
 LEAF = -1
 _MAX_TREES = 100_000

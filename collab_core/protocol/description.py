@@ -8,7 +8,9 @@ from collab_core.data.formats import ColumnFormat
 from collab_core.data.layout import Layout
 from collab_core.data.rows import Kind
 from collab_core.data.traits import Caveat, Traits
+from collab_core.outcomes.outcome import Outcome
 from collab_core.protocol.codec import LARGEST_CELL, MOST_ROWS, malformed, require_distinct
+from collab_core.protocol.model_codec import decode_outcome, outcome_fields
 from collab_core.protocol.policy import (
     MAX_MESSAGE_BYTES,
     MIN_MESSAGE_BYTES,
@@ -68,13 +70,13 @@ class FreshStream:
 
 @dataclass(frozen=True)
 class Description:
-    """A site's columns, classes, size and policy. `rows` is None at an endless, synthetic site."""
+    """A site's columns, outcome, size and policy. `rows` is None at an endless, synthetic site."""
 
     name: str
     stream_id: str
     columns: Mapping[str, Kind]
     label: str
-    classes: tuple[str, ...]
+    outcome: Outcome
     rows: int | None
     block: int
     share: Share
@@ -126,7 +128,7 @@ def encode_description(site: Description) -> pb.Description:
         stream_id=site.stream_id,
         columns=[_encode_column(name, site) for name in site.columns],
         label=site.label,
-        classes=site.classes,
+        **outcome_fields(site.outcome),
         rows=site.rows,
         block=site.block,
         share=_SHARES[site.share],
@@ -159,7 +161,7 @@ def decode_description(message: pb.Description) -> Description:
         stream_id=message.stream_id,
         columns={column.name: kinds[column.kind] for column in message.columns},
         label=message.label,
-        classes=tuple(message.classes),
+        outcome=decode_outcome(message),
         rows=message.rows if message.HasField("rows") else None,
         block=message.block,
         share=shares[message.share],

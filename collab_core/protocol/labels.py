@@ -1,7 +1,6 @@
 """The query that has a site's people label some rows. node.proto explains its fields."""
 
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Self
+from dataclasses import asdict, dataclass, fields
 
 from collab_core.base.errors import InputError
 from collab_core.models.model import Model
@@ -54,9 +53,6 @@ class AskLabels(Query[LabelProgress]):
 
     def models(self) -> list[Model]:
         return [self.model] if self.model else []
-
-    def ignoring_case(self) -> Self:
-        return replace(self, model=self.model and self.model.ignoring_case)
 
 
 def encode_label_request(request: Request, query: AskLabels) -> pb.LabelRequest:

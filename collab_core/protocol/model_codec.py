@@ -1,19 +1,33 @@
-"""Models to and from their protobuf message."""
+"""Models and their outcomes, to and from their protobuf messages."""
 
 from dataclasses import asdict
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from collab_core.base.errors import InputError
-from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput, require
+from collab_core.base.errors import InputError, require
+from collab_core.data.letter_case import LetterCase
+from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import Linear, Rule, Trees
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.outcome import Outcome
 from collab_core.protocol.codec import parse
 from collab_core.protocol.v1 import model_pb2 as pb
+from collab_core.protocol.v1 import node_pb2
 
 _TREE_FIELDS: dict[str, type] = dict.fromkeys(Trees.ARRAYS, np.int32)
 _TREE_FIELDS |= {"bias": np.float64, "value": np.float64, "missing_goes_left": np.bool_}
+
+
+def outcome_fields(outcome: Outcome) -> dict[str, Any]:
+    """The fields that state an outcome. A model and a site's description have the same ones."""
+    return {"classes": outcome.as_classes().names}
+
+
+def decode_outcome(message: pb.Model | node_pb2.Description) -> Outcome:
+    return Classes(tuple(message.classes))
 
 
 def encode_model(model: Model) -> pb.Model:
@@ -24,7 +38,9 @@ def encode_model(model: Model) -> pb.Model:
             "node. Fit it in memory, or use a built-in learner."
         )
     encoder = pb.Encoder(**asdict(model.encoder))
-    message = pb.Model(classes=model.classes, caseless=model.caseless, encoder=encoder)
+    message = pb.Model(
+        **outcome_fields(model.outcome), caseless=model.case.is_ignored, encoder=encoder
+    )
     if isinstance(rule, Linear):
         message.linear.CopyFrom(pb.Linear(weights=rule.weights.ravel(), bias=rule.bias))
     elif isinstance(rule, Vote):
@@ -46,7 +62,7 @@ def decode_model(message: pb.Model) -> Model:
         tuple(HingeInput(hinge.column, hinge.knot) for hinge in message.encoder.hinges),
     )
     rule = _decode_rule(message, encoder.width)
-    return Model(tuple(message.classes), encoder, rule, message.caseless)
+    return Model(decode_outcome(message), encoder, rule, LetterCase(message.caseless))
 
 
 def _decode_rule(message: pb.Model, width: int) -> Rule | Vote:
@@ -75,4 +91,7 @@ def model_bytes(model: Model) -> bytes:
 
 
 def model_from(data: bytes) -> Model:
-    return decode_model(parse(pb.Model, data))
+    """Decodes a model that came in a request, which itself says how names are matched."""
+    message = parse(pb.Model, data)
+    require(not message.caseless, "it has its own rule for letter case")
+    return decode_model(message)

@@ -1,10 +1,11 @@
 """What a coordinator may ask about a site's rows."""
 
 import hashlib
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+from collab_core.data.letter_case import LetterCase
 from collab_core.models.model import Model
 from collab_core.protocol.policy import Share
 from collab_core.protocol.usage import AboutRun, Action
@@ -39,10 +40,6 @@ class Query(Generic[_Reply_co]):
         """Those that it runs on the rows, which must have their columns."""
         return []
 
-    def ignoring_case(self) -> Self:
-        """The same query, taking all the spellings of a name or value as one."""
-        return self
-
 
 @dataclass(frozen=True)
 class Request:
@@ -52,14 +49,27 @@ class Request:
     stream_id: str
     span: range
     query: Query[Any]
+    case: LetterCase = LetterCase.MATCHED  # how the site is to read its own names
 
     @classmethod
     def about(cls, rows: pb.Range, query: Query[Any]) -> "Request":
-        return cls(rows.run_id, rows.stream_id, range(rows.start, rows.stop), query)
+        span = range(rows.start, rows.stop)
+        return cls(rows.run_id, rows.stream_id, span, query, LetterCase(rows.ignore_case))
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        """It has the hash that the query's model will have when it is saved."""
+        exact_hash, detail = self.query.fingerprint
+        return Fingerprint(self.case.model_hash(exact_hash), detail)
 
     def encode_range(self) -> pb.Range:
-        start, stop = self.span.start, self.span.stop
-        return pb.Range(run_id=self.run_id, stream_id=self.stream_id, start=start, stop=stop)
+        return pb.Range(
+            run_id=self.run_id,
+            stream_id=self.stream_id,
+            start=self.span.start,
+            stop=self.span.stop,
+            ignore_case=self.case.is_ignored,
+        )
 
 
 # Requests to several sites, which are sent at once: one round trip.
@@ -70,11 +80,3 @@ Steps: TypeAlias = Generator[Wave, Sequence[Any], _T]
 
 def digest(value: object) -> str:
     return "" if value is None else hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
-def merged(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """With the values under one key added up."""
-    sums: dict[str, Any] = {}
-    for key, value in pairs:
-        sums[key] = sums[key] + value if key in sums else value
-    return sums

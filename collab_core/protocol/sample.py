@@ -25,7 +25,7 @@ class Sample(Query[Rows]):
     def check_reply(self, reply: Rows, site: Description) -> None:
         """Raises InputError if the rows contradict what their site declared."""
         kinds = reply.features.kinds()
-        if undeclared := set(reply.labels.levels).difference(site.classes):
+        if undeclared := set(reply.labels.levels).difference(site.outcome.names):
             raise malformed(
                 f"it has the class {min(undeclared)[:40]!r}, which the site did not declare"
             )

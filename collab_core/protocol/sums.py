@@ -4,14 +4,14 @@ import hashlib
 import json
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from collab_core.base.errors import require
 from collab_core.data.rows import Bools, Ints
-from collab_core.models.encoder import require
 from collab_core.models.model import Model
 from collab_core.protocol.codec import malformed, parse
 from collab_core.protocol.model_codec import model_bytes
@@ -163,9 +163,6 @@ class Sum(Query[Ints]):
 
     def models(self) -> list[Model]:
         return self.statistic.models()
-
-    def ignoring_case(self) -> Self:
-        return replace(self, statistic=self.statistic.ignoring_case)
 
 
 def encode_sum(request: Request, query: Sum, blobs: Mapping[str, pb.Blob]) -> pb.SumRequest:

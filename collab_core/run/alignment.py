@@ -1,22 +1,22 @@
 """Making sites that spell things differently, or keep different columns back, look alike.
 
-Algorithms see folded names and only the columns that every site lets leave. Nodes get caseless
-models, and the finished ones are given their users' spelling back, which changes no hash.
+Algorithms see only the keys of names, and only the columns that every site lets leave. Finished
+models are given their users' spelling back, which changes no hash.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from collab_core.base.spelling import fold, name_digest
+from collab_core.base.spelling import name_digest
 from collab_core.data.layout import Layout
+from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded, Features, Rows
 from collab_core.models.model import Model
+from collab_core.outcomes.outcome import Outcome, joint_outcome
 from collab_core.protocol.description import Description
-from collab_core.protocol.queries import Query
 
 _FEW_CATEGORIES = 5
 
@@ -24,10 +24,9 @@ _FEW_CATEGORIES = 5
 class SchemaAlignment:
     """One set of names for all the sites' columns, categories and classes."""
 
-    def __init__(self, sites: Sequence[Description], *, exact: bool = False) -> None:
+    def __init__(self, sites: Sequence[Description], case: LetterCase) -> None:
         sites = sorted(sites, key=lambda site: site.name)
-        self.caseless = not exact and all(map(_can_ignore_case, sites))
-        self.key = fold if self.caseless else str
+        self.case, self.key = case, case.key
         self._columns: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._levels: dict[tuple[str, str], str] = {}
@@ -35,15 +34,13 @@ class SchemaAlignment:
         for site in sites:
             for column in site.columns:
                 self._columns[self.key(column)][column] += 1
-            for label in site.classes:
+            for label in site.outcome.names:
                 self._labels[self.key(label)][label] += 1
             for column, levels in site.layout.levels.items():
                 for level in levels:
                     self._level(site.name, column, level)
         self.withheld = self._withheld(sites)
-        self.merging_classes = {
-            s.name for s in sites if len({*map(self.key, s.classes)}) < len(s.classes)
-        }
+        self.merging_classes = {s.name for s in sites if self._outcome(s).width < s.outcome.width}
         self._na_missing = {site.name: site.traits.na_missing for site in sites}
 
     def column(self, key: str) -> str:
@@ -57,7 +54,7 @@ class SchemaAlignment:
         return self._levels.get((column, key), key)
 
     def site(self, site: Description) -> Description:
-        columns = {self.key(name): kind for name, kind in site.columns.items()}
+        columns = self.case.columns(site.columns)
         formats = {self.key(name): found for name, found in site.traits.formats.items()}
         offered = {self.key(name): levels for name, levels in site.layout.levels.items()}
         layout = Layout(
@@ -68,12 +65,12 @@ class SchemaAlignment:
             site,
             layout=layout,
             columns={name: columns[name] for name in sorted(columns.keys() - self.withheld.keys())},
-            classes=tuple(sorted(set(map(self.key, site.classes)))),
+            outcome=self._outcome(site),
             traits=replace(site.traits, formats=formats),
         )
 
     def rows(self, site: str, rows: Rows) -> Rows:
-        if not (self.caseless or self.withheld or self._na_missing[site]):
+        if not (self.case.is_ignored or self.withheld or self._na_missing[site]):
             return rows
         features = rows.features
         numeric = [name for name in features.numeric if self.key(name) not in self.withheld]
@@ -87,16 +84,11 @@ class SchemaAlignment:
         numbers = features.as_numbers(numeric)
         return Rows(Features(tuple(map(self.key, numeric)), numbers, columns), labels)
 
-    def query(self, query: Query[Any]) -> Query[Any]:
-        """As the sites must get it."""
-        return query.ignoring_case() if self.caseless else query
-
     def finished(self, models: Mapping[str, Model]) -> dict[str, Model]:
+        """The models to save: spelled as the sites do, and reading names as the run did."""
+
         def respelled(model: Model) -> Model:
-            if model.caseless or not self.caseless:
-                return model
-            spelled = model.respelled(self.column, self.level, self.label)
-            return replace(spelled, caseless=True)
+            return replace(model.respelled(self.column, self.level, self.label), case=self.case)
 
         distinct = {model: respelled(model) for model in set(models.values())}
         return {site: distinct[model] for site, model in models.items()}
@@ -111,6 +103,10 @@ class SchemaAlignment:
                     spelled = [self._levels[column, level] for level in sorted(levels)]
                     yield self.column(column), site, spelled
                     break
+
+    def _outcome(self, site: Description) -> Outcome:
+        """Spellings of one class are merged."""
+        return joint_outcome([site.outcome.respelled(self.key)])
 
     def _withheld(self, sites: Sequence[Description]) -> dict[str, list[str]]:
         """Columns that some sites offer and others keep back, with those others."""
@@ -141,10 +137,12 @@ class SchemaAlignment:
             self._labels[self.key(label)][label] += count
 
 
-def _can_ignore_case(site: Description) -> bool:
-    """Not a table with both T and t. Synthetic sites have no need."""
-    distinct = len(set(map(fold, site.columns))) == len(site.columns)
-    return distinct and site.rows is not None
+def letter_case_for(sites: Sequence[Description], *, match_case: bool = False) -> LetterCase:
+    """It is ignored unless the user says so, or a table has both T and t, or is synthetic."""
+    ignored = LetterCase.IGNORED
+    has_twins = any(len(ignored.columns(site.columns)) < len(site.columns) for site in sites)
+    is_synthetic = any(site.rows is None for site in sites)
+    return LetterCase.MATCHED if match_case or has_twins or is_synthetic else ignored
 
 
 def _commonest(spellings: Mapping[str, Counter[str]], key: str) -> str:

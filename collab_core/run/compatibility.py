@@ -63,7 +63,7 @@ def _class_problems(sites: Sequence[Description], alignment: SchemaAlignment) ->
     classes = _classes(sites)
     spellings = Counter(label.casefold() for label in classes)
     twins = {label for label in classes if spellings[label.casefold()] > 1}
-    sites = [site for site in sites if site.classes]
+    sites = [site for site in sites if site.outcome.names]
     linked = _linked_to_first(sites) if sites else []
     offer_less = any(site.share is not Share.ROWS for site in sites) or not sites
     if len(classes) > MAX_CLASSES:
@@ -82,13 +82,13 @@ def _class_problems(sites: Sequence[Description], alignment: SchemaAlignment) ->
             f"Every row has the label {alignment.label(min(classes))!r}, so there is nothing to "
             "learn. Check --label."
         )
-    elif twins and not any(twins <= set(site.classes) for site in sites):
+    elif twins and not any(twins <= set(site.outcome.names) for site in sites):
         yield (
             f"The sites' labels differ in letter case: {listing(map(repr, sorted(twins)))}. "
             "Spell the classes the same way at every site."
         )
     # Sites of one class each share no value either, yet there is no spelling to correct.
-    elif len(linked) < len(sites) and any(len(site.classes) > 1 for site in sites):
+    elif len(linked) < len(sites) and any(len(site.outcome.names) > 1 for site in sites):
         sides = (linked, [site for site in sites if site not in linked])
         yield (
             "The sites share no label value: "
@@ -143,7 +143,7 @@ def _lacking_classes(sites: Sequence[Description], alignment: SchemaAlignment) -
         f"{site.name} {'has' if site.share is Share.ROWS else 'offers'} no "
         f"{listing((repr(alignment.label(c)) for c in sorted(absent)), 4)}"
         for site in sites
-        if (absent := classes - set(site.classes))
+        if (absent := classes - set(site.outcome.names))
     ]
     if lacking:
         more = [f"and so on at {len(lacking) - 4} more"] if len(lacking) > 4 else []
@@ -154,14 +154,14 @@ def _lacking_classes(sites: Sequence[Description], alignment: SchemaAlignment) -
 
 
 def _classes(sites: Sequence[Description]) -> set[str]:
-    return {label for site in sites for label in site.classes}
+    return {label for site in sites for label in site.outcome.names}
 
 
 def _linked_to_first(sites: Sequence[Description]) -> list[Description]:
     """The sites that a chain of shared classes joins to the first."""
-    reached = set(sites[0].classes)
+    reached = set(sites[0].outcome.names)
     while True:
-        linked = [site for site in sites if reached.intersection(site.classes)]
+        linked = [site for site in sites if reached.intersection(site.outcome.names)]
         wider = _classes(linked)
         if wider == reached:
             return linked

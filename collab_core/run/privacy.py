@@ -63,12 +63,12 @@ class PrivacyPlan:
         privacy = self._sites[site].privacy
         return LEAST_COST * privacy.rho / self.allowance(site) if privacy else 0.0
 
-    def parties(self, lending: Collection[str], helpers: Collection[str]) -> list[Party]:
-        """For a total over the `lending` sites. `helpers` may add noise without lending a row."""
+    def parties(self, training: Collection[str], helpers: Collection[str]) -> list[Party]:
+        """For a total over the `training` sites. `helpers` may add noise, and no rows."""
         parties = []
-        levels = {Share.TREES, *(self._sites[site].share for site in lending)}
+        levels = {Share.TREES, *(self._sites[site].share for site in training)}
         for circle in self._circles:
-            own = [site for site in circle if site in lending]
+            own = [site for site in circle if site in training]
             able = {s for s in circle if s in helpers and self._sites[s].share in levels}
             if not any(self._sites[site].privacy for site in own):  # a sum with no noise at all
                 able = {site for site in able if not self._sites[site].privacy}
@@ -79,7 +79,7 @@ class PrivacyPlan:
             if best and len(best.sites) / best.honest <= len(own):
                 parties.append(best)
         masked = {site for party in parties for site in party.sites}
-        return parties + [self.alone(site) for site in lending if site not in masked]
+        return parties + [self.alone(site) for site in training if site not in masked]
 
     def check(self, training: Collection[str]) -> None:
         """Raises InputError if some site's rows have too little left for this run."""
@@ -110,10 +110,10 @@ class PrivacyPlan:
                 f"{FEWEST_PEERS} sites that list each other's certificates in --peers."
             )
 
-    def _roster(self, names: Sequence[str], lending: Sequence[str]) -> Party:
+    def _roster(self, names: Sequence[str], training: Sequence[str]) -> Party:
         peerings = filter(None, (self._sites[name].peering for name in names))
         honest = min(peering.honest_among(len(names)) for peering in peerings)
-        return Party(tuple(names), honest, min(map(self.allowance, lending), default=math.inf))
+        return Party(tuple(names), honest, min(map(self.allowance, training), default=math.inf))
 
 
 def _circles(sites: Sequence[Description]) -> list[list[str]]:

@@ -7,19 +7,18 @@ touched rows cannot fall behind the nodes'.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from collab_core.base.errors import InputError, PeerError, listing
-from collab_core.base.spelling import fold
+from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Ints, Rows
 from collab_core.models.model import Model
+from collab_core.outcomes.metrics import Confusion
+from collab_core.outcomes.outcome import Outcome, joint_outcome
 from collab_core.protocol.description import Description
-from collab_core.protocol.labels import AskLabels
-from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.policy import DEFAULT_SPEND, Share
 from collab_core.protocol.queries import Query, Request, Steps
 from collab_core.protocol.sample import Sample
@@ -57,7 +56,7 @@ class RunState:
         positive: str | None = None,
         spend: float = DEFAULT_SPEND,
     ) -> None:
-        self.alignment = alignment or SchemaAlignment(sites, exact=True)
+        self.alignment = alignment or SchemaAlignment(sites, LetterCase.MATCHED)
         # In name order, so that the order in which nodes were given changes nothing.
         self.sites = {s.name: self.alignment.site(s) for s in sorted(sites, key=lambda s: s.name)}
         self.run_id = run_id
@@ -67,7 +66,7 @@ class RunState:
         self.round_trips = 0
         self.privacy = PrivacyPlan(self.sites, spend)
         self.billing = Billing()
-        self.labelling = Labelling(name for name, site in self.sites.items() if site.on_demand)
+        self.labelling = Labelling(self)
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.spreads = Spreads(self.sites)
         self.partitions: tuple[Model, ...] = ()  # by whose groups every test is counted too
@@ -83,13 +82,13 @@ class RunState:
         ]
 
     @cached_property
-    def classes(self) -> tuple[str, ...]:
-        return tuple(sorted({label for site in self.sites.values() for label in site.classes}))
+    def outcome(self) -> Outcome:
+        return joint_outcome(site.outcome for site in self.sites.values())
 
     @property
     def reference(self) -> str:
         """The class whose risk is meant: the positive one, or else the last."""
-        return self.classes[-1] if self.positive is None else self.positive
+        return self.outcome.names[-1] if self.positive is None else self.positive
 
     @property
     def spent(self) -> int:
@@ -97,12 +96,12 @@ class RunState:
 
     @property
     def budget_left(self) -> int:
-        """Where labels are on demand, those that were asked for count in place of rows."""
-        if self.budget is None:
-            return _UNLIMITED
-        footprints, progress = self.billing.footprints, self.labelling.progress
-        free = sum(footprints[site].bill.total - its.asked for site, its in progress.items())
-        return self.budget - self.spent + free
+        return _UNLIMITED if self.budget is None else self.budget - self.labelling.charged
+
+    @property
+    def looks(self) -> int:
+        """About how many looks a test can afford if each waits for people, and otherwise 0."""
+        return self.labelling.looks
 
     def frontier(self, site: str) -> int:
         """The position from which this run has touched nothing."""
@@ -113,22 +112,19 @@ class RunState:
         return self.billing.footprints[site].trained.bit_length()
 
     def fresh_rows(self, site: str) -> int:
-        stop = self.sites[site].capacity - self.labelling.without_position(site)
-        stop = self.labelled_to(site) if site in self.labelling.exhausted else stop
-        return max(0, stop - self.frontier(site))
-
-    def labelled_to(self, site: str) -> int:
-        """The position from which people would have to be asked."""
-        found = self.labelling.progress.get(site)
-        return found.ready if found else self.sites[site].capacity
+        return max(0, self.labelling.end_of(site) - self.frontier(site))
 
     def paid_for(self, site: str) -> int:
-        """Untouched rows that take nothing from the budget, since people have labelled them."""
-        return max(0, self.labelled_to(site) - self.frontier(site)) if site in self.labelling else 0
+        """Untouched rows that have been charged to the budget already."""
+        return max(0, self.probe_stop(site, 0) - self.frontier(site))
+
+    def probe_stop(self, site: str, wanted: int) -> int:
+        """Where a look that only steers should stop. It is not worth a wait for people."""
+        return self.labelling.labelled_to(site) if site in self.labelling else wanted
 
     def has_any(self, site: str, classes: Iterable[str]) -> bool:
-        """Whether the site declares one of these classes, in any letter case."""
-        return not set(map(fold, classes)).isdisjoint(map(fold, self.sites[site].classes))
+        """Whether the site declares one of these classes."""
+        return not set(classes).isdisjoint(self.sites[site].outcome.names)
 
     def lacks_positives(self, site: str) -> bool:
         return self.positive is not None and not self.has_any(site, [self.positive])
@@ -155,13 +151,13 @@ class RunState:
 
     @property
     def helpers(self) -> list[str]:
-        """Sites that have the queries to add noise to a fit that they lend nothing to."""
+        """Sites that have the queries to add noise to a fit that has none of their rows."""
         return [site for site in self.sites if self.queries_left(site) >= 2 * QUERIES_TO_SUM]
 
     def rows_in(self, site: str, span: range, fold: Fold) -> int:
         return fold.rows_in(len(span), self.sites[site].block, site)
 
-    def lendable(self, name: str) -> int:
+    def training_cap(self, name: str) -> int:
         """The position up to which the owner's caps let the site's rows be trained on."""
         site = self.sites[name]
         if site.share.sums and self.queries_left(name) < QUERIES_TO_SUM:
@@ -217,13 +213,13 @@ class RunState:
         queries = {site: query(tests[site], action, scales[site]) for site in spans}
         for site, cells in (yield from self._send(spans, queries)).items():
             seen[site] = tests[site].confusion(cells, len(spans[site]))
-            self.classes_seen[site] += Counter(tests[site].class_counts(cells))
+            self.classes_seen[site] += Counter(tests[site].label_counts(cells))
         self.report(self._activity)
         return seen
 
     def test_of(self, site: str, model: Model) -> Mistakes:
         """Where it costs no privacy, a test also counts the classes, to warn of an easy target."""
-        classes = () if self.sites[site].privacy else self.sites[site].classes
+        classes = () if self.sites[site].privacy else self.sites[site].outcome.names
         return _test(model, self.positive, self.partitions, classes)
 
     def test_noise(self, site: str, portion: float = 1.0, *, certifying: bool = True) -> float:
@@ -280,63 +276,12 @@ class RunState:
         ]
         return Roster(members, party.honest)
 
-    def ask_labels(self, queries: Mapping[str, AskLabels], rooms: Mapping[str, int]) -> Steps[None]:
-        """One round of asking.
-
-        `rooms` has the positions that each site may fill, with free labels too, and the rows that
-        are about to be taken at other sites.
-        """
-        labelling, wave = self.labelling, []
-        wanted = {site: query.doubted + query.following for site, query in queries.items()}
-        if not queries:
-            return
-        # The rest of the budget may replace rows that turn out to be impossible.
-        others = sum(rooms.values()) - sum(rooms[site] for site in queries)
-        share = max(0, self.budget_left - others) / sum(wanted.values())
-        before = dict(labelling.progress)
-        for site, query in queries.items():
-            start = before[site].ready
-            asked = replace(
-                query,
-                most_labels=None if self.budget is None else int(share * wanted[site]),
-                to_come=labelling.to_come(site, start + wanted[site]),
-            )
-            span = range(start, start + rooms[site])
-            wave.append(
-                (
-                    site,
-                    Request(
-                        self.run_id, self.sites[site].stream_id, span, self.alignment.query(asked)
-                    ),
-                )
-            )
-        self.round_trips += 1
-        labelling.enter(dict(zip(queries, (yield wave), strict=True)))
-        for site in queries:
-            then, now = before[site], labelling.progress[site]
-            if now.ready < then.ready + wanted[site] and not queries[site].model:
-                labelling.exhausted.add(site)
-            if now.chosen > then.ready:
-                self.billing.enter(self.round, site, Action.CHOOSE, range(then.ready, now.chosen))
-            self.billing.enter_passed_over(self.round, site, now.passed_over - then.passed_over)
-
     def labelled(self, spans: Mapping[str, range]) -> Steps[dict[str, range]]:
         """The spans, once their rows have labels. Impossible rows may cut one short."""
-        lacking = {site: span.stop - self.labelled_to(site) for site, span in spans.items()}
-        asked = {
-            s: AskLabels(n)
-            for s, n in lacking.items()
-            if n > 0 and s in self.labelling and s not in self.labelling.exhausted
-        }
-        others = {
-            s: self.billing.cost(s, span) for s, span in spans.items() if s not in self.labelling
-        }
-        yield from self.ask_labels(asked, others | {site: lacking[site] for site in asked})
-        cut = {
-            s: span[: max(0, self.labelled_to(s) - span.start)] if s in self.labelling else span
-            for s, span in spans.items()
-        }
-        return {site: span for site, span in cut.items() if span}
+        return self.labelling.fill(spans)
+
+    def request(self, site: str, span: range, query: Query[Any]) -> Request:
+        return Request(self.run_id, self.sites[site].stream_id, span, query, self.alignment.case)
 
     def ask_usage(self, run_id: str | None = None) -> Steps[dict[str, RunUsage]]:
         """Each node's own count for this run, or for another."""
@@ -350,14 +295,11 @@ class RunState:
     ) -> Steps[dict[str, Any]]:
         if not spans:
             return {}
-        rows = (self.billing.cost(s, span) for s, span in spans.items() if s not in self.labelling)
-        if sum(rows) > self.budget_left:
+        if sum(self.labelling.prices(spans).values()) > self.budget_left:
             raise RuntimeError("the algorithm asked for more rows than the budget allows")
-        wave, as_sent = [], cache(self.alignment.query)
         for site, span in spans.items():
             self.billing.enter(self.round, site, queries[site].action, span)
-            stream_id = self.sites[site].stream_id
-            wave.append((site, Request(self.run_id, stream_id, span, as_sent(queries[site]))))
+        wave = [(site, self.request(site, span, queries[site])) for site, span in spans.items()]
         self.round_trips += 1
         replies = dict(zip(spans, (yield wave), strict=True))
         for site, reply in replies.items():

@@ -66,8 +66,8 @@ class Totals:
     def rows(self) -> float:
         """That a total is over, by their weights."""
         own = sum(map(self._rows_at, self._summers))
-        lent = (sum(map(self._rows_at, party.sites)) for party in self._parties)
-        return own + float(self._weights @ list(lent))
+        summed = (sum(map(self._rows_at, party.sites)) for party in self._parties)
+        return own + float(self._weights @ list(summed))
 
     @property
     def noise(self) -> float:

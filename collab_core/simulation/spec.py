@@ -7,6 +7,7 @@ it, so no row is copied to disk and both transports serve the same streams.
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Annotated, Self
 
 from collab_core.base.errors import InputError, listing
@@ -18,12 +19,15 @@ from collab_core.protocol.description import check_site_name
 from collab_core.protocol.policy import Policy, Protection, Share
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape, SyntheticSite
-from collab_core.site.label_book import BookedStream, HiddenLabels
+from collab_core.site.labels.book import BookedStream, HiddenLabels
 from collab_core.site.player import Player
 from collab_core.site.release.noise import SeededNoise
 from collab_core.site.streams import Stream, SyntheticStream, TableStream
 from collab_core.tables.options import DEFAULTS, ReadOptions
-from collab_core.tables.sources import open_source
+from collab_core.tables.sources.sources import open_source
+
+SIMULATED = "The simulated sites"  # a panel of --help
+_simulated = partial(Option, panel=SIMULATED)
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,9 @@ class Synthetic(OptionGroup):
     """A synthetic population."""
 
     name: str
-    players: Annotated[int, Option("Synthetic sites.")] = 8
-    dimension: Annotated[int, Option("Synthetic features.")] = 16
-    noise: Annotated[float, Option("The chance of a flipped synthetic label.")] = 0.0
+    players: Annotated[int, _simulated("The number of synthetic sites.")] = 8
+    dimension: Annotated[int, _simulated("Their number of columns.")] = 16
+    noise: Annotated[float, _simulated("The chance of a flipped synthetic label.")] = 0.0
     epsilon: float = Shape.epsilon
 
     def shape(self, seed: int) -> Shape:
@@ -68,11 +72,13 @@ class SimulatedSite:
 class SiteOptions(Protection):
     """What holds at every simulated site."""
 
-    share: Annotated[Share | str, Option("What every site lets leave.")] = Share.ROWS
+    share: Annotated[Share | str, _simulated("What every site lets leave.")] = Share.ROWS
     holdout: Annotated[
-        float, Option("A share of each table to keep out of the run, to check its result.")
+        float, _simulated("A share of each table to keep out of the run, to check its result.")
     ] = 0.0
-    label_on_demand: Annotated[bool, Option("Hide each label until the run asks for it.")] = False
+    label_on_demand: Annotated[bool, _simulated("Hide each label until the run asks for it.")] = (
+        False
+    )
 
     def __post_init__(self) -> None:
         if not 0 <= self.holdout < 1:

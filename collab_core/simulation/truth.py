@@ -7,12 +7,11 @@ import numpy as np
 from scipy.integrate import quad
 from scipy.special import ndtr
 
-from collab_core.base.spelling import fold
 from collab_core.data.rows import Features, Floats, Rows
 from collab_core.data.seeds import generator
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
-from collab_core.protocol.metrics import ERROR, METRICS, Confusion, Metric
+from collab_core.outcomes.metrics import ERROR, METRICS, Confusion, Metric
 from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
 from collab_core.simulation.populations.hard import PointSite
 from collab_core.simulation.populations.site import NoisySite, SyntheticSite
@@ -25,36 +24,36 @@ def true_rates(
 ) -> dict[Metric, float]:
     """Exact on finitely many points and for Gaussian halfspaces; else from 100,000 other rows."""
     classes = site.draw(generator(seed), 1).labels.levels
-    return _rates(_outcomes(site, model, seed, classes), classes, positive)
+    return _rates(_chances(site, model, seed, classes), classes, positive)
 
 
 def measured_rates(rows: Rows, model: Model, positive: str | None) -> dict[Metric, float]:
-    spell = fold if model.caseless else str
-    classes = sorted({*map(spell, rows.labels.levels), *map(spell, model.classes)})
+    spell = model.case.key
+    classes = sorted({*map(spell, rows.labels.levels), *model.exact.outcome.names})
     return _rates(_tabulate(rows, model, classes), classes, positive and spell(positive))
 
 
-def _rates(outcomes: Floats, classes: Sequence[str], positive: str | None) -> dict[Metric, float]:
-    """`outcomes` has the chance of each true class, by row, and predicted class, by column."""
-    whole, metrics = outcomes.sum(), [ERROR]
-    chances = [whole, whole - outcomes.trace()]
+def _rates(table: Floats, classes: Sequence[str], positive: str | None) -> dict[Metric, float]:
+    """`table` has the chance of each true class, by row, and predicted class, by column."""
+    whole, metrics = table.sum(), [ERROR]
+    chances = [whole, whole - table.trace()]
     if positive in classes:
         i, metrics = classes.index(positive), list(METRICS)
-        hits, positives = outcomes[i, i], outcomes[i].sum()
-        chances += [positives, positives - hits, outcomes[:, i].sum() - hits]
+        hits, positives = table[i, i], table[i].sum()
+        chances += [positives, positives - hits, table[:, i].sum() - hits]
     tallies = {metric: metric.tally(Confusion(*chances)) for metric in metrics}
     return {
         m: float(max(0, tally.mistakes) / tally.rows) for m, tally in tallies.items() if tally.rows
     }
 
 
-def _outcomes(site: SyntheticSite, model: Model, seed: int, classes: Sequence[str]) -> Floats:
+def _chances(site: SyntheticSite, model: Model, seed: int, classes: Sequence[str]) -> Floats:
     if isinstance(site, NoisySite):
-        clean = _outcomes(site.clean, model, seed, classes)
+        clean = _chances(site.clean, model, seed, classes)
         return (1 - site.noise) * clean + site.noise * clean[::-1]
     if isinstance(site, PointSite):
         return _tabulate(site.rows_at(np.arange(len(site.chances))), model, classes, site.chances)
-    if isinstance(site, GaussianSite) and (exact := _halfspace_outcomes(site, model)) is not None:
+    if isinstance(site, GaussianSite) and (exact := _halfspace_chances(site, model)) is not None:
         return exact
     rng = generator(seed, "truth", site.name)
     draws = (site.draw(rng, _ROWS_EACH) for _ in range(_DRAWS))
@@ -65,15 +64,15 @@ def _tabulate(
     rows: Rows, model: Model, classes: Sequence[str], chances: Floats | None = None
 ) -> Floats:
     truth, predicted = (
-        (labels.folded() if model.caseless else labels).codes_in(classes)
+        model.case.cells(labels).codes_in(classes)
         for labels in (rows.labels, model.predict(rows.features))
     )
     size = len(classes)
     return np.bincount(truth * size + predicted, chances, size**2).reshape(size, size).astype(float)
 
 
-def _halfspace_outcomes(site: GaussianSite, model: Model) -> Floats | None:
-    if not isinstance(model.rule, Linear) or model.classes != CLASSES or model.encoder.hinges:
+def _halfspace_chances(site: GaussianSite, model: Model) -> Floats | None:
+    if not isinstance(model.rule, Linear) or model.outcome.names != CLASSES or model.encoder.hinges:
         return None
     # The margin is affine in z: read it off at z = 0 and at each unit vector.
     points = site.mean + np.vstack([np.zeros_like(site.spread), np.diag(site.spread)])

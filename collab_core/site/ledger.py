@@ -19,6 +19,7 @@ from collab_core.data.seeds import shuffled_order
 from collab_core.protocol.usage import Action, Bill, Footprint, RunUsage
 
 _UNPLACED = -1
+_UNKNOWN_RUN = "?"  # which no run can have as its id
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Store:
 
 @dataclass
 class _Run:
+    """What the ledger knows of one run."""
+
     use: Footprint = field(default_factory=Footprint)
     askers: dict[Entry, set[str]] = field(default_factory=dict)
     firsts: dict[Entry, Entry] = field(default_factory=dict)  # each request, as first recorded
@@ -65,23 +68,35 @@ class _Run:
     places: dict[str, Ints] = field(default_factory=dict)  # each position's row, by stream
     is_finished: bool = False
 
+    def add(self, entry: Entry, rows: int) -> None:
+        self.use.add(rows, entry.action)
+        self.firsts.setdefault(entry, entry)
+        self.askers.setdefault(entry, set()).add(entry.who)
+        self.is_finished |= entry.action is Action.FINISH
+        if entry.placed is not None and entry.action.is_query:
+            places = self.places.get(entry.stream_id, np.zeros(0, dtype=np.int64))
+            lacking = max(0, entry.span.stop - len(places))
+            self.places[entry.stream_id] = places = np.append(places, np.full(lacking, _UNPLACED))
+            places[entry.span.start : entry.span.stop] = entry.placed
+
 
 class Ledger:
     """Counts rows, and refuses a certifying test on rows that its run has already touched.
 
     `history` is what was recorded before a restart. The `store` gets each new entry before it
-    counts, so no reply can leave ahead of its record. `kin` are rows that may be of people whose
-    other rows were touched, and the `forfeited` ones of people who have spent privacy.
+    counts, so no reply can leave ahead of its record. Some rows count `as_if_touched` or
+    `as_if_spent` though no entry names them, since they may be the same people's.
     """
 
     def __init__(
         self,
         history: Iterable[Entry] = (),
         store: Store | None = None,
-        kin: int = 0,
-        forfeited: int = 0,
+        as_if_touched: int = 0,
+        as_if_spent: int = 0,
     ) -> None:
-        self.kin, self.forfeited = kin, forfeited
+        self._as_if_touched = as_if_touched
+        self.forfeited = as_if_spent  # the rows that have lost their whole budget
         self.queries = 0
         self.paid = 0  # the rows that have spent privacy
         self.labels_used = 0  # the rows whose labels some reply has rested on
@@ -103,7 +118,7 @@ class Ledger:
 
     @property
     def touched(self) -> int:
-        return self._lifetime.touched | self.kin | self.forfeited
+        return self._lifetime.touched | self._as_if_touched | self.forfeited
 
     @property
     def released(self) -> int:
@@ -193,26 +208,27 @@ class Ledger:
         return replace(entry, placed=placed)
 
     def _apply(self, entry: Entry) -> None:
-        run = self._runs[entry.run_id]
-        rows = bitset_of(entry.rows) if entry.action.touches and len(entry.rows) else 0
-        if entry.action is Action.CERTIFY and entry not in run.askers and rows & self.touched:
-            others = {run_id for run_id, other in self._runs.items() if other.use.touched & rows}
-            run.earlier_runs |= others or ({"of kin"} if not run.earlier_runs else set())
-        if entry.placed is not None and entry.action.is_query:
-            places = run.places.get(entry.stream_id, np.zeros(0, dtype=np.int64))
-            lacking = max(0, entry.span.stop - len(places))
-            run.places[entry.stream_id] = places = np.append(places, np.full(lacking, _UNPLACED))
-            places[entry.span.start : entry.span.stop] = entry.placed
+        run, action = self._runs[entry.run_id], entry.action
+        rows = bitset_of(entry.rows) if action.touches and len(entry.rows) else 0
+        if action is Action.CERTIFY and entry not in run.askers:
+            self._note_earlier_runs(run, rows)
+        run.add(entry, rows)
+        self._lifetime.add(rows, action)
+        self.queries += entry.queries
+        if action.is_query:
+            self.labels_used |= rows
         if entry.note.get("forfeits"):
             self.forfeited |= bitset_of(entry.rows)
         self.paid |= self.forfeited | (rows if "cost" in entry.note else 0)
-        run.firsts.setdefault(entry, entry)
-        run.askers.setdefault(entry, set()).add(entry.who)
-        run.is_finished |= entry.action is Action.FINISH
-        self.queries += entry.queries
-        self.labels_used |= rows if entry.action.is_query else 0
-        for use in (run.use, self._lifetime):
-            use.add(rows, entry.action)
+
+    def _note_earlier_runs(self, run: _Run, test_rows: int) -> None:
+        if not test_rows & self.touched:
+            return
+        run.earlier_runs |= {
+            name for name, its in self._runs.items() if its.use.touched & test_rows
+        }
+        if not run.earlier_runs:  # the rows only count as touched, so the run is not known
+            run.earlier_runs.add(_UNKNOWN_RUN)
 
 
 def _merged(earlier: Entry, later: Entry) -> Entry:

@@ -16,6 +16,7 @@ import numpy as np
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
+from collab_core.data.letter_case import LetterCase
 from collab_core.data.traits import told_under_noise
 from collab_core.protocol.description import FRESH, UNSPENT, Description, FreshStream, Limits
 from collab_core.protocol.labels import AskLabels
@@ -23,8 +24,8 @@ from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Query, Request
 from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import AboutRun, Action, Finish, Join, RunUsage
-from collab_core.site.label_book import LabelBook
-from collab_core.site.label_desk import LabelDesk
+from collab_core.site.labels.book import LabelBook
+from collab_core.site.labels.desk import LabelDesk
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.release.noise import Noise, SystemNoise
 from collab_core.site.release.release import Release
@@ -55,7 +56,6 @@ class Player:
         self._stream = stream
         self._ledger = ledger or Ledger()
         self._ledger_lock = threading.Lock()
-        self._last_checked = ""  # a test asks about one model many times
         self._release = Release(name, stream, policy, self._ledger, noise or SystemNoise(), masks)
         self._budget = self._release.budget
         self._desk = labels and LabelDesk(stream, labels, self._ledger, policy.min_batch)
@@ -67,7 +67,7 @@ class Player:
             stream_id=stream.stream_id,
             columns=stream.columns,
             label=stream.label,
-            classes=stream.classes,
+            outcome=stream.outcome,
             rows=stream.size,
             block=policy.min_batch,
             share=policy.share,
@@ -75,9 +75,10 @@ class Player:
             peering=masks.peering if masks else None,
             on_demand=labels is not None,
         )
+        self._columns = {case: case.columns(stream.columns) for case in LetterCase}
         if policy.share is not Share.ROWS:
-            layout, classes = stream.offer(policy.min_batch)
-            self._site = replace(self._site, layout=layout, classes=classes)
+            layout, outcome = stream.offer(policy.min_batch)
+            self._site = replace(self._site, layout=layout, outcome=outcome)
 
     @property
     def description(self) -> Description:
@@ -114,10 +115,8 @@ class Player:
         self._check_share(query)
         self._check_range(request)
         for model in query.models():
-            if model.sha256 != self._last_checked:
-                model.check_columns(self._site.columns)
-                self._last_checked = model.sha256
-        model_sha256, detail = query.fingerprint
+            model.check_columns(self._columns[request.case])
+        model_sha256, detail = request.fingerprint
         entry = Entry(
             request.run_id,
             query.action,
@@ -130,10 +129,10 @@ class Player:
         with self._ledger_lock:
             self._ledger.require_unfinished(request.run_id)
             if isinstance(query, AskLabels) and self._desk:
-                return self._desk.answer(entry, query)
+                return self._desk.answer(entry, query, request.case)
             entry = self._admit(request, entry)
         if isinstance(query, Sum):
-            return self._release.reply(entry, query)
+            return self._release.reply(entry, query, request.case)
         return self._stream.read(entry.rows).compact()
 
     @property

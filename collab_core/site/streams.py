@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Protocol
 
@@ -13,6 +13,8 @@ from collab_core.data.layout import Layout, common_levels
 from collab_core.data.rows import Ints, Kind, Rows
 from collab_core.data.seeds import derive_seed, generator, shuffled_order
 from collab_core.data.traits import Traits
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.outcome import Outcome
 
 _SYNTHETIC_CHUNK = 256
 _GLANCE = 4_000
@@ -24,15 +26,15 @@ class Stream(Protocol):
     stream_id: str
     columns: Mapping[str, Kind]
     label: str
-    classes: tuple[str, ...]
+    outcome: Outcome
     size: int | None
     secret: int  # never leaves the site
     traits: Traits = Traits()
 
     def read(self, span: range | Ints) -> Rows: ...
 
-    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
-        """Its layout and its classes, as far as at least so many rows stand behind them."""
+    def offer(self, fewest: int) -> tuple[Layout, Outcome]:
+        """Its layout and its outcome, as far as at least so many rows stand behind them."""
 
 
 class TableStream(Stream):
@@ -53,13 +55,13 @@ class TableStream(Stream):
         self.stream_id = _fingerprint(self._rows, seed)
         self.columns = self._rows.features.kinds()
         self.label = label
-        self.classes = self._rows.labels.levels
+        self.outcome = Classes(self._rows.labels.levels)
         self.size = len(self._rows)
         self.secret = derive_seed(seed, "secret")
 
-    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
+    def offer(self, fewest: int) -> tuple[Layout, Outcome]:
         classes = self._stated_classes or tuple(sorted(common_levels(self._rows.labels, fewest)))
-        return Layout.of(self._rows, self.traits, fewest), classes
+        return Layout.of(self._rows, self.traits, fewest), Classes(classes)
 
     def read(self, span: range | Ints) -> Rows:
         return self._rows[slice(span.start, span.stop) if isinstance(span, range) else span]
@@ -76,15 +78,15 @@ class SyntheticStream(Stream):
         self.stream_id = f"{derive_seed(seed, 'id'):032x}"
         self.columns = first.features.kinds()
         self.label = label
-        self.classes = tuple(sorted(first.labels.levels))
+        self.outcome = Classes(tuple(sorted(first.labels.levels)))
         self.size = None
         self.secret, self._draw = derive_seed(seed, "secret"), draw
         numbers = ColumnFormat(Content.NUMBER, decimal=DecimalMark.POINT)
         self.traits = Traits(dict.fromkeys(first.features.numeric, numbers))
 
-    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
+    def offer(self, fewest: int) -> tuple[Layout, Outcome]:
         others = self._draw(generator(self.secret, "glance"), _GLANCE)
-        return Layout.of(others, self.traits, fewest), self.classes
+        return Layout.of(others, self.traits, fewest), self.outcome
 
     def read(self, span: range | Ints) -> Rows:
         if not isinstance(span, range):  # drawing the rows between them too
@@ -104,17 +106,17 @@ class FixedStream(Stream):
         stream_id: str,
         columns: Mapping[str, Kind],
         layout: Layout,
-        classes: Iterable[str],
+        outcome: Outcome,
     ) -> None:
-        self.stream_id, self.columns, self.classes = stream_id, columns, tuple(sorted(classes))
+        self.stream_id, self.columns, self.outcome = stream_id, columns, outcome
         self.label, self.size, self.secret = inner.label, inner.size, inner.secret
         self.traits, self._inner, self._layout = inner.traits, inner, layout
 
     def read(self, span: range | Ints) -> Rows:
         return self._inner.read(span)
 
-    def offer(self, fewest: int) -> tuple[Layout, tuple[str, ...]]:
-        return self._layout, self.classes
+    def offer(self, fewest: int) -> tuple[Layout, Outcome]:
+        return self._layout, self.outcome
 
 
 def _fingerprint(rows: Rows, seed: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainccinv
 
 from collab_core.data.rows import Floats
-from collab_core.protocol.metrics import Confusion, Metric, Tally
+from collab_core.outcomes.metrics import Confusion, Metric, Tally
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from collab_core.data.rows import Bools, Floats
-from collab_core.protocol.metrics import Confusion, Tally, Target
+from collab_core.outcomes.metrics import Confusion, Tally, Target
 from collab_core.stats.forecast import (
     Belief,
     chance_at_last_look,
@@ -76,7 +76,7 @@ class SiteEstimate:
         )
 
     def fewest_rows(self, alpha: float) -> float:
-        """What a perfect model would need, with luck."""
+        """The rows that a perfect model would need, with luck."""
         return max(fewest_rows(g.target, alpha) / g.most_counted_share for g in self.rates)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri, rel_entr
 
 from collab_core.data.rows import Floats
-from collab_core.protocol.metrics import Tally
+from collab_core.outcomes.metrics import Tally
 from collab_core.stats.bounds import Alternatives
 
 _SCORES = np.linspace(-3.5, 3.5, 29)

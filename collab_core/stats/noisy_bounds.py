@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import betaln
 
 from collab_core.data.rows import Floats
-from collab_core.protocol.metrics import Confusion, Metric, Tally
+from collab_core.outcomes.metrics import Confusion, Metric, Tally
 from collab_core.stats.bounds import Alternatives
 
 # A look's noise takes half of (tilt * scale) squared from the evidence, and this caps that product.

@@ -9,9 +9,9 @@ import polars as pl
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold, tidy
-from collab_core.tables.codebook import Codebook
+from collab_core.tables.codebook.codebook import Codebook
 from collab_core.tables.options import ReadOptions
-from collab_core.tables.sheet import Sheet
+from collab_core.tables.sources.sheet import Sheet
 
 
 class Columns:

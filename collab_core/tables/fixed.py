@@ -11,10 +11,10 @@ from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import Content, DecimalMark
 from collab_core.data.layout import Layout
 from collab_core.data.rows import Coded, Floats, Kind
-from collab_core.tables.breaches import announce, outside_range
-from collab_core.tables.cells import Cells, coded
-from collab_core.tables.decoding import GUESSED_ENCODING, PLAIN_ENCODING
+from collab_core.tables.cells.cells import Cells, coded
+from collab_core.tables.codebook.breaches import announce, outside_range
 from collab_core.tables.reader import Table
+from collab_core.tables.sources.decoding import GUESSED_ENCODING, PLAIN_ENCODING
 from collab_core.tables.unlabelled import cell_values
 
 _RENEW = "add --renew-layout once, which lets a new layout leave"

@@ -23,16 +23,20 @@ from collab_core.data.rows import (
     Rows,
 )
 from collab_core.data.traits import Caveat, SiteTable, Traits
-from collab_core.tables import guards
-from collab_core.tables.breaches import Breaches
-from collab_core.tables.cells import Cells, coded
-from collab_core.tables.decoding import PLAIN_ENCODING
-from collab_core.tables.fingerprints import cell_fingerprints, id_fingerprints, row_fingerprints
+from collab_core.tables.cells.cells import Cells, coded
+from collab_core.tables.cells.parsing import Parser
+from collab_core.tables.codebook.breaches import Breaches
 from collab_core.tables.fixed import by_codebook, fixed_columns, kept_back, require_as_fixed
 from collab_core.tables.labels import read_labels
-from collab_core.tables.parsing import Parser
-from collab_core.tables.people import find_people, one_row_each, without_placeholders
+from collab_core.tables.people import guards
+from collab_core.tables.people.fingerprints import (
+    cell_fingerprints,
+    id_fingerprints,
+    row_fingerprints,
+)
+from collab_core.tables.people.people import find_people, one_row_each, without_placeholders
 from collab_core.tables.reader import Table
+from collab_core.tables.sources.decoding import PLAIN_ENCODING
 from collab_core.tables.typed import TypedColumns
 
 _Columns: TypeAlias = dict[str, Floats | Coded]

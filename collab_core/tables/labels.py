@@ -13,9 +13,9 @@ from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import ColumnFormat
 from collab_core.data.rows import MAX_CLASSES, MISSING_CODE, Bools, Coded
 from collab_core.data.traits import Caveat
-from collab_core.tables.breaches import Breaches
-from collab_core.tables.cells import Cells, coded
-from collab_core.tables.markers import marked_by
+from collab_core.tables.cells.cells import Cells, coded
+from collab_core.tables.cells.markers import marked_by
+from collab_core.tables.codebook.breaches import Breaches
 
 _MANY_NUMBERS = 50
 _ROWS_A_CLASS = 25  # with so many, a class of one row is odd

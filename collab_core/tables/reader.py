@@ -8,18 +8,18 @@ import numpy as np
 import polars as pl
 
 from collab_core.base.errors import InputError
-from collab_core.base.forks import require_threads_of
+from collab_core.base.libraries import require_threads_of
 from collab_core.base.spelling import fold
 from collab_core.data.formats import UNKNOWN, ColumnFormat, DateOrder, DecimalMark
 from collab_core.data.rows import MISSING_CODE, Coded, Ints
-from collab_core.tables.captions import caption_rows
-from collab_core.tables.cells import Cells, coded
-from collab_core.tables.codebook import Codebook, read_codebook
+from collab_core.tables.cells.captions import caption_rows
+from collab_core.tables.cells.cells import Cells, coded
+from collab_core.tables.cells.markers import Markers
+from collab_core.tables.codebook.codebook import Codebook, read_codebook
 from collab_core.tables.columns import Columns
-from collab_core.tables.markers import Markers
 from collab_core.tables.options import DEFAULTS, ReadOptions
-from collab_core.tables.sheet import Sheet
-from collab_core.tables.sources import Location, open_source
+from collab_core.tables.sources.sheet import Sheet
+from collab_core.tables.sources.sources import Location, open_source
 
 
 class Table:

@@ -9,13 +9,13 @@ import polars as pl
 from collab_core.base.errors import InputError
 from collab_core.data.formats import UNKNOWN, ColumnFormat, Content, DecimalMark, only
 from collab_core.data.rows import Coded, Floats
-from collab_core.tables.breaches import Breaches
-from collab_core.tables.cells import Cells
+from collab_core.tables.cells.cells import Cells
+from collab_core.tables.cells.markers import marked_by
+from collab_core.tables.cells.numbers import parse_numbers
+from collab_core.tables.cells.parsing import Parsed, Parser
+from collab_core.tables.codebook.breaches import Breaches
 from collab_core.tables.columns import Columns
-from collab_core.tables.guards import why_keep_back
-from collab_core.tables.markers import marked_by
-from collab_core.tables.numbers import parse_numbers
-from collab_core.tables.parsing import Parsed, Parser
+from collab_core.tables.people.guards import why_keep_back
 
 MAX_CATEGORIES = 1_000_000
 _NUMBER_IN_ANOTHER_STYLE = r"^[-+\u2212(]?[$\u00a3\u20ac]?\s?\d[\d.,'\u2019\s]*[%$\u00a3\u20ac)]?$"

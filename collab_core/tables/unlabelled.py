@@ -8,13 +8,13 @@ import polars as pl
 from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import UNKNOWN, ColumnFormat, Content, DateOrder, DecimalMark
 from collab_core.data.rows import Coded, Features, Floats, Ints, Kind
-from collab_core.tables.ambiguity import Readings, settled
-from collab_core.tables.breaches import announce, outside_range
-from collab_core.tables.cells import Cells
-from collab_core.tables.dates import parse_dates
-from collab_core.tables.notation import parse_times, plain_timestamps, undecorated
-from collab_core.tables.numbers import parse_numbers
-from collab_core.tables.parsing import Parsed, Parser, typed_numbers
+from collab_core.tables.cells.ambiguity import Readings, settled
+from collab_core.tables.cells.cells import Cells
+from collab_core.tables.cells.dates import parse_dates
+from collab_core.tables.cells.notation import parse_times, plain_timestamps, undecorated
+from collab_core.tables.cells.numbers import parse_numbers
+from collab_core.tables.cells.parsing import Parsed, Parser, typed_numbers
+from collab_core.tables.codebook.breaches import announce, outside_range
 from collab_core.tables.reader import Table
 
 _REMEDIES = {

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from collab_core.algorithms.settings import CERTIFY, AlgorithmName, Mode, Settings
+from collab_core.algorithms.registry import AlgorithmName
 from collab_core.base.errors import WaitingError
 from collab_core.base.options import Given
 from collab_core.cli.output import say, show
@@ -13,16 +13,17 @@ from collab_core.simulation.spec import SimulationSpec
 from coordinator.cli.demos import Demo
 from coordinator.cli.progress import showing_progress
 from coordinator.options.connection import DEFAULT_TIMEOUT, Connection
+from coordinator.options.settings import CERTIFY, Mode, Settings
 from coordinator.options.sites import Transport
-from coordinator.results import folder as run_folder
-from coordinator.results.predictor import Predictor
+from coordinator.predict.predictor import Predictor
 from coordinator.results.result import RESULT_FILE, Result
 from coordinator.results.summary import print_summary
-from coordinator.run import on_nodes
-from coordinator.run.conduct import new_run_id
-from coordinator.run.journal import Journal
-from coordinator.run.preparation import NO_OVERRIDES, Overrides
-from coordinator.simulation import simulate as simulation
+from coordinator.study import folder as run_folder
+from coordinator.study import on_nodes
+from coordinator.study import simulate as simulation
+from coordinator.study.conduct import new_run_id
+from coordinator.study.journal import Journal
+from coordinator.study.preparation import NO_OVERRIDES, Overrides
 
 
 def run(

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from collab_core.algorithms.settings import Mode, Settings
 from collab_core.learners.registry import LearnerName
 from collab_core.simulation.spec import Flights, SimulationSpec, Synthetic
+from coordinator.options.settings import Mode, Settings
 
 
 class DemoName(StrEnum):

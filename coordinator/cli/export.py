@@ -13,7 +13,7 @@ from collab_core.cli.output import say, warn
 _USUAL_TABLE = "patients"
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     ONNX = "onnx"
     SQL = "sql"
 
@@ -21,11 +21,14 @@ class Format(StrEnum):
 def export(
     *,
     folder: Annotated[Path, Argument(help="A run's folder.")],
-    format_: Annotated[Format, Option("--format", help="SQL is for SQLite and PostgreSQL.")],
+    format_: Annotated[ExportFormat, Option("--format", help="SQL is for SQLite and PostgreSQL.")],
     out: Annotated[Path, Option(metavar="FILE", help="A new file.")],
-    site: Annotated[str | None, Option(help="The site that the rows will be from.")] = None,
+    site: Annotated[
+        str | None, Option(metavar="NAME", help="The site that the rows will be from.")
+    ] = None,
     table: Annotated[
-        str | None, Option(help="The table that the SQL reads.", show_default=_USUAL_TABLE)
+        str | None,
+        Option(metavar="NAME", help="The table that the SQL reads.", show_default=_USUAL_TABLE),
     ] = None,
     keep: Annotated[
         list[str] | None,
@@ -33,15 +36,15 @@ def export(
     ] = None,
 ) -> None:
     """Write a model as ONNX or as one SQL SELECT, checked against `predict`."""
-    if format_ is Format.ONNX:
+    if format_ is ExportFormat.ONNX:
         reject("needs --format sql", {"table": table, "keep": keep})
-    from coordinator.results.export.site_model import SiteModel
-    from coordinator.results.export.write import write_onnx, write_sql
-    from coordinator.results.predictor import Predictor
+    from coordinator.export.site_model import SiteModel
+    from coordinator.export.write import write_onnx, write_sql
+    from coordinator.predict.predictor import Predictor
 
     predictor = Predictor.load(folder)
     found = SiteModel.of(predictor, site)
-    if format_ is Format.ONNX:
+    if format_ is ExportFormat.ONNX:
         rows = write_onnx(found, out)
     else:
         kept = list(dict.fromkeys(keep or ()))

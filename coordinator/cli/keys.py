@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from collab_core.base.errors import InputError
+from collab_core.cli.app import Commands
 from collab_core.cli.output import show
 from collab_core.transport.tls.roles import Role
 from coordinator.network import authority
 
-app = Typer(help="Run a study's certificate authority.", no_args_is_help=True)
+app = Commands("Run a study's certificate authority.")
 
 _Folder = Annotated[Path, Argument(help="The authority's folder.")]
 _Site = Annotated[str | None, Option(metavar="NAME", help="A site.")]
@@ -19,7 +20,8 @@ _Coordinator = Annotated[str | None, Option(metavar="NAME", help="A coordinator.
 
 @app.command()
 def init(
-    folder: _Folder, name: Annotated[str, Option(help="The study's name.")] = "collab-pac study"
+    folder: _Folder,
+    name: Annotated[str, Option(metavar="TEXT", help="The study's name.")] = "collab-pac study",
 ) -> None:
     """Make a new authority."""
     show(authority.create(folder, name))
@@ -29,10 +31,12 @@ def init(
 def sign(
     folder: _Folder,
     request: Annotated[Path, Argument(help="A request.pem.")],
-    out: Annotated[Path, Option(help="A folder for the files to send back.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A folder for the files to send back.")],
     site: _Site = None,
     coordinator: _Coordinator = None,
-    days: Annotated[int, Option(min=1, max=3_650, help="How long it is valid.")] = 365,
+    days: Annotated[
+        int, Option(min=1, max=3_650, metavar="N", help="How many days it is valid for.")
+    ] = 365,
 ) -> None:
     """Sign a request, for the role and name that you state. Signing it again renews it."""
     show(authority.sign(folder, request, *_holder(site, coordinator), days, out))

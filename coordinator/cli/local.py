@@ -3,41 +3,41 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 from typer import Argument, Exit, Option
 
-from collab_core.algorithms.settings import (
-    FROM_THE_PAPER,
-    AlgorithmName,
-    Mode,
-    SeededOptions,
-    Settings,
-    TargetOptions,
-)
+from collab_core.algorithms.registry import FROM_THE_PAPER, AlgorithmName
 from collab_core.base import options
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given, reject
 from collab_core.base.safe_csv import csv_text
-from collab_core.cli.flags import TABLE_HELP, flags, with_flags
+from collab_core.cli.flags import MORE, TABLE_HELP, flags, with_flags
 from collab_core.cli.output import printable
-from collab_core.protocol.metrics import METRICS
+from collab_core.outcomes.metrics import METRICS
 from collab_core.simulation.spec import SiteOptions, Synthetic
 from collab_core.tables.options import CellOptions, FileOptions, ReadOptions
 from coordinator.cli.demos import DEMOS, DemoName
 from coordinator.options.connection import LinkOptions
+from coordinator.options.settings import Mode, SeededOptions, Settings, TargetOptions
 from coordinator.options.sites import SourceOptions, Transport, default_learner, simulation_of
 
 _T = TypeVar("_T")
-Out = Annotated[Path | None, Option(help="A new folder for the result.", show_default="runs/ID")]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="A new folder for the result.", show_default="runs/ID")
+]
 _Tables = Annotated[
     list[str] | None,
     Argument(help=f"{TABLE_HELP} Give one table with --site-column, or one for each site."),
 ]
 _Transport = Annotated[
-    Transport, Option(help="Node processes on loopback, or none. The result is the same.")
+    Transport,
+    Option(
+        metavar="NAME",
+        help="grpc starts node processes on loopback, and memory none. The result is the same.",
+        rich_help_panel=MORE,
+    ),
 ]
 _SIMULATION = [
     option
@@ -48,7 +48,7 @@ _SWEPT = ("players", "epsilon", "algorithm", "mode")
 _BASELINES = [AlgorithmName.ADAPTIVE, AlgorithmName.UNIFORM, AlgorithmName.ALONE]
 
 
-@with_flags(given=[Settings.options()["seed"]])
+@with_flags("seed", given=[Settings.options()["seed"]])
 def demo(
     *,
     name: Annotated[DemoName, Argument(help="flights is real data.")] = DemoName.HOSPITALS,
@@ -61,7 +61,16 @@ def demo(
     raise Exit(actions.demo(DEMOS[name], SeededOptions.from_options(given).seed, out))
 
 
-@with_flags(given=[*_SIMULATION, LinkOptions.options()["timeout"]])
+@with_flags(
+    "label",
+    "site_column",
+    "epsilon",
+    "best",
+    "mode",
+    "share",
+    "seed",
+    given=[*_SIMULATION, LinkOptions.options()["timeout"]],
+)
 def simulate(
     *, tables: _Tables = None, given: Given, transport: _Transport = Transport.GRPC, out: Out = None
 ) -> None:
@@ -75,28 +84,47 @@ def simulate(
 
 
 def _swept(option: options.Option) -> options.Option:
-    choices = f" {', '.join(option.kind)}." if issubclass(option.kind, StrEnum) else ""
     default = ",".join(_BASELINES) if option.name == "algorithm" else option.default
-    help_ = f"{option.help} One or more.{choices}"
+    help_ = f"{option.full_help} Give one or more."
     return replace(option, kind=Sequence, metavar="A,B,...", help=help_, default=default)
 
 
-@with_flags(given=[_swept(o) if o.name in _SWEPT else o for o in _SIMULATION if o.name != "seed"])
+@with_flags(
+    "label",
+    "site_column",
+    "epsilon",
+    "algorithm",
+    "mode",
+    given=[_swept(o) if o.name in _SWEPT else o for o in _SIMULATION if o.name != "seed"],
+)
 def compare(
     *,
     tables: _Tables = None,
     given: Given,
-    seeds: Annotated[int, Option(min=1, help="How many seeds to run each with.")] = 10,
-    seed: Annotated[int, Option(help="The first of them.")] = 1,
+    seeds: Annotated[int, Option(min=1, metavar="N", help="How many seeds to run each with.")] = 10,
+    seed: Annotated[int, Option(metavar="N", help="The first seed.", rich_help_panel=MORE)] = 1,
     transport: _Transport = Transport.MEMORY,
     jobs: Annotated[
-        int | None, Option(min=1, help="Trials to run at once.", show_default="one a core")
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="Trials to run at once.",
+            show_default="one a core",
+            rich_help_panel=MORE,
+        ),
     ] = None,
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask cluster.")
+        str | None,
+        Option(
+            metavar="ADDRESS", help="Run the trials on this Dask cluster.", rich_help_panel=MORE
+        ),
     ] = None,
     out: Annotated[
-        Path | None, Option(help="A new folder, or a sweep to go on with.", show_default="runs/ID")
+        Path | None,
+        Option(
+            metavar="DIR", help="A new folder, or a sweep to go on with.", show_default="runs/ID"
+        ),
     ] = None,
 ) -> None:
     """Measure what several algorithms cost on the same sites, over many seeds."""
@@ -132,34 +160,40 @@ def _several(given: Given, name: str, parse: Callable[[str], _T]) -> list[_T]:
 
 
 @with_flags(
-    given=[SourceOptions.options()["site_column"], *flags(FileOptions), *flags(CellOptions)]
+    "site_column",
+    given=[SourceOptions.options()["site_column"], *flags(FileOptions), *flags(CellOptions)],
 )
 def predict(
     *,
     folder: Annotated[Path, Argument(help="A run's folder.")],
     table: Annotated[str, Argument(help=TABLE_HELP)],
-    site: Annotated[str | None, Option(help="The site that all the rows are from.")] = None,
+    site: Annotated[
+        str | None, Option(metavar="NAME", help="The site that all the rows are from.")
+    ] = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add each class's probability.")
     ] = False,
     given: Given,
 ) -> None:
     """Print a prediction for each row of a table, as CSV. Needs no network."""
-    from coordinator.results.predict import predict_file
-    from coordinator.results.predictor import Predictor
+    from coordinator.predict.predictor import Predictor
+    from coordinator.predict.scoring import predict_file
 
     reading = ReadOptions.from_options(given)
     predictor, site_column = Predictor.load(folder), given["site_column"]
     found = predict_file(predictor, table, site, site_column, reading, probabilities=probabilities)
     columns: list[Sequence[object]] = [["prediction", *found.labels]]
     if found.probabilities is not None:
-        for label, chances in zip(predictor.classes, found.probabilities.T, strict=True):
+        for label, chances in zip(predictor.outcome.names, found.probabilities.T, strict=True):
             columns.append([f"probability_{label}", *(f"{chance:.6f}" for chance in chances)])
     text = csv_text(zip(*columns, strict=True))
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 
 
 @with_flags(
+    "players",
+    "epsilon",
+    "expected_error",
     given=flags(TargetOptions, without=["budget", "subgroup"]),
     expected=[
         options.Option(f"A good model's {m.words}.", name=f"expected_{m.name}", kind=float)
@@ -168,14 +202,24 @@ def predict(
 )
 def plan(
     *,
-    players: Annotated[int, Option(help="The number of sites, k.")],
+    players: Annotated[int, Option(metavar="N", help="The number of sites, k.")],
     given: Given,
     dimension: Annotated[
-        int | None, Option(help="The VC dimension d: the features plus 1 for halfspaces.")
+        int | None,
+        Option(
+            metavar="N",
+            help="The VC dimension d: the features plus 1 for halfspaces.",
+            rich_help_panel=MORE,
+        ),
     ] = None,
     expected: Given,
     prevalence: Annotated[
-        float | None, Option(help="The share of a site's rows that are positive.")
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="The share of a site's rows that are positive.",
+            rich_help_panel=MORE,
+        ),
     ] = None,
 ) -> None:
     """Print the rows that a study needs, before any data is touched."""

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 from scipy.optimize import brentq
 
+from collab_core.algorithms import tuning
 from collab_core.algorithms.paper.boosting import boosting
 from collab_core.algorithms.paper.centralized import algorithm_2
 from collab_core.algorithms.paper.naive import naive
 from collab_core.algorithms.paper.needs import needs
 from collab_core.algorithms.paper.personalized import algorithm_1
-from collab_core.algorithms.settings import Settings
-from collab_core.algorithms.steering import tuning
+from collab_core.algorithms.steering import asking
 from collab_core.base.errors import InputError
 from collab_core.base.options import flag
-from collab_core.protocol.metrics import METRICS, Target
+from collab_core.outcomes.metrics import METRICS, Target
 from collab_core.protocol.policy import BLOCK
 from collab_core.stats.estimates import fewest_rows
 from collab_core.stats.forecast import (
@@ -25,6 +25,7 @@ from collab_core.stats.forecast import (
     rows_to_pass,
 )
 from collab_core.stats.sample_sizes import Capacity, lower_bound, uniform_convergence_bound
+from coordinator.options.settings import Settings
 
 _CONSTRUCTIONS = {
     "naive": naive,
@@ -92,22 +93,24 @@ def _certificate(
     evidence, rates = evidence_to_pass(alpha), np.full((1, len(SCENARIO_WEIGHTS)), rate)
     mean = math.ceil(rows_to_pass(rate, limit, evidence) / share)
 
-    def surplus(room: float) -> float:
-        chance = chance_to_pass(rates, limit, evidence, np.array([room * share]))[0]
+    def surplus(longest: float) -> float:
+        chance = chance_to_pass(rates, limit, evidence, np.array([longest * share]))[0]
         return float(chance**tests - _ALL_PASS)
 
-    room = math.ceil(brentq(surplus, 0, 100 * mean))
-    table = math.ceil((room + min(tuning.CLOSING_ROWS, room / 4)) / (1 - tuning.TRAINING_SHARE))
+    longest = math.ceil(brentq(surplus, 0, 100 * mean))
+    table = math.ceil(
+        (longest + min(tuning.CLOSING_ROWS, longest / 4)) / (1 - tuning.TRAINING_SHARE)
+    )
     yield f"  A model with {name} {rate:g}: about {mean:,} a site, {k * mean:,} in all."
-    yield f"  For all to pass {_ALL_PASS:.0%} of the time, each site needs room for {room:,},"
-    yield f"  which a table of {table:,} {rows} keeps in reserve."
+    yield f"  For all to pass {_ALL_PASS:.0%} of the time, each site needs up to {longest:,},"
+    yield f"  which a table of {table:,} {rows} keeps for its tests."
     labels = math.ceil(_FEW_LOOKS_COST * mean)
     yield f"  Labels on demand, in few looks: about {labels:,} a site, {k * labels:,} in all."
 
 
 def _labels_to_train(k: int, d: int | None) -> Iterator[str]:
-    first = max(tuning.FIRST_LABELS, tuning.FIRST_LABELS_A_COLUMN * (d or 0), BLOCK * k)
-    growth = 1 + (tuning.ASKING_STEP - 1) * (1 + tuning.RANDOM_SHARE)
+    first = max(asking.FIRST_LABELS, asking.FIRST_LABELS_A_COLUMN * (d or 0), BLOCK * k)
+    growth = 1 + (asking.ASKING_STEP - 1) * (1 + asking.RANDOM_SHARE)
     fewest, most = (round(first * growth**rounds, -1) for rounds in (1, 4))
     yield f"With labels on demand, training asks for {first:,} at first, and typically for"
     yield f"{fewest:,.0f} to {most:,.0f} in all, in 2 to 5 rounds. The tests take about 4 more."

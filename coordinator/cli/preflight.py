@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from collab_core.algorithms.settings import Settings
-from collab_core.algorithms.steering import tuning
+from collab_core.algorithms import tuning
 from collab_core.base.errors import CollabError, InputError, UnreachableError, listing
 from collab_core.cli.output import show
 from collab_core.protocol.description import Description
@@ -17,8 +16,9 @@ from collab_core.stats.estimates import fewest_rows
 from coordinator.network.link import Link
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
+from coordinator.options.settings import Settings
 from coordinator.results.caveats import caveat_text
-from coordinator.run.preparation import prepare
+from coordinator.study.preparation import prepare
 
 
 def check_sites(connection: Connection, settings: Settings, listener: Listener) -> int:
@@ -44,13 +44,13 @@ def check_sites(connection: Connection, settings: Settings, listener: Listener) 
     if sites := [outcome for outcome in outcomes if isinstance(outcome, Description)]:
         try:
             warnings: list[str] = []
-            task = prepare(settings, sites, "preflight", replace(listener, warn=warnings.append))
+            _, task = prepare(settings, sites, "preflight", replace(listener, warn=warnings.append))
             differences = list(reading_differences(sites, task.run.alignment))
             for warning in (warning for warning in warnings if warning not in differences):
                 listener.warn(warning)
-            if not any(_lends(site) for site in task.run.sites.values()):
+            if not any(_can_train(site) for site in task.run.sites.values()):
                 raise InputError(
-                    "No site can lend rows to train on. Such sites suit only `certify`."
+                    "No site has rows that may be trained on. Such sites suit only `certify`."
                 )
             show(f"\nThe columns and classes agree at the {len(sites)} site(s) that answered.")
             show(_reading_verdict(sites, differences))
@@ -70,7 +70,7 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
         yield "not authenticated: the link is plaintext"
     untouched = f" ({site.fresh.rows:,} untouched)" if site.fresh else ""
     size = "endless" if site.rows is None else f"{site.rows:,}"
-    yield f"{size} rows{untouched}, {len(site.columns)} columns, {len(site.classes)} classes"
+    yield f"{size} rows{untouched}, {len(site.columns)} columns, {site.outcome.width} classes"
     caps = [(site.limits.release_room, "more rows"), (site.limits.queries_left, "more queries")]
     left = "".join(f", at most {cap:,} {what}" for cap, what in caps if cap is not None)
     yield _reading(site)
@@ -125,7 +125,7 @@ def _problems(site: Description, settings: Settings) -> Iterator[str]:
         yield "Too few queries are left to test a model. Its owner can raise --max-queries."
 
 
-def _lends(site: Description) -> bool:
+def _can_train(site: Description) -> bool:
     limits = site.limits
     if site.share.sums:
         return limits.queries_left is None or limits.queries_left >= QUERIES_TO_SUM

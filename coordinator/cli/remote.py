@@ -5,20 +5,29 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from collab_core.algorithms.settings import CERTIFY, CertifyOptions, Settings
 from collab_core.base.options import Given, reject
 from collab_core.cli.flags import flags, with_flags
 from collab_core.cli.output import say, warn
-from collab_core.protocol.metrics import METRICS
+from collab_core.outcomes.metrics import METRICS
 from collab_core.run.listener import Listener
 from coordinator.cli.local import Out
 from coordinator.options.connection import Connection, NodeOptions
+from coordinator.options.settings import CERTIFY, CertifyOptions, Settings
 from coordinator.options.study_file import with_study_file
 
 _PREFLIGHT_SECONDS = 10
 
 
-@with_flags(asked=flags(Settings), link=flags(NodeOptions))
+@with_flags(
+    "study",
+    "node",
+    "epsilon",
+    "best",
+    "mode",
+    "fresh",
+    asked=flags(Settings),
+    link=flags(NodeOptions),
+)
 def run(
     *,
     asked: Given,
@@ -41,7 +50,7 @@ def run(
     raise Exit(actions.run(connection, settings, out))
 
 
-@with_flags(given=flags(CertifyOptions) + flags(NodeOptions))
+@with_flags("study", "node", "epsilon", "budget", given=flags(CertifyOptions) + flags(NodeOptions))
 def certify(
     *,
     folder: Annotated[Path, Argument(help="A run's folder, or a saved model's.")],
@@ -56,7 +65,12 @@ def certify(
     raise Exit(actions.certify(connection, folder, given, out))
 
 
-@with_flags(given=flags(Settings, without=["budget", "seed"]) + flags(NodeOptions))
+@with_flags(
+    "study",
+    "node",
+    "epsilon",
+    given=flags(Settings, without=["budget", "seed"]) + flags(NodeOptions),
+)
 def preflight(*, given: Given) -> None:
     """Say whether each site is reachable and suits the study, without touching a row."""
     given = with_study_file(given) | {"timeout": given["timeout"] or _PREFLIGHT_SECONDS}

@@ -9,12 +9,12 @@ import polars as pl
 from joblib import Parallel, delayed, parallel_config
 
 from collab_core.base.errors import InputError, StoppedError, UnreachableError
-from collab_core.base.extras import needs_extra
 from collab_core.base.files import write_atomically
+from collab_core.base.libraries import needs_extra
 from collab_core.base.safe_csv import as_text
 from collab_core.cli.output import say, warn
 from collab_core.protocol.description import Description
-from collab_core.run.alignment import SchemaAlignment
+from collab_core.run.alignment import SchemaAlignment, letter_case_for
 from collab_core.run.compatibility import check_compatible
 from coordinator.compare import tables
 from coordinator.compare.log import SweepLog
@@ -22,7 +22,7 @@ from coordinator.compare.plots import save_plots
 from coordinator.compare.trials import Record, Sweep, run_trial
 from coordinator.options.sites import Transport
 from coordinator.results.summary import stdout_console
-from coordinator.run.conduct import new_run_id
+from coordinator.study.conduct import new_run_id
 
 _SCHEDULER_SECONDS = 15
 
@@ -67,7 +67,9 @@ def _describe_sites(sweep: Sweep) -> list[list[Description]]:
         sites = spec.build(warn)
         described = [site.player.description for site in sites.values()]
         populations.append(described)
-        alignment = SchemaAlignment(described, exact=sweep.shared.match_case)
+        alignment = SchemaAlignment(
+            described, letter_case_for(described, match_case=sweep.shared.match_case)
+        )
         for warning in check_compatible(described, alignment):
             warn(warning)
     return populations

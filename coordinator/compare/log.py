@@ -5,14 +5,14 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import InputError, explained
 from collab_core.cli.output import warn
 from collab_core.protocol.policy import Share
 from collab_core.simulation.spec import SiteOptions, Tables
-from collab_core.tables.codebook import read_codebook
-from collab_core.tables.sources import open_source
+from collab_core.tables.codebook.codebook import read_codebook
+from collab_core.tables.sources.sources import open_source
 from coordinator.compare.trials import KEY, Record, Sweep
+from coordinator.options.settings import Settings
 
 FORMAT = 1
 _FILE = "sweep.jsonl"

@@ -7,22 +7,17 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from collab_core.algorithms.settings import (
-    FROM_THE_PAPER,
-    AlgorithmName,
-    ConstantsName,
-    Mode,
-    Settings,
-)
+from collab_core.algorithms.registry import FROM_THE_PAPER, AlgorithmName
 from collab_core.base.errors import CollabError, StoppedError
 from collab_core.base.spelling import fold
+from collab_core.outcomes.metrics import Metric
 from collab_core.protocol.description import Description
-from collab_core.protocol.metrics import Metric
 from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
-from collab_core.tables.sources import open_source
+from collab_core.tables.sources.sources import open_source
+from coordinator.options.settings import ConstantsName, Mode, Settings
 from coordinator.options.sites import Transport
 from coordinator.results.result import Result, SiteResult, Status
-from coordinator.simulation.simulate import simulate
+from coordinator.study.simulate import simulate
 
 ONE_SITE = "one site"  # the yardstick: a single site, learning by itself with the whole of delta
 _FEWEST_ALONE = 100
@@ -83,7 +78,7 @@ class Sweep:
 
 
 def _could_learn_alone(site: Description, settings: Settings) -> bool:
-    classes = set(map(fold, site.classes))
+    classes = set(map(fold, site.outcome.names))
     has_cases = settings.positive is None or fold(settings.positive) in classes
     return has_cases and len(classes) > 1 and site.capacity >= _FEWEST_ALONE
 

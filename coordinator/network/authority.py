@@ -14,9 +14,13 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.files import locked, write_atomically
-from collab_core.transport.tls.certificates import fingerprint, role_and_name, subject_for
+from collab_core.transport.tls.certificates import (
+    fingerprint,
+    require_usable,
+    role_and_name,
+    subject_for,
+)
 from collab_core.transport.tls.credentials import AUTHORITY, CERTIFICATE, KEY, REVOKED
-from collab_core.transport.tls.key_types import require_usable
 from collab_core.transport.tls.requests import check_name, load_key, new_key
 from collab_core.transport.tls.roles import Role
 

@@ -1,1 +1,1 @@
-"""Where a run's sites are: nodes to reach, a study file, or sites to simulate."""
+"""What a user asks of a run, and where its sites are."""

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given, Option, OptionGroup
 from collab_core.protocol.description import Description, check_site_name
-from collab_core.tables.codebook import read_codebook
+from collab_core.tables.codebook.codebook import read_codebook
 from collab_core.transport.channels import Address
 
 DEFAULT_TIMEOUT = 60.0
@@ -21,15 +21,15 @@ _link = partial(Option, panel="Reaching the nodes")
 class LinkOptions(OptionGroup):
     """How to reach a run's nodes."""
 
-    study: Annotated[Path | str | None, _link("A study.toml, for all that is not given here.")] = (
-        None
-    )
+    study: Annotated[
+        Path | str | None, _link("A study.toml, for all that is not given here.", "FILE")
+    ] = None
     listen: Annotated[str | None, _link("Where nodes that dial out connect.", "HOST:PORT")] = None
     expect: Annotated[Sequence[str], _link("A site that dials out. Repeat it.", "NAME")] = ()
     credentials: Annotated[Path | str | None, _link("Our keys, for mutual TLS.", "DIR")] = None
     codebook: Annotated[Path | str | None, _link("Every site must read by it.", "FILE")] = None
     insecure: Annotated[bool, _link("Allow plaintext beyond loopback.")] = False
-    timeout: Annotated[float, _link("Seconds to wait for a node.")] = DEFAULT_TIMEOUT
+    timeout: Annotated[float, _link("How long to wait for a node.", "SECONDS")] = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
         if not (self.timeout > 0 and math.isfinite(self.timeout)):

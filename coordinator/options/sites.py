@@ -5,17 +5,17 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Annotated
 
-from collab_core.algorithms.settings import ConstantsName
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given, Option, OptionGroup, reject
 from collab_core.cli.output import warn
-from collab_core.learners.registry import FROM_SUMS, LearnerName
+from collab_core.learners.registry import LearnerName
 from collab_core.protocol.policy import Share
 from collab_core.simulation.populations import DOMAINS, POPULATIONS
-from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
-from collab_core.tables.codebook import read_codebook
+from collab_core.simulation.spec import SIMULATED, SimulationSpec, Synthetic, Tables
+from collab_core.tables.codebook.codebook import read_codebook
 from collab_core.tables.options import ReadOptions
-from collab_core.tables.sources import open_source
+from collab_core.tables.sources.sources import open_source
+from coordinator.options.settings import ConstantsName
 
 
 class Transport(StrEnum):
@@ -27,10 +27,10 @@ class Transport(StrEnum):
 class SourceOptions(OptionGroup):
     """Which columns of some tables make the task, or else which synthetic population."""
 
-    label: Annotated[str | None, Option("The column to predict.")] = None
-    site_column: Annotated[str | None, Option("The column that names a row's site.")] = None
+    label: Annotated[str | None, Option("The column to predict.", "COL")] = None
+    site_column: Annotated[str | None, Option("The column that names a row's site.", "COL")] = None
     synthetic: Annotated[
-        str | None, Option(f"Instead of tables: {', '.join(POPULATIONS)}.", "NAME")
+        str | None, Option(f"Instead of tables: {', '.join(POPULATIONS)}.", "NAME", SIMULATED)
     ] = None
 
 
@@ -58,7 +58,7 @@ def default_learner(given: Given) -> LearnerName:
     if given["share"] is Share.TREES:
         return LearnerName.TREES
     if given["share"] is Share.SUMMARIES:
-        return FROM_SUMS[0]
+        return LearnerName.LINEAR
     if population is None:
         return LearnerName.TREES
     if population in DOMAINS:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given
 from collab_core.base.toml_file import read_toml, require_known_keys
 from coordinator.options.connection import LinkOptions
+from coordinator.options.settings import Settings
 
 FORMAT = 1
 _NAMING_SITES = ("study", "expect")  # the file has a [sites.NAME] table for each instead

@@ -1,1 +1,1 @@
-"""What a run found: its files, its words, its report, and predicting with its model."""
+"""What a run found, as data and in words."""

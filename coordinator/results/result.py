@@ -6,23 +6,23 @@ from enum import StrEnum
 from importlib.metadata import version
 from typing import Any
 
-from collab_core.algorithms.settings import Settings
 from collab_core.algorithms.task import Advice, SiteValidation
 from collab_core.base.errors import CollabError
 from collab_core.certify.account import Spend
 from collab_core.certify.certifier import Finding
 from collab_core.data.rows import Floats
+from collab_core.outcomes.metrics import ERROR, METRICS, Metric, Tally, default_metrics
 from collab_core.protocol.labels import LabelProgress
-from collab_core.protocol.metrics import ERROR, METRICS, Metric, Tally, default_metrics
 from collab_core.protocol.policy import Privacy, Share
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
 from collab_core.run.labelling import LabelBill
 from collab_core.stats.pooling import Pooled
+from coordinator.options.settings import Settings
+from coordinator.predict.predictor import Predictor
 from coordinator.results import estimates
 from coordinator.results.caveats import caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
-from coordinator.results.predictor import Predictor
 
 FORMAT = 1
 RESULT_FILE = "result.json"

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from collab_core.cli.output import printable
-from collab_core.protocol.metrics import ERROR, Tally
+from collab_core.outcomes.metrics import ERROR, Tally
 from coordinator.results import estimates
 from coordinator.results import wording as words
 from coordinator.results.result import FEWEST_SHOWN, Result, Status

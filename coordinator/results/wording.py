@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from collab_core.base.errors import WaitingError, listing
 from collab_core.learners.registry import LearnerName
-from collab_core.protocol.metrics import ERROR
+from collab_core.outcomes.metrics import ERROR
 from collab_core.protocol.policy import Share
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.sums import FEWEST_PEERS

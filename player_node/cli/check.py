@@ -20,10 +20,11 @@ from collab_core.protocol.promises import (
     the_promise,
     what_leaves,
 )
-from collab_core.tables.breaches import value_text
-from collab_core.tables.draft import draft_codebook
+from collab_core.tables.cells.markers import marked_by
+from collab_core.tables.codebook.breaches import value_text
+from collab_core.tables.codebook.codebook import UNUSED
+from collab_core.tables.codebook.draft import draft_codebook
 from collab_core.tables.labelled import SET_ASIDE, Reading, labelled, to_fix
-from collab_core.tables.markers import marked_by
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
 
@@ -54,7 +55,7 @@ def check(
     lines = [
         f"{table.name}: {len(reading.rows):,} rows would be served.{set_aside}",
         "",
-        *_aligned([("column", "read as", "missing", "values"), *_columns(table, reading)]),
+        *_aligned([("column", "kind", "missing", "values"), *_columns(table, reading)]),
         *_blanked(table, reading),
         "",
         *_classes(reading.rows.labels.respelled(), epsilon),
@@ -133,20 +134,25 @@ def _columns(table: Table, reading: Reading) -> Iterator[tuple[str, ...]]:
         if name == reading.label:
             yield name, "label", "", _levels(reading.rows.labels)
         elif name in reading.unused:
-            yield name, "kept back", "", reading.unused[name]
+            yield name, UNUSED, "", reading.unused[name]
         elif kinds[name] is Kind.EMPTY or (name in numbers and np.isnan(numbers[name]).all()):
             yield name, "empty", f"{len(features):,}", ""
         elif kinds[name] is Kind.NUMERIC:
             cells, found = numbers[name], reading.traits.format(name)
             ends = (value_text(end, found.content) for end in (np.nanmin(cells), np.nanmax(cells)))
-            kind = "numeric" if found.content in (None, Content.NUMBER) else f"{found.content}s"
+            kind = found.content or Content.NUMBER
             yield name, kind, f"{np.isnan(cells).sum():,}", f"{' to '.join(ends)} {found.unit}"
         else:
             column = features.as_coded(name).respelled()
             if name in reading.traits.na_missing:
                 levels = tuple(level for level in column.levels if level.upper() != "NA")
                 column = Coded(levels, column.codes_in(levels))
-            yield name, "categorical", f"{len(column) - column.counts().sum():,}", _levels(column)
+            yield (
+                name,
+                Content.CATEGORY,
+                f"{len(column) - column.counts().sum():,}",
+                _levels(column),
+            )
 
 
 def _with_rare_categories(reading: Reading, fewest: int) -> Iterator[str]:

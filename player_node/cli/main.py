@@ -12,7 +12,7 @@ from collab_core.base.errors import InputError
 from collab_core.base.options import Given, reject
 from collab_core.base.safe_csv import csv_text
 from collab_core.cli.app import new_app, run_app
-from collab_core.cli.flags import TABLE_HELP, flags, with_flags
+from collab_core.cli.flags import MORE, TABLE_HELP, flags, with_flags
 from collab_core.cli.keys import request_command
 from collab_core.cli.output import show
 from collab_core.protocol.policy import Policy, Protection, Share
@@ -23,11 +23,23 @@ from player_node.cli.options import ServeOptions
 _app = new_app("Serve one site's table to a collab-pac coordinator.")
 
 _Table = Annotated[str, Argument(help=TABLE_HELP)]
-_Label = Annotated[str | None, Option(help="The column to predict.", show_default="the codebook's")]
+_Label = Annotated[
+    str | None, Option(metavar="COL", help="The column to predict.", show_default="the codebook's")
+]
 
 
 @_app.command()
-@with_flags(given=flags(Policy) + flags(ReadOptions) + flags(ServeOptions))
+@with_flags(
+    "label",
+    "share",
+    "state",
+    "id_column",
+    "codebook",
+    "listen",
+    "connect",
+    "credentials",
+    given=flags(Policy) + flags(ReadOptions) + flags(ServeOptions),
+)
 def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
     """Answer a coordinator's queries from a table, until stopped."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the event loop takes over
@@ -50,19 +62,36 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
 
 
 @_app.command()
-@with_flags(given=flags(ReadOptions) + flags(Protection, without=["min_honest"]))
+@with_flags(
+    "label",
+    "id_column",
+    "codebook",
+    given=flags(ReadOptions) + flags(Protection, without=["min_honest"]),
+)
 def check(
     *,
     table: _Table,
     label: _Label = None,
     given: Given,
     share: Annotated[Share | None, Option(help="Say what leaves at this level only.")] = None,
-    epsilon: Annotated[float | None, Option(help="Warn if guessing would meet it.")] = None,
+    epsilon: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="Warn if always guessing would meet this error.",
+            rich_help_panel=MORE,
+        ),
+    ] = None,
     write_codebook: Annotated[
         Path | None, Option(metavar="FILE", help="Draft a codebook from this reading.")
     ] = None,
     worklist: Annotated[
-        Path | None, Option(metavar="DIR", help="Keep rows that have no label, as `serve` would.")
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Keep rows that have no label, as `serve` would.",
+            rich_help_panel=MORE,
+        ),
     ] = None,
 ) -> None:
     """Show how a table is read, and what would leave. Uses no network."""
@@ -86,7 +115,7 @@ def check(
 
 @_app.command()
 def audit(
-    state: Annotated[Path, Option(help="The node's state folder.")],
+    state: Annotated[Path, Option(metavar="DIR", help="The node's state folder.")],
     run: Annotated[
         str | None, Option(metavar="ID", help="Count only this run, and list its requests.")
     ] = None,
@@ -100,7 +129,7 @@ def audit(
 
 
 @_app.command()
-def labels(state: Annotated[Path, Option(help="The node's state folder.")]) -> None:
+def labels(state: Annotated[Path, Option(metavar="DIR", help="The node's state folder.")]) -> None:
     """Print the labels in a node's ledger, as a CSV. One that is impossible is a ?."""
     from player_node.state.store import state_to_read
 
@@ -112,8 +141,8 @@ def labels(state: Annotated[Path, Option(help="The node's state folder.")]) -> N
 
 @_app.command()
 def backup(
-    state: Annotated[Path, Option(help="The node's state folder.")],
-    out: Annotated[Path, Option(help="A new folder for the copy.")],
+    state: Annotated[Path, Option(metavar="DIR", help="The node's state folder.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the copy.")],
 ) -> None:
     """Make a whole, consistent copy of a node's state, also while the node runs."""
     from player_node.state.database import back_up

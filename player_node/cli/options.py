@@ -17,10 +17,12 @@ _link = partial(Option, panel="The link")
 @dataclass(frozen=True, kw_only=True)
 class ServeOptions(OptionGroup):
     name: Annotated[
-        str | None, Option("The site's name.", default_help="the certificate's or the file's")
+        str | None,
+        Option("The site's name.", "NAME", default_help="the certificate's or the file's"),
     ] = None
     state: Annotated[
-        Path | None, Option("The folder for the ledger and seed.", default_help="node-state/NAME")
+        Path | None,
+        Option("The folder for the ledger and seed.", "DIR", default_help="node-state/NAME"),
     ] = None
     new_people: Annotated[
         bool, Option("This table's new rows are of people who were in no earlier one.")

@@ -12,9 +12,8 @@ from collab_core.base.errors import InputError, explained, listing
 from collab_core.protocol.policy import Peering
 from collab_core.protocol.sums import FEWEST_PEERS
 from collab_core.site.release.masks import Masks, PublicKey, SigningKey, key_digest
-from collab_core.transport.tls.certificates import role_and_name
+from collab_core.transport.tls.certificates import require_usable, role_and_name
 from collab_core.transport.tls.credentials import Credentials
-from collab_core.transport.tls.key_types import require_usable
 from collab_core.transport.tls.roles import Role
 
 

@@ -23,13 +23,14 @@ from collab_core.protocol.promises import (
 )
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
-from collab_core.tables.sources import open_source
+from collab_core.tables.sources.sources import open_source
 from collab_core.transport.channels import Address
 from collab_core.transport.tls.roles import Role
 from player_node.cli.options import ServeOptions
 from player_node.serving.dialer import Dialer
 from player_node.serving.server import serving
 from player_node.serving.service import NodeService
+from player_node.state.adoption import adopt
 from player_node.state.loader import Fixing, load_table
 from player_node.state.store import state_to_serve
 from player_node.state.worklists import Worklists
@@ -77,7 +78,7 @@ def serve_table(
         loaded = load_table(
             table, label, options, folder, fixing=fixing, on_demand=bool(node.worklist)
         )
-        adopted = state.adopt(loaded, new_people=node.new_people, worklist=node.worklist, say=say)
+        adopted = adopt(state, loaded, new_people=node.new_people, worklist=node.worklist, say=say)
         if adopted.news:
             warn(adopted.news)
         policy = state.keep_caps(policy, min_batch)
@@ -96,7 +97,7 @@ def serve_table(
             else "whoever is at the other end, without encryption or authentication"
         )
         say(
-            f"{site.rows:,} rows, {len(site.columns)} feature columns, {len(site.classes)} "
+            f"{site.rows:,} rows, {len(site.columns)} feature columns, {site.outcome.width} "
             f"classes. Ledger in {folder}: {past.total:,} rows touched so far, and "
             f"{past.released:,} released{cap}.\nIt answers {callers}.\n"
             f"{_promise(site)}"

@@ -14,7 +14,7 @@ from collab_core.data.seeds import sort_keys
 from player_node.state.loader import Loaded
 
 _NOBODY = -1
-_LAST = 2**62
+_ABSENT = 2**62  # the place of a row that has left the table
 _FEW_COINCIDENCES = 0.001  # of the untouched rows, which is also the most that they move a rate
 _ENOUGH_UNIQUE = 20  # rows without a twin, to tell whether a table's rows are here again
 
@@ -28,29 +28,34 @@ class KnownRows:
     ids: Fingerprints  # 0 where there is none
     places: Ints  # in the file, to tell identical rows apart
 
+    def __len__(self) -> int:
+        return len(self.keys)
+
     @property
     def is_current(self) -> Bools:
-        return np.asarray(self.places != _LAST)
+        return np.asarray(self.places != _ABSENT)
 
     @property
     def current(self) -> Fingerprints:
-        """Of the rows in the stream."""
+        """The fingerprints of the rows in the stream."""
         return np.asarray(self.fingerprints[self.is_current])
 
-    def kin(self, touched: Bools) -> Ints:
-        """Untouched rows of people who have a touched row."""
-        return np.flatnonzero(np.isin(self.ids, self.ids[touched]) & (self.ids != 0) & ~touched)
+    def other_rows_of(self, marked: Bools) -> Ints:
+        """The unmarked rows of people who have a marked row."""
+        return np.flatnonzero(np.isin(self.ids, self.ids[marked]) & (self.ids != 0) & ~marked)
 
 
 @dataclass(frozen=True)
 class Recognised:
+    """How a table's rows match the known ones, and what the ledger knows from now on."""
+
     known: KnownRows
     order: Ints  # the loaded rows that make the stream
     renumbered: Ints  # each earlier number's new one; only touched rows are sure to have one
     new: Ints  # the rows of the stream that the ledger did not know
-    doubtful: bool  # identical rows leave it unknown which are touched
-    unchanged: bool
-    regrouped: bool  # rows that were touched one by one have turned out to be people's visits
+    has_look_alikes: bool  # identical rows leave it unknown which are touched
+    unchanged: bool  # no row is new, and none has left
+    were_visits: bool  # rows that were touched one by one have turned out to be people's visits
 
     @property
     def new_rows(self) -> int:
@@ -65,7 +70,7 @@ def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
     fingerprints, ids = (
         np.append(values, np.uint64(0))[rows] for values in (table.fingerprints, table.ids)
     )
-    return KnownRows(keys[order], fingerprints, ids, np.where(rows == _NOBODY, _LAST, rows))
+    return KnownRows(keys[order], fingerprints, ids, np.where(rows == _NOBODY, _ABSENT, rows))
 
 
 def recognise(
@@ -76,89 +81,91 @@ def recognise(
     new_people: bool = False,
     keeps_budgets: bool = False,
 ) -> Recognised:
-    """With `new_people`, a row of a changed table is new whatever its values.
+    """Matches a table's rows to the known ones.
 
-    Where it `keeps_budgets`, a person is known by their id alone, and a match in doubt is kept.
+    With `new_people`, only an id can match a row of a changed table. A ledger that `keeps_budgets`
+    knows a person by their id alone, and keeps a doubtful match, so that nobody gets a new budget.
     """
-    was, current = np.full(len(table.fingerprints), _NOBODY), np.flatnonzero(known.is_current)
-    if keeps_budgets and table.ids.any():
-        served = np.isin(np.arange(len(was)), table.chosen)
-        _pair(was, table.ids * served, known.ids, known.places, among=known.ids != 0)
-        by_id, any_id = was != _NOBODY, False
-    else:
+    was, by_id = _matches(table, known, by_id_alone=keeps_budgets and bool(table.ids.any()))
+    is_new = was[table.chosen] == _NOBODY
+    unchanged = not is_new.any() and bool(np.isin(np.flatnonzero(known.is_current), was).all())
+
+    has_look_alikes = False
+    if new_people:
+        earlier = known.fingerprints[~known.is_current] if unchanged else known.fingerprints
+        is_extended = not unchanged and _is_extended(table, known, was)
+        require_strangers(table.fingerprints[table.chosen], earlier, is_extended)
+    elif not unchanged:
+        has_look_alikes = may_be_look_alikes(
+            known.fingerprints,
+            touched,
+            matched=np.isin(np.arange(len(known)), was),
+            by_value=np.isin(np.arange(len(known)), was[~by_id]),
+            rows=len(table.chosen),
+            strangers=int(is_new.sum()),
+        )
+    distrusts_values = (new_people and not unchanged) or (has_look_alikes and not keeps_budgets)
+    if distrusts_values:
+        was[~by_id] = _NOBODY
+
+    is_known = was != _NOBODY
+    first_ids = table.ids[is_known & (known.ids[was] == 0)]  # of rows that had none before
+    were_visits = bool(touched.any()) and _are_visits(first_ids)
+    now, order, renumbered = _reshuffled(table, known, touched, was)
+    new = np.flatnonzero(~is_known[order])
+    return Recognised(now, order, renumbered, new, has_look_alikes, unchanged, were_visits)
+
+
+def _matches(table: Loaded, known: KnownRows, *, by_id_alone: bool) -> tuple[Ints, Bools]:
+    """The known row that each of the table's rows was, or _NOBODY; and whether its id said so."""
+    was = np.full(len(table.fingerprints), _NOBODY)
+    if by_id_alone:
+        is_served = np.isin(np.arange(len(was)), table.chosen)
+        _pair(was, table.ids * is_served, known.ids, known.places, among=known.ids != 0)
+        by_id, ignores_ids = was != _NOBODY, False
+    else:  # by the id and the cells together
         _pair(was, table.fingerprints ^ table.ids, known.fingerprints ^ known.ids, known.places)
         by_id = (was != _NOBODY) & (table.ids != 0)
-        unmatched = np.setdiff1d(current, was[by_id])
-        any_id = not table.ids.any() or _rows_recur(
+        unmatched = np.setdiff1d(np.flatnonzero(known.is_current), was[by_id])
+        # The ids may have been dropped, or made anew for the same people.
+        ignores_ids = not table.ids.any() or _rows_recur(
             table.fingerprints[~by_id], known.fingerprints[unmatched]
         )
-    # The values alone must do where one side has no ids, or where the ids have been made anew.
-    _pair(
-        was, table.fingerprints, known.fingerprints, known.places, among=(known.ids == 0) | any_id
-    )
+    by_cells_alone = (known.ids == 0) | ignores_ids
+    _pair(was, table.fingerprints, known.fingerprints, known.places, among=by_cells_alone)
+    return was, by_id
 
-    unchanged = bool((was[table.chosen] != _NOBODY).all() and np.isin(current, was).all())
-    if new_people:
-        earlier = known.fingerprints[known.places == _LAST] if unchanged else known.fingerprints
-        require_strangers(
-            table.fingerprints[table.chosen],
-            earlier,
-            not unchanged and _is_extended(table, known, was),
-        )
-    doubtful = False
-    if not (unchanged or new_people):
-        matched, by_value = (np.isin(np.arange(len(touched)), w) for w in (was, was[~by_id]))
-        strangers = int(np.count_nonzero(was[table.chosen] == _NOBODY))
-        doubtful = _may_be_look_alikes(
-            known.fingerprints, touched, matched, by_value, len(table.chosen), strangers
-        )
-    if (doubtful and not keeps_budgets) or (new_people and not unchanged):
-        was[~by_id] = _NOBODY
-    found = was != _NOBODY
-    regrouped = _were_visits(table.ids[found & (known.ids[was] == 0)]) and bool(touched.any())
-    keys = np.where(found, known.keys[was], np.random.PCG64().random_raw(len(was)))
-    ids = np.where(found & (table.ids == 0), known.ids[was], table.ids)
+
+def _reshuffled(
+    table: Loaded, known: KnownRows, touched: Bools, was: Ints
+) -> tuple[KnownRows, Ints, Ints]:
+    """What the ledger knows now, the table's rows in stream order, and each old row's number."""
+    is_known = was != _NOBODY
+    keys = np.where(is_known, known.keys[was], np.random.PCG64().random_raw(len(was)))
+    ids = np.where(is_known & (table.ids == 0), known.ids[was], table.ids)
     order = table.chosen[np.argsort(keys[table.chosen], kind="stable")]
+    renumbered = np.full(len(known), _NOBODY)
+    renumbered[was[order][is_known[order]]] = np.flatnonzero(is_known[order])
 
-    renumbered = np.full(len(known.keys), _NOBODY)
-    renumbered[was[order][found[order]]] = np.flatnonzero(found[order])
-    # Recent untouched rows are kept too, so that a wrong export can be put right again.
-    absent = renumbered == _NOBODY
-    recent = np.cumsum(absent & ~touched) <= max(
-        len(order), np.count_nonzero(known.places != _LAST)
-    )
-    gone = np.flatnonzero(absent & (touched | recent))
-    renumbered[gone] = len(order) + np.arange(len(gone))
-    former_ids = known.ids.copy()
-    former_ids[was[found]] = ids[found]
+    # Touched rows are remembered for good. So are the latest untouched ones to leave, up to a
+    # table's worth, so that a wrong export can be put right again.
+    has_left = renumbered == _NOBODY
+    is_recent = np.cumsum(has_left & ~touched) <= max(len(order), known.is_current.sum())
+    remembered = np.flatnonzero(has_left & (touched | is_recent))
+    renumbered[remembered] = len(order) + np.arange(len(remembered))
+    latest_ids = known.ids.copy()
+    latest_ids[was[is_known]] = ids[is_known]
     now = KnownRows(
-        np.append(keys[order], known.keys[gone]),
-        np.append(table.fingerprints[order], known.fingerprints[gone]),
-        np.append(ids[order], former_ids[gone]),
-        np.append(order, np.full(len(gone), _LAST)),
+        keys=np.append(keys[order], known.keys[remembered]),
+        fingerprints=np.append(table.fingerprints[order], known.fingerprints[remembered]),
+        ids=np.append(ids[order], latest_ids[remembered]),
+        places=np.append(order, np.full(len(remembered), _ABSENT)),
     )
-    return Recognised(
-        now, order, renumbered, np.flatnonzero(~found[order]), doubtful, unchanged, regrouped
-    )
+    return now, order, renumbered
 
 
-def took_look_alikes(known: KnownRows, touched_before: Bools, new_rows: int) -> bool:
-    """Whether a ledger of format 2 may have taken new people in its last table for touched rows."""
-    current = known.places != _LAST
-    old = ~current | touched_before
-    by_value = (current & (known.ids == 0))[old]
-    return _may_be_look_alikes(
-        known.fingerprints[old],
-        touched_before[old],
-        current[old],
-        by_value,
-        int(current.sum()),
-        new_rows,
-    )
-
-
-def _may_be_look_alikes(
-    old: Fingerprints, touched: Bools, matched: Bools, by_value: Bools, rows: int, strangers: int
+def may_be_look_alikes(
+    old: Fingerprints, touched: Bools, *, matched: Bools, by_value: Bools, rows: int, strangers: int
 ) -> bool:
     """Whether some new people are likely to equal touched rows whose own people have left.
 
@@ -178,7 +185,7 @@ def _may_be_look_alikes(
     return bool(expected > max(0.5, _FEW_COINCIDENCES * (rows - taken)))
 
 
-def _were_visits(ids: Fingerprints) -> bool:
+def _are_visits(ids: Fingerprints) -> bool:
     """Whether some people had more rows than others, and so more chances to be touched."""
     sizes = np.unique(ids[ids != 0], return_counts=True)[1]
     unusual = len(sizes) - np.bincount(sizes).max(initial=0)
@@ -187,7 +194,7 @@ def _were_visits(ids: Fingerprints) -> bool:
 
 def _is_extended(table: Loaded, known: KnownRows, was: Ints) -> bool:
     """Whether the last table is here again with further rows, however coarse its rows are."""
-    current = np.flatnonzero(known.places != _LAST)
+    current = np.flatnonzero(known.is_current)
     old, places, new = known.fingerprints[current], known.places[current], table.fingerprints
     if len(old) < _ENOUGH_UNIQUE or np.unique(old, return_counts=True)[1].max() > len(old) / 2:
         return False

@@ -24,7 +24,7 @@ from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows
 from collab_core.data.traits import Traits
 from collab_core.data.worklist_form import Form
 from collab_core.tables.options import ReadOptions
-from collab_core.tables.sources import Location
+from collab_core.tables.sources.sources import Location
 
 # The job may hold a password, which a command line would show to everyone, and stdin may be the
 # table. So it goes in the environment, in as many variables as it needs.

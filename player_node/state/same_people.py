@@ -78,7 +78,7 @@ def follow(table: Loaded, known: KnownRows, past: Past, *, new_people: bool) -> 
     if rows.unchanged and len(past.forfeited_last):
         _require_other_people(known, past.forfeited_last)
         return Followed(rows, restored=True)
-    if is_most or rows.doubtful or rows.unchanged:
+    if is_most or rows.has_look_alikes or rows.unchanged:
         rows = recognise(table, known, past.touched, new_people=True, keeps_budgets=True)
         return Followed(rows, all_new=True)
     _require_other_people(rows.known, rows.new)

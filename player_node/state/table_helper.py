@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from collab_core.base.errors import InputError, listing
 from collab_core.data.rows import Ints
 from collab_core.site.streams import TableStream
-from collab_core.tables.identity import identities
 from collab_core.tables.labelled import Reading, labelled, to_fix
 from collab_core.tables.options import ReadOptions
+from collab_core.tables.people.identity import identities
 from collab_core.tables.reader import Table
 from collab_core.tables.worklist import form_for
 from player_node.state.loader import Fixing, given_job

@@ -20,7 +20,7 @@ from collab_core.base.files import write_atomically
 from collab_core.base.safe_csv import csv_text
 from collab_core.data.rows import Coded, Ints
 from collab_core.data.worklist_form import IMPOSSIBLE, Form, id_key
-from collab_core.site.label_book import Ask, LabelBook
+from collab_core.site.labels.book import Ask, LabelBook
 from player_node.state.label_log import FROM_TABLE, Answer, Asked, LabelLog
 
 if TYPE_CHECKING:
@@ -49,15 +49,19 @@ class Worklists(LabelBook):
         self._read: dict[Path, tuple[int, int]] = {}
         self._problems: dict[Path, dict[str, str | None]] = {}
         self._pointed_out: set[int] = set()
-        self.is_used: Callable[[int], bool] = lambda _: False
+        self._is_used: Callable[[int], bool] = lambda _: False
         for _, rows in groupby(log.asked(), key=lambda asked: asked.worklist):
             self._remember_asked(list(rows))
         for answer in log.answers():
             self._remember(answer)
         self.stepped_over |= self.impossible  # for all that the ledger knows
 
-    def open(self, labels: Coded) -> None:
-        """Take in the table's own labels, and what was typed while the node was away."""
+    def open(self, labels: Coded, is_used: Callable[[int], bool]) -> None:
+        """Takes in the table's own labels, and what was typed while the node was away.
+
+        `is_used` says whether some reply has rested on a row's label.
+        """
+        self._is_used = is_used
         with explained(f"Cannot use {self._folder}", "Choose another --worklist."):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         cells = enumerate(labels[self._order].texts())
@@ -151,7 +155,7 @@ class Worklists(LabelBook):
         if (row := self._rows.get(key)) is None:  # it has left the table
             return Answer(key, label, source, False)
         before = self._current.get(key, label)
-        was_acted_on = row in self.stepped_over if before == IMPOSSIBLE else self.is_used(row)
+        was_acted_on = row in self.stepped_over if before == IMPOSSIBLE else self._is_used(row)
         return Answer(
             self._form.ids[self._order[row]], label, source, before != label and was_acted_on
         )

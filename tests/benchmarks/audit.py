@@ -17,7 +17,6 @@ from joblib import Parallel, delayed
 from scipy.stats import binomtest
 from sklearn.tree import DecisionTreeClassifier
 
-from collab_core.algorithms.settings import Mode, Settings
 from collab_core.certify.certifier import Certifier
 from collab_core.data.rows import Rows
 from collab_core.data.seeds import derive_seed, generator
@@ -25,7 +24,8 @@ from collab_core.learners.trees import random_forest
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
-from collab_core.protocol import metrics
+from collab_core.outcomes import metrics
+from collab_core.outcomes.classes import Classes
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
@@ -33,10 +33,11 @@ from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
 from collab_core.simulation.populations.site import NoisySite
 from coordinator.compare.trials import KEY, record_of
 from coordinator.network.driver import MemoryNetwork
-from coordinator.results.predictor import Predictor
-from coordinator.run.conduct import conduct
-from coordinator.run.preparation import Overrides
-from coordinator.simulation.simulate import checked
+from coordinator.options.settings import Mode, Settings
+from coordinator.predict.predictor import Predictor
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import Overrides
+from coordinator.study.simulate import checked
 from tests.statistical.people import LOOK_ALIKE_ERROR, certify_after_a_large_table, run_on_visits
 from tests.statistical.scenarios import SCENARIOS, audit_scenario
 from tests.support import simulated
@@ -74,14 +75,16 @@ class Case:
 
 def best(case, _):
     """It is the likeliest to pass when it should not."""
-    return Model(CLASSES, ENCODER, Linear(np.array([[0.0], [1.0]]), np.array([0, -case.cut])))
+    return Model(
+        Classes(CLASSES), ENCODER, Linear(np.array([[0.0], [1.0]]), np.array([0, -case.cut]))
+    )
 
 
 def memoriser(_, samples):
     """Far over the limit, and nearly perfect on any row that a test should not have reused."""
     rows = Rows.concat(samples)
     tree = DecisionTreeClassifier(max_depth=60).fit(rows.features.numbers, rows.labels.codes)
-    return Model(CLASSES, ENCODER, random_forest.export(tree))
+    return Model(Classes(CLASSES), ENCODER, random_forest.export(tree))
 
 
 # Unequal classes keep the three rates apart, so that one cannot pass for another. With 40%

@@ -41,7 +41,7 @@ CASES = {
 def risks(predictor, site, features):
     model = predictor.model_for(site)
     chances = predictor.calibration_for(site).probabilities(model.scores(features))
-    return chances[:, model.class_code("1")]
+    return chances[:, model.outcome.place("1")]
 
 
 def is_case(rows):

@@ -18,7 +18,7 @@ import polars as pl
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from coordinator.results.predictor import Predictor
+from coordinator.predict.predictor import Predictor
 from tests.coordinator.test_export import run_onnx, run_postgres, run_sqlite
 from tests.postgres import postgres, postgres_programs
 from tests.support import here

@@ -19,20 +19,21 @@ from collab_core.algorithms.paper.naive import naive
 from collab_core.algorithms.paper.needs import needs
 from collab_core.algorithms.paper.personalized import algorithm_1
 from collab_core.algorithms.paper.proof import MAX_CELLS_A_FIT
-from collab_core.algorithms.settings import AlgorithmName, ConstantsName, Mode, Settings
+from collab_core.algorithms.registry import AlgorithmName
 from collab_core.data.rows import Rows
 from collab_core.learners.oracles.finite import WorstCaseFiniteClass
 from collab_core.learners.oracles.oracle import Oracle
 from collab_core.learners.registry import LearnerName
-from collab_core.protocol.metrics import ERROR
+from collab_core.outcomes.metrics import ERROR
 from collab_core.protocol.policy import BLOCK
 from collab_core.simulation.populations import hard
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.spec import SimulationSpec, Synthetic
 from collab_core.simulation.truth import true_rates
 from collab_core.stats.sample_sizes import Capacity, lower_bound, uniform_convergence_bound
+from coordinator.options.settings import ConstantsName, Mode, Settings
 from coordinator.options.sites import Transport
-from coordinator.simulation.simulate import simulate
+from coordinator.study.simulate import simulate
 
 EPSILON = DELTA = 0.05
 PLAYERS = [2, 4, 8, 16, 32, 64, 128, 256]

@@ -76,7 +76,7 @@ def best(data, case, seed):
     figures, has_noise = [], not options.get("exact_sums")
     for peers in (True, False)[: 1 + has_noise]:
         # Each site's own model is only for the report, and would take most of the time.
-        with mock.patch("collab_core.algorithms.best._own_models", no_models):
+        with mock.patch("collab_core.algorithms.policies.best._own_models", no_models):
             sites, result = run(data, table, options | {"best": True}, seed, peers=peers)
         truth = is_case(held_out(sites))
         ours = [

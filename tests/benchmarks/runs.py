@@ -5,14 +5,14 @@ from functools import cache
 import numpy as np
 from joblib import Parallel, delayed
 
-from collab_core.algorithms.settings import Settings
 from collab_core.data.rows import Rows
 from collab_core.simulation.spec import SimulationSpec, SiteOptions, Synthetic
 from collab_core.tables.labelled import by_site
 from collab_core.tables.reader import Table
 from coordinator.network.driver import MemoryNetwork
-from coordinator.run.conduct import conduct
-from coordinator.simulation.simulate import checked
+from coordinator.options.settings import Settings
+from coordinator.study.conduct import conduct
+from coordinator.study.simulate import checked
 
 
 @cache

@@ -21,7 +21,6 @@ import numpy as np
 import polars as pl
 import psutil
 
-from collab_core.algorithms.settings import Settings
 from collab_core.learners.logistic.linear import fit_linear
 from collab_core.learners.registry import LearnerName
 from collab_core.protocol.codec import CHUNK_BYTES
@@ -35,7 +34,8 @@ from collab_core.transport.channels import Address, client_options
 from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection, Endpoint
-from coordinator.run.conduct import conduct
+from coordinator.options.settings import Settings
+from coordinator.study.conduct import conduct
 from player_node.state.store import state_to_serve
 
 BIN, HERE = Path(sys.executable).parent, Path(__file__).parent
@@ -107,7 +107,7 @@ def error_tests(folder, flower_python):
         (rows,) = network.exchange(
             [(sites[0].name, Request("fit", sites[0].stream_id, range(500), Sample()))]
         )
-        test = Sum(Mistakes(fit_linear(rows)), Action.CERTIFY).ignoring_case()  # as a run sends it
+        test = Sum(Mistakes(fit_linear(rows)), Action.CERTIFY)
 
         async def open_channels():
             return [channel(server).unary_unary("/Bare/Echo") for server in bare]

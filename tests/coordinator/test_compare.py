@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from collab_core.certify.certifier import Finding
-from collab_core.protocol.metrics import ERROR, Confusion
+from collab_core.outcomes.metrics import ERROR, Confusion
 from coordinator.compare import tables, trials
 from coordinator.results.result import Result, SiteResult, Status
 from tests.support import ROOT, command, frame, here, on_synthetic, settings_for

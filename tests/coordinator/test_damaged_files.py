@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from collab_core.base.errors import InputError
-from coordinator.results.predictor import Predictor
-from coordinator.run.journal import Journal
+from coordinator.predict.predictor import Predictor
+from coordinator.study.journal import Journal
 from tests.support import PERSONALIZED, ROOT, frame, here, learn, table_player
 
 STORED = ROOT / "tests/stored"
@@ -63,7 +63,7 @@ def trained():
     sites = [table_player(name, frame(1_500, seed)) for seed, name in enumerate(["Ash", "Elm"])]
     predictor = learn(sites, mode=PERSONALIZED).predictor
     assert all([predictor.readings, predictor.calibrations, predictor.certified_at])
-    assert predictor.by_site["Ash"].caseless
+    assert predictor.by_site["Ash"].case.is_ignored
     return predictor
 
 

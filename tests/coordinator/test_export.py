@@ -13,22 +13,23 @@ import onnxruntime
 import polars as pl
 import pytest
 
-from collab_core.algorithms.settings import Mode
 from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat, Content
-from collab_core.models.calibration import Calibration
 from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Linear, Node, Trees
+from collab_core.outcomes.calibration import Calibration
+from collab_core.outcomes.classes import Classes
 from collab_core.tables.reader import Table
-from coordinator.results.export import onnx_model, sql_text, write
-from coordinator.results.export.probes import probes_for
-from coordinator.results.export.site_model import SiteModel
-from coordinator.results.predict import predict
-from coordinator.results.predictor import Predictor
-from coordinator.results.readings import SiteReading
+from coordinator.export import onnx_model, sql_text, write
+from coordinator.export.probes import probes_for
+from coordinator.export.site_model import SiteModel
+from coordinator.options.settings import Mode
+from coordinator.predict.predictor import Predictor
+from coordinator.predict.readings import SiteReading
+from coordinator.predict.scoring import predict
 from tests.postgres import postgres, postgres_programs  # noqa: F401
-from tests.support import frame, here, threshold_model
+from tests.support import frame, here, ignoring_case, threshold_model
 
 ENCODER = Encoder(
     (NumberInput("Age", 50.0), NumberInput("dose", 0.1)),
@@ -63,7 +64,7 @@ def linear(encoder=ENCODER, classes=("ill", "well"), seed=0):
     rng = np.random.default_rng(seed)
     weights = rng.normal(size=(len(classes), encoder.width))
     weights[:, : len(encoder.numbers)] /= 50
-    return Model(classes, encoder, Linear(weights, rng.normal(size=len(classes))))
+    return Model(Classes(classes), encoder, Linear(weights, rng.normal(size=len(classes))))
 
 
 def forest(count, depth, classes=("a", "b", "c"), *, is_chain=False):
@@ -84,14 +85,16 @@ def forest(count, depth, classes=("a", "b", "c"), *, is_chain=False):
     roots += [grow(depth) for _ in range(count)]
     trees = Trees.from_nodes(np.zeros(len(classes)), nodes)
     target = rng.integers(len(classes), size=len(nodes)) * (trees.feature == LEAF)
-    return Model(classes, encoder, replace(trees, roots=np.array(roots, int), target=target))
+    return Model(
+        Classes(classes), encoder, replace(trees, roots=np.array(roots, int), target=target)
+    )
 
 
 def saved(model, formats=None, missing=(), slope=1.3):
-    calibration = Calibration(slope, tuple(np.linspace(-1, 1, len(model.classes))))
+    calibration = Calibration(slope, tuple(np.linspace(-1, 1, len(model.outcome.names))))
     return Predictor(
         Mode.CENTRALIZED,
-        {"north": model.ignoring_case},
+        {"north": ignoring_case(model)},
         ("north",),
         {"north": missing},
         {"north": SiteReading(formats or {})},
@@ -109,7 +112,7 @@ CODEBOOK = {
     "Age": ColumnFormat(Content.NUMBER, range=(20, 65), clipped=True),
     "ward": ColumnFormat(Content.CATEGORY, categories={"East wing": ("e", "30"), "3": ("N/A",)}),
 }
-TIED = Model(("z", "a"), ENCODER, Linear(np.zeros((2, ENCODER.width)), np.ones(2)))
+TIED = Model(Classes(("z", "a")), ENCODER, Linear(np.zeros((2, ENCODER.width)), np.ones(2)))
 CASES = {
     "spline": lambda: (saved(linear()), ROWS),
     "many classes": lambda: (saved(linear(classes=tuple("zyxwv"))), ROWS),
@@ -203,7 +206,7 @@ def as_onnx(predictor, out, site=None):
 
 def dated():
     encoder = Encoder((NumberInput("seen", 19_000.0), NumberInput("woke", 7.0)))
-    model = Model(("a", "b"), encoder, Linear.of(np.array([1e-4, 0.1]), -2.5))
+    model = Model(Classes(("a", "b")), encoder, Linear.of(np.array([1e-4, 0.1]), -2.5))
     formats = {"seen": ColumnFormat(Content.DATE), "woke": ColumnFormat(Content.TIME)}
     days = [date(2024, 2, 29), date(2023, 3, 1), date(1900, 1, 31), date(2000, 12, 31), None]
     rows = pl.DataFrame({"seen": days, "woke": [6.5, None, 23.25, 0.0, 12.0]})
@@ -220,7 +223,7 @@ def test_onnx_and_sqlite_agree_with_predict(case, tmp_path):
     assert_agrees(run_onnx(path, rows), wanted)
     names, answers = run_sqlite(as_sql(predictor, tmp_path / "m.sql"), rows)
     assert_agrees(answers, wanted)
-    classes = predictor.classes if predictor.calibrations else ()
+    classes = predictor.outcome.names if predictor.calibrations else ()
     assert names == ["prediction", *(f"probability_{label}" for label in classes)]
 
 

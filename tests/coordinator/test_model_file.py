@@ -10,9 +10,9 @@ from collab_core.base.errors import InputError
 from collab_core.learners.logistic.design import Curve
 from collab_core.learners.logistic.learner import Logistic
 from collab_core.learners.logistic.linear import fit_linear
-from collab_core.learners.trees.learner import fit_trees
-from coordinator.results.predictor import Predictor
-from tests.support import PERSONALIZED, as_rows, frame
+from collab_core.learners.trees.from_rows import fit_trees
+from coordinator.predict.predictor import Predictor
+from tests.support import PERSONALIZED, as_rows, frame, ignoring_case
 
 ROWS = as_rows(frame(150))
 PREDICTOR = Predictor(PERSONALIZED, {"a": fit_linear(ROWS), "b": fit_trees(ROWS)})
@@ -33,7 +33,7 @@ def test_a_saved_model_is_the_same_model(tmp_path):
     back = load(tmp_path, PREDICTOR.to_json())
     assert back.sha256 == PREDICTOR.sha256
     for site, model in PREDICTOR.by_site.items():
-        assert np.array_equal(back.by_site[site].mistakes(ROWS), model.mistakes(ROWS))
+        assert np.array_equal(back.by_site[site].failures(ROWS), model.failures(ROWS))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_an_altered_model_is_refused(tmp_path, damage, complaint):
 
 
 def test_letter_case_is_outside_the_hash_only_if_the_model_ignores_it(tmp_path):
-    caseless = Predictor(PERSONALIZED, {"a": Logistic(Curve.SPLINE)(ROWS).ignoring_case})
+    caseless = Predictor(PERSONALIZED, {"a": ignoring_case(Logistic(Curve.SPLINE)(ROWS))})
     text = json.dumps(as_0_3_wrote(caseless))
     assert (json.loads(text)["format"], json.loads(PREDICTOR.to_json())["format"]) == (2, 1)
     assert load(tmp_path, text.replace("east", "East")).sha256 == caseless.sha256

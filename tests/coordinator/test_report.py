@@ -15,30 +15,31 @@ from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
 import collab_pac
-from collab_core.algorithms.settings import CERTIFY, Settings
 from collab_core.algorithms.task import SiteValidation
 from collab_core.base.errors import CollabError
 from collab_core.base.safe_csv import as_text
 from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.moments import Moment
 from collab_core.data.rows import Features
-from collab_core.models.calibration import Calibration
 from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear, Node, Trees
-from collab_core.protocol.metrics import ERROR
+from collab_core.outcomes.calibration import Calibration
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.metrics import ERROR
 from collab_core.protocol.policy import Share
 from collab_core.stats.validation import RiskBin, Validation, log_odds_edges, validation_of
 from coordinator.network.driver import MemoryNetwork
+from coordinator.options.settings import CERTIFY, Settings
+from coordinator.report.curves import _in_equal_groups, curves_of, net_benefit
+from coordinator.report.effects import effects_of
+from coordinator.report.importances import importances
+from coordinator.report.odds_ratios import odds_ratios
+from coordinator.report.page import render
 from coordinator.results import wording
-from coordinator.results.report.curves import _in_equal_groups, curves_of, net_benefit
-from coordinator.results.report.effects import effects_of
-from coordinator.results.report.importances import importances
-from coordinator.results.report.odds_ratios import odds_ratios
-from coordinator.results.report.page import render
 from coordinator.results.result import SiteResult, Status
-from coordinator.run.conduct import conduct
-from coordinator.run.preparation import Overrides
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import Overrides
 from tests.support import (
     frame,
     here,
@@ -202,7 +203,7 @@ def test_a_splines_ratios_and_a_gaps_are_what_the_model_predicts():
     hinges = tuple(HingeInput("age", knot) for knot in (45.0, 56.0, 62.0))
     encoder = Encoder((NumberInput("age", 60.0),), ("age",), hinges=hinges)
     weights = np.array([-0.1, 0.7, 0.05, 0.2, -0.08])
-    model = Model(("a", "b"), encoder, Linear.of(weights, -1.0))
+    model = Model(Classes(("a", "b")), encoder, Linear.of(weights, -1.0))
     ages = Features(("age",), np.array([[50], [70], [np.nan], [60]]))
     scores = logit(Calibration(1, (0, 0)).probabilities(model.scores(ages))[:, 1])
     usual = {"age": Moment(100, 100 * 60.0, 100 * 10.0**2)}
@@ -345,7 +346,7 @@ def test_many_classes_get_no_odds_ratios():
     [
         (Model.vote([threshold_model(0), threshold_model(1)]), "a vote of several models"),
         (Model.constant("ill"), "every row the same answer"),
-        (replace(threshold_model(0), classes=("ill", "well")), "need not be log odds"),
+        (replace(threshold_model(0), outcome=Classes(("ill", "well"))), "need not be log odds"),
     ],
 )
 def test_a_model_with_no_effects_to_show_says_why(best, model, reason):

@@ -14,8 +14,8 @@ from collab_core.base.errors import InputError
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
-from coordinator.results.predict import predict_file
-from coordinator.results.predictor import Predictor
+from coordinator.predict.predictor import Predictor
+from coordinator.predict.scoring import predict_file
 from tests.support import learn, read_table
 
 HEADER = "grams\tph\tseen\tward"

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from collab_core.protocol.metrics import Confusion
+from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.policy import Share
+from coordinator.report.page import render
 from coordinator.results import wording
-from coordinator.results.report.page import render
 from tests.statistical.people import visits
 from tests.support import by_name, frame, here, learn, saved, table_player
 

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collab_core.algorithms.settings import AlgorithmName, Mode
+from collab_core.algorithms.registry import AlgorithmName
 from collab_core.base.errors import InputError
 from collab_core.learners.registry import LearnerName
 from collab_core.protocol.policy import Share
+from coordinator.options.settings import Mode
 from tests.support import PERSONALIZED, as_rows, by_name, frame, learn, on_synthetic, table_player
 
 
@@ -46,7 +47,7 @@ def test_three_classes_with_a_one_class_site_and_an_empty_column(learner):
     ]
     result = learn(players, learner=learner)
     assert result.certified
-    assert result.predictor.by_site["a"].mistakes(as_rows(table(3))).mean() < 0.15
+    assert result.predictor.by_site["a"].failures(as_rows(table(3))).mean() < 0.15
 
 
 def test_collaboration_costs_less_than_learning_alone():

@@ -2,7 +2,7 @@ import pytest
 
 from collab_core.certify.account import DeltaAccount, OverdrawnError
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
-from collab_core.protocol.metrics import ERROR
+from collab_core.outcomes.metrics import ERROR
 from collab_core.protocol.queries import Action
 from collab_core.stats.forecast import Belief
 from coordinator.network.driver import drive

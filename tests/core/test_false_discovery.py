@@ -7,7 +7,7 @@ import pytest
 import collab_pac
 from collab_core.learners.logistic import linear
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import FALSE_DISCOVERY_RATE, MISS_RATE
+from collab_core.outcomes.metrics import FALSE_DISCOVERY_RATE, MISS_RATE
 from collab_core.protocol.policy import Share
 from collab_core.simulation.truth import measured_rates
 from coordinator.results.wording import notes

@@ -6,9 +6,10 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from collab_core.learners.logistic import linear
-from collab_core.learners.trees import boosted, extra_trees, learner, random_forest, smooth
+from collab_core.learners.trees import boosted, extra_trees, random_forest, smooth
+from collab_core.learners.trees import from_rows as learner
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import ERROR
+from collab_core.outcomes.metrics import ERROR
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.truth import true_rates
@@ -27,7 +28,7 @@ def fit(request):
 )
 def test_it_learns_from_few_rows_or_many_and_clean_labels_or_noisy(fit, size, noise, limit):
     model = fit(as_rows(frame(size, noise=noise)))
-    assert model.mistakes(as_rows(frame(10_000, seed=1, noise=noise))).mean() < limit
+    assert model.failures(as_rows(frame(10_000, seed=1, noise=noise))).mean() < limit
 
 
 def test_the_same_rows_give_the_same_model(fit):
@@ -48,12 +49,12 @@ def test_rows_that_look_the_same_give_the_commonest_class(fit):
 @pytest.mark.parametrize("size", [2, 3, 10])
 def test_every_row_may_be_its_own_class(fit, size):
     rows = as_rows(frame(size).with_columns(label=pl.int_range(size)))
-    assert len(fit(rows).classes) == size
+    assert len(fit(rows).outcome.names) == size
 
 
 def test_it_can_learn_from_which_cells_are_missing(fit):
     table = frame(400).with_columns(label=pl.col("spare").is_null())
-    assert fit(as_rows(table)).mistakes(as_rows(table)).mean() < 0.02
+    assert fit(as_rows(table)).failures(as_rows(table)).mean() < 0.02
 
 
 def test_a_rare_value_is_not_quoted_in_the_model(fit):
@@ -65,7 +66,7 @@ def test_a_rare_value_is_not_quoted_in_the_model(fit):
 def test_column_order_does_not_matter_to_a_model(fit):
     model, table = fit(as_rows(frame(200))), frame(200, seed=1)
     turned = table.select(reversed(table.columns))
-    assert np.array_equal(model.mistakes(as_rows(table)), model.mistakes(as_rows(turned)))
+    assert np.array_equal(model.failures(as_rows(table)), model.failures(as_rows(turned)))
 
 
 @pytest.mark.parametrize(
@@ -144,9 +145,9 @@ def trend_or_rule(rng, rows, is_trend):
 def test_the_smooth_fit_helps_with_a_trend_and_leaves_a_rule_alone(is_trend, ratio, monkeypatch):
     rng = np.random.default_rng(0)
     rows, new = trend_or_rule(rng, 400, is_trend), trend_or_rule(rng, 10_000, is_trend)
-    with_it = learner.fit_trees(rows).mistakes(new).mean()
+    with_it = learner.fit_trees(rows).failures(new).mean()
     monkeypatch.setattr(smooth, "suits", lambda *_: False)
-    assert with_it < ratio * learner.fit_trees(rows).mistakes(new).mean()
+    assert with_it < ratio * learner.fit_trees(rows).failures(new).mean()
 
 
 def test_the_smooth_fit_takes_gaps_and_cells_that_hardly_differ():

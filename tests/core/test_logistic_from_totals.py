@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from collab_core.algorithms.steering.staged_pool import pool_for
 from collab_core.base.errors import InputError
 from collab_core.data.layout import Layout
 from collab_core.data.rows import Rows
+from collab_core.learners.groups.staged_pool import pool_for
 from collab_core.learners.logistic.design import Curve
 from collab_core.learners.logistic.learner import Logistic
 from collab_core.learners.survey import Survey, surveyed
@@ -16,8 +16,8 @@ from collab_core.run.listener import SILENT
 from collab_core.run.state import RunState
 from collab_core.run.totals import Totals
 from coordinator.network.driver import MemoryNetwork, drive
-from coordinator.run.conduct import conduct
-from coordinator.run.preparation import prepare
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import prepare
 from tests.support import (
     as_rows,
     by_name,
@@ -45,7 +45,7 @@ def summed(learner, tables, stages=1, **protection):
         table_player(f"s{i}", its, shares[i], **protection if shares[i].sums else {})
         for i, its in enumerate(tables)
     )
-    task = prepare(settings_for(0.2, 0, learner), network.describe(), "run", SILENT)
+    _, task = prepare(settings_for(0.2, 0, learner), network.describe(), "run", SILENT)
     pool = pool_for(task)
     for _ in range(stages):
         drive(pool.grow(dict.fromkeys(task.run.sites, len(tables[0]) // stages)), network)
@@ -79,8 +79,8 @@ def test_the_fit_from_noisy_sums_is_nearly_as_good_and_knows_its_error(classes, 
         summed("linear", tables, stages),
         Logistic()(Rows.concat([*map(as_rows, tables)])),
     )
-    error = group.plain_model.mistakes(new).mean()
-    assert error < pooled.mistakes(new).mean() + (0.02 if classes == 2 else 0.05)
+    error = group.plain_model.failures(new).mean()
+    assert error < pooled.failures(new).mean() + (0.02 if classes == 2 else 0.05)
     assert group.error == pytest.approx(error, abs=0.02)
 
 
@@ -101,8 +101,8 @@ def test_held_out_counts_are_not_flattered_by_a_fit_that_follows_its_rows():
         for seed, size in enumerate([100, 100, 100, 5_000])
     ]
     group = summed("linear", tables[:3], exact_sums=True)
-    on_own = group.plain_model.mistakes(Rows.concat([*map(as_rows, tables[:3])])).mean()
-    on_new = group.plain_model.mistakes(as_rows(tables[3])).mean()
+    on_own = group.plain_model.failures(Rows.concat([*map(as_rows, tables[:3])])).mean()
+    on_new = group.plain_model.failures(as_rows(tables[3])).mean()
     assert on_own < on_new / 2
     assert 0.8 * on_new < group.error < 2 * on_new
 
@@ -117,7 +117,7 @@ def test_a_survey_finds_where_values_lie(protection):
     totals = Totals(run, {}, {"a": range(6_000)}).within(0.1)
     layout = Layout(run.sites["a"].layout.ranges, run.sites["a"].layout.levels)
     found, true = (
-        drive(surveyed(totals, layout, run.classes), network),
+        drive(surveyed(totals, layout, run.outcome), network),
         Survey.of_rows(as_rows(whole)),
     )
     for name in ("age", "skewed", "spare"):

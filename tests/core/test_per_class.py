@@ -7,7 +7,8 @@ import pytest
 from collab_core.base.errors import InputError
 from collab_core.learners.logistic import linear
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import FALSE_ALARM_RATE, MISS_RATE
+from collab_core.outcomes.metrics import FALSE_ALARM_RATE, MISS_RATE
+from collab_core.outcomes.thresholds import SHIFTS, confusions
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.statistics.mistakes import Mistakes
@@ -15,7 +16,6 @@ from collab_core.protocol.sums import Sum
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.truth import measured_rates, true_rates
-from collab_core.stats.thresholds import SHIFTS, confusions
 from tests.support import (
     as_rows,
     by_name,
@@ -88,7 +88,7 @@ def test_a_site_with_too_few_positives_is_told_how_many_it_needs():
 def test_with_three_classes_only_the_positive_one_is_a_false_alarm():
     rows, player = as_rows(THREE), table_player("a", THREE)
     model = linear.fit_linear(rows)
-    table = confusions(model.scores(rows.features), rows.labels.codes, 0, SHIFTS)
+    table = confusions(model.outcome, model.scores(rows.features), rows.labels.codes, "ill", SHIFTS)
     for i in (40, 60, 75):
         moved = favouring(model, "ill", SHIFTS[i])
         test = Mistakes(moved, "ill")

@@ -5,7 +5,7 @@ import pytest
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.seeds import shuffled_order
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Confusion
+from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
@@ -27,10 +27,10 @@ def sample(player, start, stop, run="a"):
 
 
 def score(player, start, stop, model=ILL, run="a", certifying=False, scale=0):
-    test, site = Mistakes(model, "ill", classes=("ill", "well")), player.description
+    test, site = Mistakes(model, "ill", counted_labels=("ill", "well")), player.description
     query = Sum(test, Action.CERTIFY if certifying else Action.SCORE, scale)
     cells = player.answer(Request(run, site.stream_id, range(start, stop), query))
-    return test.confusion(cells, stop - start), test.class_counts(cells)
+    return test.confusion(cells, stop - start), test.label_counts(cells)
 
 
 def ids(rows):

@@ -17,7 +17,7 @@ from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Ledger, Store
 from coordinator.network.driver import MemoryNetwork
-from coordinator.run.conduct import conduct
+from coordinator.study.conduct import conduct
 from tests.fuzz.codecs import statistics
 from tests.support import by_name, frame, learn, settings_for, table_player
 

@@ -3,7 +3,7 @@ import pytest
 
 from collab_core.data.rows import Kind
 from collab_core.learners.logistic.linear import fit_linear
-from collab_core.protocol.metrics import ERROR
+from collab_core.outcomes.metrics import ERROR
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.truth import true_rates
@@ -15,7 +15,7 @@ def test_the_formula_for_true_error_matches_a_large_draw(name):
     sites = population(name, Shape(4, 6, seed=3))
     model = fit_linear(sites[0].draw(rng, 40))
     for site in sites:
-        measured = model.mistakes(site.draw(rng, 400_000)).mean()
+        measured = model.failures(site.draw(rng, 400_000)).mean()
         assert true_rates(site, model, 0)[ERROR] == pytest.approx(measured, abs=0.003)
 
 

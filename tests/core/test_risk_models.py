@@ -8,14 +8,14 @@ import pytest
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
-from collab_core.algorithms.settings import Mode
-from collab_core.algorithms.steering.site_effects import places_of
+from collab_core.learners.groups.site_effects import places_of
 from collab_core.protocol.policy import Share
 from collab_core.stats.pooling import auc_interval
 from collab_core.stats.validation import validation_of
-from coordinator.results.predictor import Predictor
+from coordinator.options.settings import Mode
+from coordinator.predict.predictor import Predictor
 from coordinator.results.wording import notes
-from coordinator.run.preparation import Overrides
+from coordinator.study.preparation import Overrides
 from tests.statistical.scenarios import Population, run_on
 from tests.support import as_rows, frame, learn, simulated, table_player, threshold_model
 
@@ -35,7 +35,7 @@ def patients(size, seed, base=-2.8):
 def risks(result, site, table):
     model = result.predictor.model_for(site)
     scores = model.scores(as_rows(table).features)
-    return result.predictor.calibration_for(site).probabilities(scores)[:, model.class_code("1")]
+    return result.predictor.calibration_for(site).probabilities(scores)[:, model.outcome.place("1")]
 
 
 def players(share=Share.ROWS, sizes=(4_000, 4_000), bases=(-2.8, -2.8), **protection):

@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 from collab_core.base.errors import InputError
-from collab_core.run.alignment import SchemaAlignment
+from collab_core.data.letter_case import LetterCase
+from collab_core.run.alignment import SchemaAlignment, letter_case_for
 from collab_core.run.compatibility import check_compatible
 from tests.support import frame, learn, table_player
 
@@ -11,7 +12,7 @@ TABLE = frame(60)
 
 def check(exact=False, **tables):
     sites = [table_player(name, table).description for name, table in tables.items()]
-    return check_compatible(sites, SchemaAlignment(sites, exact=exact))
+    return check_compatible(sites, SchemaAlignment(sites, letter_case_for(sites, match_case=exact)))
 
 
 def test_columns_may_come_in_any_order_or_be_empty():
@@ -27,7 +28,9 @@ def test_all_column_disagreements_are_listed_by_site():
 
 def test_two_nodes_cannot_share_a_name():
     with pytest.raises(InputError, match="More than one node is named 'a'"):
-        check_compatible([table_player("a", TABLE).description] * 2, SchemaAlignment([]))
+        check_compatible(
+            [table_player("a", TABLE).description] * 2, SchemaAlignment([], LetterCase.MATCHED)
+        )
 
 
 def test_sites_must_share_a_label_value():

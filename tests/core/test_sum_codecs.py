@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from collab_core.base.errors import InputError
-from collab_core.protocol.model_codec import model_from
+from collab_core.data.letter_case import LetterCase
+from collab_core.models.model import Model
+from collab_core.protocol.model_codec import model_bytes, model_from
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sums import (
     STATISTICS,
@@ -21,6 +23,7 @@ from collab_core.protocol.sums import (
 from collab_core.protocol.usage import Action, Usage
 from collab_core.protocol.v1 import node_pb2 as pb
 from tests.fuzz.codecs import RELEASES, asking, statistics, sum_message
+from tests.support import ignoring_case
 
 
 def received(message):
@@ -54,7 +57,7 @@ def test_sums_that_differ_in_anything_have_other_fingerprints():
         {"scale": np.nextafter(query.scale, 0)},
         *({"fold": Fold(*fold)} for fold in [(3, 1, False), (3, 2, True), (4, 1, True)]),
         {"statistic": replace(query.statistic, positive="well")},
-        {"statistic": query.statistic.ignoring_case},
+        {"statistic": replace(query.statistic, model=Model.constant("ill"))},
         {"roster": None},
         {"roster": Roster(members, 1)},
         {"roster": Roster(others, 2)},
@@ -63,6 +66,16 @@ def test_sums_that_differ_in_anything_have_other_fingerprints():
         {"roster": Roster([first._replace(key=others[0].key), *others], 2)},
     ]
     assert len({replace(query, **change).fingerprint for change in [{}, *changes]}) == 14
+
+
+def test_a_request_that_ignores_case_carries_the_hash_of_the_saved_model():
+    request = asking("mistakes", "masked")[1]
+    caseless = replace(request, case=LetterCase.IGNORED)
+    saved = ignoring_case(request.query.statistic.model)
+    assert caseless.fingerprint.model_sha256 == saved.sha256 != request.fingerprint.model_sha256
+    assert Request.about(caseless.encode_range(), request.query) == caseless
+    with pytest.raises(InputError, match="its own rule for letter case"):
+        model_from(model_bytes(saved))
 
 
 @pytest.mark.parametrize("scale", [-1, np.nan, np.inf, 1e-9, 3.9])

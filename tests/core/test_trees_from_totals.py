@@ -11,6 +11,7 @@ from collab_core.learners.trees.steps import as_trees
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Node, Trees
+from collab_core.outcomes.classes import Classes
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.statistics.histograms import Residuals
@@ -81,14 +82,16 @@ def test_the_smooth_start_scores_as_its_logistic_model_does():
     encoder = Encoder(
         tuple(map(NumberInput, survey.numbers)), categories=survey.commonest_levels(9)
     )
-    trees = Model(linear.classes, encoder, as_trees(linear, 3, encoder, survey))
+    trees = Model(linear.outcome, encoder, as_trees(linear, encoder, survey))
     gaps = abs(trees.scores(rows.features) - linear.scores(rows.features))
     assert gaps.mean() < 0.05 * linear.scores(rows.features).std()
 
 
 def test_a_summaries_site_answers_nothing_about_trees():
     player = table_player("a", banded(0, 400), Share.SUMMARIES)
-    start = Model(("ill", "well"), Encoder((NumberInput("dose"),)), Trees.from_nodes(np.zeros(2)))
+    start = Model(
+        Classes(("ill", "well")), Encoder((NumberInput("dose"),)), Trees.from_nodes(np.zeros(2))
+    )
     shape = Trees.from_nodes(np.zeros(2), [Node()])
     query = Sum(Residuals(start, (np.zeros(1),), shape, np.array([[0]]), 1), scale=1e9)
     with pytest.raises(RefusalError, match="Only its owner"):

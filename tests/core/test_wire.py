@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from collab_core.base.errors import InputError, PeerError, RefusalError
 from collab_core.learners.logistic.linear import fit_linear
-from collab_core.learners.trees.learner import fit_trees
+from collab_core.learners.trees.from_rows import fit_trees
 from collab_core.models.model import Model
 from collab_core.protocol.codec import parse
 from collab_core.protocol.description import REVISION, decode_description, encode_description
@@ -99,7 +99,7 @@ def test_rows_survive_the_wire_in_messages_that_fit(size, text):
 def test_a_model_survives_the_wire(kind):
     back = decode_model(encode_model(MODELS[kind]))
     assert back.sha256 == MODELS[kind].sha256
-    assert np.array_equal(back.mistakes(ROWS), MODELS[kind].mistakes(ROWS))
+    assert np.array_equal(back.failures(ROWS), MODELS[kind].failures(ROWS))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_corrupted_model_is_rejected_or_predicts(kind, edits):
     with contextlib.suppress(InputError):
         data = corrupt(encode_model(MODELS[kind]), edits)
         model = decode_model(parse(model_pb2.Model, data))
-        assert set(model.predict(ROWS.features).texts()) <= set(model.classes)
+        assert set(model.predict(ROWS.features).texts()) <= set(model.outcome.names)
 
 
 @given(edits)

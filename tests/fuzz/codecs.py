@@ -9,10 +9,10 @@ import numpy as np
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.learners.logistic.linear import fit_linear
-from collab_core.models.calibration import Calibration
 from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Node, Trees
+from collab_core.outcomes.calibration import Calibration
 from collab_core.protocol.codec import CHUNK_BYTES, parse, pieces
 from collab_core.protocol.description import REVISION, decode_description, encode_description
 from collab_core.protocol.labels import (
@@ -22,6 +22,7 @@ from collab_core.protocol.labels import (
     encode_progress,
 )
 from collab_core.protocol.model_codec import encode_model, model_bytes, model_from
+from collab_core.protocol.partitions import by_cuts
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample, decode_rows, encode_rows
@@ -29,7 +30,6 @@ from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradie
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
-from collab_core.protocol.subgroups import by_cuts
 from collab_core.protocol.sums import (
     Fold,
     Member,
@@ -46,7 +46,7 @@ from collab_core.simulation.spec import SiteOptions
 from collab_core.site.streams import TableStream
 from player_node.serving.service import SERVICE, NodeService
 from tests.fuzz.mutations import mutate, mutate_bytes
-from tests.support import as_rows, frame
+from tests.support import as_rows, frame, ignoring_case
 
 SIZE = 600
 ROWS = as_rows(frame(SIZE))
@@ -62,11 +62,11 @@ def statistics():
     wards = CategoryInput("ward", ("east", "west"))
     encoder = Encoder((NumberInput("age"), NumberInput("spare")), categories=(wards,))
     shape = Trees.from_nodes(np.zeros(2), [Node(0, 50, 1, 2), Node(), Node()])
-    trees = Model(linear.classes, encoder, replace(shape, value=np.array([50, -0.5, 0.5])))
+    trees = Model(linear.outcome, encoder, replace(shape, value=np.array([50, -0.5, 0.5])))
     cuts, width = (np.arange(30.0, 70, 10), np.zeros(1)), linear.encoder.width
     basis = Basis.of(np.ones(width), np.eye(width)[:, :3] / 10)
     examples = [
-        Mistakes(linear, "ill", (BY_AGE,), linear.classes),
+        Mistakes(linear, "ill", (BY_AGE,), linear.outcome.names),
         Margins(linear, "ill", (0.0, 1.0), Calibration(1.0, (0.0, 0.5))),
         Histograms(trees, cuts),
         Gradient(linear, basis, 2.0),
@@ -199,7 +199,7 @@ def a_request(rng, log, kind=None):
 @cache
 def models():
     linear, trees = statistics()["gradient"].model, BY_AGE
-    return [linear, trees, Model.vote([linear, trees]).ignoring_case]
+    return [linear, trees, ignoring_case(Model.vote([linear, trees]))]
 
 
 def a_model(rng, log):
@@ -207,4 +207,4 @@ def a_model(rng, log):
     with suppress(InputError):
         model = model_from(_changed(encode_model(rng.choice(models())), rng, log))
         assert model_from(model_bytes(model)).sha256 == model.sha256
-        assert set(model.predict(ROWS.features[:20]).texts()) <= set(model.classes)
+        assert set(model.predict(ROWS.features[:20]).texts()) <= set(model.outcome.names)

@@ -12,9 +12,9 @@ import tomlkit
 from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat
 from collab_core.data.worklist_form import IMPOSSIBLE, Form, id_key
-from collab_core.tables.codebook import read_codebook
+from collab_core.tables.codebook.codebook import read_codebook
 from collab_core.tables.worklist import read_answers
-from coordinator.results.predictor import Predictor
+from coordinator.predict.predictor import Predictor
 from tests.fuzz.mutations import mutate_bytes, mutate_tree
 from tests.fuzz.runs import honest
 from tests.support import ROOT

@@ -13,10 +13,10 @@ from collab_core.protocol.sums import STATISTICS
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.reader import Table
-from coordinator.results.report.page import render
+from coordinator.report.page import render
 from coordinator.results.wording import notes
-from coordinator.run.conduct import conduct
-from coordinator.run.preparation import Overrides
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import Overrides
 from tests.fuzz.mutations import mutate
 from tests.fuzz.wire import tapped
 from tests.support import frame, settings_for

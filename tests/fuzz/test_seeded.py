@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from collab_core.base.errors import InputError
-from collab_core.tables.codebook import read_codebook
+from collab_core.tables.codebook.codebook import read_codebook
 from tests.fuzz import codecs, files, runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # absurd numbers overflow

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from collab_core.site.label_book import HiddenLabels, LabelBook
+from collab_core.site.labels.book import HiddenLabels, LabelBook
 from tests.labels.labellers import BOOK, ON_DEMAND, Labeller, at_work, unlabelled, with_ids
 from tests.support import frame, here, learn, saved, simulated
 

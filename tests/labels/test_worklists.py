@@ -17,6 +17,7 @@ from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import Action, Usage
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
+from player_node.state.adoption import adopt
 from player_node.state.audit import audit
 from player_node.state.loader import Fixing, load_table
 from player_node.state.store import state_to_serve
@@ -69,7 +70,7 @@ def started(loaded, tmp_path):
     def start():
         with state_to_serve(tmp_path / "state") as state:
             said, table = [], loaded(tmp_path / "state")
-            adopted = state.adopt(table, worklist=tmp_path / "labels", say=said.append)
+            adopted = adopt(state, table, worklist=tmp_path / "labels", say=said.append)
             yield Site(tmp_path, adopted, said)
 
     return start
@@ -190,7 +191,7 @@ def serve_without_worklist(folder, table, private=False, **declared):
     with state_to_serve(folder / "state") as state:
         path, fixing = str(folder / "a.csv"), Fixing(10) if private else None
         loaded = load_table(path, "label", options, folder / "state", fixing=fixing)
-        return state.adopt(loaded, **declared)
+        return adopt(state, loaded, **declared)
 
 
 @pytest.mark.parametrize("private", [False, True])

@@ -12,12 +12,12 @@ import sys
 import numpy as np
 import pytest
 
-from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import PeerError
 from collab_core.learners.registry import LearnerName
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Trees
+from collab_core.outcomes.classes import Classes
 from collab_core.protocol.model_codec import encode_model
 from collab_core.protocol.policy import MAX_MESSAGE_BYTES
 from collab_core.protocol.queries import Request
@@ -29,7 +29,8 @@ from collab_core.run.listener import Listener
 from coordinator.network.client import NodeClient
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
-from coordinator.run.conduct import conduct
+from coordinator.options.settings import Settings
+from coordinator.study.conduct import conduct
 from tests.support import by_name, command, connect, frame, free_address, here, saved
 
 SETTINGS = Settings(epsilon=0.15, seed=1, learner=LearnerName.LINEAR)
@@ -133,7 +134,7 @@ def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
     size, leaves = 200_000, 400_000
     none = np.zeros(leaves, dtype=np.int32)
     rule = Trees(np.zeros(1), none[:1], none, none - 1, np.ones(leaves), none, none, none > 0)
-    model = Model(("ill",), Encoder((NumberInput("age"),)), rule)
+    model = Model(Classes(("ill",)), Encoder((NumberInput("age"),)), rule)
     hub = free_address()
     caps = f"--max-message-bytes 500000 --max-released {size}"
     node = serve("a", frame(size + 10), options=caps + f" --connect {hub}" * dials)

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from collab_core.learners.logistic import linear
-from coordinator.run.journal import Journal
+from coordinator.study.journal import Journal
 from tests.network.kills import STUDIES, kill_at_random
 from tests.network.relays import relay
 from tests.support import frame, free_address, here, saved

@@ -2,21 +2,30 @@
 
 import json
 import struct
-from dataclasses import replace
 
 import polars as pl
 import pytest
 
-from collab_core.algorithms.settings import Mode
+from collab_core.base.errors import InputError
 from collab_core.learners.logistic.linear import fit_linear
-from collab_core.protocol.metrics import FALSE_ALARM_RATE
+from collab_core.outcomes.metrics import FALSE_ALARM_RATE
 from coordinator.network.driver import MemoryNetwork
-from coordinator.results.predictor import Predictor
+from coordinator.options.settings import Mode
+from coordinator.predict.predictor import Predictor
 from coordinator.results.wording import notes
-from coordinator.run.conduct import conduct
-from coordinator.run.preparation import Overrides
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import Overrides
 from tests.network.relays import relay
-from tests.support import as_rows, favouring, frame, free_address, here, saved, table_player
+from tests.support import (
+    as_rows,
+    favouring,
+    frame,
+    free_address,
+    here,
+    ignoring_case,
+    saved,
+    table_player,
+)
 
 TABLE = frame(6_000, noise=0)
 RUN = "collab-pac run --epsilon 0.15 --learner linear --seed 1"
@@ -45,7 +54,7 @@ def test_fresh_rows_are_fresh_after_a_restart_with_a_new_export(serve, tmp_path)
 
 
 def certified_as_it_is(players, **options):
-    model = replace(fit_linear(as_rows(TABLE)), caseless=True)
+    model = ignoring_case(fit_linear(as_rows(TABLE)))
     overrides = Overrides(
         under_test=Predictor(Mode.CENTRALIZED, {"any": favouring(model, "ill", 30)})
     )
@@ -81,9 +90,10 @@ def test_certify_names_a_site_without_positives_and_leaves_it_most_of_its_rows()
     assert result.bill.total < result.sites[0].rows / 2
 
 
-@pytest.mark.parametrize("options", [{"epsilon": 0.2, "budget": 20}, {"budget": 5}])
-def test_certify_says_when_the_budget_was_what_stopped_it(options):
-    result = certified_as_it_is([table_player("a", TABLE)], **options)
+def test_certify_says_when_the_budget_was_what_stopped_it():
+    with pytest.raises(InputError, match="Raise --budget to 10"):
+        certified_as_it_is([table_player("a", TABLE)], budget=5)
+    result = certified_as_it_is([table_player("a", TABLE)], epsilon=0.2, budget=20)
     assert not result.certified
     assert "Raise --budget" in next(notes(result))
 

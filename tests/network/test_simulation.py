@@ -7,11 +7,11 @@ import polars as pl
 import psutil
 import pytest
 
-from collab_core.algorithms.settings import Mode, Settings
 from collab_core.learners.registry import LearnerName
 from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
+from coordinator.options.settings import Mode, Settings
 from coordinator.options.sites import Transport
-from coordinator.simulation.simulate import simulate
+from coordinator.study.simulate import simulate
 from tests.support import frame, saved
 
 

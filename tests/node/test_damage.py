@@ -14,6 +14,7 @@ from collab_core.protocol.sample import Sample
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
 from player_node.state import schema
+from player_node.state.adoption import adopt
 from player_node.state.audit import audit
 from player_node.state.database import back_up, opened_to_read, opened_to_write
 from player_node.state.loader import load_table
@@ -27,7 +28,7 @@ def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     frame(60).write_csv(folder / "t.csv")
     with state_to_serve(state := folder / "state") as opened:
-        adopted = opened.adopt(load_table(folder / "t.csv", "label", ReadOptions(), state))
+        adopted = adopt(opened, load_table(folder / "t.csv", "label", ReadOptions(), state))
         policy = opened.keep_caps(Policy(Share.ROWS, max_released=40))
         player = Player("a", adopted.stream, policy, adopted.ledger)
         player.answer(Request("a", adopted.stream.stream_id, range(10), Sample()))

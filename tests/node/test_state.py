@@ -19,6 +19,7 @@ from collab_core.site.streams import TableStream
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
+from player_node.state.adoption import adopt
 from player_node.state.audit import audit, audit_text
 from player_node.state.loader import load_table
 from player_node.state.store import state_to_serve
@@ -36,7 +37,7 @@ def node(tmp_path):
         table.write_csv(path := tmp_path / "table.csv")
         with state_to_serve(tmp_path / "state") as state:
             loaded = load_table(path, "label", ReadOptions(**options), tmp_path / "state")
-            adopted = state.adopt(loaded, new_people=new_people)
+            adopted = adopt(state, loaded, new_people=new_people)
             policy = Policy(Share.ROWS, max_released=max_released)
             player = Player("a", adopted.stream, policy, adopted.ledger)
             player.news = adopted.news
@@ -291,7 +292,10 @@ def test_markers_and_a_codebook_do_not_make_touched_rows_new(node, tmp_path):
         '[columns.ward]\ncategories = {side = ["east", "west"], north = []}\n'
     )
     with node(table, codebook=book, missing=("pain=99",)) as player:
-        assert (player.description.classes, player.description.fresh.rows) == (("0", "1"), 150)
+        assert (player.description.outcome.names, player.description.fresh.rows) == (
+            ("0", "1"),
+            150,
+        )
 
 
 def test_people_who_are_left_after_single_rows_were_touched_are_no_fair_sample(node):

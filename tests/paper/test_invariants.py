@@ -17,7 +17,7 @@ from collab_core.algorithms.task import Task
 from collab_core.data.domain import Domain
 from collab_core.learners.oracles.finite import FiniteClass
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import ERROR
+from collab_core.outcomes.metrics import ERROR
 from collab_core.protocol.policy import Policy, Share
 from collab_core.simulation.populations.hard import PointSite
 from collab_core.simulation.truth import true_rates
@@ -66,7 +66,7 @@ def run(construction, k, test_epsilon):
         for name, site in sites.items()
     ]
     network, run, certifier = open_run(players, EPSILON, DELTA)
-    oracle = BarelyGoodEnough(Task(run, certifier, None, None, None), sites)
+    oracle = BarelyGoodEnough(Task(run=run, certifier=certifier, learner=None, rng=None), sites)
     learned = drive(construction(oracle, list(sites), EPSILON, DELTA), network)
     assert learned.proven == set(sites)
     assert all(true_rates(sites[i], learned.models[i], 0)[ERROR] <= EPSILON for i in sites)
@@ -172,6 +172,6 @@ def test_test_divides_its_delta_among_the_players():
         Player(s.name, SyntheticStream(s.draw, "label", 0), Policy(Share.ROWS)) for s in sites
     ]
     network, run, certifier = open_run(players, EPSILON, DELTA)
-    proof = Proof(Task(run, certifier, None, None, None), oracle=None)
+    proof = Proof(Task(run=run, certifier=certifier, learner=None, rng=None), oracle=None)
     drive(proof.test(Model.constant("0"), "abcd", 0.1, 0.04), network)
     assert run.spent == 4 * rows_for_test(0.1, 0.01, 10) > 4 * rows_for_test(0.1, 0.04, 10)

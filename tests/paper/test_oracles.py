@@ -12,7 +12,7 @@ from collab_core.learners.oracles.boxes import Boxes
 from collab_core.learners.oracles.finite import FiniteClass, WorstCaseFiniteClass
 from collab_core.learners.oracles.halfspaces import Halfspaces
 from collab_core.learners.oracles.oracle import Oracle
-from collab_core.protocol.metrics import ERROR
+from collab_core.outcomes.metrics import ERROR
 from collab_core.protocol.policy import Policy, Share
 from collab_core.simulation.populations import hard, population
 from collab_core.simulation.populations.site import Shape
@@ -34,7 +34,7 @@ def oracle(kind, width, **options):
 
 def realizable(fit, rows):
     try:
-        assert not fit(rows).mistakes(rows).any()
+        assert not fit(rows).failures(rows).any()
     except NotRealizableError:
         return False
     return True
@@ -79,7 +79,7 @@ def test_the_best_interval_is_exact(sample):
     intervals = [(x >= low) & (x <= high) for low in range(10) for high in range(9)]
     best = min((inside != labels).sum() for inside in intervals)
     rows = rows_of(x, labels)
-    assert oracle(Boxes, 1, tolerates_errors=True)(rows).mistakes(rows).sum() == best
+    assert oracle(Boxes, 1, tolerates_errors=True)(rows).failures(rows).sum() == best
     assert realizable(oracle(Boxes, 1), rows) == (best == 0)
 
 
@@ -93,7 +93,7 @@ def test_the_best_finite_function_is_exact(sample):
     best = min((np.isin(codes, ones) != labels).sum() for ones in subsets)
     hypotheses = FiniteClass(hard.Domain([names[1:]], most_ones=2))
     assert np.exp(hypotheses.capacity.log_size) == pytest.approx(len(subsets))
-    assert Oracle(hypotheses, tolerates_errors=True)(rows).mistakes(rows).sum() == best
+    assert Oracle(hypotheses, tolerates_errors=True)(rows).failures(rows).sum() == best
     assert realizable(Oracle(hypotheses), rows) == (best == 0)
 
 
@@ -102,7 +102,7 @@ def test_a_surrogate_comes_close_to_the_noise(name, kind):
     (site,) = population(name, Shape(1, 4, seed=0, noise=0.02))
     drawn = site.draw(np.random.default_rng(0), 20_000)
     rows = rows_of(drawn.features.numbers, drawn.labels.codes)
-    assert 0.017 < oracle(kind, 4, tolerates_errors=True)(rows).mistakes(rows).mean() < 0.024
+    assert 0.017 < oracle(kind, 4, tolerates_errors=True)(rows).failures(rows).mean() < 0.024
 
 
 def test_a_fit_to_groups_is_good_on_each_not_just_on_average():
@@ -111,8 +111,8 @@ def test_a_fit_to_groups_is_good_on_each_not_just_on_average():
     labels = [1] * 8 + [0] * 2 + [1] * 10 + [0] * 20
     rows, group = rows_of(x, labels), np.repeat([0, 1, 2], [10, 10, 20])
     fit = oracle(Boxes, 1, tolerates_errors=True)
-    assert np.bincount(group, fit(rows).mistakes(rows)).tolist() == [0, 3, 0]
-    assert np.bincount(group, fit.fit_to_groups(rows, group).mistakes(rows)).tolist() == [2, 2, 0]
+    assert np.bincount(group, fit(rows).failures(rows)).tolist() == [0, 3, 0]
+    assert np.bincount(group, fit.fit_to_groups(rows, group).failures(rows)).tolist() == [2, 2, 0]
 
 
 def test_the_worst_consistent_function_fails_the_player_who_showed_least():
@@ -122,7 +122,7 @@ def test_the_worst_consistent_function_fails_the_player_who_showed_least():
         [site.draw(rng, n) for site, n in zip(sites, [5_000, 50, 5_000], strict=True)]
     )
     model = Oracle(WorstCaseFiniteClass(hard.uniform_convergence_domain(shape)))(rows)
-    assert not model.mistakes(rows).any()
+    assert not model.failures(rows).any()
     errors = [true_rates(site, model, 0)[ERROR] for site in sites]
     assert errors[0] == errors[2] == 0
     assert 0.05 < errors[1] <= 0.1

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collab_core.algorithms.paper.practical import Practical
-from collab_core.algorithms.settings import Mode
 from collab_core.protocol.policy import Share
+from coordinator.options.settings import Mode
 from tests.support import frame, here, learn, on_synthetic, table_player
 
 VARIANTS = [("paper", mode) for mode in Mode] + [

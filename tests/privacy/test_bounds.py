@@ -7,19 +7,21 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Coded, Features, Rows
-from collab_core.models.calibration import Calibration
 from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Linear, Node, Trees
 from collab_core.models.scored_rows import ScoredRows
+from collab_core.outcomes.calibration import Calibration
+from collab_core.outcomes.classes import Classes
+from collab_core.protocol.partitions import by_cuts, by_levels
 from collab_core.protocol.statistics import derivatives, histograms
 from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradient
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.statistics.summing import Summer
-from collab_core.protocol.subgroups import by_cuts, by_levels
 from collab_core.protocol.sums import STATISTICS
 
 NUMBERS, CATEGORIES = ("x", "y", "z"), ("ward", "sex")
@@ -35,7 +37,7 @@ class Hostile:
 
     def __init__(self, seed, oddness, classes, caseless):
         self._rng, self._oddness = np.random.default_rng(seed), oddness
-        self._classes, self._caseless = CLASSES[:classes], caseless
+        self._classes, self._case = CLASSES[:classes], LetterCase(caseless)
         self._given = seed, oddness, classes, caseless
 
     def __repr__(self):
@@ -55,22 +57,23 @@ class Hostile:
         texts = {name: coded((*LEVELS, "EAST", "unknown")) for name in CATEGORIES}
         classes = (*self._classes, "CLASS 0", "unknown")
         labels = Coded(classes, self._rng.integers(len(classes), size=ROWS).astype(np.int32))
-        return Rows(Features(NUMBERS, self._numbers((ROWS, 3), ODD_CELLS), texts), labels)
+        rows = Rows(Features(NUMBERS, self._numbers((ROWS, 3), ODD_CELLS), texts), labels)
+        return self._case.rows(rows)
 
     def model(self, *kinds):
         model = self._pick(kinds or (Hostile.linear, Hostile.trees, Hostile.vote))(self)
-        return model.ignoring_case if self._caseless else model
+        return replace(model, case=self._case).exact
 
     def linear(self):
         encoder, count = self._encoder(has_fills=True), len(self._classes)
         rule = Linear(self._numbers((count, encoder.width)), self._numbers(count))
-        return Model(self._classes, encoder, rule)
+        return Model(Classes(self._classes), encoder, rule)
 
     def trees(self):
         encoder = self._encoder(has_fills=False)
         parts = [self._tree(encoder) for _ in range(self._pick([0, 1, 3]))]
         start = Trees.from_nodes(self._numbers(len(self._classes)))
-        return Model(self._classes, encoder, Trees.joined([start, *parts]))
+        return Model(Classes(self._classes), encoder, Trees.joined([start, *parts]))
 
     def vote(self):
         return Model.vote([self.linear(), self.trees(), Model.constant("unknown")])
@@ -83,7 +86,7 @@ class Hostile:
 
     def margins(self):
         model, slope = self.model(), self._pick([0, 0, 5e-324, 1, 1e300])
-        offsets = tuple(self._numbers(len(model.classes)))
+        offsets = tuple(self._numbers(model.outcome.width))
         calibration = Calibration(slope, offsets) if slope else None
         return Margins(model, self._pick(["class 0", "absent"]), tuple(self._cuts()), calibration)
 
@@ -231,7 +234,7 @@ def test_a_site_predicts_as_the_model_does_with_or_without_noise(hostile):
 def test_a_wide_request_is_summed_a_few_rows_at_a_time(kind):
     wide, sizes = 20_000, []
     rows, start = Hostile(0, 0, 2, False).rows(), Trees.from_nodes(np.zeros(2), [Node()])
-    model = Model(CLASSES[:2], Encoder((NumberInput("x"),)), start)
+    model = Model(Classes(CLASSES[:2]), Encoder((NumberInput("x"),)), start)
     voter = replace(model, encoder=Encoder(missing_flags=("x",) * wide))
     statistic = {
         "residuals": Residuals(model, (np.zeros(0),), start, np.ones((1, wide), int), 1),
@@ -248,10 +251,13 @@ def test_a_wide_request_is_summed_a_few_rows_at_a_time(kind):
 
 
 def test_a_rare_spelling_of_a_class_moves_no_other_row():
-    counting = Mistakes(Model.constant("No").ignoring_case, classes=("No", "Yes", "yes"))
+    counting = Mistakes(Model.constant("no"), counted_labels=("no", "yes"))
     features, codes = Features(("x",), np.zeros((100, 1))), np.arange(100, dtype=np.int32) % 2
     usual = Rows(features, Coded(("No", "Yes"), codes))
     odd = Rows(features, Coded(("No", "Yes", "yes"), np.append(codes[:-1], 2).astype(np.int32)))
     for steady in (True, False):
-        one, other = (counting.compute(ScoredRows(its, steady=steady)) for its in (usual, odd))
+        one, other = (
+            counting.compute(ScoredRows(LetterCase.IGNORED.rows(its), steady=steady))
+            for its in (usual, odd)
+        )
         assert np.linalg.norm(one - other) <= counting.sensitivity

@@ -53,7 +53,7 @@ def test_what_few_rows_have_is_in_no_reply(exports, tmp_path, share, options):
         site = node.site
         done = here(f"collab-pac run --node {wire.address} {options} --out run", tmp_path)
     assert done.returncode in (0, 3), done.stderr
-    assert site.classes == ("ill", "well")
+    assert site.outcome.names == ("ill", "well")
     assert site.layout.levels == {"ward": ("annex", "east", "north", "west")}
     assert site.layout.ranges["age"][1] <= 100
     left = b"".join([*wire.traffic, *(path.read_bytes() for path in tmp_path.glob("run/*.*"))])
@@ -107,7 +107,7 @@ def test_the_layout_stays_until_its_owner_renews_it(exports, tmp_path):
     with exports.serving(with_cells(second, [0], dose=None), f"{IDS} --renew-layout") as node:
         renewed = node.site
     assert "Leave out --renew-layout" in node.said
-    assert renewed.classes == ("ill", "well", "worse")
+    assert renewed.outcome.names == ("ill", "well", "worse")
     assert renewed.layout.ranges["age"][0] > 200
     assert "annex" in renewed.layout.levels["ward"]
     assert (renewed.columns["floor"], renewed.columns["extra"]) == (Kind.CATEGORICAL, Kind.NUMERIC)

@@ -11,6 +11,7 @@ from collab_core.base.errors import Reason, RefusalError
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Trees
+from collab_core.outcomes.classes import Classes
 from collab_core.protocol.description import UNSPENT
 from collab_core.protocol.queries import Request
 from collab_core.protocol.statistics.histograms import Histograms
@@ -23,13 +24,15 @@ from collab_core.site.release.masks import Masks
 from collab_core.site.release.noise import dp_epsilon_of
 from collab_core.site.streams import TableStream
 from coordinator.network.driver import MemoryNetwork, drive
-from coordinator.run.conduct import conduct
+from coordinator.study.conduct import conduct
 from tests.support import as_rows, frame, settings_for, simulated
 
 SIZE = 200
 SPAN = range(SIZE)
 STREAMS = {n: TableStream(as_rows(frame(SIZE, i)), "label", i) for i, n in enumerate("abcde")}
-_MODEL = Model(("ill", "well"), Encoder((NumberInput("age"),)), Trees.from_nodes(np.zeros(2)))
+_MODEL = Model(
+    Classes(("ill", "well")), Encoder((NumberInput("age"),)), Trees.from_nodes(np.zeros(2))
+)
 # With so many cells, one reply shows its noise's scale to about 1%.
 AGES = Histograms(_MODEL, (np.linspace(0, 100, 4_000),))
 SCALE = 10 * AGES.sensitivity
@@ -166,7 +169,7 @@ OTHER_TERMS = {
     "scale": lambda q: replace(q, scale=np.nextafter(q.scale, 0)),
     "fold": lambda q: replace(q, fold=Fold(2, 1)),
     "statistic": lambda q: replace(q, statistic=replace(AGES, cuts=(AGES.cuts[0] + 1,))),
-    "model": lambda q: replace(q, statistic=AGES.ignoring_case),
+    "model": lambda q: replace(q, statistic=replace(AGES, model=AGES.model.shifted(np.ones(2)))),
 }
 
 

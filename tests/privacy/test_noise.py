@@ -15,6 +15,7 @@ from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Node, Trees
 from collab_core.models.scored_rows import ScoredRows
+from collab_core.outcomes.classes import Classes
 from collab_core.protocol.policy import LEAST_COST, Policy, Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
@@ -30,11 +31,11 @@ from collab_core.site.release.noise import SeededNoise, SystemNoise
 from collab_core.site.streams import TableStream
 from coordinator.network.driver import MemoryNetwork
 from coordinator.results.wording import notes
-from coordinator.run.conduct import conduct
+from coordinator.study.conduct import conduct
 from tests.support import PERSONALIZED, frame, learn, settings_for, simulated, threshold_model
 
 DRAWS = 4_000
-UNTRAINED = Model(("0", "1"), Encoder((NumberInput("x"),)), Trees.from_nodes(np.zeros(2)))
+UNTRAINED = Model(Classes(("0", "1")), Encoder((NumberInput("x"),)), Trees.from_nodes(np.zeros(2)))
 FLAT = replace(threshold_model(0), rule=replace(threshold_model(0).rule, weights=np.zeros((2, 1))))
 BASIS, CUTS = Basis.of(np.zeros(1), np.ones((1, 1))), (np.zeros(1),)
 # With two rows that move it as far as any can.

@@ -7,8 +7,8 @@ from itertools import count
 import polars as pl
 import pytest
 
-from coordinator.run import on_nodes
-from coordinator.run.journal import Journal
+from coordinator.study import on_nodes
+from coordinator.study.journal import Journal
 from tests.network.test_trust import enrol
 from tests.privacy.served import audit, in_ledger
 from tests.support import frame, here, saved

@@ -18,7 +18,7 @@ from collab_core.protocol.queries import Request
 from collab_core.protocol.usage import Action
 from collab_core.site.release.noise import SeededNoise
 from coordinator.network.driver import MemoryNetwork
-from coordinator.run.conduct import conduct
+from coordinator.study.conduct import conduct
 from tests.support import as_rows, frame, settings_for, simulated
 
 PEOPLE = 50  # in the table, and as many who are not

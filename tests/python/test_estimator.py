@@ -13,7 +13,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import check_classifiers_train, check_estimator
 
 import collab_pac
-from collab_core.models.calibration import Calibration
+from collab_core.outcomes.calibration import Calibration
 from collab_pac import CollabClassifier, CollabError
 from tests.support import frame
 

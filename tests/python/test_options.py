@@ -7,10 +7,10 @@ import pytest
 from sklearn.base import clone
 
 import collab_pac
-from collab_core.algorithms.settings import LearningOptions, Settings
 from collab_core.base.options import flag
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.options import CellOptions, ColumnOptions, ReadOptions
+from coordinator.options.settings import LearningOptions, Settings
 from coordinator.options.study_file import with_study_file
 from tests.support import ROOT, frame, here
 

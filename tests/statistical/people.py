@@ -6,18 +6,19 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from collab_core.algorithms.settings import Mode
 from collab_core.protocol.policy import Policy, Share
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.simulation.spec import SiteOptions
 from collab_core.site.player import Player
-from collab_core.tables.identity import identities
 from collab_core.tables.labelled import by_site, labelled
+from collab_core.tables.people.identity import identities
 from coordinator.network.driver import MemoryNetwork
-from coordinator.results.predictor import Predictor
-from coordinator.run.conduct import conduct
-from coordinator.run.preparation import Overrides
+from coordinator.options.settings import Mode
+from coordinator.predict.predictor import Predictor
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import Overrides
+from player_node.state.adoption import adopt
 from player_node.state.loader import Loaded
 from player_node.state.store import state_to_serve
 from tests.support import as_rows, learn, read_table, threshold_model
@@ -50,7 +51,7 @@ def run_on_visits(seed, **options):
     players = [site.player for site in SiteOptions().table_sites(tables, seed).values()]
     result = learn(players, 0.15, seed, learner="trees")
     new = as_rows(visits(5_000, 1, seed + 10**6).drop("site", "patient_id"))
-    return result, result.predictor.by_site["a"].mistakes(new).mean()
+    return result, result.predictor.by_site["a"].failures(new).mean()
 
 
 def month(size, seed):
@@ -63,22 +64,22 @@ def month(size, seed):
     return pl.DataFrame(columns).fill_nan(None)
 
 
-def adopt(state, frame, **declared):
+def serve(state, frame, **declared):
     """As a node does, without its helper process."""
     table, _ = read_table(frame)
     reading, ledger = labelled(table, "label"), state.recognition
     names = sorted(frame.columns)
     prints = identities(table, reading, names, ledger.seed, ledger.fingerprints)
     rows = (reading.labelled, "label", reading.traits, names, prints, reading.ids, reading.chosen)
-    adopted = state.adopt(Loaded(*rows, np.zeros(0, int)), **declared)
+    adopted = adopt(state, Loaded(*rows, np.zeros(0, int)), **declared)
     return Player("a", adopted.stream, Policy(Share.ROWS), adopted.ledger)
 
 
 def certify_after_a_large_table(seed, **declared):
     with tempfile.TemporaryDirectory() as folder, state_to_serve(Path(folder)) as state:
-        player = adopt(state, month(40_000, seed))
+        player = serve(state, month(40_000, seed))
         player.answer(Request("before", player.description.stream_id, range(40_000), Sample()))
-        player = adopt(state, month(1_500, seed + 10**6), **declared)
+        player = serve(state, month(1_500, seed + 10**6), **declared)
         overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"a": threshold_model(0)}))
         settings = overrides.settings_to_certify({})
         return conduct(settings, MemoryNetwork([player]), "run", overrides=overrides)

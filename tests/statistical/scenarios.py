@@ -8,20 +8,22 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from collab_core.algorithms.settings import Mode, Settings
 from collab_core.data.rows import Coded, Features, Rows
 from collab_core.data.seeds import derive_seed, generator
+from collab_core.learners.learner import Learner, Scores
 from collab_core.learners.trees import random_forest
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
+from collab_core.outcomes.classes import Classes
 from collab_core.protocol.policy import Policy, Share
-from collab_core.site.label_book import BookedStream, HiddenLabels
+from collab_core.site.labels.book import BookedStream, HiddenLabels
 from collab_core.site.player import Player
 from collab_core.site.streams import TableStream
 from coordinator.network.driver import MemoryNetwork
-from coordinator.results.predictor import Predictor
-from coordinator.run.conduct import conduct
-from coordinator.run.preparation import NO_OVERRIDES, Overrides
+from coordinator.options.settings import Mode, Settings
+from coordinator.predict.predictor import Predictor
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import NO_OVERRIDES, Overrides
 from tests.support import threshold_model
 
 LIMIT, JUST_ABOVE, EASY, ROWS = 0.2, 0.201, 0.05, 6_000
@@ -57,7 +59,7 @@ class Population:
         """From a fine grid of x."""
         x, errors = np.linspace(-1, 1, 20_001)[:-1] + 5e-5, []
         for is_rare in (False, True):
-            wrong = model.mistakes(self.rows(x, np.full(len(x), is_rare))).mean()
+            wrong = model.failures(self.rows(x, np.full(len(x), is_rare))).mean()
             noise = float(self.noises(is_rare))
             errors.append(noise + wrong * (1 - noise * self.classes / (self.classes - 1)))
         if group:
@@ -68,7 +70,7 @@ class Population:
 def with_labels_of(rows, stream):
     """A site with labels on demand, at which those of a fifth of its `rows` came with the table."""
     book, table = HiddenLabels(stream), stream.read(range(stream.size))
-    is_wrong = threshold_model(0).mistakes(table)
+    is_wrong = threshold_model(0).failures(table)
     order = np.argsort(is_wrong if rows == "easiest" else ~is_wrong, kind="stable")
     for row in order[: len(order) // 5].tolist():
         book.with_table[row] = table.labels.levels[table.labels.codes[row]]
@@ -111,7 +113,9 @@ def memoriser(rows):
     """Perfect on its training rows, and far worse than the best model on others."""
     labels = rows.labels.compact()
     tree = DecisionTreeClassifier(max_depth=60).fit(rows.features.numbers, labels.codes)
-    return Model(labels.levels, Encoder((NumberInput("x", 0.0),)), random_forest.export(tree))
+    return Model(
+        Classes(labels.levels), Encoder((NumberInput("x", 0.0),)), random_forest.export(tree)
+    )
 
 
 def _one_hard(rate, sites=3, **shape):
@@ -119,7 +123,16 @@ def _one_hard(rate, sites=3, **shape):
 
 
 _CHAIN = {"mode": Mode.PERSONALIZED}
-_MEMORISING = {"overrides": Overrides(learner=memoriser)}
+
+
+class Memorising(Learner):
+    scores = Scores.LOG_ODDS
+
+    def __call__(self, rows):
+        return memoriser(rows)
+
+
+_MEMORISING = {"overrides": Overrides(learner=Memorising())}
 _SHIFTED = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": threshold_model(0.3)}))
 # Each gives its populations for a rate, and the options of its run.
 SCENARIOS = {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from collab_core.protocol.metrics import ERROR, Confusion, Tally
+from collab_core.outcomes.metrics import ERROR, Confusion, Tally
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.stats.boundaries import cheapest_boundary
 from collab_core.stats.bounds import fixed_size_upper_bound

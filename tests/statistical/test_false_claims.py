@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from collab_core.algorithms.settings import Mode
 from collab_core.certify.account import DeltaAccount, Spend
 from collab_core.certify.certifier import Certifier
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
-from collab_core.protocol.metrics import ERROR, METRICS, Target
+from collab_core.outcomes.metrics import ERROR, METRICS, Target
 from collab_core.protocol.policy import Share
 from collab_core.run.state import RunState
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.stats.forecast import Belief
 from coordinator.network.driver import MemoryNetwork, drive
-from coordinator.results.predictor import Predictor
-from coordinator.run.conduct import conduct
-from coordinator.run.preparation import Overrides
+from coordinator.options.settings import Mode
+from coordinator.predict.predictor import Predictor
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import Overrides
 from tests.support import expecting, learn, noisy_player, open_run, threshold_model
 
 EPSILON, DELTA = 0.2, 0.2
@@ -143,7 +143,7 @@ def test_per_class_bounds_from_certify_hold_together():
 def test_that_check_fails_when_each_class_and_site_takes_all_of_delta(monkeypatch):
     monkeypatch.setattr("collab_core.certify.certifier.DeltaAccount", BottomlessAccount)
     monkeypatch.setattr(BottomlessAccount, "left", 6 * DELTA)
-    monkeypatch.setattr("collab_core.algorithms.steering.tuning.ATTEMPT_ALPHA_SHARE", 0.01)
+    monkeypatch.setattr("collab_core.algorithms.tuning.ATTEMPT_ALPHA_SHARE", 0.01)
     assert rate(certify_prints_something_false, 60).low > DELTA
 
 

@@ -30,6 +30,6 @@ def test_declared_new_people_are_all_tested():
 
 
 def test_that_check_fails_when_look_alikes_are_taken_for_touched_rows(monkeypatch):
-    monkeypatch.setattr("player_node.state.known_rows._may_be_look_alikes", lambda *_: False)
+    monkeypatch.setattr("player_node.state.known_rows.may_be_look_alikes", lambda *_, **__: False)
     for seed in SEEDS:
         assert certify_after_a_large_table(seed).sites[0].error_bound < LOOK_ALIKE_ERROR

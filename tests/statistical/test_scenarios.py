@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from collab_core.certify.site_tests import SequentialPlan
-from collab_core.site.label_desk import LabelDesk
+from collab_core.site.labels.desk import LabelDesk
 from collab_core.stats.forecast import Belief
 from coordinator.network.driver import drive
 from tests.statistical.scenarios import JUST_ABOVE, LIMIT, SCENARIOS, audit_scenario

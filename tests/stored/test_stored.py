@@ -10,8 +10,9 @@ import pytest
 
 from collab_core.base.errors import InputError
 from collab_core.tables.options import ReadOptions
-from coordinator.results.predict import predict_file
-from coordinator.results.predictor import Predictor
+from coordinator.predict.predictor import Predictor
+from coordinator.predict.scoring import predict_file
+from player_node.state.adoption import adopt
 from player_node.state.audit import audit
 from player_node.state.loader import load_table
 from player_node.state.store import state_to_serve
@@ -37,16 +38,16 @@ def first_ledger(tmp_path):
     return tmp_path
 
 
-def adopt(folder, table):
+def served(folder, table):
     with state_to_serve(folder) as state:
-        return state.adopt(load_table(table, "label", ReadOptions(), folder))
+        return adopt(state, load_table(table, "label", ReadOptions(), folder))
 
 
 def test_a_stored_ledger_still_names_the_same_rows(first_ledger):
     before = audit(first_ledger, "first")
     assert before["samples"]["released"] == 10
     for _ in ("migrates", "has migrated"):
-        adopted = adopt(first_ledger, FIRST / "table.csv")
+        adopted = served(first_ledger, FIRST / "table.csv")
         assert adopted.stream.stream_id == "017e41617d42e70d5d8c114a1357d646"
         ages = adopted.stream.read(range(3)).features.as_numbers(["age"])[:, 0]
         assert (ages.tolist(), adopted.ledger.released) == ([48.7, 52.2, 48.7], 2**10 - 1)
@@ -56,9 +57,9 @@ def test_a_stored_ledger_still_names_the_same_rows(first_ledger):
 def test_a_stored_ledger_follows_a_new_table_only_after_it_has_seen_its_own(first_ledger):
     pl.read_csv(FIRST / "table.csv").reverse().write_csv(other := first_ledger / "reversed.csv")
     with pytest.raises(InputError, match="as it was, once"):
-        adopt(first_ledger, other)
-    stream = adopt(first_ledger, FIRST / "table.csv").stream
-    assert adopt(first_ledger, other).stream.stream_id == stream.stream_id
+        served(first_ledger, other)
+    stream = served(first_ledger, FIRST / "table.csv").stream
+    assert served(first_ledger, other).stream.stream_id == stream.stream_id
 
 
 def test_a_stored_sweep_keeps_its_trials(tmp_path):

@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 import polars as pl
 
 from collab_core.tables.options import ReadOptions
-from collab_core.tables.sources import open_source
+from collab_core.tables.sources.sources import open_source
 from tests.support import frame, here, saved
 
 QUERY = "SELECT * FROM visits ORDER BY seen, age, dose"

@@ -8,12 +8,12 @@ from datetime import date, timedelta
 import polars as pl
 import pytest
 
-from collab_core.algorithms.settings import Settings
 from collab_core.base.errors import InputError
 from collab_core.simulation.spec import SimulationSpec, Tables
+from coordinator.options.settings import Settings
 from coordinator.options.sites import Transport
-from coordinator.results.predict import predict_file
-from coordinator.simulation.simulate import simulate
+from coordinator.predict.scoring import predict_file
+from coordinator.study.simulate import simulate
 from tests.support import frame
 
 
@@ -123,7 +123,10 @@ def test_at_one_site_or_at_all(clean, tmp_path, form):
 def test_a_model_keeps_its_users_spelling(tmp_path):
     upper = FORMS["upper case"]
     model = learn(tmp_path, [upper, upper], learner="trees").by_site["north"]
-    assert (model.classes, model.levels("WARD")) == (("ILL", "WELL"), {"EAST", "NORTH", "WEST"})
+    assert (model.outcome.names, model.levels("WARD")) == (
+        ("ILL", "WELL"),
+        {"EAST", "NORTH", "WEST"},
+    )
     assert model.sha256 == learn(tmp_path, [text, text], learner="trees").sha256
 
 

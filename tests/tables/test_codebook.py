@@ -5,7 +5,7 @@ import pytest
 
 from collab_core.base.errors import InputError
 from collab_core.site.streams import TableStream
-from collab_core.tables.codebook import read_codebook
+from collab_core.tables.codebook.codebook import read_codebook
 from collab_core.tables.labelled import labelled
 from tests.support import frame, here, read_table, saved, words
 from tests.tables.messy import messy

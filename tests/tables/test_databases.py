@@ -11,10 +11,10 @@ import pytest
 
 import collab_pac
 from collab_core.base.errors import InputError
-from collab_core.tables import sheet as sheets
-from collab_core.tables import unpacking
-from collab_core.tables.database_url import DatabaseUrl
-from collab_core.tables.sources import FileSource, open_source
+from collab_core.tables.sources import sheet as sheets
+from collab_core.tables.sources import unpacking
+from collab_core.tables.sources.database_url import DatabaseUrl
+from collab_core.tables.sources.sources import FileSource, open_source
 from tests.support import empty_state, free_address, here
 from tests.tables.forms import QUERY, VISITS, cells, model_hash, simulate, write_sqlite, write_stata
 
@@ -193,7 +193,7 @@ def test_a_database_with_no_read_only_mode_is_sent_only_a_select():
 
 @pytest.mark.parametrize("library", ["sqlalchemy", "psycopg"])
 def test_a_missing_extra_is_named(monkeypatch, library):
-    monkeypatch.delitem(sys.modules, "collab_core.tables.database", raising=False)
+    monkeypatch.delitem(sys.modules, "collab_core.tables.sources.database", raising=False)
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(InputError, match=rf"needs {library}.*pip install '\.\[databases\]'"):
         cells(f"postgresql://{free_address()}/clinic", query=QUERY)

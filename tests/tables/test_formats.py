@@ -14,9 +14,9 @@ import xlsxwriter
 import xlwt
 
 from collab_core.base.errors import InputError
-from collab_core.tables import unpacking
-from collab_core.tables.notation import parse_times
-from collab_core.tables.sources import open_source
+from collab_core.tables.cells.notation import parse_times
+from collab_core.tables.sources import unpacking
+from collab_core.tables.sources.sources import open_source
 from tests.support import frame, here
 from tests.tables.forms import cells
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collab_core.base.errors import InputError
-from collab_core.tables import delimited, unpacking
+from collab_core.tables.cells.findings import ColumnFindings, Findings
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
-from collab_core.tables.survey import Findings, Survey
+from collab_core.tables.sources import delimited, unpacking
 from player_node.state.loader import load_table
 from tests.support import empty_state, frame, read_table
 
@@ -84,7 +84,7 @@ def test_the_shortcuts_read_as_the_full_checks_do(tmp_path_factory, data, separa
     path.write_text("".join(separator.join(line) + "\n" for line in lines))
     with (
         mock.patch.object(delimited, "plain_rows", return_value=None),
-        mock.patch.object(Survey, "of", return_value=Findings(False, True, False)),
+        mock.patch.object(ColumnFindings, "of", return_value=Findings(False, True, False)),
     ):
         in_full = outcome(path)
     assert outcome(path) == in_full

@@ -288,7 +288,7 @@ def test_check_shows_each_column_and_what_would_leave(tmp_path):
     done = here("collab-node check t.csv --label label --epsilon 0.05", tmp_path)
     lines = {line.split()[0]: line for line in done.stdout.splitlines() if line}
     assert done.returncode == 0
-    assert "kept back" in lines["mrn"]
+    assert "unused" in lines["mrn"]
     assert "2024-01-31 to 2024-01-31" in lines["seen"]
     assert "--share summaries: no row is sent" in done.stdout
     assert "Always guessing 'well' would meet epsilon 0.05" in done.stderr

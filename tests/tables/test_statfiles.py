@@ -10,10 +10,10 @@ import pyreadstat
 import pytest
 
 from collab_core.base.errors import InputError
-from collab_core.tables import sheet as sheets
-from collab_core.tables import statfiles
 from collab_core.tables.options import DEFAULTS
-from collab_core.tables.sources import open_source
+from collab_core.tables.sources import sheet as sheets
+from collab_core.tables.sources import statfiles
+from collab_core.tables.sources.sources import open_source
 from tests.tables.forms import cells, sheet
 
 SAS = Path(__file__).parent / "sas"
@@ -154,7 +154,7 @@ def test_the_size_limit_holds(write, monkeypatch, kind):
 
 def test_a_missing_extra_is_named(write, monkeypatch):
     path = write("dta", {"a": [1]})
-    monkeypatch.delitem(sys.modules, "collab_core.tables.statfiles")
+    monkeypatch.delitem(sys.modules, "collab_core.tables.sources.statfiles")
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(InputError, match=r"pip install '\.\[statfiles\]'"):
         cells(path)

@@ -10,46 +10,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from collab_core.algorithms.paper.constants import Constants, Construction, Mixture, Players, split
-from collab_core.algorithms.paper.ending import Ending
-from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.steering.allowances import Allowances
+from collab_core.algorithms import tuning
+from collab_core.algorithms.allowances import Allowances
+from collab_core.algorithms.paper.constants import Constants, Mixture, Players, split
+from collab_core.algorithms.paper.scoring import Scoring
 from collab_core.algorithms.steering.assessment import assess
+from collab_core.algorithms.steering.draws import Drawing
 from collab_core.algorithms.steering.planner import Planner
-from collab_core.algorithms.steering.pool import Pool
-from collab_core.algorithms.task import Outcome, Task
+from collab_core.algorithms.task import Task
+from collab_core.learners.groups.pool import Pool
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Steps
 
-_LEAST_GROWTH = 0.2  # of a mixture's rows, in each round
-
-
-def with_practical_constants(
-    construction: Construction, task: Task, *, pooled: bool = True
-) -> Steps[Outcome]:
-    """`pooled` says whether a mixture's sample size may count on other players' rows."""
-    practical = Practical(task, pooled)
-    certifier, players = task.certifier, list(task.run.sites)
-    yield from practical.start()
-    while True:  # a pass that falls short is run again, on top of all its rows
-        learned = yield from construction(
-            practical, players, certifier.epsilon, certifier.alpha_left
-        )
-        ending = practical.ending
-        estimates = yield from ending.estimate(learned.models)
-        if ending.worth_trying(estimates, last_chance=practical.stuck):
-            yield from ending.attempt(learned.models, estimates)
-        if practical.stuck or ending.is_over(learned.models):
-            return (yield from ending.close(learned.models, estimates))
+# The least share by which a mixture's rows grow in a round. Higher: fewer passes, more overshoot.
+_LEAST_GROWTH = 0.2
 
 
 class Practical(Constants):
-    def __init__(self, task: Task, pooled: bool) -> None:
+    def __init__(self, task: Task, allowances: Allowances, *, pooled: bool) -> None:
+        """`pooled` says whether a mixture's sample size may count on other players' rows."""
         self._task, self._run, self._pooled = task, task.run, pooled
-        self._allowances = Allowances(task)
+        self._allowances = allowances
         self._pool = Pool(task)
         self._everyone = tuple(task.run.sites)
-        self.ending = Ending(task, self._allowances, trained_on=self._pool.size)
+        self.scoring = Scoring(task, self._allowances, trained_on=self._pool.size)
         self.stuck = False  # more training is impossible, or would not help
 
     def start(self) -> Steps[None]:
@@ -72,17 +56,17 @@ class Practical(Constants):
         return (yield from self._pool.group(self._everyone)).plain_model
 
     def test(self, f: Model, players: Players, epsilon: float, delta: float) -> Steps[set[str]]:
-        estimates = yield from self.ending.estimate(dict.fromkeys(players, f))
-        cut = self.ending.affordable_error()
+        estimates = yield from self.scoring.estimate(dict.fromkeys(players, f))
+        cut = self.scoring.affordable_error()
         return {i for i in players if estimates[i].worst_rate <= cut}
 
     def can_stop(self, voters: Sequence[Model]) -> Steps[bool]:
         if self.stuck:
             return True
-        estimates = yield from self.ending.estimate(
+        estimates = yield from self.scoring.estimate(
             dict.fromkeys(self._everyone, Model.vote(voters))
         )
-        return self.ending.worth_trying(estimates, last_chance=False)
+        return bool(self.scoring.ready_sites(estimates, last_chance=False))
 
     def _draw(self, mixtures: Sequence[Mixture], growth: float) -> Steps[bool]:
         """Grow each mixture's sample. Rows that tests have paid for are taken first."""
@@ -108,8 +92,8 @@ class Practical(Constants):
             by_itself = not self._pooled and any(map(self._pool.size, mixture))
             group = yield from self._pool.group(list(mixture) if by_itself else self._everyone)
             models |= dict.fromkeys(mixture, group.plain_model)
-        estimates = yield from self.ending.estimate(models)
-        cut = self.ending.affordable_error()
+        estimates = yield from self.scoring.estimate(models)
+        cut = self.scoring.affordable_error()
         return [
             mixture
             for mixture in mixtures
@@ -121,5 +105,6 @@ class Practical(Constants):
         if sum(map(self._pool.size, self._everyone)) < tuning.EARLY_ROWS:
             return False
         groups = yield from assess(self._task, self._pool, self._allowances, [self._everyone])
-        planner = Planner(self._task, self._allowances, steer=False)
+        drawing = Drawing(self._task, self._allowances, self._pool, steer=False)
+        planner = Planner(self._task, self._allowances, drawing)
         return not planner.candidates.isdisjoint(planner.out_of_reach(groups))

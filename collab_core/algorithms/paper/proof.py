@@ -6,43 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from collab_core.algorithms.paper.constants import Constants, Construction, Mixture, Players, split
-from collab_core.algorithms.paper.ending import certify_as_they_are, rows_to_certify
 from collab_core.algorithms.paper.needs import needs
-from collab_core.algorithms.task import Outcome, Task
+from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
 from collab_core.data.rows import Rows
 from collab_core.learners.oracles.oracle import Oracle
 from collab_core.models.model import Model
-from collab_core.protocol.metrics import Confusion
+from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Steps
 from collab_core.stats.sample_sizes import most_mistakes_to_pass, rows_for_test
 
 _CELLS_A_REQUEST = 2**22  # bounds a node's memory and the time of one call
 MAX_CELLS_A_FIT = 2**30  # 8 GiB
-
-
-def with_proof_constants(construction: Construction, task: Task) -> Steps[Outcome]:
-    run, certifier, oracle = task.run, task.certifier, task.learner
-    if not isinstance(oracle, Oracle):
-        raise InputError(
-            "--constants proof needs a learner with a known VC dimension, which trees and linear "
-            "lack. Use an exact oracle such as --learner halfspace or box, or --constants "
-            "practical."
-        )
-    # An oracle that tolerates errors may end in the certificate instead, so each gets half.
-    delta = certifier.alpha_left / (2 if oracle.tolerates_errors else 1)
-    certificate = rows_to_certify(certifier.epsilon, delta) if oracle.tolerates_errors else 0
-    _check_supply(construction, task, oracle, delta, certificate)
-    certifier.open_theorem(tuple(run.sites), delta)
-    proof = Proof(task, oracle)
-    learned = yield from construction(proof, list(run.sites), certifier.epsilon, delta)
-    if not proof.always_consistent:
-        return (yield from certify_as_they_are(task, learned.models, certificate))
-    for site in learned.proven:
-        model = learned.models[site]
-        certifier.close_theorem(site, model, proof.tallies.get((site, model.sha256), Confusion()))
-    return Outcome(learned.models)
 
 
 class Proof(Constants):
@@ -80,7 +56,7 @@ class Proof(Constants):
         }
 
     def _fresh_spans(self, counts: Mapping[str, int]) -> Iterator[dict[str, range]]:
-        """Waves of requests for the next rows. Rounding up to a block only adds constraints."""
+        """The next rows, a request at a time. Rounding up to a block only adds constraints."""
         run, spans, steps = self._run, {}, {}
         for i, count in counts.items():
             site, start = run.sites[i], run.frontier(i)
@@ -93,10 +69,10 @@ class Proof(Constants):
 
 def _is_consistent(f: Model, sample: Rows) -> bool:
     """The theorems rest on this, so it is checked here and not taken from the oracle."""
-    return not f.mistakes(sample).any()
+    return not f.failures(sample).any()
 
 
-def _check_supply(
+def check_supply(
     construction: Construction, task: Task, oracle: Oracle, delta: float, certificate: int
 ) -> None:
     """Say what the run may take, and refuse before the first row if it might run dry."""
@@ -119,7 +95,7 @@ def _check_supply(
         f"with up to {at_one_site:,} from one site."
     )
     columns = max(len(site.columns) for site in sites)
-    supply = {site.name: min(site.capacity, run.lendable(site.name)) for site in sites}
+    supply = {site.name: min(site.capacity, run.training_cap(site.name)) for site in sites}
     if small := [f"{site} ({rows:,} rows)" for site, rows in supply.items() if rows < at_one_site]:
         problem = f"That is more than there is at {listing(small)}"
     elif most > run.budget_left:

@@ -1,1 +1,1 @@
-"""How `adaptive` decides what to ask next. It affects the cost, never the guarantee."""
+"""Where `adaptive` draws, and how much. It affects the cost, and never the guarantee."""

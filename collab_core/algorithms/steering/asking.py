@@ -10,81 +10,120 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.steering.allowances import Allowances
-from collab_core.algorithms.steering.draws import apportion
-from collab_core.algorithms.steering.groups import Comparison, GroupFit
+from collab_core.algorithms import tuning
+from collab_core.algorithms.allowances import Allowances
+from collab_core.algorithms.attempts import Forecast
+from collab_core.algorithms.steering.draws import Drawing, apportion
 from collab_core.algorithms.steering.learning_curve import Judged, LearningCurve, Trend, trend_of
-from collab_core.algorithms.steering.pool import Pool
 from collab_core.algorithms.task import Task
+from collab_core.learners.groups.group_fit import Comparison, GroupFit
+from collab_core.learners.groups.pool import Pool
+from collab_core.learners.groups.training import models_of
+from collab_core.models.model import Model
+from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.labels import MOST_CANDIDATES, AskLabels
-from collab_core.protocol.metrics import Confusion
 from collab_core.protocol.queries import Steps
 from collab_core.stats.estimates import SiteEstimate, fewest_rows, lengths
 from collab_core.stats.forecast import evidence_to_pass
 
-_SAME_SIZE = 1.2
+# The labels of a first round, and so many for each column. Higher: fewer rounds, but more than an
+# easy task needs.
+FIRST_LABELS, FIRST_LABELS_A_COLUMN = 240, 8
+# The least growth of the training rows in a round: as a rule; while an attempt is nearly hopeless;
+# and while training is cheap besides. Higher: fewer rounds, and more overshoot.
+ASKING_STEP, _LARGE_STEP, _CHEAP_STEP = 1.4, 2.0, 3.0
+# The chance that is nearly hopeless, and the share of the tests' rows under which training is
+# cheap. Raising either makes the larger steps commoner.
+_FAR_FROM_PASSING, _CHEAP_TRAINING = 0.01, 0.04
+# The random rows that are asked about for each chosen one. Higher: surer estimates, from rows that
+# teach less.
+RANDOM_SHARE = 0.4
+# A model chooses each row from among one over its error, within this range. More candidates give
+# rows that are nearer its boundary, and whose labels are noisier.
+_CANDIDATES_RANGE = (4, 40)
+# Labels that came with a table may add up to this many times a draw. Higher: more rows leave.
+_MOST_FREE = 8
+# Only for telling people: all the labels, over those of the first round or the shortest test.
+_LABELS_AFTER_FIRST = 10
+_SAME_SIZE = 1.2  # fits whose sizes are within this ratio are counted together
 
 
-class Asking:
-    """Asks for all the labels of a round at once. Without such sites, it does nothing."""
+class Asking(Drawing):
+    """Asks for all the labels of a round at once."""
 
-    def __init__(self, task: Task, allowances: Allowances, *, steer: bool) -> None:
-        self._task, self._run, self._allowances = task, task.run, allowances
-        # A threshold, or a subgroup's rate, could not be judged on rows that a model chose. And
-        # with noise, the choice itself would tell of the cells.
-        self._chooses = steer and not (
-            task.settings.per_class or task.subgroups or task.noisy_sites
-        )
+    least_growth, overhead = ASKING_STEP, RANDOM_SHARE
+
+    def __init__(self, task: Task, allowances: Allowances, pool: Pool, *, steer: bool) -> None:
+        super().__init__(task, allowances, pool, steer=steer)
+        self._labelling = task.run.labelling
+        columns = max(len(site.columns) for site in task.run.sites.values())
+        self.first_rows = max(FIRST_LABELS, FIRST_LABELS_A_COLUMN * columns)
+        self._may_choose = steer and _may_choose_rows(task)
         self._record: defaultdict[str, list[Judged]] = defaultdict(list)
         # By site: the last comparison before it chose any row, and the training rows then.
         self._first: dict[str, tuple[Comparison | None, int]] = {}
 
-    def first_rows(self, usual: int) -> int:
-        columns = max(len(site.columns) for site in self._run.sites.values())
-        wanted = max(tuning.FIRST_LABELS, tuning.FIRST_LABELS_A_COLUMN * columns)
-        return max(usual, wanted) if self._run.labelling else usual
+    def worthwhile_growth(self, trained: int, attempt: Forecast) -> float:
+        if attempt.chances.prod() >= _FAR_FROM_PASSING:
+            return ASKING_STEP
+        return _CHEAP_STEP if trained < _CHEAP_TRAINING * attempt.rows.sum() else _LARGE_STEP
 
-    def label(
+    def take(
         self,
         draw: Mapping[str, int],
-        pool: Pool,
         partition: Sequence[Sequence[str]],
         estimates: Mapping[str, SiteEstimate],
-    ) -> Steps[dict[str, int]]:
-        """Gives what is left to draw: rows that were chosen are the run's already."""
-        run = self._run
-        if not (run.labelling and draw):
-            return dict(draw)
-        choosing = [s for s in draw if s in run.labelling and s in estimates and self._chooses]
-        ahead = self._to_judge_by(draw, choosing)
-        fitted = (yield from pool.fitted(partition, choosing)) if choosing else {}
-        queries, rooms = {}, dict(draw)
-        for site in run.labelling.progress:
-            rows, probe = draw.get(site, 0), ahead.get(site, 0)
-            lacking = max(0, run.frontier(site) + rows + probe - run.labelled_to(site))
-            if site in choosing:
-                model, error = fitted[site].model, estimates[site].worst_rate
-                queries[site] = AskLabels(probe, model, rows, self._candidates(site, rows, error))
-                rooms[site] = probe + min(self._allowances.to_train(site), tuning.MOST_FREE * rows)
-            elif lacking:
-                queries[site], rooms[site] = AskLabels(lacking), lacking
-            else:
-                rooms.pop(site, None)
-            expected = run.frontier(site) + rows + probe + self._later(rows, estimates.get(site))
-            run.labelling.expected[site] = min(expected, run.sites[site].capacity)
-        yield from run.ask_labels(queries, rooms)
-        return {site: 0 if site in choosing else rows for site, rows in draw.items()}
+    ) -> Steps[bool]:
+        choosing = [s for s in draw if self._may_choose and s in self._labelling and s in estimates]
+        if draw:
+            fitted = (yield from self._pool.fitted(partition, choosing)) if choosing else {}
+            yield from self._ask(draw, models_of(fitted), estimates)
+        # Rows that were chosen are the run's already.
+        return (yield from self._pool.grow({s: n * (s not in choosing) for s, n in draw.items()}))
+
+    def before_attempt(self) -> Steps[None]:
+        """The rows that judged the last fit can train too."""
+        if self._pool.may_refit:
+            yield from self._pool.grow({})
+
+    def _ask(
+        self,
+        draw: Mapping[str, int],
+        choosers: Mapping[str, Model],
+        estimates: Mapping[str, SiteEstimate],
+    ) -> Steps[None]:
+        """Asks about the draw's rows, and about some beyond them to judge the next fit by."""
+        run, labelling = self._run, self._labelling
+        beyond, queries, positions = self._to_judge_by(draw, list(choosers)), {}, {}
+        for site in labelling.progress:
+            rows, random_rows = draw.get(site, 0), beyond.get(site, 0)
+            stop = run.frontier(site) + rows + random_rows
+            if site in choosers:
+                candidates = self._candidates(site, rows, estimates[site].worst_rate)
+                queries[site] = AskLabels(random_rows, choosers[site], rows, candidates)
+                with_free_labels = min(self._allowances.to_train(site), _MOST_FREE * rows)
+                positions[site] = random_rows + with_free_labels
+            elif (lacking := stop - labelling.labelled_to(site)) > 0:
+                queries[site], positions[site] = AskLabels(lacking), lacking
+            expected = stop + self._later(rows, estimates.get(site))
+            labelling.expected[site] = min(expected, run.sites[site].capacity)
+        if queries:
+            elsewhere = sum(rows for site, rows in draw.items() if site not in labelling)
+            yield from labelling.ask(queries, positions, elsewhere)
 
     def judge(self, group: GroupFit) -> Steps[tuple[LearningCurve | None, dict[str, Confusion]]]:
-        """Where rows were chosen: the curve, and counts as if today's fit had all been scored."""
-        run, sites = self._run, [s for s in group.training_sites if s in self._run.labelling]
+        """Where rows were chosen, both come from the record of every fit on random rows."""
+        run, sites = self._run, [s for s in group.training_sites if s in self._labelling]
         chosen = [site for site in sites if self._has_chosen(site)]
         for site in (site for site in sites if site not in chosen):
             self._record[site] = []
             self.note({site: group.held_out[site]}, group.size * group.fitted_share(site))
             self._first[site] = group.comparison, group.size
-        spans = {s: range(run.frontier(s), run.labelled_to(s)) for s in chosen if run.may_steer(s)}
+        spans = {
+            s: range(run.frontier(s), self._labelling.labelled_to(s))
+            for s in chosen
+            if run.may_steer(s)
+        }
         spans = {site: span for site, span in spans.items() if span}
         models = {site: group.model_for(site) for site in spans}
         self.note((yield from run.score(spans, models)), group.size)
@@ -99,26 +138,26 @@ class Asking:
             self._record[site].append(Judged(its.rows, its.mistakes, fitted_on))
 
     def _has_chosen(self, site: str) -> bool:
-        return site in self._run.labelling and self._run.labelling.progress[site].chosen > 0
+        return site in self._labelling and self._labelling.progress[site].chosen > 0
 
     def _to_judge_by(self, draw: Mapping[str, int], choosing: Sequence[str]) -> dict[str, int]:
         """Rows beyond the draw, at each site whose own training rows will not show its rates."""
         run, allowances = self._run, self._allowances
         sites = [
             site
-            for site in filter(run.may_steer, run.labelling.progress)
+            for site in filter(run.may_steer, self._labelling.progress)
             if self._has_chosen(site)
             or site in choosing
-            or not allowances.lends(site)
+            or not allowances.can_train(site)
             or (self._task.subgroups and run.sites[site].share.sums and not self._task.noisy_sites)
         ]
         if not sites:
             return {}
-        rows = tuning.RANDOM_SHARE * sum(draw.values()) * len(sites) / len(run.sites)
+        rows = RANDOM_SHARE * sum(draw.values()) * len(sites) / len(run.sites)
         rows = min(rows, allowances.for_training - sum(draw.values()))
         blocks = np.array([run.sites[site].block for site in sites])
         limits = [
-            min(allowances.before_reserve(s) - run.frontier(s), run.fresh_rows(s) // 2)
+            min(allowances.tests_start(s) - run.frontier(s), run.fresh_rows(s) // 2)
             - draw.get(s, 0)
             for s in sites
         ]
@@ -126,11 +165,11 @@ class Asking:
         return dict(zip(sites, counts.tolist(), strict=True))
 
     def _candidates(self, site: str, rows: int, error: float) -> int:
-        """New ones. The rarer its mistakes, the more rows it takes to find those near them."""
-        run, passed_over = self._run, self._run.labelling.progress[site].passed_over
-        wanted = rows * float(np.clip(tuning.CANDIDATES / error, *tuning.CANDIDATES_RANGE))
-        room = self._allowances.before_reserve(site) - run.frontier(site) - passed_over
-        return int(max(0, rows - passed_over, min(wanted - passed_over / 2, room, MOST_CANDIDATES)))
+        """How many new candidates to score. The rarer a model's mistakes, the more it takes."""
+        run, passed_over = self._run, self._labelling.progress[site].passed_over
+        wanted = rows * float(np.clip(1 / error, *_CANDIDATES_RANGE))
+        left = self._allowances.tests_start(site) - run.frontier(site) - passed_over
+        return int(max(0, rows - passed_over, min(wanted - passed_over / 2, left, MOST_CANDIDATES)))
 
     def _later(self, rows: int, estimate: SiteEstimate | None) -> int:
         """The labels that a site's test will take, or at first, all that is to come."""
@@ -138,11 +177,19 @@ class Asking:
         if estimate is None:
             fewest = max(fewest_rows(target, certifier.alpha_left) for target in certifier.targets)
             if self._task.noisy_sites:  # its first stage is already most of its training
-                return int(max(rows, tuning.LABELS_AFTER_FIRST * fewest))
-            return int(tuning.LABELS_AFTER_FIRST * max(rows, fewest))
+                return int(max(rows, _LABELS_AFTER_FIRST * fewest))
+            return int(_LABELS_AFTER_FIRST * max(rows, fewest))
         evidence = evidence_to_pass(certifier.alpha_left)
         longest = np.array([tuning.EASY_TESTS * estimate.easy_test(evidence)])
         return int(lengths([estimate], evidence, longest)[0])
+
+
+def _may_choose_rows(task: Task) -> bool:
+    """A threshold, or a subgroup's rate, could not be judged on rows that a model chose.
+
+    And with noise, the choice itself would tell of the cells.
+    """
+    return not (task.per_class or task.subgroups or task.noisy_sites)
 
 
 def _by_fit(records: Iterable[Sequence[Judged]]) -> list[Judged]:
@@ -160,20 +207,14 @@ def _counts_by_site(
     record: Mapping[str, Sequence[Judged]], trend: Trend, rows: int
 ) -> dict[str, Confusion]:
     """Each site's share of the rows that the trend is worth, and of its mistakes."""
-    counted, mistakes, foretold = np.array(
-        [
-            np.sum(
-                [
-                    (j.rows, j.mistakes, j.rows * trend.curve.factor(min(1, j.fitted_on / rows)))
-                    for j in its
-                ],
-                axis=0,
-            )
-            if its
-            else np.zeros(3)
-            for its in record.values()
-        ]
-    ).T
+
+    def sums(judged: Sequence[Judged]) -> tuple[float, float, float]:
+        """The rows, the mistakes, and the rows weighed by how much worse their fits were."""
+        worse = [trend.curve.factor(min(1, its.fitted_on / rows)) for its in judged]
+        weighed = sum(its.rows * factor for its, factor in zip(judged, worse, strict=True))
+        return sum(its.rows for its in judged), sum(its.mistakes for its in judged), weighed
+
+    counted, mistakes, foretold = np.array([*map(sums, record.values())], dtype=float).T
     counted *= trend.worth / counted.sum()
     mistakes *= counted / foretold.clip(1)
     mistakes *= trend.error * trend.worth / max(1e-9, mistakes.sum())

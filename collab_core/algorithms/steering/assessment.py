@@ -1,32 +1,30 @@
 """Each site's error now, and with more training, estimated from rows already paid for."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
-from scipy.special import betaln, softmax
 
-from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.steering.allowances import Allowances
-from collab_core.algorithms.steering.asking import Asking
-from collab_core.algorithms.steering.groups import GroupFit
+from collab_core.algorithms import tuning
+from collab_core.algorithms.allowances import Allowances
+from collab_core.algorithms.steering.draws import Drawing
 from collab_core.algorithms.steering.learning_curve import LearningCurve, compared
-from collab_core.algorithms.steering.noisy_group import as_exact
-from collab_core.algorithms.steering.pool import Pool
-from collab_core.algorithms.steering.summed_group import SummedGroup
 from collab_core.algorithms.task import Task
-from collab_core.data.rows import Floats
-from collab_core.protocol.metrics import Confusion, Target
+from collab_core.learners.groups.group_fit import GroupFit
+from collab_core.learners.groups.noisy_group import as_exact
+from collab_core.learners.groups.pool import Pool
+from collab_core.learners.groups.summed_group import SummedGroup
+from collab_core.outcomes.metrics import Confusion, Target
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import RunState
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
-from collab_core.stats.forecast import Belief
+from collab_core.stats.shrinking import shrink
 
-# How much sites' errors may differ, as the standard deviation over the mean.
-_DISPERSIONS = np.geomspace(0.05, 3, 12)
-_POWERS = (0, 0.3, 0.6)  # of the model's doubt at a site, that its error may follow
+# The rows that are scored at a site that does not train, over those of one that does; and the
+# share of a site's summed rows that are scored to see its subgroups. Higher: surer, dearer.
+_PROBE_SHARE, _GROUP_PROBE_SHARE = 0.5, 0.3
+# The probes that share some rows' privacy allowance. Higher: fewer rows, and more noise in each.
+_PROBES = 6
 
 
 @dataclass(frozen=True)
@@ -48,13 +46,13 @@ def assess(
     pool: Pool,
     allowances: Allowances,
     partition: Sequence[Sequence[str]],
-    asking: Asking | None = None,
+    drawing: Drawing | None = None,
 ) -> Steps[list[GroupEstimate]]:
     """Fit each group of sites, and estimate how its model does at each."""
     estimated = []
     for sites in partition:
         group = yield from pool.group(sites)
-        trend, on_random_rows = (yield from asking.judge(group)) if asking else (None, {})
+        trend, on_random_rows = (yield from drawing.judge(group)) if drawing else (None, {})
         curve = trend or compared(group.comparison, group.size)
         others = [site for site in sites if site not in group.training_sites]
         probes = yield from _probe(task.run, pool, allowances, group, others)
@@ -62,9 +60,7 @@ def assess(
         if task.run.partitions and type(group) is SummedGroup:
             seen |= yield from _by_subgroup(task.run, allowances, group)
         # The fit on all the rows is better than those that were judged.
-        handicaps = {
-            s: curve.at_least().factor(group.fitted_share(s)) for s in group.training_sites
-        }
+        handicaps = {s: curve.factor(group.fitted_share(s)) for s in group.training_sites}
         seen |= on_random_rows
         handicaps |= dict.fromkeys(on_random_rows, 1.0)
         estimates = estimates_from(
@@ -78,14 +74,14 @@ def assess(
 def estimates_from(
     seen: Mapping[str, Confusion],
     targets: Sequence[Target],
-    handicaps: Mapping[str, float],
+    handicaps: Mapping[str, float] | None = None,
     doubts: Mapping[str, float] | None = None,
 ) -> dict[str, SiteEstimate]:
     """Estimates from counts. `handicaps` divide mistakes that were counted for a worse model.
 
     `doubts` are the errors that the model's own probabilities foretell.
     """
-    rates = []
+    rates, handicaps = [], handicaps or {}
     for target in targets:
         metric = target.metric
         tallies = {site: metric.tally(confusion) for site, confusion in seen.items()}
@@ -108,22 +104,23 @@ def estimates_from(
 def _probe(
     run: RunState, pool: Pool, allowances: Allowances, group: GroupFit, sites: Sequence[str]
 ) -> Steps[dict[str, Confusion]]:
-    """Score sites that lend no rows: on all that is paid for, and in step with training."""
+    """Scores the sites that do not train: on all that is paid for, and in step with training."""
     if not sites:
         return {}
-    share = group.size / len(group.training_sites) * tuning.PROBE_SHARE
+    share = group.size / len(group.training_sites) * _PROBE_SHARE
     affordable = allowances.for_training / len(sites)
     spans = {}
     for site in filter(run.may_steer, sites):
         paid, earlier = run.frontier(site), pool.probed.get(site, [])
         # With noise, a few probes share some rows' allowance. Rows that did other work have none.
-        goes_on = len(earlier) % tuning.PROBES and earlier[-1].stop == paid
-        start = 0 if not run.sites[site].privacy else earlier[-1].start if goes_on else paid
-        wanted = min(start + share, paid + affordable, allowances.before_reserve(site))
-        wanted = run.labelled_to(site) if site in run.labelling else wanted
+        if not (len(earlier) % _PROBES and earlier[-1].stop == paid):
+            earlier = []
+        start = (earlier[-1].start if earlier else paid) if run.sites[site].privacy else 0
+        wanted = min(start + share, paid + affordable, allowances.tests_start(site))
+        wanted = run.probe_stop(site, int(wanted))
         if span := range(start, max(paid, run.whole_blocks(site, wanted))):
-            spans[site], pool.probed[site] = span, [*earlier * bool(goes_on), span]
-    portion, models = 1 / tuning.PROBES, {site: group.model_for(site) for site in spans}
+            spans[site], pool.probed[site] = span, [*earlier, span]
+    portion, models = 1 / _PROBES, {site: group.model_for(site) for site in spans}
     seen = yield from run.score(spans, models, portions=dict.fromkeys(spans, portion))
     return {
         s: as_exact(its, run.test_noise(s, portion, certifying=False)) for s, its in seen.items()
@@ -137,57 +134,9 @@ def _by_subgroup(
     spans, budget = {}, allowances.for_training / len(group.training_sites)
     for site in filter(run.may_steer, group.training_sites):
         start, paid = run.trained_to(site), run.frontier(site)
-        wanted = start + max(tuning.GROUP_PROBE_SHARE * start, tuning.SURVEY_ROWS / 2)
-        stop = run.whole_blocks(site, min(wanted, paid + budget, allowances.before_reserve(site)))
-        stop = run.labelled_to(site) if site in run.labelling else stop
+        wanted = start + max(_GROUP_PROBE_SHARE * start, tuning.SURVEY_ROWS / 2)
+        stop = run.whole_blocks(site, min(wanted, paid + budget, allowances.tests_start(site)))
+        stop = run.probe_stop(site, stop)
         if span := range(start, max(paid, stop)):
             spans[site] = span
     return (yield from run.score(spans, {site: group.model_for(site) for site in spans}))
-
-
-def shrink(
-    counts: Mapping[str, tuple[float, int]], doubts: Mapping[str, float] | None = None
-) -> dict[str, Belief]:
-    """Pull each site's (mistakes, rows) toward the others', as far as the sites look alike.
-
-    Steering on raw rates chases noise: with 30 rows a site, some site always looks bad. The model's
-    doubt on those rows is steadier, and is followed as far as it explains the mistakes.
-    """
-    mistakes, rows = np.array(list(counts.values()), dtype=float).T
-    hits, doubts = rows - mistakes, doubts or {}
-    usual = np.mean([*doubts.values()] or [1.0])
-    relative = np.array([doubts.get(site, usual) / usual for site in counts]).clip(0.1, 10)
-
-    def means(strength: float, power: float) -> Floats:
-        factors: Floats = relative**power
-        return (factors * _site_mean(mistakes, rows, factors, strength)).clip(1e-9, 1 - 1e-9)
-
-    # Each candidate is a beta prior, worth `strength` rows, around the others' rate.
-    candidates, log_likelihoods = [], []
-    rate = (mistakes.sum() + 0.5) / (rows.sum() + 1)
-    for dispersion, power in product(_DISPERSIONS, _POWERS if doubts else [0]):
-        strength = max(1.0, (1 - rate) / (rate * dispersion**2) - 1)
-        a = strength * means(strength, power)
-        candidates.append((math.log(strength), power))
-        log_likelihoods.append(
-            (betaln(a + mistakes, strength - a + hits) - betaln(a, strength - a)).sum()
-        )
-    log_strength, power = np.average(candidates, axis=0, weights=softmax(log_likelihoods))
-    strength = math.exp(log_strength)
-    mean = means(strength, power)
-    borrowed = 1 / (1 / strength + 1 / (rows.sum() - rows + 1))
-    # A site that has lent nothing may be unlike those that have.
-    borrowed = np.where(rows > 0, borrowed, borrowed.clip(max=tuning.STRANGER_MISTAKES / mean))
-    worth = rows + borrowed
-    rates = (mistakes + borrowed * mean) / worth
-    if doubts:  # a site's own offset moves from fit to fit, and its error with it
-        worth = 1 / (1 / worth + tuning.OFFSET_DRIFT * rates / (1 - rates) / rows.clip(1))
-    return {s: Belief(n * p, n * (1 - p)) for s, n, p in zip(counts, worth, rates, strict=True)}
-
-
-def _site_mean(mistakes: Floats, rows: Floats, factors: Floats, strength: float) -> float:
-    """The mean error over sites. Hard sites lend more rows, and must not count for more."""
-    weights = 1 / (1 + rows / strength)
-    return float(
-        (weights @ mistakes + 0.5 * weights.mean()) / (weights @ (rows * factors) + weights.mean())
-    )

@@ -9,16 +9,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.steering.groups import GroupFit, Mistakes
-from collab_core.algorithms.steering.pool import Pool
-from collab_core.algorithms.steering.pulls import Sites
-from collab_core.algorithms.steering.staged_pool import StagedPool
+from collab_core.algorithms.task import Task
+from collab_core.base.errors import InputError
+from collab_core.learners.groups.group_fit import Mistakes
+from collab_core.learners.groups.pool import Pool
+from collab_core.learners.groups.pulls import Sites
+from collab_core.learners.groups.staged_pool import StagedPool
 from collab_core.protocol.queries import Steps
 
+# The gains, in standard errors, for which a group is split, a failing site is given a model of its
+# own, and a site moves to another group. Higher: fewer false changes, and later true ones.
+_SPLIT_GAIN, _DETACH_GAIN, _MOVE_GAIN = 2.0, 1.0, 1.0
 
-def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[list[Sites]]:
-    """Move each site to the group whose model suits it, then split groups that conflict."""
+
+def first_partition(task: Task, *, alone: bool) -> list[Sites]:
+    sites = tuple(task.run.sites)
+    if alone and not task.personalized and len(sites) > 1:
+        raise InputError("`alone` gives each site its own model. Add --mode personalized.")
+    return [(site,) for site in sites] if alone else [sites]
+
+
+def regroup(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
+    """Moves each site to the group whose model suits it, then splits groups that conflict."""
     settled: list[Sites] = []
     if isinstance(pool, StagedPool):
         for sites in partition:
@@ -27,26 +39,11 @@ def regroup(pool: Pool, partition: Sequence[Sites], epsilon: float) -> Steps[lis
     pending = yield from _reassign(pool, partition)
     while pending:
         sites = pending.pop()
-        group = yield from pool.group(sites)
-        is_due = group.size >= pool.not_to_split.get(sites, 0)
-        if (
-            is_due
-            and not _is_good_enough(group, epsilon)
-            and (halves := (yield from split(pool, sites)))
-        ):
+        if halves := (yield from split(pool, sites)):
             pending += halves
         else:
             settled.append(sites)
     return sorted(settled)
-
-
-def _is_good_enough(group: GroupFit, epsilon: float) -> bool:
-    """Trying a split takes many fits, and a model that is on course everywhere needs none."""
-    luck = _by_luck(len(group.training_sites))
-    return group.error < tuning.GOOD_ENOUGH * epsilon and all(
-        seen.mistakes <= epsilon * seen.rows + luck * math.sqrt(epsilon * seen.rows)
-        for seen in group.held_out.values()
-    )
 
 
 def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
@@ -58,28 +55,25 @@ def split(pool: Pool, sites: Sites) -> Steps[list[Sites]]:
     if len(group.training_sites) < 2:
         return []
     halves, agreement = (yield from pool.pulls(sites)).halves(sites)
-    if agreement < tuning.SPLIT_GAIN:
+    if agreement < _SPLIT_GAIN:
         return []
     apart = [(yield from pool.group(halves[0])), (yield from pool.group(halves[1]))]
     pairs = [
         (group.mistakes_at(s), apart[s in halves[1]].mistakes_at(s)) for s in group.training_sites
     ]
+    # The even rows proposed the split, so only the odd ones may judge it.
     judged = [
         (before, after)
         if isinstance(before, int) or isinstance(after, int)
         else (before[1::2], after[1::2])
         for before, after in pairs
     ]
-    if _gain(*judged) > tuning.SPLIT_GAIN:
-        return halves
-    if group.size > tuning.EARLY_ROWS:  # the trial took many fits
-        pool.not_to_split[sites] = tuning.SPLIT_AGAIN * group.size
-    return []
+    return halves if _gain(*judged) > _SPLIT_GAIN else []
 
 
 def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> Steps[list[Sites]]:
     """A last resort for sites about to be given up: a new partition, if some do better alone."""
-    groups, bar = [], tuning.DETACH_GAIN + _by_luck(len(failing))
+    groups, bar = [], _DETACH_GAIN + _by_luck(len(failing))
     for sites in partition:
         group, leaving = (yield from pool.group(sites)), []
         for site in (site for site in group.training_sites if site in failing):
@@ -92,6 +86,7 @@ def detach(pool: Pool, partition: Sequence[Sites], failing: Sequence[str]) -> St
 
 
 def _reassign(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
+    """Moves each site to another group if that group's model clearly suits it better."""
     if len(partition) == 1:
         return list(partition)
     groups = []
@@ -103,7 +98,7 @@ def _reassign(pool: Pool, partition: Sequence[Sites]) -> Steps[list[Sites]]:
             now, gains = groups[home].mistakes_at(site), []
             for group in groups:
                 if group is groups[home]:
-                    gains.append(max(tuning.MOVE_GAIN, _by_luck(len(sites)) - 1))
+                    gains.append(max(_MOVE_GAIN, _by_luck(len(sites)) - 1))
                 else:
                     among = groups[home].judged_at(site)
                     there = yield from pool.mistakes(site, group.plain_model, among)

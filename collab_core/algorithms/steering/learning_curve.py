@@ -7,9 +7,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from collab_core.algorithms.steering import tuning
-from collab_core.algorithms.steering.groups import Comparison
+from collab_core.learners.groups.group_fit import Comparison
+from collab_core.learners.groups.row_group import SMALL_FIT_SHARE
 
+# What a curve's gain is believed to be before it is measured, and how far off that may be. A
+# higher gain trains for longer, and a higher spread follows the measurement more.
+_USUAL_GAIN, _USUAL_GAIN_SPREAD = 0.3, 0.4
+# Over the rows, the variance of a gain from which rows a small fit got. Higher: it counts for less.
+_SMALL_FIT_NOISE = 5
+# How far a log error strays from any curve, for each e-fold back in size. Higher: estimates are
+# fresher, and noisier.
+_CURVE_MISFIT = 0.08
+# The slowest power at which an error falls to its floor: as a rule, and before a site is given up.
+# Higher: the floor is higher, and so there is less hope in more rows.
+_SLOWEST_POWER, _OPTIMISTIC_POWER = 0.5, 1 / 3
 _GAINS = np.linspace(-0.2, 2.8, 61)
 _FASTEST_WITH_CHOICE = 2.0  # on random rows, an error falls at best as one over their number
 
@@ -20,9 +31,9 @@ class LearningCurve:
 
     gain: float  # ln(error of a small fit / error of a large one)
     doubt: float  # the standard error of gain
-    small: float = tuning.SMALL_FIT_SHARE  # the shares of the rows that those fits saw
-    large: float = 1 - tuning.SMALL_FIT_SHARE
-    slowest: float = tuning.SLOWEST_POWER
+    small: float = SMALL_FIT_SHARE  # the shares of the rows that those fits saw
+    large: float = 1 - SMALL_FIT_SHARE
+    slowest: float = _SLOWEST_POWER
     fastest: float = 1.0
 
     def factor(self, growth: float) -> float:
@@ -33,25 +44,17 @@ class LearningCurve:
         falling = min(1.0, (ratio - 1) / max(1e-9, (small - 1) - ratio * (large - 1)))
         return float(1 - falling + falling * growth**-power)
 
-    def with_hope(self, hope: float) -> "LearningCurve":
-        """For planning, where training a little too long costs less than testing too soon."""
-        return replace(self, gain=max(0, self.gain) + hope * self.doubt)
-
-    def at_least(self) -> "LearningCurve":
-        """For crediting a fit with its newest rows. Luck on those makes the curve steep too."""
-        return replace(self, gain=self.gain - tuning.CREDIT_CAUTION * self.doubt)
-
     def optimistic(self) -> "LearningCurve":
-        return replace(
-            self, gain=max(0, self.gain) + 2 * self.doubt, slowest=tuning.OPTIMISTIC_POWER
-        )
+        """The steepest curve that is still believable."""
+        return replace(self, gain=max(0, self.gain) + 2 * self.doubt, slowest=_OPTIMISTIC_POWER)
 
 
 def compared(found: Comparison | None, rows: int) -> LearningCurve:
+    """The curve that two fits show, drawn toward the usual one as far as they are noisy."""
     if found is None:
-        return LearningCurve(tuning.USUAL_GAIN, tuning.USUAL_GAIN_SPREAD / 2)
-    reach = math.log(found.large / found.small) / math.log(1 / tuning.SMALL_FIT_SHARE - 1)
-    usual, spread = reach * tuning.USUAL_GAIN, reach * tuning.USUAL_GAIN_SPREAD
+        return LearningCurve(_USUAL_GAIN, _USUAL_GAIN_SPREAD / 2)
+    reach = math.log(found.large / found.small) / math.log(1 / SMALL_FIT_SHARE - 1)
+    usual, spread = reach * _USUAL_GAIN, reach * _USUAL_GAIN_SPREAD
     measured, variance = _gain_in(found, rows)
     trust = spread**2 / (spread**2 + variance)
     gain = usual + trust * (measured - usual)
@@ -59,9 +62,9 @@ def compared(found: Comparison | None, rows: int) -> LearningCurve:
 
 
 def _gain_in(found: Comparison, rows: int) -> tuple[float, float]:
-    """With its variance: from counting mistakes, and from which rows a small fit got."""
+    """The measured gain, and its variance: from counting, and from which rows a small fit got."""
     measured = math.log((found.small_mistakes + 1) / (found.large_mistakes + 1))
-    return measured, 1 / (found.large_mistakes + 1) + tuning.SMALL_FIT_NOISE / rows
+    return measured, 1 / (found.large_mistakes + 1) + _SMALL_FIT_NOISE / rows
 
 
 @dataclass(frozen=True)
@@ -83,30 +86,27 @@ class Trend:
 
 
 def trend_of(record: Sequence[Judged], rows: int, first: Comparison | None, then: int) -> Trend:
-    """For a fit to so many `rows`. The `first` comparison was made when there were `then`.
+    """Fits a curve through the record, and reads off the error of a fit to so many `rows`.
 
-    Each count is of few rows. Taken alone, a lucky one would make the curve look steep too.
+    Each count is of few rows. Taken alone, a lucky one would make the curve look steep too. The
+    `first` comparison was made when there were `then` rows.
     """
     curves = [LearningCurve(gain, 0, fastest=_FASTEST_WITH_CHOICE) for gain in _GAINS]
     shares = np.array([min(1, its.fitted_on / rows) for its in record])
     counted, mistakes = np.array([(its.rows, its.mistakes) for its in record], dtype=float).T
     # No curve is quite right, and the less so the further back.
-    misfit = (tuning.CURVE_MISFIT * np.log(shares)) ** 2
+    misfit = (_CURVE_MISFIT * np.log(shares)) ** 2
     weights = 1 / (1 + (mistakes + 1) * misfit)
     counted, mistakes = counted * weights, mistakes * weights
     factors = np.array([[curve.factor(share) for share in shares] for curve in curves])
     exposures, in_all = factors @ counted, mistakes.sum() + 0.5
     logs = np.log(factors) @ mistakes - in_all * np.log(exposures)
-    logs -= np.log1p(((_GAINS - tuning.USUAL_GAIN) / tuning.USUAL_GAIN_SPREAD) ** 2)  # long tails
+    logs -= np.log1p(((_GAINS - _USUAL_GAIN) / _USUAL_GAIN_SPREAD) ** 2)  # long tails
     if first:
         measured, variance = _gain_in(first, then)
         small, large = first.small * then / rows, first.large * then / rows
         foretold = np.log([curve.factor(small) / curve.factor(large) for curve in curves])
-        logs -= (
-            (measured - foretold) ** 2
-            / (variance + (tuning.CURVE_MISFIT * math.log(small)) ** 2)
-            / 2
-        )
+        logs -= (measured - foretold) ** 2 / (variance + (_CURVE_MISFIT * math.log(small)) ** 2) / 2
     chances, errors = softmax(logs), in_all / exposures
     gain, error = float(chances @ _GAINS), min(0.9, float(chances @ errors))
     variance = error**2 / in_all + float(chances @ (errors - error) ** 2) / (1 - error)

@@ -13,7 +13,7 @@ from collab_core.learners.survey import Spread, Survey
 from collab_core.models.encoder import Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
-from collab_core.models.scored_rows import free_classes
+from collab_core.outcomes.outcome import Outcome
 from collab_core.protocol.statistics.derivatives import Basis
 from collab_core.protocol.statistics.statistic import MAX_CELLS
 
@@ -31,16 +31,16 @@ class Curve(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A fit's inputs and terms. Its weights have a line for each free class, and the bias last."""
+    """A fit's inputs and terms. Its weights have a line for each free score, and the bias last."""
 
-    classes: tuple[str, ...]
+    outcome: Outcome
     encoder: Encoder
     basis: Basis
     variances: Floats  # of each term over the rows, and 1 for the bias
 
     @property
     def shape(self) -> tuple[int, int]:
-        return free_classes(len(self.classes)), self.basis.size
+        return self.outcome.free, self.basis.size
 
     @cached_property
     def typical_length(self) -> float:
@@ -49,13 +49,15 @@ class Design:
 
     def model(self, weights: Floats) -> Model:
         on_inputs = weights[:, :-1] @ self.basis.matrix.T
-        rule = Linear.of(on_inputs, weights[:, -1] - on_inputs @ self.basis.centre)
-        return Model(self.classes, self.encoder, rule)
+        bias = weights[:, -1] - on_inputs @ self.basis.centre
+        held = self.outcome.width - self.outcome.free
+        rule = Linear(np.pad(on_inputs, ((held, 0), (0, 0))), np.pad(bias, (held, 0)))
+        return Model(self.outcome, self.encoder, rule)
 
 
-def most_terms(classes: int) -> int:
+def most_terms(outcome: Outcome) -> int:
     """For which the curvature fits in one reply."""
-    return math.isqrt(2 * MAX_CELLS // free_classes(classes)) - 1
+    return math.isqrt(2 * MAX_CELLS // outcome.free) - 1
 
 
 def design_from(survey: Survey, curve: Curve, room: int) -> Design:
@@ -87,7 +89,7 @@ def design_from(survey: Survey, curve: Curve, room: int) -> Design:
             centre[own[1:]] *= 1 - spread.gaps
     is_used = matrix.any(axis=0)
     basis = Basis.of(centre, matrix[:, is_used])
-    return Design(tuple(survey.classes), encoder, basis, np.append(variances[is_used], 1))
+    return Design(survey.outcome, encoder, basis, np.append(variances[is_used], 1))
 
 
 def _knots(spread: Spread, curve: Curve) -> list[float]:

@@ -8,12 +8,13 @@ import numpy as np
 from collab_core.base.errors import InputError
 from collab_core.data.rows import Kind, Rows
 from collab_core.learners.encoding import commonest_class
-from collab_core.learners.learner import FOLDS, SumFit
+from collab_core.learners.learner import FOLDS, Scores, SumFit, SumLearner
 from collab_core.learners.logistic import linear
 from collab_core.learners.logistic.design import Curve, design_from, most_terms
 from collab_core.learners.logistic.newton import Optimum, minimise
 from collab_core.learners.survey import Survey
 from collab_core.models.model import Model
+from collab_core.outcomes.outcome import joint_outcome
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Steps
@@ -27,28 +28,26 @@ _NOISE_A_TERM = 8  # rows for each term, over a total's noise: fewer rare catego
 
 
 @dataclass
-class Logistic:
+class Logistic(SumLearner):
     """The `linear` learner or, with bends in each numeric column, `spline`."""
 
     curve: Curve = Curve.LINE
-
-    @property
-    def levels(self) -> set[Share]:
-        return {Share.SUMMARIES, Share.TREES}
+    scores = Scores.LOG_ODDS
+    levels = frozenset({Share.ROWS, Share.SUMMARIES, Share.TREES})
 
     def __call__(self, rows: Rows) -> Model:
         if self.curve is Curve.LINE:
             return linear.fit_linear(rows)
         design = design_from(Survey.of_rows(rows), self.curve, MAX_TERMS)
-        if len(design.classes) == 1 or design.basis.size == 1:
+        if design.outcome.width == 1 or design.basis.size == 1:
             return commonest_class(rows)
         terms = design.basis.of_inputs(design.encoder.encode(rows.features))[:, :-1]
-        fit = linear.fit_estimator(terms, rows.labels.codes_in(design.classes))
+        fit = linear.fit_estimator(terms, design.outcome.truth(rows.labels))
         return design.model(np.column_stack([fit.coef_, fit.intercept_]))
 
     def check(self, sites: Sequence[Description]) -> None:
         numeric = {n for site in sites for n, kind in site.columns.items() if kind is Kind.NUMERIC}
-        most = most_terms(len({label for site in sites for label in site.classes}))
+        most = most_terms(joint_outcome(site.outcome for site in sites))
         if len(numeric) >= most and any(site.share.sums for site in sites):
             raise InputError(
                 f"There are {len(numeric):,} numeric columns, and with these classes a linear fit "
@@ -66,7 +65,7 @@ class Logistic:
             without = (yield from minimise(others, fit, _STEPS_A_FOLD)) if others.rows else fit
             held_out.append((Fold(FOLDS, index), fit.design.model(without.weights)))
         covariance, matrix = None, fit.design.basis.matrix
-        if len(fit.design.classes) == 2:
+        if fit.design.outcome.free == 1:
             covariance = matrix @ np.add(*fit.covariances)[0, :-1, :-1] @ matrix.T
         model, optimism = fit.design.model(fit.weights), 2 * ERROR_A_LOSS * fit.excess_losses[0]
         return SumFit(model, fit, held_out, optimism, fit.is_drowned, covariance)
@@ -74,7 +73,7 @@ class Logistic:
 
 def first_guess(totals: Totals, survey: Survey, curve: Curve) -> Optimum:
     """Each term adds to the noise of all the others, so noisy totals get fewer rare categories."""
-    room = most_terms(len(survey.classes))
+    room = most_terms(survey.outcome)
     if len(survey.numbers) >= room:  # only trees get this far, and they then do all the work
         survey = replace(survey, numbers={})
     if totals.noise:

@@ -19,6 +19,7 @@ from collab_core.learners.logistic.penalty import (
 )
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
+from collab_core.outcomes.classes import Classes
 
 _MAX_NEWTON_WEIGHTS = 600
 _ROWS_A_WEIGHT = 8  # from which rows are not separable by chance
@@ -38,7 +39,7 @@ def fit_linear(rows: Rows) -> Model:
     estimator = fit_estimator((inputs - centre) / scale, labels.codes)
     weights = estimator.coef_ / scale
     return Model(
-        labels.levels, encoder, Linear.of(weights, estimator.intercept_ - weights @ centre)
+        Classes(labels.levels), encoder, Linear.of(weights, estimator.intercept_ - weights @ centre)
     )
 
 

@@ -16,7 +16,6 @@ from collab_core.data.seeds import generator
 from collab_core.learners.logistic.design import Design
 from collab_core.learners.logistic.penalty import FIRST_PENALTY, MAX_REFITS, next_penalty
 from collab_core.learners.survey import Survey
-from collab_core.models.scored_rows import chances_of
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.derivatives import Curvature, Gradient
 from collab_core.run.totals import Totals
@@ -44,9 +43,9 @@ class Optimum:
     """A fit, and how sure it is."""
 
     design: Design
-    weights: Floats  # by free class and term
+    weights: Floats  # by free score and term
     penalty: float = FIRST_PENALTY
-    hessians: Floats | float = 0.0  # of the loss, for each free class
+    hessians: Floats | float = 0.0  # of the loss, for each free score
     noise: float = 0.0  # the variance that is left of it in the gradient
     clip: float = _NO_CLIP
     rows: float = 0.0
@@ -54,10 +53,9 @@ class Optimum:
 
     @classmethod
     def first(cls, design: Design, survey: Survey) -> "Optimum":
-        """With a bias for the classes' shares, and no other weight."""
+        """A fit that knows only how common each label is."""
         weights = np.zeros(design.shape)
-        logs = np.log(np.array([*survey.classes.values()]) + 0.5 / survey.rows)
-        weights[:, -1] = logs[1] - logs[0] if len(logs) == 2 else logs - logs.mean()
+        weights[:, -1] = design.outcome.first_scores(survey.label_shares + 0.5 / survey.rows)
         return cls(design, weights)
 
     @property
@@ -74,7 +72,7 @@ class Optimum:
 
     @property
     def covariances(self) -> tuple[Floats, Floats]:
-        """Of each free class's weights: from the rows' own chance, and from the noise."""
+        """Of each free score's weights: from the rows' own chance, and from the noise."""
         hessians = np.asarray(self.hessians)
         inverse = np.linalg.inv(hessians + _penalties(self.penalty, hessians, self.noise))
         return inverse @ hessians @ inverse, self.noise * inverse @ inverse
@@ -113,6 +111,7 @@ def minimise(totals: Totals, start: Optimum, most_steps: int = _EXACT_STEPS) -> 
         ]
         gradient, hessians, noise = _with_prior(start, weights, own, *_pooled(looks, own))
         move, penalty = _step(weights, gradient, hessians, noise, penalty)
+        move = design.outcome.centred(move)
         if not totals.noise and np.sum(gradient * last_move) < -_OVERSHOOT * last_slope:
             damping /= 2
         move = move * damping
@@ -148,11 +147,11 @@ def _curvature(totals: Totals, start: Optimum, weights: Floats, clip: float) -> 
 
 
 def _doubt(design: Design, weights: Floats) -> float:
-    """The chance of not the likeliest class, over rows whose terms were normal and independent."""
+    """The chance of failing that the weights foretell, if terms were normal and independent."""
     terms = generator(0, "terms").normal(size=(500, design.basis.size)) * design.variances**0.5
     terms[:, -1] = 1
-    scores = np.pad(terms @ weights.T, ((0, 0), (int(len(weights) == 1), 0)))
-    return float(1 - chances_of(scores).max(axis=1).mean())
+    scores = np.pad(terms @ weights.T, ((0, 0), (design.outcome.width - design.outcome.free, 0)))
+    return float(design.outcome.doubts(scores).mean())
 
 
 def _pooled(looks: list[_Look], hessians: Floats) -> tuple[Floats, float]:
@@ -194,13 +193,11 @@ def _step(
         if proposed is None or not refits_left:
             break
         penalty = proposed
-    if len(weights) > 1:  # raising every class's score alike changes nothing
-        move = move - move.mean(axis=0)
     return np.asarray(move, dtype=float), penalty
 
 
 def _penalties(penalty: float, hessians: Floats, noise: float) -> Floats:
-    """For each free class, a matrix. The bias has only enough to keep it finite."""
+    """For each free score, a matrix. The bias has only enough to keep it finite."""
     slopes, penalties = hessians[:, :-1, :-1], np.zeros_like(hessians)
     for_noise = noise * np.linalg.inv(slopes) if noise else 0
     penalties[:, :-1, :-1] = penalty * (np.eye(slopes.shape[1]) + for_noise)

@@ -18,14 +18,14 @@ class Boxes(HypothesisClass):
     name = "box"
 
     def __init__(self, sites: Sequence[Description]) -> None:
-        self.classes = two_classes(sites)
+        self.outcome = two_classes(sites)
         self._encoder = numeric_encoder(sites)
         self.capacity = Capacity(2 * self._encoder.width)
 
     def consistent(self, features: Features, positive: Bools) -> Model | None:
         """The tightest box around the positives lies inside every box that holds them."""
         if not positive.any():
-            return Model.constant(self.classes[0])
+            return Model.constant(self.outcome.names[0])
         x = self._encoder.encode(features)
         low, high = x[positive].min(axis=0), x[positive].max(axis=0)
         inside = ((low <= x) & (x <= high)).all(axis=1)
@@ -41,7 +41,7 @@ class Boxes(HypothesisClass):
             if interval := _best_interval(x[others, axis], gains[others]):
                 low[axis], high[axis] = interval
         if gains[((low <= x) & (x <= high)).all(axis=1)].sum() <= 0:
-            return Model.constant(self.classes[0])
+            return Model.constant(self.outcome.names[0])
         return self._model(low, high)
 
     def _model(self, low: Floats, high: Floats) -> Model:
@@ -62,7 +62,7 @@ class Boxes(HypothesisClass):
             right=np.repeat(roots + 2, 3),
             missing_goes_left=np.zeros(3 * walls, dtype=bool),
         )
-        return Model(self.classes, self._encoder, rule)
+        return Model(self.outcome, self._encoder, rule)
 
 
 def _best_interval(values: Floats, gains: Floats) -> tuple[float, float] | None:

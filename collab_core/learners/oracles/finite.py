@@ -12,6 +12,7 @@ from collab_core.learners.oracles.oracle import HypothesisClass
 from collab_core.models.encoder import CategoryInput, Encoder
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
+from collab_core.outcomes.classes import Classes
 from collab_core.stats.sample_sizes import Capacity
 
 
@@ -19,7 +20,7 @@ class FiniteClass(HypothesisClass):
     """Its consistent hypothesis is 1 only where it must be."""
 
     name = "function of the finite class"
-    classes = POINT_CLASSES
+    outcome = Classes(POINT_CLASSES)
 
     def __init__(self, domain: Domain | None) -> None:
         if domain is None:
@@ -54,7 +55,7 @@ class FiniteClass(HypothesisClass):
         if not ones:
             return Model.constant(POINT_CLASSES[0])
         encoder = Encoder(categories=(CategoryInput(POINT_COLUMN, tuple(sorted(ones))),))
-        return Model(POINT_CLASSES, encoder, Linear.of(np.ones(len(ones)), -0.5))
+        return Model(self.outcome, encoder, Linear.of(np.ones(len(ones)), -0.5))
 
 
 class WorstCaseFiniteClass(FiniteClass):

@@ -23,7 +23,7 @@ class Halfspaces(HypothesisClass):
     name = "halfspace"
 
     def __init__(self, sites: Sequence[Description]) -> None:
-        self.classes = two_classes(sites)
+        self.outcome = two_classes(sites)
         self._encoder = numeric_encoder(sites)
         self.capacity = Capacity(self._encoder.width + 1)
 
@@ -70,7 +70,7 @@ class Halfspaces(HypothesisClass):
         return self._model(np.zeros(self._encoder.width), 1.0 if positive.any() else -1.0)
 
     def _model(self, weights: Floats, bias: float) -> Model:
-        return Model(self.classes, self._encoder, Linear.of(weights, bias))
+        return Model(self.outcome, self._encoder, Linear.of(weights, bias))
 
 
 def _standardisation(x: Floats) -> tuple[Floats, Floats]:

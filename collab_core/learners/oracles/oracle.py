@@ -8,8 +8,11 @@ import numpy as np
 
 from collab_core.base.errors import InputError, NotRealizableError, listing
 from collab_core.data.rows import Bools, Features, Floats, Ints, Kind, Rows
+from collab_core.learners.learner import Learner, Scores
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.outcome import joint_outcome
 from collab_core.protocol.description import Description
 from collab_core.stats.sample_sizes import Capacity
 
@@ -17,10 +20,10 @@ _REWEIGHTINGS = 8
 
 
 class HypothesisClass(Protocol):
-    """Fixed before any row is drawn. The second of its two `classes` is the positive one."""
+    """Fixed before any row is drawn. The second of its two classes is the positive one."""
 
     name: str
-    classes: tuple[str, ...]
+    outcome: Classes
     capacity: Capacity
 
     def consistent(self, features: Features, positive: Bools) -> Model | None:
@@ -31,11 +34,12 @@ class HypothesisClass(Protocol):
 
 
 @dataclass(frozen=True)
-class Oracle:
+class Oracle(Learner):
     """A learner that finds a consistent hypothesis or, if it `tolerates_errors`, a best one."""
 
     hypotheses: HypothesisClass
     tolerates_errors: bool = False
+    scores = Scores.RANKS_ONLY
 
     @property
     def capacity(self) -> Capacity:
@@ -47,7 +51,7 @@ class Oracle:
     def fit_to_groups(self, rows: Rows, group: Ints) -> Model:
         """Algorithm 2 needs a fit that is good on each group of rows, not only on average."""
         hypotheses = self.hypotheses
-        positive = rows.labels.codes_in(hypotheses.classes) == 1
+        positive = hypotheses.outcome.truth(rows.labels) == 1
         if (model := hypotheses.consistent(rows.features, positive)) is not None:
             return model
         if not self.tolerates_errors:
@@ -60,17 +64,17 @@ class Oracle:
         weights = 1 / sizes
         for _ in range(_REWEIGHTINGS if len(sizes) > 1 else 1):
             model = hypotheses.least_error(rows.features, positive, weights[group])
-            errors = np.bincount(group, model.mistakes(rows)) / sizes
+            errors = np.bincount(group, model.failures(rows)) / sizes
             fits.append((errors.max(), model))
             weights[errors.argmax()] *= 2
         return min(fits, key=lambda fit: fit[0])[1]
 
 
-def two_classes(sites: Sequence[Description]) -> tuple[str, ...]:
-    classes = tuple(sorted({label for site in sites for label in site.classes}))
-    if len(classes) != 2:
+def two_classes(sites: Sequence[Description]) -> Classes:
+    classes = joint_outcome(site.outcome for site in sites).as_classes()
+    if not classes.is_binary:
         raise InputError(
-            f"The exact oracles need two classes, and there are {len(classes)}. "
+            f"The exact oracles need two classes, and there are {classes.width}. "
             "Use --learner trees or linear."
         )
     return classes

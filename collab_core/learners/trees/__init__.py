@@ -1,1 +1,1 @@
-"""The `trees` learner: scikit-learn's ensembles, exported as plain data."""
+"""The `trees` learner: from released rows by scikit-learn, or from totals."""

@@ -7,24 +7,22 @@ and the more columns each node tries. With none, it is ordinary histogram boosti
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from collab_core.data.rows import Floats, Rows
-from collab_core.learners.learner import FOLDS, Learner, SumFit
+from collab_core.learners.learner import FOLDS, SumFit, SumLearner
 from collab_core.learners.logistic.design import Curve
 from collab_core.learners.logistic.learner import ERROR_A_LOSS, first_guess
 from collab_core.learners.logistic.newton import Optimum, minimise
 from collab_core.learners.survey import Survey
-from collab_core.learners.trees.growing import Grower, Shape
+from collab_core.learners.trees.from_rows import fit_trees
+from collab_core.learners.trees.growing import Grower, TreeShape
 from collab_core.learners.trees.steps import as_trees
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Trees
-from collab_core.models.scored_rows import free_classes
-from collab_core.protocol.description import Description
 from collab_core.protocol.policy import Share
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.statistic import MAX_CELLS
@@ -46,27 +44,20 @@ _ROWS_A_LEAF = 25
 _FEW_ROWS = 10_000  # are fitted better by trees that differ, so a node tries half of the columns
 
 
-@dataclass
-class BoostedTrees:
-    """The `trees` learner: `from_rows` if all rows are released, and else from totals."""
+class BoostedTrees(SumLearner):
+    """The `trees` learner. If all the rows are released, scikit-learn grows them instead."""
 
-    from_rows: Learner
-    curve: Curve = Curve.LEVELLED
-
-    @property
-    def levels(self) -> set[Share]:
-        return {Share.TREES}
+    curve = Curve.LEVELLED
+    levels = frozenset({Share.ROWS, Share.TREES})
+    reads_site_effects = takes_many_round_trips = True
 
     def __call__(self, rows: Rows) -> Model:
-        return self.from_rows(rows)
-
-    def check(self, sites: Sequence[Description]) -> None:
-        pass
+        return fit_trees(rows)
 
     def fit_from_sums(
         self, totals: Totals, survey: Survey, earlier: Optimum | None, rng: np.random.Generator
     ) -> Steps[SumFit]:
-        free = free_classes(len(survey.classes))
+        free = survey.outcome.free
         signal = totals.rows / totals.noise / math.sqrt(free) if totals.noise else math.inf
         for_trees = 0.0
         if signal >= _SIGNAL_FOR_TREES:
@@ -82,7 +73,7 @@ class BoostedTrees:
         start = earlier or first_guess(smoothing, survey, self.curve)
         smooth = yield from minimise(smoothing, start, _SMOOTH_STEPS)
         linear = smooth.design.model(smooth.weights * (1 if totals.noise else _EXACT_START))
-        model = Model(linear.classes, encoder, as_trees(linear, free, encoder, survey))
+        model = Model(linear.outcome, encoder, as_trees(linear, encoder, survey))
 
         shape = _shape(totals, signal, encoder, free)
         trips = shape.depth + bool(totals.noise)
@@ -105,7 +96,7 @@ class BoostedTrees:
         return SumFit(model, smooth, held_out, optimism, signal < _AMPLE_SIGNAL)
 
 
-def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> Shape:
+def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> TreeShape:
     rows, columns = totals.rows, len(encoder.columns)
     leaves = min(rows * free / _ROWS_A_LEAF, signal / _SIGNAL_A_LEAF)
     depth = int(np.clip(math.log2(leaves), 2, 7))
@@ -119,8 +110,8 @@ def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> Shape:
     # There are only so many trees, so more rows and more classes call for longer steps.
     rate = float(np.clip(0.1 * (rows / 200) ** 0.3 * free**0.3, 0.15, 0.6))
     if totals.noise:
-        return Shape(depth, max(1, int(tried)), bins, clip=0.7, rate=0.5, ridge=2 / free)
-    return Shape(depth, max(1, int(tried)), bins, clip=2, rate=rate, ridge=1.5 / free)
+        return TreeShape(depth, max(1, int(tried)), bins, clip=0.7, rate=0.5, ridge=2 / free)
+    return TreeShape(depth, max(1, int(tried)), bins, clip=2, rate=rate, ridge=1.5 / free)
 
 
 def _worth(smooth: Optimum, encoder: Encoder) -> Floats:

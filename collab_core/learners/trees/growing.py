@@ -9,7 +9,6 @@ from collab_core.data.rows import Floats, Ints
 from collab_core.learners.trees.steps import GAPS_ONLY, with_values
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Node, Trees
-from collab_core.models.scored_rows import free_classes
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.histograms import Residuals
 from collab_core.run.totals import Totals
@@ -23,7 +22,7 @@ _USUAL_VALUE = 1.0  # of a leaf; one whose noise is far above that is shrunk tow
 
 
 @dataclass(frozen=True)
-class Shape:
+class TreeShape:
     """How a fit's trees are grown."""
 
     depth: int
@@ -38,14 +37,14 @@ class _Split(NamedTuple):
     gain: float
     column: int
     node: Node  # without its children
-    sides: Floats  # by side, sign and free class
+    sides: Floats  # by side, sign and free score
 
 
 class Grower:
     """Grows a model's trees, and draws each node's columns by how much they have helped so far."""
 
     def __init__(
-        self, shape: Shape, cuts: tuple[Floats, ...], worth: Floats, rng: np.random.Generator
+        self, shape: TreeShape, cuts: tuple[Floats, ...], worth: Floats, rng: np.random.Generator
     ) -> None:
         """`worth` is a first guess at how much each column matters."""
         self._shape, self._cuts, self._rng = shape, cuts, rng
@@ -53,14 +52,14 @@ class Grower:
         self._gains, self._tries = np.zeros((2, len(worth)))
 
     def grow(self, totals: Totals, model: Model) -> Steps[Trees]:
-        """The next tree for each free class. It spends all that the totals allow."""
-        shape, classes = self._shape, len(model.classes)
-        nodes, sums = [Node()], {0: np.zeros((2, free_classes(classes)))}
+        """The next tree for each free score. It spends all that the totals allow."""
+        shape, outcome = self._shape, model.outcome
+        nodes, sums = [Node()], {0: np.zeros((2, outcome.free))}
         for _ in range(shape.depth):
             leaves = [i for i, node in enumerate(nodes) if node.feature == LEAF]
             statistic = self._statistic(model, nodes, self._draw(len(leaves)))
             total = yield from totals.total(statistic, (1 - _FOR_LEAVES) / shape.depth)
-            by_bin = total.values.reshape(-1, 2, free_classes(classes))
+            by_bin = total.values.reshape(-1, 2, outcome.free)
             histograms = iter(np.split(by_bin, statistic.starts[1:-1]))
             for leaf, columns in zip(leaves, statistic.columns.tolist(), strict=True):
                 splits = [self._best(model, c, next(histograms), total.noise) for c in columns]
@@ -81,10 +80,12 @@ class Grower:
         values = -shape.rate * (gradients / (curvatures + doubt)).clip(-2, 2)
         # What chance and noise alone would explain is taken off, so a smooth start stays smooth.
         evidence = float(np.mean(gradients**2 / (curvatures + 2 * noise**2 + shape.ridge)))
-        return with_values(nodes, values * (1 - _BY_CHANCE / max(_BY_CHANCE, evidence)), classes)
+        return with_values(
+            nodes, values * (1 - _BY_CHANCE / max(_BY_CHANCE, evidence)), outcome.width
+        )
 
     def _statistic(self, model: Model, nodes: list[Node], columns: Ints) -> Residuals:
-        shape = Trees.from_nodes(np.zeros(len(model.classes)), nodes)
+        shape = Trees.from_nodes(np.zeros(model.outcome.width), nodes)
         return Residuals(model, self._cuts, shape, columns, self._shape.clip)
 
     def _draw(self, leaves: int) -> Ints:
@@ -95,7 +96,7 @@ class Grower:
         return np.sort(np.argsort(keys, axis=1)[:, : self._shape.tried], axis=1)
 
     def _best(self, model: Model, column: int, histogram: Floats, noise: float) -> _Split:
-        """The best split of one column, from its sums by bin, sign and free class."""
+        """The best split of one column, from its sums by bin, sign and free score."""
         count, is_number = len(histogram), column < len(self._cuts)
         if is_number:  # up to each cut: first with the gaps, and then without them
             rising = histogram[:-1].cumsum(axis=0)

@@ -15,28 +15,28 @@ GAPS_ONLY = -np.finfo(float).max  # the cut that parts the gaps from all else
 _STAIRS = 62  # with the two at the ends, as many as six splits can tell apart
 
 
-def with_values(nodes: Sequence[Node], values: Floats, classes: int) -> Trees:
-    """`values` are by leaf and free class. A leaf scores one class, so each gets its own copy."""
-    shape, copies = Trees.from_nodes(np.zeros(classes), nodes), []
+def with_values(nodes: Sequence[Node], values: Floats, width: int) -> Trees:
+    """`values` are by leaf and free score. A leaf adds to one score, so each gets its own copy."""
+    shape, copies = Trees.from_nodes(np.zeros(width), nodes), []
     is_leaf = shape.feature == LEAF
-    for target, of_class in enumerate(values.T, classes - values.shape[1]):
+    for target, of_score in enumerate(values.T, width - values.shape[1]):
         value = shape.value.copy()
-        value[is_leaf] = of_class
+        value[is_leaf] = of_score
         copies.append(replace(shape, value=value, target=is_leaf * np.int32(target)))
     return Trees.joined(copies)
 
 
-def as_trees(model: Model, free: int, encoder: Encoder, survey: Survey) -> Trees:
+def as_trees(model: Model, encoder: Encoder, survey: Survey) -> Trees:
     """Over another `encoder`. Its categories must include the model's, or those are left out."""
     assert isinstance(model.rule, Linear)
-    classes, own = len(model.classes), model.encoder
+    width, free, own = model.outcome.width, model.outcome.free, model.encoder
     weights = dict(zip(own.names, model.rule.weights[-free:].T, strict=True))
     fills, nothing = {number.column: number.fill for number in own.numbers}, np.zeros(free)
     trees = [Trees.from_nodes(model.rule.bias)]
     for place, (column, what) in enumerate(encoder.names):
         if what and (column, what) in weights:
             stump = [Node(place, 0.5, 1, 2), Node(), Node()]
-            trees.append(with_values(stump, np.array([nothing, weights[column, what]]), classes))
+            trees.append(with_values(stump, np.array([nothing, weights[column, what]]), width))
         elif not what and (column in fills or column in own.missing_flags):
             cuts, points = survey.numbers[column].cuts(_STAIRS), survey.numbers[column].points
             slope = weights.get((column, ""), nothing)
@@ -51,7 +51,7 @@ def as_trees(model: Model, free: int, encoder: Encoder, survey: Survey) -> Trees
                 weights.get((column, "is missing"), nothing) + (fills.get(column) or 0) * slope
             )
             nodes = [Node(place, GAPS_ONLY, 1, 2, True), Node(), *_staircase(place, cuts, 2)]
-            trees.append(with_values(nodes, np.vstack([of_gaps, heights[middles]]), classes))
+            trees.append(with_values(nodes, np.vstack([of_gaps, heights[middles]]), width))
     return Trees.joined(trees)
 
 

@@ -1,4 +1,4 @@
-"""The gradient and the curvature of a model's log loss.
+"""The gradient and the curvature of a model's loss.
 
 A row that could pull harder than the clip is given less weight. That weight depends on its features
 and never on its label, so the gradient still vanishes at the true coefficients.
@@ -11,11 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Floats, Ints
-from collab_core.models.encoder import require
+from collab_core.base.errors import require
+from collab_core.data.rows import Floats, Ints
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear, Trees, flushed
-from collab_core.models.scored_rows import ScoredRows, chances_of, free_classes
+from collab_core.models.scored_rows import ScoredRows
 from collab_core.protocol.codec import malformed
 from collab_core.protocol.policy import Share
 from collab_core.protocol.statistics.statistic import NOISE_REACH, Statistic, fixed_point
@@ -78,7 +78,7 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class Gradient(Statistic):
-    """Sums each row's residuals times its terms. The cells are by free class and term."""
+    """Sums each row's residuals times its terms. The cells are by free score and term."""
 
     field, is_signed = "gradient", True
 
@@ -97,7 +97,7 @@ class Gradient(Statistic):
 
     @property
     def size(self) -> int:
-        return free_classes(len(self.model.classes)) * self.basis.size
+        return self.model.outcome.free * self.basis.size
 
     @property
     def sensitivity(self) -> float:
@@ -122,18 +122,19 @@ class Gradient(Statistic):
 
     def weighed(self, rows: ScoredRows) -> tuple[Floats, Floats, Floats, Floats]:
         """Each row's scores, terms and weight, and the longest residual that any label gives it."""
-        scores = rows.scores(self.model)
-        terms, chances = self.basis.of_inputs(rows.inputs(self.model)), chances_of(scores)
-        longest = chances.max(axis=1)
-        if len(self.model.classes) > 2:
-            longest = np.sqrt((chances**2).sum(axis=1) - 2 * chances.min(axis=1) + 1)
+        outcome, scores = self.model.outcome, rows.scores(self.model)
+        terms, longest = (
+            self.basis.of_inputs(rows.inputs(self.model)),
+            outcome.longest_gradients(scores),
+        )
         weights = self.clip / (np.linalg.norm(terms, axis=1) * longest).clip(self.clip)
-        is_known = self.model.class_codes(rows.labels) != MISSING_CODE
+        is_known = outcome.can_learn_from(rows.truth(self.model))
         return scores, terms, (weights * is_known)[:, None], longest[:, None]
 
     def compute(self, rows: ScoredRows) -> Ints:
         scores, terms, weights, longest = self.weighed(rows)
-        residuals = fixed_point(rows.residuals(self.model, scores) / longest, _LONGEST)
+        gradients = self.model.outcome.gradients(scores, rows.truth(self.model))
+        residuals = fixed_point(gradients / longest, _LONGEST)
         pulls = fixed_point(terms * (weights * longest / self.clip), _LONGEST)
         return (residuals.T @ pulls).ravel().astype(np.int64)
 
@@ -154,9 +155,9 @@ _BASIS_FIELDS: dict[str, type] = {"centre": float, "inputs": int, "terms": int, 
 
 @dataclass(frozen=True, eq=False)
 class Curvature(Statistic):
-    """Sums the Hessian that goes with that `Gradient`, for each free class by itself.
+    """Sums the Hessian that goes with that `Gradient`, for each free score by itself.
 
-    The cells are each class's upper triangle. A row's share is first cut to the size `clip`.
+    The cells are each score's upper triangle. A row's share is first cut to the size `clip`.
     """
 
     field, is_signed = "curvature", True
@@ -204,12 +205,11 @@ class Curvature(Statistic):
 
     def compute(self, rows: ScoredRows) -> Ints:
         scores, terms, weights, _ = self._gradient.weighed(rows)
-        chances = chances_of(scores)[:, -free_classes(len(self.model.classes)) :]
-        roots = np.sqrt(weights * chances * (1 - chances) / self.clip)
+        roots = np.sqrt(weights * self.model.outcome.curvatures(scores) / self.clip)
         stacked = (roots[:, :, None] * terms[:, None, :]).reshape(len(terms), -1)
         upper, factors = self._triangle
-        by_class = np.split(fixed_point(stacked, _LONGEST), roots.shape[1], axis=1)
-        return np.concatenate([(z.T @ z)[upper].astype(np.int64) * factors for z in by_class])
+        by_score = np.split(fixed_point(stacked, _LONGEST), roots.shape[1], axis=1)
+        return np.concatenate([(z.T @ z)[upper].astype(np.int64) * factors for z in by_score])
 
     def check_cells(self, cells: Ints, rows: int, noise: float) -> None:
         super().check_cells(cells, rows, noise)
@@ -218,7 +218,7 @@ class Curvature(Statistic):
             raise malformed("its diagonal is no sum of squares")
 
     def matrices(self, totals: Floats) -> Floats:
-        """A symmetric matrix for each free class."""
+        """A symmetric matrix for each free score."""
         (above, beside), factors = self._triangle
         entries = totals.reshape(-1, len(factors)) * _OFF_DIAGONAL / factors
         matrices = np.zeros((len(entries), self.basis.size, self.basis.size))

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
+from collab_core.base.errors import require
 from collab_core.data.rows import Floats, Ints
-from collab_core.models.encoder import require
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Trees
-from collab_core.models.scored_rows import ScoredRows, free_classes
+from collab_core.models.scored_rows import ScoredRows
 from collab_core.protocol.codec import parse
 from collab_core.protocol.model_codec import decode_trees, encode_trees
 from collab_core.protocol.policy import Share
@@ -55,7 +55,7 @@ class _Binned(Statistic):
 
 @dataclass(frozen=True, eq=False)
 class Histograms(_Binned):
-    """Counts the rows in each bin of each column, and last by class, as if it were a category."""
+    """Counts the rows in each bin of each column, and last in each bin of the label."""
 
     field = "histograms"
 
@@ -78,7 +78,7 @@ class Histograms(_Binned):
     def compute(self, rows: ScoredRows) -> Ints:
         columns = [
             *rows.bins(self.model, self.cuts).T[:-1],
-            self.model.class_codes(rows.labels) + 1,
+            self.model.outcome.bins_of(rows.truth(self.model)) + 1,
         ]
         counts = (np.bincount(c, minlength=n) for c, n in zip(columns, self._sizes, strict=True))
         return np.concatenate([COUNT * its for its in counts])
@@ -100,14 +100,14 @@ class Histograms(_Binned):
 
     @property
     def _sizes(self) -> list[int]:
-        return [*self.bin_counts, len(self.model.classes) + 1]
+        return [*self.bin_counts, self.model.outcome.label_bins + 1]
 
 
 @dataclass(frozen=True, eq=False)
 class Residuals(_Binned):
     """Sums a model's residuals in each leaf of a `shape`, by the bins of that leaf's `columns`.
 
-    The cells are by leaf, column, bin, sign and free class. The positive and the negative residuals
+    The cells are by leaf, column, bin, sign and free score. The positive and the negative residuals
     are summed apart: their difference is the gradient, and their total stands in for the curvature
     at no further cost. One column beyond the last has a single bin, for a leaf's whole sum. A row's
     residuals are first shortened to the length `clip`.
@@ -121,7 +121,7 @@ class Residuals(_Binned):
 
     def __post_init__(self) -> None:
         require(isinstance(self.model.rule, Trees), "only trees can be boosted")
-        self.shape.check(self.model.encoder, len(self.model.classes))
+        self.shape.check(self.model.encoder, self.model.outcome.width)
         leaves, columns = (self.shape.feature == LEAF).sum(), self.columns
         require(len(self.shape.roots) == 1 and len(columns) == leaves, "its shape is not one tree")
         require(columns.size and columns.max() <= len(self.bin_counts), "it has no such column")
@@ -139,7 +139,7 @@ class Residuals(_Binned):
 
     @property
     def size(self) -> int:
-        return int(self.starts[-1]) * 2 * free_classes(len(self.model.classes))
+        return int(self.starts[-1]) * 2 * self.model.outcome.free
 
     @property
     def sensitivity(self) -> float:
@@ -156,7 +156,7 @@ class Residuals(_Binned):
 
     @property
     def work_per_row(self) -> int:
-        return super().work_per_row + len(self.columns.T) * len(self.model.classes)
+        return super().work_per_row + len(self.columns.T) * self.model.outcome.width
 
     @property
     def width(self) -> int:
@@ -164,7 +164,7 @@ class Residuals(_Binned):
 
     def compute(self, rows: ScoredRows) -> Ints:
         model, bins = self.model, int(self.starts[-1])
-        residuals = rows.residuals(model, rows.boosted_scores(model))
+        residuals = model.outcome.gradients(rows.boosted_scores(model), rows.truth(model))
         whole = fixed_point(residuals / self.clip, _LONGEST_RESIDUAL)
         nodes = rows.leaves(model, self.shape)[:, 0]
         leaves = (np.cumsum(self.shape.feature == LEAF) - 1)[nodes]
@@ -172,17 +172,17 @@ class Residuals(_Binned):
         places = 2 * (places + self.starts[:-1].reshape(self.columns.shape)[leaves])
         sums = [
             np.bincount(
-                (places + (of_class < 0)[:, None]).ravel(),
-                abs(of_class).repeat(places.shape[1]),
+                (places + (of_score < 0)[:, None]).ravel(),
+                abs(of_score).repeat(places.shape[1]),
                 2 * bins,
             )
-            for of_class in whole.T
+            for of_score in whole.T
         ]
         return np.column_stack(sums).ravel().astype(np.int64)
 
     def check_cells(self, cells: Ints, rows: int, noise: float) -> None:
         super().check_cells(cells, rows, noise)
-        most_a_column = _LONGEST_RESIDUAL * math.sqrt(free_classes(len(self.model.classes)))
+        most_a_column = _LONGEST_RESIDUAL * math.sqrt(self.model.outcome.free)
         require_sum(cells, 0, rows * self.columns.shape[1] * most_a_column, noise)
 
     def encode(self) -> pb.Residuals:

@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Ints
-from collab_core.models.calibration import Calibration
-from collab_core.models.encoder import require
+from collab_core.base.errors import require
+from collab_core.data.rows import Ints
 from collab_core.models.model import Model
-from collab_core.models.scored_rows import ScoredRows, chances_of
+from collab_core.models.scored_rows import ScoredRows
+from collab_core.outcomes.calibration import Calibration
+from collab_core.outcomes.classes import chances_of
 from collab_core.protocol.policy import Share
 from collab_core.protocol.statistics.statistic import COUNT, Statistic, require_rising, require_sum
 from collab_core.protocol.v1 import node_pb2 as pb
@@ -37,7 +38,7 @@ class Margins(Statistic):
         require(len(self.edges) <= _MAX_EDGES, f"it has more than {_MAX_EDGES} edges")
         require_rising(np.array(self.edges), "edges")
         if self.calibration:
-            self.calibration.check(self.model)
+            self.calibration.check(self.model.outcome)
         super().__post_init__()
 
     @property
@@ -46,7 +47,7 @@ class Margins(Statistic):
 
     @property
     def kinds(self) -> int:
-        return 3 if len(self.model.classes) > 2 and not self.calibration else 2
+        return 3 if self.model.outcome.width > 2 and not self.calibration else 2
 
     @property
     def size(self) -> int:
@@ -61,17 +62,14 @@ class Margins(Statistic):
         return COUNT
 
     def compute(self, rows: ScoredRows) -> Ints:
-        model, scores = self.model, rows.scores(self.model)
-        code = model.class_code(self.positive)
-        is_own = np.arange(len(model.classes)) == code
-        own = scores[:, code] if code != MISSING_CODE else np.full(len(scores), -np.inf)
-        others = np.where(is_own, -np.inf, scores)
-        margins = own - others.max(axis=1)
+        classes, scores = self.model.outcome.as_classes(), rows.scores(self.model)
+        margins, otherwise = classes.margins(scores, self.positive)
         if self.calibration:
+            is_own = np.arange(classes.width) == classes.place(self.positive)
             chances = chances_of(self.calibration.slope * scores + self.calibration.offsets)
             margins = np.log(chances @ is_own) - np.log(chances @ ~is_own)
-        is_other = rows.classes_among([self.positive], model) != 0
-        is_wrong_anyway = others.argmax(axis=1) != model.class_codes(rows.labels)
+        is_other = ~rows.labels.equal_to(self.positive)
+        is_wrong_anyway = otherwise != rows.truth(self.model)
         kinds = is_other * (1 + (is_wrong_anyway & (self.kinds == 3)))
         places = kinds * (len(self.edges) + 1) + np.searchsorted(self.edges, margins)
         return COUNT * np.bincount(places, minlength=self.size)

@@ -7,15 +7,15 @@ from typing import Self
 
 import numpy as np
 
+from collab_core.base.errors import require
 from collab_core.data.rows import MAX_CLASSES, Ints
-from collab_core.models.encoder import require
 from collab_core.models.model import Model
 from collab_core.models.scored_rows import ScoredRows
-from collab_core.protocol.metrics import Confusion
+from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.model_codec import model_bytes, model_from
+from collab_core.protocol.partitions import check_partitions
 from collab_core.protocol.policy import Share
 from collab_core.protocol.statistics.statistic import Statistic, require_sum
-from collab_core.protocol.subgroups import check_partitions
 from collab_core.protocol.v1 import node_pb2 as pb
 
 # The kinds of row, as what one of each adds to a Confusion.
@@ -31,7 +31,7 @@ _BY_CLASS = (
 
 @dataclass(frozen=True, eq=False)
 class Mistakes(Statistic):
-    """Counts the rows of each kind: in all, in each subgroup, and then of some `classes`.
+    """Counts the rows of each kind: in all, in each subgroup, and then of some labels.
 
     The first kind has no cell of its own in the overall counts, since the number of rows is known.
     """
@@ -40,11 +40,14 @@ class Mistakes(Statistic):
 
     positive: str | None = None
     partitions: tuple[Model, ...] = ()
-    classes: tuple[str, ...] = ()
+    counted_labels: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_partitions(self.partitions)
-        require(len(set(self.classes)) == len(self.classes) <= MAX_CLASSES, "it repeats a class")
+        require(
+            len(set(self.counted_labels)) == len(self.counted_labels) <= MAX_CLASSES,
+            "it repeats a class",
+        )
         super().__post_init__()
 
     @property
@@ -53,13 +56,13 @@ class Mistakes(Statistic):
 
     @property
     def size(self) -> int:
-        return len(self._kinds) * (1 + len(self._groups)) - 1 + len(self.classes)
+        return len(self._kinds) * (1 + len(self._groups)) - 1 + len(self.counted_labels)
 
     @property
     def sensitivity(self) -> float:
         # A replaced row leaves one cell and joins another, in each set of counts.
         overall = 1 if self.positive is None else 2
-        return math.sqrt(overall + 2 * len(self.partitions) + 2 * bool(self.classes))
+        return math.sqrt(overall + 2 * len(self.partitions) + 2 * bool(self.counted_labels))
 
     @property
     def most_in_a_cell(self) -> int:
@@ -67,7 +70,7 @@ class Mistakes(Statistic):
 
     @cached_property
     def meanings(self) -> tuple[Confusion, ...]:
-        """What a row in each cell adds to a Confusion, apart from the cells of `classes`."""
+        """What a row in each cell adds to a Confusion, apart from the cells of labels."""
         return (
             *(replace(kind, rows=0) for kind in self._kinds[1:]),
             *(Confusion(groups={name: kind}) for name in self._groups for kind in self._kinds),
@@ -75,19 +78,19 @@ class Mistakes(Statistic):
 
     def compute(self, rows: ScoredRows) -> Ints:
         model, count = self.model, len(self._kinds)
-        predicted = rows.scores(model).argmax(axis=1)
-        kinds = (predicted != model.class_codes(rows.labels)).astype(np.int64)
+        scores = rows.scores(model)
+        kinds = model.outcome.failures(scores, rows.truth(model)).astype(np.int64)
         if self.positive is not None:
-            is_positive = rows.classes_among([self.positive], model) == 0
-            is_alarm = (predicted == model.class_code(self.positive)) & ~is_positive
-            kinds += 3 * is_positive + is_alarm
+            is_positive = rows.labels.equal_to(self.positive)
+            is_alarm = model.outcome.predictions(scores).equal_to(self.positive) & ~is_positive
+            kinds += 3 * is_positive + is_alarm  # their places in _BY_CLASS
         cells = [np.bincount(kinds, minlength=count)[1:]]
         for partition in self.partitions:
             places = rows.scores(partition).argmax(axis=1) * count + kinds
-            cells.append(np.bincount(places, minlength=len(partition.classes) * count))
-        if self.classes:
-            codes = rows.classes_among(self.classes, model)
-            cells.append(np.bincount(codes + 1, minlength=len(self.classes) + 1)[1:])
+            cells.append(np.bincount(places, minlength=partition.outcome.width * count))
+        if self.counted_labels:
+            codes = rows.labels.codes_in(self.counted_labels)
+            cells.append(np.bincount(codes + 1, minlength=len(self.counted_labels) + 1)[1:])
         return np.concatenate(cells)
 
     def confusion(self, cells: Ints, rows: int) -> Confusion:
@@ -95,15 +98,15 @@ class Mistakes(Statistic):
         pairs = zip(self.meanings, cells.tolist(), strict=False)
         return sum((meaning * count for meaning, count in pairs), Confusion(rows))
 
-    def class_counts(self, cells: Ints) -> dict[str, int]:
-        return dict(zip(self.classes, cells[len(self.meanings) :].tolist(), strict=True))
+    def label_counts(self, cells: Ints) -> dict[str, int]:
+        return dict(zip(self.counted_labels, cells[len(self.meanings) :].tolist(), strict=True))
 
     def check_cells(self, cells: Ints, rows: int, noise: float) -> None:
         super().check_cells(cells, rows, noise)
         count, start = len(self._kinds), len(self._kinds) - 1
         require_sum(cells[:start], 0, rows, noise)
         for partition in self.partitions:
-            by_group = cells[start : start + count * len(partition.classes)].reshape(-1, count)
+            by_group = cells[start : start + count * partition.outcome.width].reshape(-1, count)
             require_sum(by_group, rows, rows, noise)
             for kind in range(1, count):
                 require_sum(np.append(by_group[:, kind], -cells[kind - 1]), 0, 0, noise)
@@ -113,14 +116,11 @@ class Mistakes(Statistic):
     def models(self) -> list[Model]:
         return [self.model, *self.partitions]
 
-    @cached_property
-    def ignoring_case(self) -> Self:
-        partitions = tuple(partition.ignoring_case for partition in self.partitions)
-        return replace(self, model=self.model.ignoring_case, partitions=partitions)
-
     def encode(self) -> pb.Mistakes:
         partitions = map(model_bytes, self.partitions)
-        return pb.Mistakes(positive=self.positive, partitions=partitions, classes=self.classes)
+        return pb.Mistakes(
+            positive=self.positive, partitions=partitions, classes=self.counted_labels
+        )
 
     @classmethod
     def decode(cls, model: Model, message: pb.Mistakes) -> Self:
@@ -134,4 +134,4 @@ class Mistakes(Statistic):
 
     @property
     def _groups(self) -> list[str]:
-        return [name for partition in self.partitions for name in partition.classes]
+        return [name for partition in self.partitions for name in partition.outcome.names]

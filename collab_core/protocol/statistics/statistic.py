@@ -11,14 +11,14 @@ on where the row stands, and never on what the other rows hold.
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from collab_core.base.errors import require
 from collab_core.data.rows import Floats, Ints
-from collab_core.models.encoder import require
 from collab_core.models.model import Model
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.protocol.codec import malformed
@@ -33,7 +33,7 @@ NOISE_REACH = 12  # in standard deviations; honest noise is further out with a c
 
 @dataclass(frozen=True, eq=False)
 class Statistic(ABC):
-    """A sum over rows. The `model` names the columns and classes, and may also be run on them."""
+    """A sum over rows. The `model` names the columns and outcome, and may also be run on them."""
 
     field: ClassVar[str]  # its name in the Statistic of node.proto
     is_signed: ClassVar[bool] = False
@@ -99,10 +99,6 @@ class Statistic(ABC):
 
     def models(self) -> list[Model]:
         return [self.model]
-
-    @cached_property
-    def ignoring_case(self) -> Self:
-        return replace(self, model=self.model.ignoring_case)
 
     def check_cells(self, cells: Ints, rows: int, noise: float) -> None:
         """Raises InputError unless so many rows, with noise of that scale, could give them."""

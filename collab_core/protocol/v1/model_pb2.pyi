@@ -33,6 +33,7 @@ class Model(google.protobuf.message.Message):
     caseless: builtins.bool
     """When set, names of columns, levels and classes match in any letter case (Unicode case
     folding), and 63 matches 63.0. The members of a vote follow it, and must leave it unset.
+    So must a model in a request: see Range.ignore_case.
     """
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:

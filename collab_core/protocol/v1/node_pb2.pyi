@@ -615,12 +615,17 @@ class Range(google.protobuf.message.Message):
     STREAM_ID_FIELD_NUMBER: builtins.int
     START_FIELD_NUMBER: builtins.int
     STOP_FIELD_NUMBER: builtins.int
+    IGNORE_CASE_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """1 to 64 letters, digits, hyphens and underscores, chosen by the coordinator."""
     stream_id: builtins.str
     """From the Description."""
     start: builtins.int
     stop: builtins.int
+    ignore_case: builtins.bool
+    """The site folds its names of columns, categories and classes, as a caseless Model does, before
+    it runs the request's models on its rows. The names in the request are folded already.
+    """
     def __init__(
         self,
         *,
@@ -628,8 +633,9 @@ class Range(google.protobuf.message.Message):
         stream_id: builtins.str = ...,
         start: builtins.int = ...,
         stop: builtins.int = ...,
+        ignore_case: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["run_id", b"run_id", "start", b"start", "stop", b"stop", "stream_id", b"stream_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ignore_case", b"ignore_case", "run_id", b"run_id", "start", b"start", "stop", b"stop", "stream_id", b"stream_id"]) -> None: ...
 
 Global___Range: typing_extensions.TypeAlias = Range
 

@@ -70,7 +70,7 @@ class Masks:
     def mask(self, request: Request, roster: Roster, secret: bytes, size: int) -> Ints:
         """What to add to so many cells, modulo 2^64. It refuses a roster that it cannot trust."""
         self._check(request, roster, secret)
-        label = json.dumps(["collab-pac mask", request.run_id, *request.query.fingerprint]).encode()
+        label = json.dumps(["collab-pac mask", request.run_id, *request.fingerprint]).encode()
         mask, zeros = np.zeros(size, np.int64), bytes(8 * size)
         for name, key, _, _ in roster.members:
             if name != self._name:

@@ -7,12 +7,14 @@ Invariants:
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from collab_core.base.errors import InputError, Reason, RefusalError
-from collab_core.data.rows import Ints
+from collab_core.data.letter_case import LetterCase
+from collab_core.data.rows import Ints, Rows
 from collab_core.protocol.policy import DP_DELTA, DP_EPSILON, Policy
 from collab_core.protocol.queries import Request
 from collab_core.protocol.statistics.summing import Summer
@@ -48,7 +50,10 @@ class Release:
             self.budget = Budget(
                 policy.dp_epsilon or DP_EPSILON, policy.dp_delta or DP_DELTA, ledger
             )
-        self._summer = Summer(stream.read, steady=bool(self.budget))
+        self._summers = {
+            case: Summer(partial(self._read, case), steady=bool(self.budget)) for case in LetterCase
+        }
+        self._stream = stream
         self._name, self._block = name, policy.min_batch
         self._ledger, self._noise, self._masks = ledger, noise, masks
 
@@ -73,22 +78,27 @@ class Release:
             secret = self._run_secret(entry.run_id)
             assert self._masks is not None
             mask = self._masks.mask(request, query.roster, secret, query.statistic.size)
-        cells = self._exact(entry, query)
+        cells = self._exact(entry, query, request.case)
         noisy = self._noise.add(cells, query.scale) if query.scale else cells
         return replace(entry, reply=encode_cells(noisy + mask))
 
-    def reply(self, entry: Entry, query: Sum) -> Ints:
+    def reply(self, entry: Entry, query: Sum, case: LetterCase) -> Ints:
         """To a request that the ledger has recorded."""
         if entry.reply:
             return decode_cells(entry.reply, query.statistic)
         if self.budget:  # it was first answered while the owner allowed exact sums
             raise _needs_noise()
-        return self._exact(entry, query)
+        return self._exact(entry, query, case)
 
-    def _exact(self, entry: Entry, query: Sum) -> Ints:
+    def _exact(self, entry: Entry, query: Sum, case: LetterCase) -> Ints:
         places = np.asarray(entry.rows, dtype=np.int64)
         is_in_fold = query.fold.of(len(places), self._block, self._name)
-        return self._summer.sum(query.statistic, places[is_in_fold])
+        return self._summers[case].sum(query.statistic, places[is_in_fold])
+
+    def _read(self, case: LetterCase, places: Ints) -> Rows:
+        rows = self._stream.read(places)
+        # Under a budget, the table's other rows, and so their rare categories, must take no time.
+        return case.rows(rows.compact() if self.budget else rows)
 
     def _run_secret(self, run_id: str) -> bytes:
         joined = self._ledger.first(Entry(run_id, Action.JOIN, range(0)))

@@ -8,9 +8,11 @@ from functools import lru_cache
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import NameOID
 
+from collab_core.base.errors import InputError
 from collab_core.transport.tls.roles import Role
 
 
@@ -103,3 +105,20 @@ def fingerprint(signed: x509.Certificate | x509.CertificateSigningRequest) -> st
 def _attribute(name: x509.Name, oid: x509.ObjectIdentifier) -> str:
     values = name.get_attributes_for_oid(oid)
     return str(values[0].value) if len(values) == 1 else ""
+
+
+_LEAST_RSA_BITS = 2_048
+
+
+def require_usable(public_key: object, source: object) -> None:
+    if isinstance(public_key, ec.EllipticCurvePublicKey):
+        is_usable = isinstance(public_key.curve, ec.SECP256R1 | ec.SECP384R1)
+    else:
+        is_usable = (
+            isinstance(public_key, rsa.RSAPublicKey) and public_key.key_size >= _LEAST_RSA_BITS
+        )
+    if not is_usable:
+        raise InputError(
+            f"{source} has a kind of key that gRPC cannot connect with. Use P-256, P-384, or RSA "
+            f"of {_LEAST_RSA_BITS:,} bits or more: `request` with a new folder makes one."
+        )

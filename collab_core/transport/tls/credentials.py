@@ -23,9 +23,9 @@ from collab_core.transport.tls.certificates import (
     as_plain_pem,
     fingerprint,
     identity_of,
+    require_usable,
     signers_of,
 )
-from collab_core.transport.tls.key_types import require_usable
 from collab_core.transport.tls.roles import Admission, Role
 
 KEY, REQUEST, CERTIFICATE = "key.pem", "request.pem", "cert.pem"

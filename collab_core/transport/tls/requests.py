@@ -11,9 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from collab_core.base.errors import InputError, explained
 from collab_core.base.files import PRIVATE, write_atomically
 from collab_core.protocol.description import check_site_name
-from collab_core.transport.tls.certificates import fingerprint, subject_for
+from collab_core.transport.tls.certificates import fingerprint, require_usable, subject_for
 from collab_core.transport.tls.credentials import KEY, REQUEST
-from collab_core.transport.tls.key_types import require_usable
 from collab_core.transport.tls.roles import Role
 
 MAX_NAME_BYTES = 64  # X.509's limit on a common name

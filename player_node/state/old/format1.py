@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from collab_core.data.rows import MISSING_CODE, Features, Ints, Rows
-from collab_core.tables.cells import coded
+from collab_core.tables.cells.cells import coded
 
 _MISSING = ["", "N/A", "?", "NULL", "NAN"]
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}

@@ -1,0 +1,105 @@
+"""The one loop that every run goes through: train, attempt, and close.
+
+A stopping policy decides what to train on, and when an attempt is due. It can only change what a
+run costs, since every claim comes from the certifier.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from collab_core.algorithms.allowances import Allowances
+from collab_core.algorithms.closing import close
+from collab_core.algorithms.task import Conclusion, Task
+from collab_core.certify.site_tests import SequentialPlan
+from collab_core.learners.groups.training import Fitted, models_of
+from collab_core.protocol.queries import Steps
+from collab_core.stats.estimates import SiteEstimate
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Some models to certify, with a test for each, in the order in which to try them."""
+
+    fitted: Mapping[str, Fitted]
+    plans: Mapping[str, SequentialPlan]
+    alpha: float
+    # The sites of a chain, which this attempt opens or extends. With none, it is a single claim.
+    chain: Collection[str] = ()
+
+
+class StoppingPolicy(ABC):
+    """What the loop asks of an algorithm. A policy serves one run."""
+
+    def __init__(self, task: Task, allowances: Allowances) -> None:
+        self.task, self.allowances = task, allowances
+        self.estimates: dict[str, SiteEstimate] = {}  # of the latest models
+        self.passed: dict[str, Fitted] = {}  # these sites are certified, and keep their models
+
+    @abstractmethod
+    def train(self) -> Steps[bool]:
+        """Trains for one more round. It gives False once there is nothing new to try."""
+
+    def propose(self) -> Steps[Attempt | None]:
+        """The attempt to make after that round, if one is worth its rows and alpha."""
+        yield from ()
+        return None
+
+    def review(self, *, has_failed: bool) -> None:  # noqa: B027 - most have nothing to do
+        """Hears how the attempt went. `estimates` and `passed` are up to date by then."""
+
+    @abstractmethod
+    def latest(self, sites: Collection[str]) -> Steps[Mapping[str, Fitted]]:
+        """The models that these sites end with, if no attempt has certified them."""
+
+    @property
+    def is_short_of_budget(self) -> bool:
+        return self.allowances.budget_is_spent
+
+    def close(self, fitted: Mapping[str, Fitted]) -> Steps[Conclusion]:
+        """Spends the rest of delta on bounds for the sites that are not certified, and advises."""
+        self.task.run.report("closing")
+        was_short, models = self.is_short_of_budget, models_of(fitted)
+        advice = yield from close(self.task, self.allowances, models, self.estimates)
+        is_to_blame = was_short and not self.task.certifier.all_certified(models)
+        return Conclusion(fitted, replace(advice, more_budget=is_to_blame))
+
+
+def learn_and_certify(policy: StoppingPolicy) -> Steps[Conclusion]:
+    while not _is_settled(policy) and (yield from policy.train()):
+        if attempt := (yield from policy.propose()):
+            yield from make_attempt(policy, attempt)
+    return (yield from conclude(policy))
+
+
+def make_attempt(policy: StoppingPolicy, attempt: Attempt) -> Steps[None]:
+    certifier, rows = policy.task.certifier, policy.allowances.for_attempt
+    policy.task.run.report("certifying")
+    if attempt.chain:
+        if not certifier.chain_alpha:
+            certifier.open_chain(sorted(attempt.chain), attempt.alpha)
+        has_passed = yield from certifier.extend_chain(attempt.plans, rows)
+    else:
+        has_passed = yield from certifier.certify_together(attempt.plans, attempt.alpha, rows)
+    for site, seen in certifier.last_attempt.items():
+        policy.estimates[site] = policy.estimates[site].after(seen)
+    for site, fitted in attempt.fitted.items():
+        if certifier.is_certified(site, fitted.model):
+            policy.passed[site] = fitted
+    policy.review(has_failed=not has_passed)
+
+
+def conclude(policy: StoppingPolicy) -> Steps[Conclusion]:
+    sites = policy.task.run.sites
+    latest = yield from policy.latest(sites.keys() - policy.passed.keys())
+    fitted = {site: policy.passed.get(site) or latest[site] for site in sites}
+    if policy.task.certifier.all_certified(models_of(fitted)):
+        return Conclusion(fitted)
+    return (yield from policy.close(fitted))
+
+
+def _is_settled(policy: StoppingPolicy) -> bool:
+    """Whether training must end. One model for all cannot change once a site has passed with it."""
+    if policy.task.personalized:
+        return policy.passed.keys() == policy.task.run.sites.keys()
+    return bool(policy.passed)

@@ -1,0 +1,1 @@
+"""The stopping policies: when a run trains, attempts and ends."""

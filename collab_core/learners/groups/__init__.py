@@ -1,0 +1,1 @@
+"""Fitting a group of sites together, and judging that fit on its training rows."""

@@ -1,0 +1,1 @@
+"""What a model predicts, and what it means for a prediction to be good."""

@@ -1,0 +1,1 @@
+"""Labels on demand: asking a site's people for the labels that a run needs."""

@@ -1,0 +1,194 @@
+"""Giving a run's positions rows that have labels, and asking people for those that are lacking.
+
+Invariants:
+- rows are chosen only from a prefix of the shuffle, and that whole prefix is touched;
+- any other position gets the next row of the shuffle that can be labelled, whether or not it has
+  a label yet;
+- a request fills its positions at once, when no label is owed, and a repeat gets the same reply.
+"""
+
+import math
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from collab_core.base.errors import InputError, Reason, RefusalError
+from collab_core.data.bitsets import bitset_of, mask_of
+from collab_core.data.letter_case import LetterCase
+from collab_core.data.rows import Ints
+from collab_core.data.seeds import shuffled_order
+from collab_core.protocol.labels import MOST_CANDIDATES, AskLabels, LabelProgress
+from collab_core.protocol.usage import Action
+from collab_core.site.labels.book import Ask, LabelBook
+from collab_core.site.ledger import Entry, Ledger
+from collab_core.site.streams import Stream
+
+_NO_ROWS = np.zeros(0, dtype=np.int64)
+
+
+class LabelDesk:
+    """Answers `AskLabels`, and knows which row each of a run's positions has."""
+
+    def __init__(self, stream: Stream, book: LabelBook, ledger: Ledger, block: int) -> None:
+        self._stream, self._book, self._ledger, self._block = stream, book, ledger, block
+
+    def place(self, entry: Entry) -> Entry:
+        """Any other request, with its rows."""
+        if entry.span.stop > len(places := self._rows_of(entry, Action.LABEL)):
+            raise InputError(
+                f"This site labels on demand, and this run has labels up to position "
+                f"{len(places)}. Ask for the rest first, with Label."
+            )
+        placed = places[entry.span.start : entry.span.stop]
+        is_fresh_test = entry.action is Action.CERTIFY and self._is_fresh(entry)
+        if is_fresh_test and bitset_of(placed) & self._ledger.touched:
+            raise RefusalError(
+                Reason.NOT_FRESH,
+                "The rows that were labelled for this test have been touched since. Start again "
+                "when no other run is going on.",
+            )
+        return replace(entry, placed=placed)
+
+    def changed_labels(self, run_id: str) -> int:
+        with self._book.lock:
+            changed = bitset_of(np.array([*self._book.changed], dtype=np.int64))
+        return (changed & self._ledger.touched_by(run_id)).bit_count()
+
+    def answer(self, entry: Entry, query: AskLabels, case: LetterCase) -> LabelProgress:
+        if first := self._ledger.first(entry):
+            return LabelProgress(**first.note)
+        ready, wanted = len(self._rows_of(entry, Action.LABEL)), query.doubted + query.following
+        if entry.span.start > ready or wanted > min(len(entry.span), MOST_CANDIDATES):
+            raise InputError(
+                f"Labels go on from position {ready}, for at most {MOST_CANDIDATES:,} rows that "
+                "the range has room for. Ask for those."
+            )
+        if entry.span.start < ready:  # a run that started over has forgotten them
+            query = AskLabels(
+                max(0, entry.span.start + wanted - ready), most_labels=query.most_labels
+            )
+        with self._book.lock:
+            ranked = self._ranked(entry, query, case)
+            chosen, following = self._ask_for_lacking(entry, query, ranked)
+            if owed := [row for row in [*chosen, *following] if not self._book.is_answered(row)]:
+                self._point_out(entry, owed)
+                return replace(self._progress(entry), owed=len(owed))
+            room = len(entry.span) - len(following)
+            chosen = np.sort(self._with_free_labels(chosen, ranked)[:room])
+            return self._fill(entry, chosen, following)
+
+    def _ranked(self, entry: Entry, query: AskLabels, case: LetterCase) -> Ints:
+        """The candidates, most doubtful first."""
+        choice = replace(entry, action=Action.CHOOSE)
+        if query.model is None:
+            return _NO_ROWS
+        if first := self._ledger.first(choice):
+            return np.asarray(first.rows)
+        rows = np.append(
+            self._passed_over(entry), self._upcoming(entry, query.candidates)[: query.candidates]
+        )
+        if len(rows):
+            scores = query.model.scores(case.features(self._stream.read(rows).features))
+            rows = rows[np.argsort(query.model.outcome.sureness(scores), kind="stable")]
+        self._ledger.record(replace(choice, placed=rows))
+        return rows
+
+    def _ask_for_lacking(self, entry: Entry, query: AskLabels, ranked: Ints) -> tuple[Ints, Ints]:
+        """Gives the rows that would fill the positions, unless more turn out to be impossible."""
+        book, ask = self._book, Ask(entry.run_id, entry.span.start)
+        most = MOST_CANDIDATES if query.most_labels is None else query.most_labels
+        upcoming = self._upcoming(entry, 2 * query.following + len(book.impossible))
+        # The cap falls on rows whether or not they have labels, so no test's size depends on that.
+        known = [row for row in book.impossible if book.asked.get(row) != ask]
+        ranked, upcoming = (rows[~np.isin(rows, known)] for rows in (ranked, upcoming))
+        while True:
+            chosen, spare, seen = self._first_possible(ranked[:most], query.doubted)
+            following, more_spare, _ = self._first_possible(
+                upcoming[: most - seen], query.following
+            )
+            lacking = [
+                r for r in [*chosen.tolist(), *following.tolist()] if not book.is_answered(r)
+            ]
+            # One worklist at a time, so that how fast it is filled in changes nothing.
+            if all(r in book.asked for r in lacking) or ask in map(book.asked.get, lacking):
+                return chosen, following
+            rows = [*lacking, *spare.tolist(), *more_spare.tolist()]
+            new = [row for row in rows if not (book.is_answered(row) or row in book.asked)]
+            book.ask(ask, np.array(new), query.to_come)
+
+    def _point_out(self, entry: Entry, owed: list[int]) -> None:
+        """Lest people have to finish the long list of a run that was given up."""
+        book = self._book
+        others = {row for row, ask in book.asked.items() if ask.run_id != entry.run_id}
+        waiting = {row for row in others if not book.is_answered(row)}
+        if (needed := waiting.intersection(owed)) and needed != waiting:
+            book.point_out(needed)
+
+    def _first_possible(self, queue: Ints, count: int) -> tuple[Ints, Ints, int]:
+        """Whole blocks of them; spares, lest another round be needed; and how far both reach."""
+        places = np.flatnonzero(~self._book.is_impossible(queue))
+        count = min(count, len(places)) // self._block * self._block
+        unanswered = sum(not self._book.is_answered(row) for row in queue[places[:count]].tolist())
+        expected = unanswered * self._book.impossible_odds if self._book.impossible else 0
+        places = places[: count + min(count, math.ceil(expected + 2 * math.sqrt(expected)))]
+        return queue[places[:count]], queue[places[count:]], int(places.max(initial=-1)) + 1
+
+    def _with_free_labels(self, chosen: Ints, ranked: Ints) -> Ints:
+        free = np.isin(ranked, list(self._book.with_table)) & ~self._book.is_impossible(ranked)
+        rows = np.append(chosen, ranked[free & ~np.isin(ranked, chosen)])
+        return rows[: len(rows) // self._block * self._block]
+
+    def _fill(self, entry: Entry, chosen: Ints, following: Ints) -> LabelProgress:
+        before, placed = self._progress(entry), np.append(chosen, following)
+        passed_over = np.setdiff1d(self._passed_over(entry), chosen)
+        progress = replace(
+            before,
+            ready=before.ready + len(placed),
+            chosen=before.ready + len(chosen) if len(chosen) else before.chosen,
+            passed_over=len(passed_over),
+        )
+        self._ledger.record(replace(entry, placed=placed, note=asdict(progress)))
+        self._book.stepped_over |= self._book.impossible
+        return progress
+
+    def _progress(self, entry: Entry) -> LabelProgress:
+        book, run_id = self._book, entry.run_id
+        *_, last = {}, *(e.note for e in self._entries(entry, Action.LABEL))
+        impossible = np.array(sorted(book.impossible), dtype=np.int64)
+        return replace(
+            LabelProgress(**last),
+            passed_over=len(self._passed_over(entry)),
+            skipped=(bitset_of(impossible) & ~self._taken(entry)).bit_count(),
+            asked=book.labels_asked[run_id],
+            rounds=book.worklists[run_id],
+            impossible=sum(
+                book.asked[r].run_id == run_id for r in book.impossible & book.asked.keys()
+            ),
+        )
+
+    def _upcoming(self, entry: Entry, wanted: int) -> Ints:
+        """The rest of the shuffle, or at an endless site at least so many rows of it."""
+        taken, size = self._taken(entry), self._stream.size
+        size = taken.bit_length() + wanted if size is None else size - size % self._block
+        # After a change of table, the untouched rows near the start are not a fair sample.
+        order = shuffled_order(0, size) if self._is_fresh(entry) else np.arange(size)
+        return np.asarray(order[~mask_of(taken, size)[order]])
+
+    def _taken(self, entry: Entry) -> int:
+        ledger = self._ledger
+        touched = ledger.touched if self._is_fresh(entry) else ledger.touched_by(entry.run_id)
+        return touched | bitset_of(self._rows_of(entry, Action.LABEL))
+
+    def _is_fresh(self, entry: Entry) -> bool:
+        return entry.stream_id != self._stream.stream_id
+
+    def _passed_over(self, entry: Entry) -> Ints:
+        return np.setdiff1d(self._rows_of(entry, Action.CHOOSE), self._rows_of(entry, Action.LABEL))
+
+    def _rows_of(self, entry: Entry, action: Action) -> Ints:
+        return np.concatenate([_NO_ROWS, *(e.rows for e in self._entries(entry, action))])
+
+    def _entries(self, entry: Entry, action: Action) -> list[Entry]:
+        """The run's own, on the same stream."""
+        entries = self._ledger.entries_of(entry.run_id)
+        return [e for e in entries if e.action is action and e.stream_id == entry.stream_id]

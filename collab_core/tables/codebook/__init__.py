@@ -1,0 +1,1 @@
+"""A codebook, which states how a study's columns are read."""

@@ -1,0 +1,72 @@
+"""A model as an ONNX file, with an input for each column."""
+
+import json
+from importlib.metadata import version
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from collab_core.base.errors import InputError
+from coordinator.export.columns import NumberColumn
+from coordinator.export.onnx_cells import GraphCells
+from coordinator.export.onnx_graph import OPSETS, Graph
+from coordinator.export.onnx_rules import scores
+from coordinator.export.site_model import SiteModel
+
+LABEL, PROBABILITIES = "label", "probabilities"
+ROWS = "rows"  # the input of a model that reads no column, which says only how many there are
+_IR_VERSION = 9  # the oldest that has OPSETS
+
+
+def to_onnx(found: SiteModel) -> bytes:
+    types = {
+        column.name: TensorProto.DOUBLE if isinstance(column, NumberColumn) else TensorProto.STRING
+        for column in found.columns.values()
+    } or {ROWS: TensorProto.DOUBLE}
+    for name in types:
+        if name in (LABEL, PROBABILITIES):
+            raise InputError(
+                f"The model reads a column {name!r}, and in ONNX that is the name of an output. "
+                "Use --format sql, or train again with --rename."
+            )
+    graph, classes = Graph(types), found.model.outcome.names
+    raw = _scores(graph, found, rows=graph.op("Shape", next(iter(types))))
+    graph.op("Gather", graph.constant(classes, object), _best(graph, raw), output=LABEL)
+    outputs = [helper.make_tensor_value_info(LABEL, TensorProto.STRING, ["N"])]
+    if calibration := found.calibration:
+        scaled = graph.op("Mul", raw, graph.constant(calibration.slope))
+        shifted = graph.op("Add", scaled, graph.constant(calibration.offsets))
+        placing = graph.constant(
+            [[own == label for label in found.probability_names] for own in classes]
+        )
+        graph.op("MatMul", graph.op("Softmax", shifted, axis=1), placing, output=PROBABILITIES)
+        shape: list[str | int] = ["N", len(found.probability_names)]
+        outputs.append(helper.make_tensor_value_info(PROBABILITIES, TensorProto.DOUBLE, shape))
+    inputs = [helper.make_tensor_value_info(name, kind, ["N"]) for name, kind in types.items()]
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "collab-pac", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="collab-pac",
+        producer_version=version("collab-pac"),
+    )
+    facts = {"classes": json.dumps(found.probability_names), "model_sha256": found.predictor.sha256}
+    helper.set_model_props(model, facts)
+    return bytes(model.SerializeToString())
+
+
+def _scores(graph: Graph, found: SiteModel, rows: str) -> str:
+    cells, classes = GraphCells(graph, found.columns), found.model.exact.outcome.names
+    if not found.is_vote:
+        return scores(graph, cells, found.model.exact, rows)
+    counts = graph.zeros(rows, len(classes))
+    for voter in found.voters:
+        ballots = np.array([[own == label for label in classes] for own in voter.outcome.names])
+        choice = _best(graph, scores(graph, cells, voter, rows))
+        counts = graph.op("Add", counts, graph.op("Gather", graph.constant(ballots), choice))
+    return counts
+
+
+def _best(graph: Graph, raw: str) -> str:
+    """A tie goes to the first."""
+    return graph.op("ArgMax", raw, axis=1, keepdims=0, select_last_index=0)

@@ -1,0 +1,173 @@
+"""What the user asks of a run. `prepare` turns it into a task, and no algorithm ever sees it.
+
+The names of the fields are keys of study.toml, result.json and journals: never change them.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import partial
+from typing import Annotated
+
+from collab_core.algorithms.registry import FROM_THE_PAPER, AlgorithmName
+from collab_core.base.errors import InputError
+from collab_core.base.options import Option, OptionGroup, flag
+from collab_core.learners.registry import LearnerName
+from collab_core.outcomes.metrics import (
+    ERROR,
+    FALSE_ALARM_RATE,
+    FALSE_DISCOVERY_RATE,
+    METRICS,
+    MISS_RATE,
+    Metric,
+    Target,
+)
+from collab_core.protocol.policy import DEFAULT_SPEND
+
+CERTIFY = "certify"  # in place of an algorithm, in a run that only tests a model
+CUSTOM = "custom"  # in place of an algorithm or a learner that is the user's own
+_SMALLEST_RATE = 1e-9
+_target, _learning = partial(Option, panel="Targets"), partial(Option, panel="Learning")
+
+
+class Mode(StrEnum):
+    CENTRALIZED = "centralized"  # one model for all sites
+    PERSONALIZED = "personalized"  # a model for each
+
+
+class ConstantsName(StrEnum):
+    PRACTICAL = "practical"
+    PROOF = "proof"
+
+
+def _limit(metric: Metric) -> Option:
+    complement = f": 1 - {metric.complement}" if metric.complement else ""
+    return _target(f"The highest share of {metric.meaning}{complement}.", "SHARE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions(OptionGroup):
+    """What to certify, and what that may cost."""
+
+    epsilon: Annotated[float | None, _limit(ERROR)] = None
+    max_miss_rate: Annotated[float | None, _limit(MISS_RATE)] = None
+    max_false_alarm_rate: Annotated[float | None, _limit(FALSE_ALARM_RATE)] = None
+    max_false_discovery_rate: Annotated[float | None, _limit(FALSE_DISCOVERY_RATE)] = None
+    positive: Annotated[str | None, _target("The class that is a case.", "LABEL")] = None
+    delta: Annotated[float, _target("The chance of a false certificate to accept.", "CHANCE")] = (
+        0.05
+    )
+    subgroup: Annotated[
+        Sequence[str],
+        _target("Hold every target in each of this column's groups.", "COL[:CUT,CUT]"),
+    ] = ()
+    budget: Annotated[
+        int | None, _target("The most rows to touch, or labels to ask for, in all.")
+    ] = None
+
+    spend: Annotated[
+        float,
+        _target("The share of the rows' remaining privacy budget that this run may use.", "SHARE"),
+    ] = DEFAULT_SPEND
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(Target(m, limit) for m in METRICS if (limit := getattr(self, m.option)))
+
+    @property
+    def per_class(self) -> bool:
+        return any(target.metric.per_class for target in self.targets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CertifyOptions(TargetOptions):
+    """And how to test a saved model."""
+
+    recalibrate: Annotated[
+        bool, Option("First fit the model's offset and threshold to some of each site's rows.")
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningOptions(TargetOptions):
+    """And how to learn."""
+
+    mode: Annotated[Mode | str, _learning("One model for all sites, or one each.")] = (
+        Mode.CENTRALIZED
+    )
+    algorithm: Annotated[
+        AlgorithmName | str,
+        _learning("paper is Algorithm 1 or 2, by mode. naive, uniform and alone are baselines."),
+    ] = AlgorithmName.ADAPTIVE
+    constants: Annotated[
+        ConstantsName | str | None,
+        _learning("Sample sizes for paper, boosting and naive.", default_help="practical"),
+    ] = None
+    learner: Annotated[
+        LearnerName | str | None,
+        _learning(
+            "trees, linear and spline suit real tables. The rest are the paper's exact oracles.",
+            default_help="trees, or linear with summaries",
+        ),
+    ] = None
+    best: Annotated[
+        bool, _learning("Train on all the rows allowed, and validate. It needs no target.")
+    ] = False
+    match_case: Annotated[bool, _learning("Tell apart text that differs only in case.")] = False
+
+    @property
+    def personalized(self) -> bool:
+        return self.mode == Mode.PERSONALIZED
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeededOptions(LearningOptions):
+    seed: Annotated[int, Option("Makes a run repeatable.", default_help="random")] = field(
+        default_factory=lambda: secrets.randbelow(2**31)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(SeededOptions):
+    """All of a run's options, checked against each other."""
+
+    fresh: Annotated[bool, Option("Certify only on rows that no run has touched.")] = False
+    recalibrate: bool = False  # as in CertifyOptions
+
+    def __post_init__(self) -> None:
+        for name in (*(metric.option for metric in METRICS), "delta"):
+            if (rate := getattr(self, name)) is not None and not _SMALLEST_RATE <= rate < 1:
+                raise InputError(
+                    f"{flag(name)} is {rate:g}, and must be between 0 and 1 (at least "
+                    f"{_SMALLEST_RATE:g}). Give a share, such as 0.05 for 5%."
+                )
+        if not 0 < self.spend <= 1:
+            raise InputError(f"--spend is {self.spend:g}. Give a share above 0 and up to 1.")
+        if not (self.targets or self.best or self.algorithm == CERTIFY):
+            limits = " or ".join(flag(metric.option) for metric in METRICS if metric.per_class)
+            raise InputError(
+                f"There is no target. Give --epsilon, or --positive with {limits}. Or ask "
+                "for the --best model that the rows allow."
+            )
+        if self.per_class and self.positive is None:
+            raise InputError("A per-class target needs --positive: the label that means a case.")
+        if self.best and self.algorithm in (*FROM_THE_PAPER, CUSTOM):
+            raise InputError(
+                f"--best takes all the rows at once, so the algorithm '{self.algorithm}' would "
+                "have nothing to decide. Leave one of them out."
+            )
+        if self.algorithm in FROM_THE_PAPER:
+            object.__setattr__(self, "constants", self.constants or ConstantsName.PRACTICAL)
+            if self.per_class or self.subgroup:
+                raise InputError(
+                    f"--algorithm {self.algorithm} is defined for the overall error only. For "
+                    "per-class targets or subgroups, choose adaptive, uniform or alone."
+                )
+        elif self.constants is not None:
+            raise InputError(
+                f"--algorithm {self.algorithm} has no --constants. Leave it out, or choose "
+                "--algorithm paper, boosting or naive."
+            )
+        if self.budget is not None and self.budget < 1:
+            raise InputError(f"--budget is {self.budget}. Give a positive number of rows.")

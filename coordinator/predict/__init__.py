@@ -1,0 +1,1 @@
+"""A saved model, and scoring new rows with it."""

@@ -1,1 +1,0 @@
-"""A run over sites that are simulated on this machine."""

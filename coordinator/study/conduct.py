@@ -1,0 +1,171 @@
+"""One run, from the sites' descriptions to a result, over any network."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from collab_core.algorithms.loop import learn_and_certify
+from collab_core.algorithms.task import Conclusion, Task
+from collab_core.base.errors import (
+    CollabError,
+    InputError,
+    NotRealizableError,
+    PeerError,
+    StoppedError,
+    UnreachableError,
+    WaitingError,
+)
+from collab_core.certify.certifier import Certifier
+from collab_core.protocol.description import Description
+from collab_core.protocol.queries import Wave
+from collab_core.protocol.usage import RunUsage
+from collab_core.run.listener import SILENT, Listener
+from coordinator.network.driver import Network, drive
+from coordinator.options.settings import ConstantsName, Settings
+from coordinator.results.result import Result, SiteResult, Status
+from coordinator.study.journal import DivergedError, Journal
+from coordinator.study.preparation import NO_OVERRIDES, Overrides, prepare, stopping_policy
+from coordinator.study.verdicts import result_of
+
+_LEAST_USEFUL_ALPHA = 1e-6  # of delta
+
+
+def new_run_id() -> str:
+    """Never derived from the seed: nodes must be able to tell a repeated run from the first."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+
+
+def conduct(
+    settings: Settings,
+    network: Network,
+    run_id: str,
+    listener: Listener = SILENT,
+    overrides: Overrides = NO_OVERRIDES,
+    journal: Journal | None = None,
+) -> Result:
+    """Make one run. With a `journal` it is written down as it goes, or resumed from there."""
+    failure: CollabError | None = None
+    try:
+        sites = network.describe()
+        sites = journal.recognise(sites) if journal else sites
+    except UnreachableError as error:
+        failure, sites = error, journal.sites if journal else []
+        if not sites:
+            unknown = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
+            return Result(run_id, settings, unknown, failure=error)
+
+    warnings: list[str] = []
+
+    def warn_and_keep(warning: str) -> None:
+        listener.warn(warning)
+        warnings.append(warning)
+
+    asked = settings
+    settings, task = prepare(asked, sites, run_id, replace(listener, warn=warn_and_keep), overrides)
+    conclusion = Conclusion({})
+    while not (failure or conclusion.fitted):
+        if journal:
+            task = _after_earlier_attempts(settings, task, journal)
+        try:
+            # One thread is faster on small fits, and sums in the same order on every machine.
+            with threadpool_limits(1):
+                sites_network = _Journaled(network, journal, task) if journal else network
+                conclusion = _learn(settings, task, overrides, sites_network)
+        except DivergedError:
+            assert journal is not None
+            listener.warn(
+                "The replay differs from the run, perhaps after an upgrade. It goes on with new "
+                "rows, and with the part of delta that the run had not spent."
+            )
+            journal.start_over()
+            _, task = prepare(asked, sites, run_id, replace(listener, warn=SILENT.warn), overrides)
+        except (NotRealizableError, PeerError, UnreachableError, WaitingError) as error:
+            failure = error  # rows may have left their sites, so the bill is still saved
+        except KeyboardInterrupt:
+            failure = StoppedError(f"Run {run_id} was interrupted. Its bill so far is saved.")
+
+    if failure and (labels := network.labels_so_far()):
+        task.run.labelling.enter(labels)
+    spends = task.certifier.spends
+    if journal and journal.is_ahead:
+        task.run.billing, spends = journal.billing(), tuple(journal.all_spends())
+        task.run.labelling.progress.clear()  # only the nodes know how many were asked for by now
+    usage = {} if failure else _node_counts(task, network, warn_and_keep)
+    result = replace(
+        result_of(settings, task, conclusion, usage, failure, overrides.under_test), spends=spends
+    )
+    if overrides.under_test and not failure:
+        unseen = _unseen_origin(task, network, overrides.trained_in)
+        result = replace(result, trained_in=overrides.trained_in, origin_unknown_at=unseen)
+    for caution in result.cautions:
+        listener.warn(caution)
+    return replace(result, cautions=(*warnings, *result.cautions))
+
+
+def _learn(settings: Settings, task: Task, overrides: Overrides, network: Network) -> Conclusion:
+    if overrides.algorithm:
+        return overrides.algorithm(task, network)
+    return drive(learn_and_certify(stopping_policy(settings, task, overrides.under_test)), network)
+
+
+@dataclass(frozen=True)
+class _Journaled(Network):
+    """A network that writes each wave down before it is sent."""
+
+    network: Network
+    journal: Journal
+    task: Task
+
+    def describe(self) -> list[Description]:
+        return self.journal.sites
+
+    def exchange(self, wave: Wave) -> Sequence[Any]:
+        self.journal.before_sending(wave, self.task.run.round, self.task.certifier.spends)
+        return self.network.exchange(wave)
+
+
+def _after_earlier_attempts(settings: Settings, task: Task, journal: Journal) -> Task:
+    """If the run has had to start over, what it spent before that stays spent."""
+    run, billing = task.run, journal.billing(earlier=True)
+    if not billing.spent:
+        return task
+    run.billing, run.round = billing, max(charge.round for charge in billing.charges())
+    certifier = Certifier(run, settings.targets, settings.delta, journal.earlier_spends())
+    spent = certifier.alpha_left < _LEAST_USEFUL_ALPHA * settings.delta
+    if spent or settings.constants == ConstantsName.PROOF:
+        raise InputError(
+            "This run cannot be replayed as it was, and has already spent its delta. Start a new "
+            "run, with --fresh."
+        )
+    return replace(task, certifier=certifier)
+
+
+def _node_counts(task: Task, network: Network, warn: Callable[[str], None]) -> dict[str, RunUsage]:
+    try:
+        usage = drive(task.run.ask_usage(), network)
+    except (PeerError, UnreachableError) as error:
+        warn(
+            "The result stands, but the nodes' own counts are unknown, and so is whether earlier "
+            f"runs touched the test rows. {error}"
+        )
+        return {}
+    for site, bill in task.run.bills().items():
+        if usage[site].bill != bill:
+            warn(
+                f"{site} counts {usage[site].bill.as_dict()} for this run, and we count "
+                f"{bill.as_dict()}. Ask its owner whether its ledger was changed."
+            )
+    return usage
+
+
+def _unseen_origin(task: Task, network: Network, trained_in: str | None) -> tuple[str, ...]:
+    """Sites whose ledger cannot say which rows the model was fitted on."""
+    try:
+        usage = drive(task.run.ask_usage(trained_in), network) if trained_in else {}
+    except (PeerError, UnreachableError):
+        usage = {}
+    return tuple(s for s in task.run.sites if s not in usage or not usage[s].bill.total)

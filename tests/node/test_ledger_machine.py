@@ -1,0 +1,194 @@
+"""A node's ledger against a model of it that is only some sets of people.
+
+Hypothesis plays an owner and a coordinator: it exports tables, makes runs, restarts the node and
+restores backups, in any order. Each person has a number, which no export changes.
+"""
+
+import shutil
+import tempfile
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from collab_core.base.errors import RefusalError
+from collab_core.data.traits import Caveat
+from collab_core.models.model import Model
+from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.sums import Sum
+from collab_core.protocol.usage import Action, Finish, Usage
+from collab_core.site.player import Player
+from collab_core.tables.labelled import labelled
+from collab_core.tables.people.identity import identities
+from player_node.state import request_log
+from player_node.state.adoption import adopt
+from player_node.state.database import back_up
+from player_node.state.loader import Loaded
+from player_node.state.store import state_to_serve
+from tests.support import read_table
+
+CAP = 60
+POLICY = Policy(Share.ROWS, min_batch=1, max_released=CAP)
+TEST = Mistakes(Model.constant("0"))
+sizes, seeds = st.integers(1, 25), st.integers(0, 2**16)
+
+
+@dataclass
+class Remembered:
+    """All that a ledger must know, and so all that a backup holds."""
+
+    touched: set = field(default_factory=set)
+    released: set = field(default_factory=set)
+    by_run: dict = field(default_factory=dict)
+
+
+class NodeAndModel(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder, self.node = Path(tempfile.mkdtemp()), ExitStack()
+        self.model, self.backup, self.runs = Remembered(), None, 0
+        self.people, self.gone, self.next_person = list(range(80)), [], 80
+
+    def teardown(self):
+        self.node.close()
+        shutil.rmtree(self.folder)
+
+    @initialize(has_ids=st.booleans())
+    def first_start(self, has_ids):
+        self.has_ids = has_ids
+        self.restart()
+
+    @rule()
+    def restart(self):
+        """As a node does, without its helper process."""
+        self.node.close()
+        state = self.node.enter_context(state_to_serve(self.folder / "state"))
+        numbers = np.array(self.people)
+        frame = pl.DataFrame({"x": numbers + 0.5, "label": numbers % 2})
+        if self.has_ids:
+            frame = frame.with_columns(mrn=pl.Series([f"P{n}" for n in numbers]))
+        table, _ = read_table(frame, id_column="mrn" if self.has_ids else None)
+        known = state.recognition
+        reading, names = labelled(table, "label", seed=known.seed), ["label", "x"]
+        prints = identities(table, reading, names, known.seed, known.fingerprints)
+        rows = reading.labelled, "label", reading.traits, names, prints, reading.ids, reading.chosen
+        self.adopted = adopt(state, Loaded(*rows, np.zeros(0, int)))
+        self.player = Player("a", self.adopted.stream, POLICY, self.adopted.ledger)
+
+    @rule(added=st.integers(0, 20), removed=st.integers(0, 15), back=st.integers(0, 9), seed=seeds)
+    def export(self, added, removed, back, seed):
+        """Some people join, some leave, some return, and the file is in another order."""
+        rng = np.random.default_rng(seed)
+        people = rng.permutation(self.people).tolist()
+        removed = min(removed, len(people) - 50)
+        new = range(self.next_person, self.next_person + added)
+        self.people = [*people[removed:], *self.gone[:back], *new]
+        self.gone, self.next_person = [*self.gone[back:], *people[:removed]], new.stop
+        self.restart()
+
+    @rule(rows=sizes, fresh=st.booleans())
+    def draw_rows(self, rows, fresh):
+        """A request within the cap is answered, and one beyond it leaves no trace."""
+        site = self.player.description.as_fresh() if fresh else self.player.description
+        if fresh and rows > site.rows:
+            return
+        request = Request(self.new_run(), site.stream_id, range(rows), Sample())
+        try:
+            drawn = set(self.numbers_in(self.player.answer(request)))
+        except RefusalError:
+            assert len(self.model.released) + rows > CAP
+            return
+        assert len(drawn) == rows
+        self.model.released |= drawn
+        self.touch(request.run_id, drawn)
+
+    @rule(rows=sizes, finishes=st.booleans())
+    def certify_on_untouched_rows(self, rows, finishes):
+        site = self.player.description.as_fresh()
+        request = Request(self.new_run(), site.stream_id, range(rows), Sum(TEST, Action.CERTIFY))
+        if rows > site.rows:
+            with pytest.raises(RefusalError):
+                self.player.answer(request)
+            return
+        (mistakes,) = self.player.answer(request)
+        (entry,) = self.adopted.ledger.entries_of(request.run_id)
+        tested = set(self.numbers_in(self.adopted.stream.read(entry.rows)))
+        assert not tested & self.model.touched, "a test got someone who was touched before"
+        assert (len(tested), mistakes) == (rows, sum(person % 2 for person in tested))
+        self.touch(request.run_id, tested)
+        if finishes:
+            self.player.answer(Finish(request.run_id))
+
+    @rule()
+    def make_a_backup(self):
+        shutil.rmtree(self.folder / "backup", ignore_errors=True)
+        back_up(self.folder / "state", self.folder / "backup")
+        self.backup = deepcopy(self.model)
+
+    @precondition(lambda self: self.backup is not None)
+    @rule()
+    def restore_the_backup(self):
+        self.node.close()
+        shutil.rmtree(self.folder / "state")
+        shutil.copytree(self.folder / "backup", self.folder / "state")
+        self.model = deepcopy(self.backup)
+        self.restart()
+
+    @invariant()
+    def the_ledger_agrees(self):
+        site, ledger, model = self.player.description, self.adopted.ledger, self.model
+        assert Caveat.CANNOT_TELL not in site.traits.caveats
+        served = self.numbers_in(self.adopted.stream.read(range(site.rows)))
+        assert sorted(served) == sorted(self.people)
+        marked = {person for row, person in enumerate(served) if ledger.touched >> row & 1}
+        assert marked == model.touched & set(served), "the ledger marks other people"
+        assert site.fresh.rows == len(set(served) - model.touched)
+        assert ledger.lifetime.total == len(model.touched)
+        assert site.limits.release_room == CAP - len(model.released) >= 0
+        for run_id, people in model.by_run.items():
+            assert self.player.answer(Usage(run_id)).bill.total == len(people)
+
+    def new_run(self):
+        self.runs += 1
+        return f"run-{self.runs}"
+
+    def touch(self, run_id, people):
+        self.model.touched |= people
+        self.model.by_run[run_id] = people
+
+    @staticmethod
+    def numbers_in(rows):
+        return rows.features.as_numbers(["x"])[:, 0].astype(int).tolist()
+
+
+def play(**options):
+    quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+    chosen = settings(max_examples=25, stateful_step_count=20, derandomize=True, **quiet, **options)
+    run_state_machine_as_test(NodeAndModel, settings=chosen)
+
+
+def test_the_ledger_follows_people_through_exports_runs_restarts_and_backups():
+    play()
+
+
+def test_the_model_notices_a_ledger_that_loses_track_of_rows(monkeypatch):
+    monkeypatch.setattr(request_log.RequestLog, "renumber", lambda *_: None)
+    with pytest.raises(AssertionError, match="marks other people"):
+        play(phases=[Phase.generate], report_multiple_bugs=False)
