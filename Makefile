@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-lowest fuzz lint stubs figures
+.PHONY: demo test test-slow test-lowest fuzz lint stubs docs figures
 
 demo: $(VENV)/.base
 	$(BIN)/collab-pac demo
@@ -32,6 +32,9 @@ lint: $(VENV)/.lint
 
 stubs: $(VENV)/.test
 	$(BIN)/python protos/generate.py
+
+docs: $(VENV)/.base
+	$(BIN)/python docs/generate_options.py
 
 figures: $(VENV)/.base
 	$(BIN)/python tests/benchmarks/paper_figures.py

@@ -1,1 +1,1 @@
-"""What the coordinator and the nodes share. docs/architecture.md has the map."""
+"""What the coordinator and the nodes share. docs/contributing/architecture.md has the map."""

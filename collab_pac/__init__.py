@@ -1,6 +1,6 @@
 """Learn a classifier that is certified at every site, from few of their rows.
 
-These names are the supported Python interface. docs/python.md has examples.
+These names are the supported Python interface. docs/analysts/python.md has examples.
 """
 
 from collab_core.base.errors import CollabError

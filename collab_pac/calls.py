@@ -31,7 +31,7 @@ from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
 from coordinator.options.settings import CUSTOM, Settings
 from coordinator.options.study_file import with_study_file
-from coordinator.results import result as _result
+from coordinator.results.result import RunResult
 from coordinator.study import on_nodes
 from coordinator.study.conduct import conduct, new_run_id
 from coordinator.study.preparation import Overrides
@@ -161,7 +161,7 @@ def _on_nodes(
     return Result(replace(_finished(result), authenticated=bool(connection.credentials)))
 
 
-def _finished(result: _result.Result) -> _result.Result:
+def _finished(result: RunResult) -> RunResult:
     if isinstance(result.failure, StoppedError):
         raise KeyboardInterrupt
     if result.failure:

@@ -51,7 +51,7 @@ class Model:
             Where all the rows, or each of them, come from. A personalized model needs this or
             `site_column`.
         **reading
-            The options of docs/tables.md, such as ``decimal="comma"``.
+            The options of docs/options.md, such as ``decimal="comma"``.
         """
         return np.array(self._predictions(table, site, site_column, reading).labels)
 
@@ -106,7 +106,7 @@ def convert(estimator: Any, example: Any) -> Model:
     """Turn a scikit-learn model that was fitted elsewhere into one that nodes can certify.
 
     `example` holds some rows with the columns that it was fitted on. They serve to check that the
-    converted model predicts as the original does. docs/python.md lists what is supported.
+    converted model predicts as the original does. docs/analysts/python.md lists the kinds.
     """
     from collab_pac.conversion import converted
 

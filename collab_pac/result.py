@@ -9,8 +9,8 @@ from collab_core.tables.sources.sources import Location
 from collab_pac.frames import like, warn
 from collab_pac.model import Model
 from coordinator.report.page import render
-from coordinator.results import result as _result
 from coordinator.results import wording
+from coordinator.results.result import RunResult
 from coordinator.study import folder as run_folder
 
 _ALWAYS = ("status", "observed_error", "error_bound")
@@ -22,7 +22,7 @@ _IF_KNOWN = (*_COMPLEMENTS, "holdout_error", "rows", "rows_needed", "earlier_run
 class Result:
     """A run's verdict, bill and model. Get one from `simulate`, `run`, `resume` or `certify`."""
 
-    def __init__(self, result: _result.Result, example: object = None) -> None:
+    def __init__(self, result: RunResult, example: object = None) -> None:
         self._result = result
         self._example = example.iloc[:0] if hasattr(example, "iloc") else None
 

@@ -26,7 +26,7 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import ERROR, Target
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.run.listener import SILENT
 from collab_core.run.state import RunState
 from collab_core.simulation.spec import SimulationSpec, SiteOptions, Synthetic
@@ -79,7 +79,7 @@ def as_rows(table, **options):
     return labelled(Table(table, "test", lambda _: None, ReadOptions(**options)), "label").rows
 
 
-def table_player(name, table, share=Share.ROWS, seed=0, ledger=None, **caps):
+def table_player(name, table, share=ShareLevel.ROWS, seed=0, ledger=None, **caps):
     reading = labelled(Table(table, "test", warn=lambda _: None), "label")
     stream = TableStream(reading.rows, "label", seed, reading.traits)
     return Player(name, stream, Policy(share, **caps), ledger, noise=SeededNoise(seed))
@@ -129,7 +129,7 @@ def ignoring_case(model):
     return replace(model, case=LetterCase.IGNORED)
 
 
-def noisy_player(name, noise, seed, share=Share.ROWS, dp_epsilon=None):
+def noisy_player(name, noise, seed, share=ShareLevel.ROWS, dp_epsilon=None):
     """x is uniform on (-1, 1), and the label is [x > 0], flipped with probability `noise`."""
 
     def draw(rng, size):
@@ -139,7 +139,7 @@ def noisy_player(name, noise, seed, share=Share.ROWS, dp_epsilon=None):
 
     stream = SyntheticStream(draw, "label", seed)
     policy = Policy(
-        share, dp_epsilon=dp_epsilon, exact_sums=share is not Share.ROWS and not dp_epsilon
+        share, dp_epsilon=dp_epsilon, exact_sums=share is not ShareLevel.ROWS and not dp_epsilon
     )
     return Player(name, stream, policy, noise=SeededNoise(seed))
 

@@ -39,7 +39,11 @@ def advise(task: Task, allowances: Allowances, models: _Models, estimates: _Esti
     epsilon = _likely_epsilon(task, allowances, informed, evidence) if testable else None
     capped = tuple(filter(allowances.is_capped, run.sites))
     return Advice(
-        shortages.rows, shortages.positives, epsilon, capped=capped, small_groups=shortages.groups
+        shortages.rows,
+        shortages.positives,
+        epsilon,
+        capped=capped,
+        small_subgroups=shortages.subgroups,
     )
 
 
@@ -50,7 +54,7 @@ def _table_may_be_to_blame(
     # A good model would have called more rows positive.
     is_too_timid = metric.needs_positives and 2 * metric.counted(seen) < seen.positives
     is_met = finding is not None and finding.bounds.get(metric, 1) <= target.limit
-    return not (is_too_timid or (metric.group and is_met))
+    return not (is_too_timid or (metric.subgroup and is_met))
 
 
 class _Shortages:
@@ -59,7 +63,7 @@ class _Shortages:
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}
         self.positives: dict[str, tuple[int, int]] = {}  # how many there are, and are needed
-        self.groups: dict[tuple[str, str], int] = {}
+        self.subgroups: dict[tuple[str, str], int] = {}
 
     def note(
         self,
@@ -74,10 +78,10 @@ class _Shortages:
         metric, share = rate.target.metric, rate.counted_share
         if (needed := counted / share) <= size:
             return
-        if metric.group:
-            in_group = seen.within(metric.group).rows
+        if metric.subgroup:
+            in_group = seen.within(metric.subgroup).rows
             group_share = max(share, in_group / max(1, seen.rows))
-            self.groups[site, metric.group] = int(_round_up(needed * group_share))
+            self.subgroups[site, metric.subgroup] = int(_round_up(needed * group_share))
             if seen.rows and not in_group:
                 return  # nothing says how large a table would hold that many
         if needed > self.rows.get(site, 0):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from collab_core.algorithms import tuning
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.stats.estimates import fewest_rows
 from collab_core.stats.forecast import evidence_to_pass, rows_to_pass
 
@@ -180,7 +180,7 @@ class Allowances:
         return dict(sorted(draw.items()))
 
     def _nothing_to_train(self, sites: Sequence[str]) -> InputError:
-        if all(self._run.sites[site].share is Share.COUNTS for site in sites):
+        if all(self._run.sites[site].share is ShareLevel.COUNTS for site in sites):
             return InputError(
                 f"There are no rows to train on at {listing(sites)}: --share counts allows none. "
                 "Add a site that shares more, or test a saved model with `certify`."

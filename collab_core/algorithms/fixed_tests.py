@@ -11,7 +11,7 @@ from collab_core.certify.site_tests import FixedPlan
 from collab_core.data.rows import Bools, Floats
 from collab_core.learners.groups.training import Fitted, models_of
 from collab_core.outcomes.metrics import Confusion, default_metrics
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.usage import Action
@@ -84,7 +84,7 @@ def bound_and_validate(
 
 def _obstacle(task: Task, site: str, fitted: Fitted) -> str:
     run, described, model = task.run, task.run.sites[site], fitted.model
-    if described.share is Share.COUNTS:
+    if described.share is ShareLevel.COUNTS:
         return "it shares only counts"
     if run.outcome.width > 2 and run.positive is None:
         return "there are more than two classes, and no --positive names one"

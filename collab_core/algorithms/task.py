@@ -34,7 +34,7 @@ class Advice:
     capped: Sequence[str] = ()  # sites at which the run met a cap of the owner's
     noisy: Sequence[str] = ()  # sites whose noise blurred the model more than chance did
     # The rows that a subgroup would need, by site and subgroup.
-    small_groups: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    small_subgroups: Mapping[tuple[str, str], int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

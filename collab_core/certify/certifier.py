@@ -57,7 +57,7 @@ class Certifier:
         self._account = DeltaAccount(delta)
         self._findings: dict[tuple[str, str], Finding] = {}
         self._chain: Spend | None = None
-        self.groups: tuple[str, ...] = ()
+        self.subgroups: tuple[str, ...] = ()
         for spend in spent:
             self._account.spend(spend.claim, spend.sites, spend.alpha)
 
@@ -76,9 +76,9 @@ class Certifier:
 
     def hold_in(self, groups: Sequence[str]) -> None:
         """Every rate must hold in each of these subgroups too."""
-        if self._findings or self.groups:
+        if self._findings or self.subgroups:
             raise RuntimeError("subgroups must be fixed once, before anything is found")
-        self.groups = tuple(groups)
+        self.subgroups = tuple(groups)
         self.targets += tuple(
             Target(t.metric.within(g), t.limit) for g in groups for t in self.targets
         )
@@ -181,7 +181,7 @@ class Certifier:
         """
         metrics = [target.metric for target in self.targets] or [
             *metrics,
-            *(metric.within(group) for group in self.groups for metric in metrics),
+            *(metric.within(group) for group in self.subgroups for metric in metrics),
         ]
         if chain_alpha:
             self._account.spend("chain", tuple(plans), chain_alpha)

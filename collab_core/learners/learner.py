@@ -14,7 +14,7 @@ from collab_core.learners.logistic.newton import Optimum
 from collab_core.learners.survey import Survey
 from collab_core.models.model import Model
 from collab_core.protocol.description import Description
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.sums import Fold
 from collab_core.run.totals import Totals
@@ -58,7 +58,9 @@ class Learner(ABC):
     """Makes a model from rows. The same rows always give the same model."""
 
     scores = Scores.UNCALIBRATED
-    levels: frozenset[Share] = frozenset({Share.ROWS})  # the share levels that it can train at
+    levels: frozenset[ShareLevel] = frozenset(
+        {ShareLevel.ROWS}
+    )  # the share levels that it can train at
     reads_site_effects = False  # one of its fits can serve sites that differ: see site_effects.py
 
     @abstractmethod

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from collab_core.base.errors import InputError, listing
 from collab_core.data.domain import Domain
 from collab_core.protocol.description import Description
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 
 if TYPE_CHECKING:
     from collab_core.learners.learner import Learner, SumLearner
@@ -64,7 +64,7 @@ def suitable_learner(
     name: str | None, sites: Sequence[Description], warn: Callable[[str], None]
 ) -> str:
     """The learner that was asked for, or else the best that the sites' policies allow."""
-    training = [site for site in sites if site.share is not Share.COUNTS]
+    training = [site for site in sites if site.share is not ShareLevel.COUNTS]
     if name is None:
         only_sums = any(not _trains(LearnerName.TREES, site) for site in training)
         name = LearnerName.LINEAR if only_sums else LearnerName.TREES
@@ -83,7 +83,7 @@ def suitable_learner(
 
 def able_learners(default: str, sites: Sequence[Description]) -> dict[str, "Learner"]:
     """Those for real tables that train wherever the default does, simplest first."""
-    training, able = [site for site in sites if site.share is not Share.COUNTS], {}
+    training, able = [site for site in sites if site.share is not ShareLevel.COUNTS], {}
     for name in general_learners():
         if all(_trains(name, site) for site in training if _trains(default, site)):
             with suppress(InputError):  # too many weights
@@ -93,4 +93,4 @@ def able_learners(default: str, sites: Sequence[Description]) -> dict[str, "Lear
 
 def _trains(name: str, site: Description) -> bool:
     learner = general_learners().get(name)
-    return site.share in learner.levels if learner else site.share is Share.ROWS
+    return site.share in learner.levels if learner else site.share is ShareLevel.ROWS

@@ -31,27 +31,27 @@ class Confusion:
     positives: int = 0
     misses: int = 0
     false_alarms: int = 0
-    groups: Mapping[str, "Confusion"] = field(default_factory=dict)  # the same, by subgroup
+    subgroups: Mapping[str, "Confusion"] = field(default_factory=dict)  # the same, by subgroup
 
     @property
     def counts(self) -> tuple[int, int, int, int, int]:
         return self.rows, self.mistakes, self.positives, self.misses, self.false_alarms
 
     @classmethod
-    def of(cls, counts: Iterable[Any], groups: Mapping[str, "Confusion"] | None = None) -> Self:
+    def of(cls, counts: Iterable[Any], subgroups: Mapping[str, "Confusion"] | None = None) -> Self:
         rows, mistakes, positives, misses, false_alarms = counts
-        return cls(rows, mistakes, positives, misses, false_alarms, groups or {})
+        return cls(rows, mistakes, positives, misses, false_alarms, subgroups or {})
 
-    def within(self, group: str) -> "Confusion":
-        return self.groups.get(group) or Confusion()
+    def within(self, subgroup: str) -> "Confusion":
+        return self.subgroups.get(subgroup) or Confusion()
 
     def __add__(self, other: "Confusion") -> "Confusion":
-        groups = merged([*self.groups.items(), *other.groups.items()])
-        return Confusion.of(map(operator.add, self.counts, other.counts), groups)
+        subgroups = merged([*self.subgroups.items(), *other.subgroups.items()])
+        return Confusion.of(map(operator.add, self.counts, other.counts), subgroups)
 
     def __mul__(self, times: float) -> "Confusion":
-        groups = {name: its * times for name, its in self.groups.items()}
-        return Confusion.of((round(times * count) for count in self.counts), groups)
+        subgroups = {name: its * times for name, its in self.subgroups.items()}
+        return Confusion.of((round(times * count) for count in self.counts), subgroups)
 
     @property
     def fits(self) -> bool:
@@ -67,8 +67,10 @@ class Confusion:
         positives = min(max(self.positives, 0), rows)
         misses = min(max(self.misses, 0), positives)
         alarms = min(max(self.false_alarms, 0), rows - positives)
-        groups = {name: its.possible() for name, its in self.groups.items()}
-        return Confusion(rows, min(max(self.mistakes, 0), rows), positives, misses, alarms, groups)
+        subgroups = {name: its.possible() for name, its in self.subgroups.items()}
+        return Confusion(
+            rows, min(max(self.mistakes, 0), rows), positives, misses, alarms, subgroups
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +95,7 @@ class Metric:
     loophole: str = ""  # how often a useless model that meets it answers "positive"
     needs_positives: bool = False  # a site without any cannot meet it
     by_default: bool = True  # a run with a positive class reports it unasked
-    group: str | None = None  # the subgroup that it is about, unless it is about the whole site
+    subgroup: str | None = None  # the subgroup that it is about, unless it is about the whole site
 
     @property
     def per_class(self) -> bool:
@@ -103,9 +105,9 @@ class Metric:
     def counts_all(self) -> bool:
         return self is ERROR
 
-    def within(self, group: str) -> "Metric":
+    def within(self, subgroup: str) -> "Metric":
         """The same rate, over the rows of a subgroup."""
-        return _within(self, group)
+        return _within(self, subgroup)
 
     def tally(self, seen: Confusion) -> Tally:
         return Tally(self.failures(seen), self.counted(seen))
@@ -116,7 +118,9 @@ class Metric:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A copy of a result refers to these same objects."""
-        return self.name.upper() if self.group is None else (_within, (self.overall, self.group))
+        return (
+            self.name.upper() if self.subgroup is None else (_within, (self.overall, self.subgroup))
+        )
 
 
 @dataclass(frozen=True)
@@ -180,12 +184,12 @@ METRICS = (ERROR, MISS_RATE, FALSE_ALARM_RATE, FALSE_DISCOVERY_RATE)
 
 
 @cache
-def _within(metric: Metric, group: str) -> Metric:
+def _within(metric: Metric, subgroup: str) -> Metric:
     return replace(
         metric,
-        group=group,
-        counted=lambda seen: metric.counted(seen.within(group)),
-        failures=lambda seen: metric.failures(seen.within(group)),
+        subgroup=subgroup,
+        counted=lambda seen: metric.counted(seen.within(subgroup)),
+        failures=lambda seen: metric.failures(seen.within(subgroup)),
     )
 
 

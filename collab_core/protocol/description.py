@@ -16,7 +16,7 @@ from collab_core.protocol.policy import (
     MIN_MESSAGE_BYTES,
     Peering,
     Privacy,
-    Share,
+    ShareLevel,
 )
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -25,8 +25,8 @@ FRESH, UNSPENT = "-fresh", "-unspent"  # end the ids of a table's two other stre
 _ENDLESS = 10**15
 _MAX_NAME_LENGTH = 200
 _KINDS = {kind: pb.Kind.Value(f"KIND_{kind.name}") for kind in Kind}
-_SHARES: dict[Share, pb.Share.ValueType] = {
-    share: pb.Share.Value(f"SHARE_{share.name}") for share in Share
+_SHARES: dict[ShareLevel, pb.Share.ValueType] = {
+    share: pb.Share.Value(f"SHARE_{share.name}") for share in ShareLevel
 }
 
 
@@ -79,7 +79,7 @@ class Description:
     outcome: Outcome
     rows: int | None
     block: int
-    share: Share
+    share: ShareLevel
     traits: Traits = field(default_factory=Traits)
     limits: Limits = field(default_factory=Limits)
     fresh: FreshStream | None = None
@@ -183,7 +183,7 @@ def decode_description(message: pb.Description) -> Description:
         revision=message.revision,
     )
     _check_sizes(site)
-    if site.share is Share.ROWS and (site.privacy or site.peering):
+    if site.share is ShareLevel.ROWS and (site.privacy or site.peering):
         raise malformed("it declares noise or masks, and shares rows")
     return site
 

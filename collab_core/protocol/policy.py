@@ -22,7 +22,7 @@ MIN_MESSAGE_BYTES, MAX_MESSAGE_BYTES = 2**16, 4 * 2**20
 MAX_MODEL_BYTES = 64 * 2**20
 
 
-class Share(StrEnum):
+class ShareLevel(StrEnum):
     """What may leave, besides counts of mistakes."""
 
     ROWS = "rows"
@@ -32,7 +32,7 @@ class Share(StrEnum):
 
     @property
     def sums(self) -> bool:
-        return self in (Share.TREES, Share.SUMMARIES)
+        return self in (ShareLevel.TREES, ShareLevel.SUMMARIES)
 
 
 @dataclass(frozen=True)
@@ -85,29 +85,29 @@ class Protection(OptionGroup):
     dp_epsilon: Annotated[
         float | None,
         _privacy(
-            "Differential privacy for all that leaves. It is no error rate.",
+            "The privacy budget of each row. Lower is more private.",
             default_help="8, unless rows are shared",
         ),
     ] = None
-    dp_delta: Annotated[float | None, _privacy("Goes with --dp-epsilon.", default_help="1e-6")] = (
-        None
-    )
+    dp_delta: Annotated[
+        float | None, _privacy("The chance that the privacy promise may fail.", default_help="1e-6")
+    ] = None
     exact_sums: Annotated[
         bool, _privacy("Send no noise. A coordinator can then work out people's labels.")
     ] = False
     min_honest: Annotated[
         int | None,
         _cap(
-            "Peers, this one included, assumed not to collude. 1 shares no noise.",
+            "How many peers, this one included, are assumed not to collude.",
             least=1,
             default_help="a bare majority",
         ),
     ] = None
 
-    def adds_noise(self, share: Share) -> bool:
-        return share is not Share.ROWS and not self.exact_sums
+    def adds_noise(self, share: ShareLevel) -> bool:
+        return share is not ShareLevel.ROWS and not self.exact_sums
 
-    def check_protection(self, share: Share) -> None:
+    def check_protection(self, share: ShareLevel) -> None:
         for name in ("min_batch", "min_honest"):
             if (count := getattr(self, name)) is not None and count < 1:
                 raise InputError(f"{flag(name)} is {count}. Give 1 or more.")
@@ -121,7 +121,7 @@ class Protection(OptionGroup):
                 f"{_MOST_DP_EPSILON}: lower is more private, and 1 to 8 are usual."
             )
         noise = {name: getattr(self, name) for name in ("dp_epsilon", "dp_delta", "min_honest")}
-        if share is Share.ROWS and (given := [n for n, v in noise.items() if v is not None]):
+        if share is ShareLevel.ROWS and (given := [n for n, v in noise.items() if v is not None]):
             raise InputError(
                 f"No noise can hide a row that leaves, so {flag(given[0])} cannot go with --share "
                 "rows. Choose --share trees, summaries or counts."
@@ -136,14 +136,16 @@ class Policy(Protection):
     """An owner's share level and caps. Those on rows and queries are for the ledger's life."""
 
     share: Annotated[
-        Share,
+        ShareLevel,
         Option(
-            "Besides counts of mistakes: rows; sums for trees; sums for linear models; or nothing.",
+            "What may leave: whole rows, sums for trees, sums for linear models, or only counts.",
             panel="What may leave",
         ),
     ]
-    max_released: Annotated[int | None, _cap("The most rows that ever leave.")] = None
-    max_queries: Annotated[int | None, _cap("The most queries ever to answer.")] = None
+    max_released: Annotated[int | None, _cap("The most distinct rows that ever leave.")] = None
+    max_queries: Annotated[
+        int | None, _cap("The most queries ever to answer. A repeat is free.")
+    ] = None
     max_message_bytes: Annotated[
         int, _cap("The largest message to accept.", least=MIN_MESSAGE_BYTES, most=MAX_MESSAGE_BYTES)
     ] = MAX_MESSAGE_BYTES

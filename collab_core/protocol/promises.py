@@ -1,6 +1,6 @@
 """What leaves a site, in words for its owner and for a report."""
 
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 
 ALWAYS_LEAVES = (
     "At every share level these leave: the site's name, its row count, how many rows had no label, "
@@ -16,26 +16,28 @@ ONLY_SINCE = (
 )
 EXACT_SUMS_LEAK = "From exact sums, a coordinator can work out people's labels, and whole rows."
 _WHAT_LEAVES = {
-    Share.ROWS: "any row that is asked for is sent, with every column that is not kept back",
-    Share.TREES: "the layout, counts of a model's mistakes, and sums for linear models and trees",
-    Share.SUMMARIES: "the layout, counts of a model's mistakes, and sums for linear models",
-    Share.COUNTS: "the layout, and counts of a model's mistakes",
+    ShareLevel.ROWS: "any row that is asked for is sent, with every column that is not kept back",
+    ShareLevel.TREES: (
+        "the layout, counts of a model's mistakes, and sums for linear models and trees"
+    ),
+    ShareLevel.SUMMARIES: "the layout, counts of a model's mistakes, and sums for linear models",
+    ShareLevel.COUNTS: "the layout, and counts of a model's mistakes",
 }
 
 
-def what_leaves(share: Share, *, noisy: bool) -> str:
-    if share is Share.ROWS:
+def what_leaves(share: ShareLevel, *, noisy: bool) -> str:
+    if share is ShareLevel.ROWS:
         return f"{_WHAT_LEAVES[share]}."
     noise = "Every count and sum has noise" if noisy else "They have no noise"
     return f"no row is sent, only {_WHAT_LEAVES[share]}. {noise}."
 
 
-def what_is_recoverable(share: Share, *, noisy: bool) -> str:
-    if share is Share.ROWS:
+def what_is_recoverable(share: ShareLevel, *, noisy: bool) -> str:
+    if share is ShareLevel.ROWS:
         return "Every row that left."
     if noisy:
         return "No more than the layout shows, and the budget allows."
-    return "Single people's labels." if share is Share.COUNTS else EXACT_SUMS_LEAK
+    return "Single people's labels." if share is ShareLevel.COUNTS else EXACT_SUMS_LEAK
 
 
 def the_promise(dp_epsilon: float, dp_delta: float) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from collab_core.data.letter_case import LetterCase
 from collab_core.models.model import Model
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.usage import AboutRun, Action
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -28,9 +28,9 @@ class Query(Generic[_Reply_co]):
     action: Action
 
     @property
-    def levels(self) -> set[Share]:
+    def levels(self) -> set[ShareLevel]:
         """The share levels that answer it."""
-        return set(Share)
+        return set(ShareLevel)
 
     @property
     def fingerprint(self) -> Fingerprint:

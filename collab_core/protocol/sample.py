@@ -7,7 +7,7 @@ import numpy as np
 from collab_core.data.rows import MISSING_CODE, Coded, Features, Kind, Rows
 from collab_core.protocol.codec import CHUNK_BYTES, LARGEST_CELL, malformed, require_distinct
 from collab_core.protocol.description import Description
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Query
 from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
@@ -19,8 +19,8 @@ class Sample(Query[Rows]):
     action = Action.SAMPLE
 
     @property
-    def levels(self) -> set[Share]:
-        return {Share.ROWS}
+    def levels(self) -> set[ShareLevel]:
+        return {ShareLevel.ROWS}
 
     def check_reply(self, reply: Rows, site: Description) -> None:
         """Raises InputError if the rows contradict what their site declared."""

@@ -15,7 +15,7 @@ from collab_core.data.rows import Bools, Ints
 from collab_core.models.model import Model
 from collab_core.protocol.codec import malformed, parse
 from collab_core.protocol.model_codec import model_bytes
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Fingerprint, Query, Request
 from collab_core.protocol.statistics.derivatives import Curvature, Gradient
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
@@ -143,7 +143,7 @@ class Sum(Query[Ints]):
         return self.roster.honest if self.roster else 1
 
     @property
-    def levels(self) -> set[Share]:
+    def levels(self) -> set[ShareLevel]:
         return self.statistic.levels
 
     @cached_property

@@ -7,7 +7,7 @@ from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import Content
 from collab_core.data.rows import MAX_CLASSES, Kind
 from collab_core.protocol.description import Description
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.run.alignment import SchemaAlignment
 
 _SHOWN = 20
@@ -65,7 +65,7 @@ def _class_problems(sites: Sequence[Description], alignment: SchemaAlignment) ->
     twins = {label for label in classes if spellings[label.casefold()] > 1}
     sites = [site for site in sites if site.outcome.names]
     linked = _linked_to_first(sites) if sites else []
-    offer_less = any(site.share is not Share.ROWS for site in sites) or not sites
+    offer_less = any(site.share is not ShareLevel.ROWS for site in sites) or not sites
     if len(classes) > MAX_CLASSES:
         yield (
             f"The sites have {len(classes):,} label values, and the limit is {MAX_CLASSES:,}. "
@@ -140,7 +140,7 @@ def _withheld_columns(alignment: SchemaAlignment) -> Iterator[str]:
 def _lacking_classes(sites: Sequence[Description], alignment: SchemaAlignment) -> Iterator[str]:
     classes = _classes(sites)
     lacking = [
-        f"{site.name} {'has' if site.share is Share.ROWS else 'offers'} no "
+        f"{site.name} {'has' if site.share is ShareLevel.ROWS else 'offers'} no "
         f"{listing((repr(alignment.label(c)) for c in sorted(absent)), 4)}"
         for site in sites
         if (absent := classes - set(site.outcome.names))

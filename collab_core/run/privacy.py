@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from collab_core.base.errors import InputError, listing
 from collab_core.protocol.description import Description
-from collab_core.protocol.policy import DEFAULT_SPEND, LEAST_COST, LEAST_USEFUL, Share
+from collab_core.protocol.policy import DEFAULT_SPEND, LEAST_COST, LEAST_USEFUL, ShareLevel
 from collab_core.protocol.sums import FEWEST_PEERS
 
 _MARGIN = 0.999  # of an allowance, since a site rounds its costs up
@@ -66,7 +66,7 @@ class PrivacyPlan:
     def parties(self, training: Collection[str], helpers: Collection[str]) -> list[Party]:
         """For a total over the `training` sites. `helpers` may add noise, and no rows."""
         parties = []
-        levels = {Share.TREES, *(self._sites[site].share for site in training)}
+        levels = {ShareLevel.TREES, *(self._sites[site].share for site in training)}
         for circle in self._circles:
             own = [site for site in circle if site in training]
             able = {s for s in circle if s in helpers and self._sites[s].share in levels}

@@ -19,7 +19,7 @@ from collab_core.models.model import Model
 from collab_core.outcomes.metrics import Confusion
 from collab_core.outcomes.outcome import Outcome, joint_outcome
 from collab_core.protocol.description import Description
-from collab_core.protocol.policy import DEFAULT_SPEND, Share
+from collab_core.protocol.policy import DEFAULT_SPEND, ShareLevel
 from collab_core.protocol.queries import Query, Request, Steps
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.mistakes import Mistakes
@@ -162,7 +162,7 @@ class RunState:
         site = self.sites[name]
         if site.share.sums and self.queries_left(name) < QUERIES_TO_SUM:
             return self.trained_to(name)
-        if site.share is Share.COUNTS or not (self.may_steer(name) and self.may_refit):
+        if site.share is ShareLevel.COUNTS or not (self.may_steer(name) and self.may_refit):
             return self.trained_to(name)
         if site.share.sums or site.limits.release_room is None:
             return site.capacity

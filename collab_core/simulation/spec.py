@@ -16,7 +16,7 @@ from collab_core.data.rows import Rows
 from collab_core.data.seeds import derive_seed, shuffled_order
 from collab_core.data.traits import SiteTable
 from collab_core.protocol.description import check_site_name
-from collab_core.protocol.policy import Policy, Protection, Share
+from collab_core.protocol.policy import Policy, Protection, ShareLevel
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape, SyntheticSite
 from collab_core.site.labels.book import BookedStream, HiddenLabels
@@ -46,7 +46,7 @@ class Synthetic(OptionGroup):
 
     name: str
     players: Annotated[int, _simulated("The number of synthetic sites.")] = 8
-    dimension: Annotated[int, _simulated("Their number of columns.")] = 16
+    dimension: Annotated[int, _simulated("The number of synthetic columns.")] = 16
     noise: Annotated[float, _simulated("The chance of a flipped synthetic label.")] = 0.0
     epsilon: float = Shape.epsilon
 
@@ -72,7 +72,7 @@ class SimulatedSite:
 class SiteOptions(Protection):
     """What holds at every simulated site."""
 
-    share: Annotated[Share | str, _simulated("What every site lets leave.")] = Share.ROWS
+    share: Annotated[ShareLevel | str, _simulated("What every site lets leave.")] = ShareLevel.ROWS
     holdout: Annotated[
         float, _simulated("A share of each table to keep out of the run, to check its result.")
     ] = 0.0
@@ -83,16 +83,16 @@ class SiteOptions(Protection):
     def __post_init__(self) -> None:
         if not 0 <= self.holdout < 1:
             raise InputError(f"--holdout is {self.holdout}. Give a share from 0 to below 1.")
-        self.check_protection(Share(self.share))
+        self.check_protection(ShareLevel(self.share))
 
     @property
     def is_private(self) -> bool:
-        return self.adds_noise(Share(self.share))
+        return self.adds_noise(ShareLevel(self.share))
 
     @property
     def policy(self) -> Policy:
         protection = {name: getattr(self, name) for name in Protection.options()}
-        return Policy(Share(self.share), **protection)
+        return Policy(ShareLevel(self.share), **protection)
 
     def table_sites(self, tables: Mapping[str, SiteTable], seed: int) -> dict[str, SimulatedSite]:
         streams, held_out = {}, {}

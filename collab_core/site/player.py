@@ -20,7 +20,7 @@ from collab_core.data.letter_case import LetterCase
 from collab_core.data.traits import told_under_noise
 from collab_core.protocol.description import FRESH, UNSPENT, Description, FreshStream, Limits
 from collab_core.protocol.labels import AskLabels
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Query, Request
 from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import AboutRun, Action, Finish, Join, RunUsage
@@ -76,7 +76,7 @@ class Player:
             on_demand=labels is not None,
         )
         self._columns = {case: case.columns(stream.columns) for case in LetterCase}
-        if policy.share is not Share.ROWS:
+        if policy.share is not ShareLevel.ROWS:
             layout, outcome = stream.offer(policy.min_batch)
             self._site = replace(self._site, layout=layout, outcome=outcome)
 
@@ -160,7 +160,7 @@ class Player:
         if isinstance(query, AskLabels):
             if not self._desk:
                 raise InputError("This site has all its labels. Ask for none.")
-            if query.model and (self._budget or share is Share.COUNTS):
+            if query.model and (self._budget or share is ShareLevel.COUNTS):
                 problem = "lets no model choose its rows"
         elif share not in query.levels:
             lacking = "answers with no such sum" if isinstance(query, Sum) else "releases no rows"

@@ -1,4 +1,4 @@
-"""What a count of mistakes proves about an error rate. docs/guarantee.md has the argument."""
+"""What a count of mistakes proves about a rate. docs/why-it-holds/guarantee.md says why."""
 
 import math
 from dataclasses import dataclass

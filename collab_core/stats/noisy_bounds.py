@@ -1,4 +1,4 @@
-"""What counts with discrete Gaussian noise prove about a rate. docs/guarantee.md says why."""
+"""What noisy counts prove about a rate. docs/why-it-holds/guarantee.md says why."""
 
 import math
 from collections.abc import Sequence

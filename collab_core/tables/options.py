@@ -18,7 +18,9 @@ _columns = partial(Option, metavar="COL,...", panel="Choosing its columns")
 class FileOptions(OptionGroup):
     """How to find the table in its file."""
 
-    encoding: Annotated[str | None, _reading("If not UTF-8, UTF-16 or Windows-1252.")] = None
+    encoding: Annotated[
+        str | None, _reading("The encoding, if it is not UTF-8, UTF-16 or Windows-1252.")
+    ] = None
     sheet: Annotated[str | None, _reading("Which sheet of a workbook.")] = None
     header_line: Annotated[int | None, _reading("The header's line, or 0 for none.", "N")] = None
     query: Annotated[str | None, _reading("The SELECT to run at a database URL.", "SQL")] = None
@@ -32,15 +34,18 @@ class FileOptions(OptionGroup):
 class CellOptions(OptionGroup):
     """What its cells and its header mean."""
 
-    codebook: Annotated[Path | str | None, _reading("Says what each column is.", "FILE")] = None
+    codebook: Annotated[
+        Path | str | None, _reading("A file that states what each column is.", "FILE")
+    ] = None
     decimal: Annotated[DecimalMark | str | None, _reading("The decimal mark.")] = None
     dates: Annotated[DateOrder | str | None, _reading("Whether the day or the month leads.")] = None
     missing: Annotated[
         Sequence[str], _reading("Also marks a gap, in all columns or one. Repeat it.", "[COL=]TEXT")
     ] = ()
-    rename: Annotated[Mapping[str, str], _reading("Renames a column. Repeat it.", "OLD=NEW")] = (
-        field(default_factory=dict)
-    )
+    rename: Annotated[
+        Mapping[str, str],
+        _reading("Renames a column, for the other options too. Repeat it.", "OLD=NEW"),
+    ] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +53,16 @@ class ColumnOptions(OptionGroup):
     """Which columns to learn from. They are named as after `rename`, in any letter case."""
 
     id_column: Annotated[
-        str | None, _columns("Names a person: one random row each is used.", metavar="COL")
+        str | None,
+        _columns("The column of people's ids. One random row of each is used.", metavar="COL"),
     ] = None
     independent_rows: Annotated[
         bool, _columns("Use every row, though a column looks like a repeating id.", metavar=None)
     ] = False
-    columns: Annotated[Sequence[str], _columns("Use only these, and the label.")] = ()
-    drop: Annotated[Sequence[str], _columns("Never use these.")] = ()
+    columns: Annotated[
+        Sequence[str], _columns("Use only these, whatever a later export adds.")
+    ] = ()
+    drop: Annotated[Sequence[str], _columns("Never use these, or let them leave.")] = ()
     include: Annotated[Sequence[str], _columns("Use these, though they look like ids.")] = ()
     categorical: Annotated[Sequence[str], _columns("Read these as categories.")] = ()
 

@@ -16,7 +16,7 @@ from coordinator.options.connection import DEFAULT_TIMEOUT, Connection
 from coordinator.options.settings import CERTIFY, Mode, Settings
 from coordinator.options.sites import Transport
 from coordinator.predict.predictor import Predictor
-from coordinator.results.result import RESULT_FILE, Result
+from coordinator.results.result import RESULT_FILE, RunResult
 from coordinator.results.summary import print_summary
 from coordinator.study import folder as run_folder
 from coordinator.study import on_nodes
@@ -80,7 +80,7 @@ def demo(chosen: Demo, seed: int, out: Path | None) -> int:
 
 def _simulated(
     spec: SimulationSpec, settings: Settings, transport: Transport, timeout: float, out: Path | None
-) -> tuple[Result, Path]:
+) -> tuple[RunResult, Path]:
     run_id = new_run_id()
     folder = out or Path("runs", run_id)
     with run_folder.claimed(folder):
@@ -98,7 +98,7 @@ def _finished_status(folder: Path) -> int | None:
         return None
 
 
-def _finish(result: Result, folder: Path, alone: Result | None = None) -> int:
+def _finish(result: RunResult, folder: Path, alone: RunResult | None = None) -> int:
     print_summary(result, alone)
     seed = "" if result.settings.algorithm == CERTIFY else f" (seed {result.settings.seed})"
     show(f"Saved in {folder}{seed}. Open report.html there for more.")

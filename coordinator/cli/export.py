@@ -21,7 +21,9 @@ class ExportFormat(StrEnum):
 def export(
     *,
     folder: Annotated[Path, Argument(help="A run's folder.")],
-    format_: Annotated[ExportFormat, Option("--format", help="SQL is for SQLite and PostgreSQL.")],
+    format_: Annotated[
+        ExportFormat, Option("--format", help="onnx, or sql for SQLite and PostgreSQL.")
+    ],
     out: Annotated[Path, Option(metavar="FILE", help="A new file.")],
     site: Annotated[
         str | None, Option(metavar="NAME", help="The site that the rows will be from.")

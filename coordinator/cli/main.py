@@ -8,14 +8,14 @@ from collab_core.transport.tls.roles import Role
 from coordinator.cli import keys, local, remote
 from coordinator.cli.export import export
 
-_app = new_app("Learn a classifier that is certified at every site, from few of their rows.")
+app = new_app("Learn a classifier that is certified at every site, from few of their rows.")
 for _command in (local.demo, local.simulate, local.compare, local.plan, local.predict, export):
-    _app.command(rich_help_panel="On this machine")(_command)
+    app.command(rich_help_panel="On this machine")(_command)
 for _command in (remote.preflight, remote.run, remote.certify, request_command(Role.COORDINATOR)):
-    _app.command(rich_help_panel="With running nodes")(_command)
-_app.add_typer(keys.app, name="ca", rich_help_panel="With running nodes")
+    app.command(rich_help_panel="With running nodes")(_command)
+app.add_typer(keys.app, name="ca", rich_help_panel="With running nodes")
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: save and clean up
-    run_app(_app)
+    run_app(app)

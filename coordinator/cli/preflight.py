@@ -8,7 +8,7 @@ from collab_core.algorithms import tuning
 from collab_core.base.errors import CollabError, InputError, UnreachableError, listing
 from collab_core.cli.output import show
 from collab_core.protocol.description import Description
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.run.compatibility import other_stated_units, reading_differences
 from collab_core.run.listener import Listener
 from collab_core.run.state import QUERIES_TO_SUM
@@ -84,7 +84,7 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
         if privacy.spent_rows:
             spent = f"{privacy.spent_rows:,} rows are spent; for the others, "
         noise = f", with noise at dp-epsilon {privacy.dp_epsilon:g} ({spent}{share}% is left)"
-    elif site.share is not Share.ROWS:
+    elif site.share is not ShareLevel.ROWS:
         noise = ", with exact sums"
     yield f"shares {site.share}{noise}; tests in steps of {site.block} rows{left}"
     if peering := site.peering:
@@ -130,4 +130,4 @@ def _can_train(site: Description) -> bool:
     if site.share.sums:
         return limits.queries_left is None or limits.queries_left >= QUERIES_TO_SUM
     spent = limits.release_room is not None and limits.reusable + limits.release_room < site.block
-    return site.share is Share.ROWS and not spent
+    return site.share is ShareLevel.ROWS and not spent

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from collab_core.base.errors import InputError, explained
 from collab_core.cli.output import warn
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.simulation.spec import SiteOptions, Tables
 from collab_core.tables.codebook.codebook import read_codebook
 from collab_core.tables.sources.sources import open_source
@@ -43,7 +43,7 @@ class SweepLog:
 
     def _read(self) -> None:
         header, *records = [_parse(line) for line in self._path.read_bytes().split(b"\n")]
-        if "exact_sums" not in header and header.get("share", Share.ROWS) != Share.ROWS:
+        if "exact_sums" not in header and header.get("share", ShareLevel.ROWS) != ShareLevel.ROWS:
             self._require_same_noise(header)
             header["exact_sums"] = True
         # An option that came after the sweep began was at its default.

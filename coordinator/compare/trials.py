@@ -16,7 +16,7 @@ from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
 from collab_core.tables.sources.sources import open_source
 from coordinator.options.settings import ConstantsName, Mode, Settings
 from coordinator.options.sites import Transport
-from coordinator.results.result import Result, SiteResult, Status
+from coordinator.results.result import RunResult, SiteResult, Status
 from coordinator.study.simulate import simulate
 
 ONE_SITE = "one site"  # the yardstick: a single site, learning by itself with the whole of delta
@@ -93,7 +93,7 @@ def run_trial(trial: Trial, transport: Transport) -> Record:
     return record_of(trial.key, result)
 
 
-def record_of(key: Sequence[object], result: Result) -> Record:
+def record_of(key: Sequence[object], result: RunResult) -> Record:
     return {
         **dict(zip(KEY, key, strict=True)),
         "certified": result.certified,
@@ -136,7 +136,7 @@ def _checked_error(site: SiteResult) -> float | None:
     return site.holdout_error if site.true_error is None else site.true_error
 
 
-def _any_false(result: Result, *, only_certified: bool) -> bool | None:
+def _any_false(result: RunResult, *, only_certified: bool) -> bool | None:
     """None when there is neither a true error nor a holdout to check against."""
     if not any(site.true_rates or site.holdout_rates for site in result.sites):
         return None

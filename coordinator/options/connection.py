@@ -22,12 +22,16 @@ class LinkOptions(OptionGroup):
     """How to reach a run's nodes."""
 
     study: Annotated[
-        Path | str | None, _link("A study.toml, for all that is not given here.", "FILE")
+        Path | str | None, _link("A study.toml, with any options that are not given here.", "FILE")
     ] = None
     listen: Annotated[str | None, _link("Where nodes that dial out connect.", "HOST:PORT")] = None
     expect: Annotated[Sequence[str], _link("A site that dials out. Repeat it.", "NAME")] = ()
-    credentials: Annotated[Path | str | None, _link("Our keys, for mutual TLS.", "DIR")] = None
-    codebook: Annotated[Path | str | None, _link("Every site must read by it.", "FILE")] = None
+    credentials: Annotated[
+        Path | str | None, _link("The coordinator's keys, for mutual TLS.", "DIR")
+    ] = None
+    codebook: Annotated[
+        Path | str | None, _link("Refuse a site that reads by another codebook.", "FILE")
+    ] = None
     insecure: Annotated[bool, _link("Allow plaintext beyond loopback.")] = False
     timeout: Annotated[float, _link("How long to wait for a node.", "SECONDS")] = DEFAULT_TIMEOUT
 

@@ -98,7 +98,7 @@ class LearningOptions(TargetOptions):
     )
     algorithm: Annotated[
         AlgorithmName | str,
-        _learning("paper is Algorithm 1 or 2, by mode. naive, uniform and alone are baselines."),
+        _learning("How to choose rows. The default is the cheapest."),
     ] = AlgorithmName.ADAPTIVE
     constants: Annotated[
         ConstantsName | str | None,
@@ -107,7 +107,7 @@ class LearningOptions(TargetOptions):
     learner: Annotated[
         LearnerName | str | None,
         _learning(
-            "trees, linear and spline suit real tables. The rest are the paper's exact oracles.",
+            "The kind of model. Only the first three suit real tables.",
             default_help="trees, or linear with summaries",
         ),
     ] = None

@@ -9,7 +9,7 @@ from collab_core.base.errors import InputError
 from collab_core.base.options import Given, Option, OptionGroup, reject
 from collab_core.cli.output import warn
 from collab_core.learners.registry import LearnerName
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.simulation.populations import DOMAINS, POPULATIONS
 from collab_core.simulation.spec import SIMULATED, SimulationSpec, Synthetic, Tables
 from collab_core.tables.codebook.codebook import read_codebook
@@ -55,9 +55,9 @@ def simulation_of(
 def default_learner(given: Given) -> LearnerName:
     """Trees for tables. For synthetic sites, a learner that can express their labels."""
     population = given["synthetic"]
-    if given["share"] is Share.TREES:
+    if given["share"] is ShareLevel.TREES:
         return LearnerName.TREES
-    if given["share"] is Share.SUMMARIES:
+    if given["share"] is ShareLevel.SUMMARIES:
         return LearnerName.LINEAR
     if population is None:
         return LearnerName.TREES

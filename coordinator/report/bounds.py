@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from collab_core.outcomes.metrics import Metric, Tally
 from coordinator.report.scales import Scale
-from coordinator.results.result import FEWEST_SHOWN, Result, SiteResult
+from coordinator.results.result import FEWEST_SHOWN, RunResult, SiteResult
 
 
 @dataclass(frozen=True)
@@ -61,23 +61,23 @@ class SubgroupBounds:
     """One rate in each subgroup."""
 
     overall: RateBounds
-    groups: Sequence[RateBounds]
+    subgroups: Sequence[RateBounds]
 
     @property
     def scale(self) -> Scale:
-        return Scale(0, max(group.scale.high for group in self.groups))
+        return Scale(0, max(group.scale.high for group in self.subgroups))
 
 
-def by_site(result: Result, sites: Sequence[SiteResult]) -> list[RateBounds]:
+def by_site(result: RunResult, sites: Sequence[SiteResult]) -> list[RateBounds]:
     return [RateBounds(metric, limit, sites) for metric, limit in result.limits.items()]
 
 
-def by_subgroup(result: Result, sites: Sequence[SiteResult]) -> list[SubgroupBounds]:
-    if not (result.groups and any(site.finding for site in sites)):
+def by_subgroup(result: RunResult, sites: Sequence[SiteResult]) -> list[SubgroupBounds]:
+    if not (result.subgroups and any(site.finding for site in sites)):
         return []
     return [
         SubgroupBounds(
-            rate, [RateBounds(rate.metric.within(g), rate.limit, sites) for g in result.groups]
+            rate, [RateBounds(rate.metric.within(g), rate.limit, sites) for g in result.subgroups]
         )
         for rate in by_site(result, sites)
     ]

@@ -2,7 +2,7 @@
 
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import Trees
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.promises import (
     LABELS_NOT_COVERED,
     ONLY_SINCE,
@@ -11,7 +11,7 @@ from collab_core.protocol.promises import (
     what_leaves,
 )
 from coordinator.predict.predictor import Predictor
-from coordinator.results.result import Result, SiteResult
+from coordinator.results.result import RunResult, SiteResult
 
 
 def kinds_of_model(predictor: Predictor) -> list[str]:
@@ -31,15 +31,15 @@ def _kind(model: Model) -> str:
     return "a linear model with splines" if model.encoder.hinges else "a linear model"
 
 
-def disclosures(result: Result) -> dict[tuple[str, str, str], list[str]]:
+def disclosures(result: RunResult) -> dict[tuple[str, str, str], list[str]]:
     """The sites, by what left them, what can be recovered from that, and what is proved."""
     groups: dict[tuple[str, str, str], list[str]] = {}
     for site in result.sites:
         if site.share:
             # A site that was not trained on has sent what a site that shares counts would.
-            share, noisy = site.share if site.bill.train else Share.COUNTS, bool(site.privacy)
+            share, noisy = site.share if site.bill.train else ShareLevel.COUNTS, bool(site.privacy)
             left = what_leaves(share, noisy=noisy)
-            if site.share is Share.ROWS and not site.bill.train:
+            if site.share is ShareLevel.ROWS and not site.bill.train:
                 left = "no row was sent, only exact counts of a model's mistakes."
             if site.peers and site.bill.train:
                 left += " Sums shared with peers were masked: only their totals could be read."

@@ -13,7 +13,7 @@ from coordinator.predict.readings import shared_formats
 from coordinator.report.importances import importances
 from coordinator.report.odds_ratios import OddsRatio, odds_ratios
 from coordinator.report.scales import Scale
-from coordinator.results.result import Result
+from coordinator.results.result import RunResult
 
 _REACHES = (2, 5, 10, 30, 100)  # of the axis for odds ratios, on each side of 1
 
@@ -39,7 +39,7 @@ class Effects:
         return Scale(1 / reach, reach, (1 / reach, 1, reach), is_logarithmic=True)
 
 
-def effects_of(result: Result) -> Effects | None:
+def effects_of(result: RunResult) -> Effects | None:
     if not (predictor := result.predictor):
         return None
     site = min(predictor.by_site)  # whose covariance the result has
@@ -48,7 +48,7 @@ def effects_of(result: Result) -> Effects | None:
     return effects if is_shared else replace(effects, site=site)
 
 
-def _effects_at(site: str, result: Result, predictor: Predictor) -> Effects:
+def _effects_at(site: str, result: RunResult, predictor: Predictor) -> Effects:
     model, calibration = predictor.by_site[site], predictor.calibrations.get(site)
     rule, reference = (
         model.rule,

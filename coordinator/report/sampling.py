@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from coordinator.results.result import Result
+from coordinator.results.result import RunResult
 
 _MOST_ROUNDS = 14  # beyond this, a column holds several
 
@@ -30,7 +30,7 @@ class Rounds:
         return max((n for (_, purpose, _), n in self.rows.items() if purpose == "train"), default=0)
 
 
-def rounds_of(result: Result) -> Rounds:
+def rounds_of(result: RunResult) -> Rounds:
     last = max((charge.round for charge in result.charges), default=0)
     width = max(1, math.ceil(last / _MOST_ROUNDS))
     spans = [(first, min(last, first + width - 1)) for first in range(1, last + 1, width)]
@@ -40,7 +40,7 @@ def rounds_of(result: Result) -> Rounds:
     return Rounds([f"{a}" if a == b else f"{a}-{b}" for a, b in spans], rows)
 
 
-def bytes_sent(result: Result) -> Counter[str]:
+def bytes_sent(result: RunResult) -> Counter[str]:
     sent: Counter[str] = Counter()
     for charge in result.charges:
         sent[charge.site] += charge.bytes

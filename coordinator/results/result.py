@@ -13,7 +13,7 @@ from collab_core.certify.certifier import Finding
 from collab_core.data.rows import Floats
 from collab_core.outcomes.metrics import ERROR, METRICS, Metric, Tally, default_metrics
 from collab_core.protocol.labels import LabelProgress
-from collab_core.protocol.policy import Privacy, Share
+from collab_core.protocol.policy import Privacy, ShareLevel
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
 from collab_core.run.labelling import LabelBill
@@ -46,7 +46,7 @@ class SiteResult:
     rows: int | None = None
     finding: Finding | None = None
     usage: RunUsage | None = None  # the node's own count
-    share: Share | None = None
+    share: ShareLevel | None = None
     by_person: bool = False  # its claim is about one row of a new person
     caveats: Mapping[str, int] = field(default_factory=dict)  # as in its description
     privacy: Privacy | None = None
@@ -85,7 +85,7 @@ class SiteResult:
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
     """All that a run found, whether or not it finished."""
 
     run_id: str
@@ -108,8 +108,8 @@ class Result:
     origin_unknown_at: Sequence[str] = ()  # and the sites whose ledgers do not know that run
     changed_at: Sequence[str] = ()  # in a fresh run: sites that no longer have some touched rows
     reference: str = ""  # the class whose risk is meant
-    groups: Sequence[str] = ()  # in each of which every claim holds too
-    unclaimed_groups: Sequence[str] = ()  # gaps and other values, of which a probe found none
+    subgroups: Sequence[str] = ()  # in each of which every claim holds too
+    unclaimed_subgroups: Sequence[str] = ()  # gaps and other values, of which a probe found none
     covariance: Floats | None = None  # of the first site's weights, if its model is linear
 
     @property
@@ -213,10 +213,10 @@ class Result:
             {
                 "name": group,
                 "certified": self.holds_in(site, group),
-                "rows_needed": self.advice.small_groups.get((site.name, group)),
+                "rows_needed": self.advice.small_subgroups.get((site.name, group)),
                 "targets": self._targets_json(site, group),
             }
-            for group in self.groups
+            for group in self.subgroups
         ]
         observed = {metric: site.tally(metric).rate for metric in self.metrics}
         complements = {

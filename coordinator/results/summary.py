@@ -13,7 +13,7 @@ from collab_core.cli.output import printable
 from collab_core.outcomes.metrics import ERROR, Tally
 from coordinator.results import estimates
 from coordinator.results import wording as words
-from coordinator.results.result import FEWEST_SHOWN, Result, Status
+from coordinator.results.result import FEWEST_SHOWN, RunResult, Status
 
 _NO_EDGE = 1_000  # the width of a file, which need not be folded
 _ESTIMATES = {
@@ -37,14 +37,14 @@ def stdout_console() -> Console:
     return console
 
 
-def print_summary(result: Result, alone: Result | None = None) -> None:
+def print_summary(result: RunResult, alone: RunResult | None = None) -> None:
     """`alone` is the same task with each site learning by itself, to compare costs with."""
     console = stdout_console()
     rates, costs = list(_rates(result)), list(_costs(result, alone))
     per_class = result.settings.positive is not None
     tables = [_table(result, rates if per_class else rates + costs, with_status=True)]
     tables += [_table(result, costs)] * per_class
-    if result.groups:
+    if result.subgroups:
         tables.append(_subgroup_table(result))
     if result.validation:
         tables.append(_table(result, list(_estimates(result))))
@@ -60,7 +60,7 @@ def print_summary(result: Result, alone: Result | None = None) -> None:
         console.print(_comparison(result, alone))
 
 
-def _table(result: Result, columns: list[_Column], *, with_status: bool = False) -> Table:
+def _table(result: RunResult, columns: list[_Column], *, with_status: bool = False) -> Table:
     totals = any(total for _, _, total in columns)
     table = _plain_table(show_footer=totals)
     table.add_column("site", "all", overflow="fold")
@@ -77,7 +77,7 @@ def _table(result: Result, columns: list[_Column], *, with_status: bool = False)
     return table
 
 
-def _rates(result: Result) -> Iterator[_Column]:
+def _rates(result: RunResult) -> Iterator[_Column]:
     """A class's rate is shown as its complement, which clinicians know better."""
     sites = result.sites
     for metric in result.metrics:
@@ -94,7 +94,7 @@ def _rates(result: Result) -> Iterator[_Column]:
             yield f"holdout\n{short}", [shown(site.holdout_rates.get(metric)) for site in sites], ""
 
 
-def _subgroup_table(result: Result) -> Table:
+def _subgroup_table(result: RunResult) -> Table:
     """A row a group, since a row for each at each site would not fit. result.json has them all."""
     table = _plain_table()
     table.add_column("subgroup", overflow="fold")
@@ -103,7 +103,7 @@ def _subgroup_table(result: Result) -> Table:
         headings += [f"observed\n{metric.words}", "worst\nbound"]
     for heading in headings:
         table.add_column(heading, justify="right")
-    for group in result.groups:
+    for group in result.subgroups:
         holds = sum(result.holds_in(site, group) for site in result.sites)
         rows = sum(site.tally(ERROR.within(group)).rows for site in result.sites)
         cells = [f"{holds} of {len(result.sites)}", f"{rows:,}"]
@@ -118,7 +118,7 @@ def _subgroup_table(result: Result) -> Table:
     return table
 
 
-def _estimates(result: Result) -> Iterator[_Column]:
+def _estimates(result: RunResult) -> Iterator[_Column]:
     sites = [estimates.site_json(site.validation) for site in result.sites]
     together = estimates.pooled_json(result.validation)
     for key, heading in _ESTIMATES.items():
@@ -126,7 +126,7 @@ def _estimates(result: Result) -> Iterator[_Column]:
             yield heading, [words.rate(site[key]) for site in sites], words.rate(together.get(key))
 
 
-def _costs(result: Result, alone: Result | None) -> Iterator[_Column]:
+def _costs(result: RunResult, alone: RunResult | None) -> Iterator[_Column]:
     bills = [site.bill.as_dict() for site in result.sites]
     for name in ("train", "test", "released", "total"):
         yield name, [f"{bill[name]:,}" for bill in bills], f"{result.bill.as_dict()[name]:,}"
@@ -137,7 +137,7 @@ def _costs(result: Result, alone: Result | None) -> Iterator[_Column]:
         yield "total\nalone", [f"{s.bill.total:,}" for s in alone.sites], f"{alone.bill.total:,}"
 
 
-def _comparison(result: Result, alone: Result) -> str:
+def _comparison(result: RunResult, alone: RunResult) -> str:
     passed = sum(site.status is Status.CERTIFIED for site in alone.sites)
     return (
         f"Together the sites spent {result.bill.total:,} samples. Alone they spent "

@@ -8,17 +8,17 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from collab_core.base.errors import WaitingError, listing
 from collab_core.learners.registry import LearnerName
 from collab_core.outcomes.metrics import ERROR
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.sums import FEWEST_PEERS
 from coordinator.results.caveats import caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
-from coordinator.results.result import FEWEST_SHOWN, Result, SiteResult, Status
+from coordinator.results.result import FEWEST_SHOWN, RunResult, SiteResult, Status
 
 _NEARLY_ALL = 0.985  # of a dp-epsilon: a row that has used more is surely spent
 
 
-def verdict(result: Result) -> str:
+def verdict(result: RunResult) -> str:
     settings, count = result.settings, len(result.sites)
     if isinstance(result.failure, WaitingError):
         return "Not certified yet: the run is waiting for labels."
@@ -30,9 +30,9 @@ def verdict(result: Result) -> str:
     kind = "synthetic site" if result.synthetic else "site"
     rates = _joined([metric.words for metric in result.limits])
     new = _new_cases(result)
-    if result.groups:
-        new += f", overall and within each of {len(result.groups)} subgroups"
-        if not all(result.holds_in(site, g) for site in result.sites for g in result.groups):
+    if result.subgroups:
+        new += f", overall and within each of {len(result.subgroups)} subgroups"
+        if not all(result.holds_in(site, g) for site in result.sites for g in result.subgroups):
             new += " that has a bound there"
     bounds = f"{confidence}, each bound in the table holds for that site's {rates} on {new}."
     if not result.certified:
@@ -54,7 +54,7 @@ def _joined(phrases: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
 
 
-def _new_cases(result: Result) -> str:
+def _new_cases(result: RunResult) -> str:
     """What the claim is about."""
     by_person = [site.name for site in result.sites if site.by_person]
     origin = "" if result.synthetic else " from the population that the site's table was drawn from"
@@ -65,7 +65,7 @@ def _new_cases(result: Result) -> str:
     return f"new rows{origin}"
 
 
-def notes(result: Result) -> Iterator[str]:
+def notes(result: RunResult) -> Iterator[str]:
     advice = result.advice
     if small := [s for s in result.sites if s.status is Status.TOO_FEW_ROWS]:
         what = "untouched rows" if result.settings.fresh else "rows"
@@ -109,8 +109,8 @@ def notes(result: Result) -> Iterator[str]:
     yield from _assumptions(result)
 
 
-def _subgroups(result: Result) -> Iterator[str]:
-    for group in result.groups:
+def _subgroups(result: RunResult) -> Iterator[str]:
+    for group in result.subgroups:
         tested = [site for site in result.sites if site.tally(ERROR).rows]
         if empty := [site.name for site in tested if not site.tally(ERROR.within(group)).rows]:
             yield (
@@ -119,19 +119,19 @@ def _subgroups(result: Result) -> Iterator[str]:
             )
         needs = [
             f"about {rows:,} of its rows at {site}"
-            for (site, its_group), rows in result.advice.small_groups.items()
+            for (site, its_group), rows in result.advice.small_subgroups.items()
             if its_group == group
         ]
         if needs:
             yield f"Subgroup {group!r} is too small to certify. It would need {listing(needs)}."
-    if unclaimed := result.unclaimed_groups:
+    if unclaimed := result.unclaimed_subgroups:
         yield (
             f"Nothing is claimed for {listing(map(repr, unclaimed), 20)}: a probe before the test "
             "found no such rows, or too few to tell from noise."
         )
 
 
-def validation(result: Result) -> Iterator[str]:
+def validation(result: RunResult) -> Iterator[str]:
     """What the sites' validations say together, and why any is lacking."""
     if found := result.validation:
         figures, (low, high) = found.figures, found.auc_interval
@@ -158,9 +158,9 @@ def _has_spent_rows(site: SiteResult) -> bool:
     return bool(used and site.privacy and used.spent > _NEARLY_ALL * site.privacy.dp_epsilon)
 
 
-def _privacy(result: Result) -> Iterator[str]:
+def _privacy(result: RunResult) -> Iterator[str]:
     if exact := [
-        s.name for s in result.sites if s.share and s.share is not Share.ROWS and not s.privacy
+        s.name for s in result.sites if s.share and s.share is not ShareLevel.ROWS and not s.privacy
     ]:
         yield (
             f"At {listing(exact)}, --exact-sums sent no noise, so nothing about privacy is proved."
@@ -201,7 +201,7 @@ def _privacy(result: Result) -> Iterator[str]:
         yield f"At {listing(partial)}, {ONLY_SINCE}"
 
 
-def _labels(result: Result) -> Iterator[str]:
+def _labels(result: RunResult) -> Iterator[str]:
     if result.labels is None:
         return
     sites = {site.name: site.labels for site in result.sites if site.labels}
@@ -227,7 +227,7 @@ def _labels(result: Result) -> Iterator[str]:
         )
 
 
-def _caveats(result: Result) -> Iterator[str]:
+def _caveats(result: RunResult) -> Iterator[str]:
     by_caveat: dict[str, dict[str, int]] = {}
     for site in result.sites:
         for caveat, rows in site.caveats.items():
@@ -240,7 +240,7 @@ def _caveats(result: Result) -> Iterator[str]:
         yield f"At {listing(counts, 20)}: {text[0].lower()}{text[1:]}"
 
 
-def _assumptions(result: Result) -> Iterator[str]:
+def _assumptions(result: RunResult) -> Iterator[str]:
     if earlier := max(site.usage.earlier_runs if site.usage else 0 for site in result.sites):
         yield (
             f"At least {earlier} earlier run(s) touched rows that this run tested on. The "
@@ -283,12 +283,12 @@ def percent(share: Decimal | float) -> str:
     return f"{(100 * Decimal(str(share))).normalize():f}%"
 
 
-def _shortage(result: Result, site: SiteResult) -> str:
+def _shortage(result: RunResult, site: SiteResult) -> str:
     needed = result.advice.rows_needed[site.name]
     if positives := result.advice.positives_needed.get(site.name):
         has, needs = positives
         if not has:
-            few = "no" if site.share is Share.ROWS else "too few"
+            few = "no" if site.share is ShareLevel.ROWS else "too few"
             return f"{site.name} has {few} positives and needs about {needs:,}"
         return (
             f"{site.name} has about {has:,} positives and needs about {needs:,} ({needed:,} rows)"

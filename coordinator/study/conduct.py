@@ -26,7 +26,7 @@ from collab_core.protocol.usage import RunUsage
 from collab_core.run.listener import SILENT, Listener
 from coordinator.network.driver import Network, drive
 from coordinator.options.settings import ConstantsName, Settings
-from coordinator.results.result import Result, SiteResult, Status
+from coordinator.results.result import RunResult, SiteResult, Status
 from coordinator.study.journal import DivergedError, Journal
 from coordinator.study.preparation import NO_OVERRIDES, Overrides, prepare, stopping_policy
 from coordinator.study.verdicts import result_of
@@ -46,7 +46,7 @@ def conduct(
     listener: Listener = SILENT,
     overrides: Overrides = NO_OVERRIDES,
     journal: Journal | None = None,
-) -> Result:
+) -> RunResult:
     """Make one run. With a `journal` it is written down as it goes, or resumed from there."""
     failure: CollabError | None = None
     try:
@@ -56,7 +56,7 @@ def conduct(
         failure, sites = error, journal.sites if journal else []
         if not sites:
             unknown = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
-            return Result(run_id, settings, unknown, failure=error)
+            return RunResult(run_id, settings, unknown, failure=error)
 
     warnings: list[str] = []
 

@@ -13,7 +13,7 @@ from collab_core.base.safe_csv import csv_text
 from collab_core.run.billing import Charge
 from coordinator.predict.predictor import MODEL_FILE, Predictor
 from coordinator.report.page import render
-from coordinator.results.result import RESULT_FILE, Result
+from coordinator.results.result import RESULT_FILE, RunResult
 from coordinator.results.wording import notes
 
 JOURNAL_FILE = "journal.jsonl"
@@ -45,7 +45,7 @@ def claimed(folder: Path, *, resuming: bool = False) -> Iterator[None]:
                     folder.rmdir()
 
 
-def save(result: Result, folder: Path) -> None:
+def save(result: RunResult, folder: Path) -> None:
     """result.json comes last, so a folder that has it is complete."""
     if result.predictor and result.predictor.is_data:
         save_model(result.predictor, folder)

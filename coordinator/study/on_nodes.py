@@ -13,7 +13,7 @@ from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
 from coordinator.options.settings import CERTIFY, CUSTOM, Settings
 from coordinator.predict.predictor import Predictor
-from coordinator.results.result import Result
+from coordinator.results.result import RunResult
 from coordinator.study import folder as run_folder
 from coordinator.study.conduct import conduct
 from coordinator.study.journal import Journal, damaged
@@ -27,7 +27,7 @@ def start(
     run_id: str,
     folder: Path,
     listener: Listener,
-) -> Result:
+) -> RunResult:
     with run_folder.claimed(folder):
         header = {
             "run_id": run_id,
@@ -47,7 +47,7 @@ def start(
             raise
 
 
-def resume(folder: Path, given: Given, listener: Listener) -> Result:
+def resume(folder: Path, given: Given, listener: Listener) -> RunResult:
     """`given` may say anew how to reach the nodes."""
     if not Journal.exists(folder):
         raise InputError(
@@ -81,7 +81,7 @@ def _carry_on(
     journal: Journal,
     folder: Path,
     listener: Listener,
-) -> Result:
+) -> RunResult:
     with GrpcNetwork(connection, listener) as network:
         result = conduct(settings, network, journal.header["run_id"], listener, overrides, journal)
         resumable = bool(result.failure) and not isinstance(result.failure, NotRealizableError)
@@ -93,7 +93,7 @@ def _carry_on(
     return result
 
 
-def finish(result: Result, network: Network) -> None:
+def finish(result: RunResult, network: Network) -> None:
     """Let the nodes delete a run's stored replies. Only once nothing can ask for them again."""
     # A node that misses this only keeps more than it needs.
     with suppress(PeerError, UnreachableError):

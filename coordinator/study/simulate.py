@@ -18,7 +18,7 @@ from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import DEFAULT_TIMEOUT, Connection, Endpoint
 from coordinator.options.settings import Settings
 from coordinator.options.sites import Transport
-from coordinator.results.result import Result, SiteResult
+from coordinator.results.result import RunResult, SiteResult
 from coordinator.study.cluster import local_nodes
 from coordinator.study.conduct import conduct
 from coordinator.study.preparation import Overrides
@@ -31,7 +31,7 @@ def simulate(
     run_id: str,
     listener: Listener = SILENT,
     timeout: float = DEFAULT_TIMEOUT,
-) -> Result:
+) -> RunResult:
     """Make the sites, start their nodes unless they stay in memory, and make one run."""
     source, sites, overrides = spec.source, spec.build(listener.warn), Overrides()
     if isinstance(source, Synthetic) and source.name in DOMAINS:
@@ -72,7 +72,7 @@ class _SameRows(Network):
         return self.network.exchange(wave)
 
 
-def checked(result: Result, sites: Mapping[str, SimulatedSite], seed: int) -> Result:
+def checked(result: RunResult, sites: Mapping[str, SimulatedSite], seed: int) -> RunResult:
     """The result, with each site's true rates or its rates on the rows held out."""
 
     def check(site: SiteResult) -> SiteResult:

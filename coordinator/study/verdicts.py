@@ -15,7 +15,7 @@ from coordinator.predict.predictor import Predictor
 from coordinator.predict.readings import SiteReading
 from coordinator.results.caveats import MERGED_CLASSES
 from coordinator.results.estimates import NOT_VALIDATED
-from coordinator.results.result import Result, SiteResult, Status
+from coordinator.results.result import RunResult, SiteResult, Status
 from coordinator.study.cautions import cautions, other_units
 
 
@@ -26,7 +26,7 @@ def result_of(
     usage: Mapping[str, RunUsage],
     failure: CollabError | None,
     under_test: Predictor | None = None,
-) -> Result:
+) -> RunResult:
     """A task's result. Statuses and bounds are the certifier's, for the very models returned."""
     run, certifier, alignment = task.run, task.certifier, task.run.alignment
     settings = replace(settings, learner=conclusion.learner or settings.learner)
@@ -78,7 +78,7 @@ def result_of(
         advice = replace(advice, personalize=False)
     if advice.epsilon and advice.epsilon >= _pointless_epsilon(run, sites):
         advice = replace(advice, epsilon=None)
-    return Result(
+    return RunResult(
         run.run_id,
         settings,
         sites,
@@ -91,9 +91,9 @@ def result_of(
         failure=failure,
         changed_at=changed,
         reference=alignment.label(run.reference),
-        groups=certifier.groups,
-        unclaimed_groups=[
-            g for p in run.partitions for g in p.outcome.names if g not in certifier.groups
+        subgroups=certifier.subgroups,
+        unclaimed_subgroups=[
+            g for p in run.partitions for g in p.outcome.names if g not in certifier.subgroups
         ],
         covariance=conclusion.fitted[min(conclusion.fitted)].covariance()
         if conclusion.fitted

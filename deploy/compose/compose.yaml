@@ -1,4 +1,4 @@
-# A coordinator and three sites on one machine, with mutual TLS. docs/deploy.md has the commands.
+# A coordinator and three sites on one machine, with mutual TLS. docs/deployment.md has the commands.
 name: collab-pac
 
 x-hardened: &hardened

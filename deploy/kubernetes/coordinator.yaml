@@ -1,4 +1,4 @@
-# One run. A pod that is lost is replaced by one that resumes it. docs/deploy.md has the commands.
+# One run. A pod that is lost is replaced by one that resumes it. docs/deployment.md has the commands.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-# One site's node. docs/deploy.md has the commands.
+# One site's node. docs/deployment.md has the commands.
 apiVersion: v1
 kind: Service
 metadata:

@@ -12,7 +12,7 @@ from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import Content
 from collab_core.data.layout import MAX_LEVELS
 from collab_core.data.rows import Coded, Kind
-from collab_core.protocol.policy import DP_DELTA, DP_EPSILON, Protection, Share
+from collab_core.protocol.policy import DP_DELTA, DP_EPSILON, Protection, ShareLevel
 from collab_core.protocol.promises import (
     ALWAYS_LEAVES,
     CODEBOOK_LEAVES,
@@ -34,7 +34,7 @@ def check(
     label: str | None,
     options: ReadOptions,
     protection: Protection,
-    share: Share | None,
+    share: ShareLevel | None,
     epsilon: float | None,
     draft: Path | None,
     *,
@@ -63,10 +63,10 @@ def check(
         ALWAYS_LEAVES,
         *(
             f"With --share {level}: {what_leaves(level, noisy=protection.adds_noise(level))}"
-            for level in ([share] if share else Share)
+            for level in ([share] if share else ShareLevel)
         ),
     ]
-    if share is not Share.ROWS:
+    if share is not ShareLevel.ROWS:
         lines += ["", *_layout(to_fix(table, reading, protection.min_batch), protection)]
     if options.codebook or draft:
         lines.append(CODEBOOK_LEAVES)

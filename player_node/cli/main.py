@@ -15,12 +15,12 @@ from collab_core.cli.app import new_app, run_app
 from collab_core.cli.flags import MORE, TABLE_HELP, flags, with_flags
 from collab_core.cli.keys import request_command
 from collab_core.cli.output import show
-from collab_core.protocol.policy import Policy, Protection, Share
+from collab_core.protocol.policy import Policy, Protection, ShareLevel
 from collab_core.tables.options import ReadOptions
 from collab_core.transport.tls.roles import Role
 from player_node.cli.options import ServeOptions
 
-_app = new_app("Serve one site's table to a collab-pac coordinator.")
+app = new_app("Serve one site's table to a collab-pac coordinator.")
 
 _Table = Annotated[str, Argument(help=TABLE_HELP)]
 _Label = Annotated[
@@ -28,7 +28,7 @@ _Label = Annotated[
 ]
 
 
-@_app.command()
+@app.command()
 @with_flags(
     "label",
     "share",
@@ -50,7 +50,7 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
             "A cap or a privacy budget is counted in the ledger, and the default one changes with "
             "the file's name and the working folder. Give --state."
         )
-    if policy.share is Share.ROWS:
+    if policy.share is ShareLevel.ROWS:
         reject("cannot go with --share rows, where no sum is sent", {"peers": node.peers})
     if not policy.adds_noise(policy.share):
         reject("is for a node with noise", {"renew_layout": node.renew_layout or None})
@@ -61,7 +61,7 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
     serve_table(table, label, ReadOptions.from_options(given), policy, node, given["min_batch"])
 
 
-@_app.command()
+@app.command()
 @with_flags(
     "label",
     "id_column",
@@ -73,7 +73,7 @@ def check(
     table: _Table,
     label: _Label = None,
     given: Given,
-    share: Annotated[Share | None, Option(help="Say what leaves at this level only.")] = None,
+    share: Annotated[ShareLevel | None, Option(help="Say what leaves at this level only.")] = None,
     epsilon: Annotated[
         float | None,
         Option(
@@ -98,7 +98,7 @@ def check(
     from player_node.cli import check as checking
 
     options, protection = ReadOptions.from_options(given), Protection.from_options(given)
-    protection.check_protection(share or Share.TREES)
+    protection.check_protection(share or ShareLevel.TREES)
     show(
         checking.check(
             table,
@@ -113,7 +113,7 @@ def check(
     )
 
 
-@_app.command()
+@app.command()
 def audit(
     state: Annotated[Path, Option(metavar="DIR", help="The node's state folder.")],
     run: Annotated[
@@ -128,7 +128,7 @@ def audit(
     show(json.dumps(report, indent=2) if as_json else auditing.audit_text(report))
 
 
-@_app.command()
+@app.command()
 def labels(state: Annotated[Path, Option(metavar="DIR", help="The node's state folder.")]) -> None:
     """Print the labels in a node's ledger, as a CSV. One that is impossible is a ?."""
     from player_node.state.store import state_to_read
@@ -139,7 +139,7 @@ def labels(state: Annotated[Path, Option(metavar="DIR", help="The node's state f
     show(csv_text([("id", "label", "source"), *lines]).removesuffix("\n"))
 
 
-@_app.command()
+@app.command()
 def backup(
     state: Annotated[Path, Option(metavar="DIR", help="The node's state folder.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the copy.")],
@@ -155,8 +155,8 @@ def backup(
     )
 
 
-_app.command()(request_command(Role.SITE))
+app.command()(request_command(Role.SITE))
 
 
 def main() -> None:
-    run_app(_app)
+    run_app(app)

@@ -38,11 +38,14 @@ class ServeOptions(OptionGroup):
         Path | None, Option("Ask in this folder for the labels that runs need.", "DIR")
     ] = None
     listen: Annotated[
-        str | None, _link("Port 0 picks a free one.", "HOST:PORT", default_help=_LISTEN)
+        str | None,
+        _link("Where to listen. Port 0 picks a free one.", "HOST:PORT", default_help=_LISTEN),
     ] = None
     connect: Annotated[str | None, _link("Dial out to a coordinator instead.", "HOST:PORT")] = None
     credentials: Annotated[Path | None, _link("This site's keys, for mutual TLS.", "DIR")] = None
-    coordinator: Annotated[Sequence[str], _link("Admit only this one. Repeat it.", "NAME")] = ()
+    coordinator: Annotated[
+        Sequence[str], _link("Answer only this coordinator. Repeat it.", "NAME")
+    ] = ()
     insecure: Annotated[bool, _link("Allow plaintext beyond loopback.")] = False
 
     def __post_init__(self) -> None:

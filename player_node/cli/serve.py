@@ -13,7 +13,7 @@ from collab_core.base.errors import CollabError, InputError
 from collab_core.cli.output import say, show, warn
 from collab_core.data.traits import Caveat
 from collab_core.protocol.description import Description, check_site_name
-from collab_core.protocol.policy import BLOCK, Policy, Share
+from collab_core.protocol.policy import BLOCK, Policy, ShareLevel
 from collab_core.protocol.promises import (
     EXACT_SUMS_LEAK,
     LABELS_NOT_COVERED,
@@ -102,7 +102,7 @@ def serve_table(
             f"{past.released:,} released{cap}.\nIt answers {callers}.\n"
             f"{_promise(site)}"
         )
-        if policy.exact_sums and policy.share is not Share.ROWS:
+        if policy.exact_sums and policy.share is not ShareLevel.ROWS:
             warn(f"--exact-sums sends no noise. {EXACT_SUMS_LEAK}")
         if not site.privacy and state.log("privacy"):
             warn("This ledger has had a privacy budget. Its promise ends with the first reply now.")

@@ -13,7 +13,7 @@ from collab_core.protocol.policy import LEAST_USEFUL
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
-from collab_core.site.release.budget import Budget
+from collab_core.site.release.budget import PrivacyBudget
 from player_node.state.label_log import Asked
 from player_node.state.store import state_to_read
 
@@ -131,7 +131,10 @@ def _layout(time: str, reading: str) -> dict[str, Any]:
 def _privacy(given: dict[str, Any], whole: Ledger, counted: Ledger, rows: int) -> dict[str, Any]:
     """What the `counted` entries have spent, and what the `whole` ledger has left."""
     budget = given["dp_epsilon"], given["dp_delta"]
-    told, used = Budget(*budget, whole).privacy(rows), Budget(*budget, counted).used(rows)
+    told, used = (
+        PrivacyBudget(*budget, whole).privacy(rows),
+        PrivacyBudget(*budget, counted).used(rows),
+    )
     return {
         "dp_epsilon": told.dp_epsilon,
         "dp_delta": told.dp_delta,

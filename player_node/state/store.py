@@ -18,7 +18,7 @@ from collab_core.data.rows import Fingerprints
 from collab_core.protocol.policy import BLOCK, DP_DELTA, DP_EPSILON, Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
-from collab_core.site.release.budget import Budget
+from collab_core.site.release.budget import PrivacyBudget
 from player_node.state.database import (
     Database,
     explaining,
@@ -185,7 +185,7 @@ class NodeState:
         dp_delta = policy.dp_delta or before.get("dp_delta") or DP_DELTA
         if before and (dp_epsilon < before["dp_epsilon"] or dp_delta < before["dp_delta"]):
             ledger = Ledger(self.entries())
-            if (spent := Budget(dp_epsilon, dp_delta, ledger).used(None).spent) > dp_epsilon:
+            if (spent := PrivacyBudget(dp_epsilon, dp_delta, ledger).used(None).spent) > dp_epsilon:
                 raise InputError(
                     f"Some rows have spent dp-epsilon {spent:.4g} at dp-delta {dp_delta:g}, "
                     f"so {dp_epsilon:g} cannot be promised for the life of the ledger. Give "

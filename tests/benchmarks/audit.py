@@ -1,6 +1,6 @@
 """Whole runs in which one site's best rate is near its limit: `python -m tests.benchmarks.audit`.
 
-The other sites are easy, which tempts a run into attempting. Prints the table in docs/cost.md.
+The other sites are easy, which tempts a run into attempting. Prints the table in docs/figures.md.
 True rates are exact, but for the memorising tree's. Intervals are 95% Clopper-Pearson.
 """
 
@@ -26,7 +26,7 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.outcomes import metrics
 from collab_core.outcomes.classes import Classes
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
@@ -54,7 +54,7 @@ BOTH = {"positive": "1", "max_miss_rate": LIMIT, "max_false_alarm_rate": LIMIT}
 @dataclass(frozen=True)
 class Case:
     options: dict = field(default_factory=lambda: ERROR)
-    share: Share = Share.ROWS
+    share: ShareLevel = ShareLevel.ROWS
     positives: float = 0.5  # before label noise
     dp_epsilon: float | None = None
     under_test: object = None  # makes a model for `certify`, from the case and some touched rows
@@ -92,26 +92,26 @@ def memoriser(_, samples):
 CASES = {
     "centralized": Case(),
     "personalized": Case(ERROR | {"mode": Mode.PERSONALIZED}),
-    "summaries": Case(share=Share.SUMMARIES),
+    "summaries": Case(share=ShareLevel.SUMMARIES),
     "per-class": Case(BOTH | {"max_false_alarm_rate": 0.1}, positives=0.4),
-    "per-class, summaries": Case(BOTH | {"max_false_alarm_rate": 0.1}, Share.SUMMARIES, 0.4),
+    "per-class, summaries": Case(BOTH | {"max_false_alarm_rate": 0.1}, ShareLevel.SUMMARIES, 0.4),
     "false discoveries": Case(DISCOVERIES | {"max_miss_rate": LIMIT}),
-    "trees": Case(ERROR | TREES, Share.TREES),
-    "personalized, summaries": Case(ERROR | {"mode": Mode.PERSONALIZED}, Share.SUMMARIES),
-    "`--best`, summaries": Case({"best": True}, Share.SUMMARIES),
-    "per-class, trees, dp-epsilon 3": Case(BOTH | TREES, Share.TREES, dp_epsilon=3),
-    "summaries, `--exact-sums`": Case(share=Share.SUMMARIES, exact_sums=True),
+    "trees": Case(ERROR | TREES, ShareLevel.TREES),
+    "personalized, summaries": Case(ERROR | {"mode": Mode.PERSONALIZED}, ShareLevel.SUMMARIES),
+    "`--best`, summaries": Case({"best": True}, ShareLevel.SUMMARIES),
+    "per-class, trees, dp-epsilon 3": Case(BOTH | TREES, ShareLevel.TREES, dp_epsilon=3),
+    "summaries, `--exact-sums`": Case(share=ShareLevel.SUMMARIES, exact_sums=True),
     "certify": Case(under_test=best),
     "certify, misses": Case(BOTH, positives=0.4, under_test=best),
     "certify, false alarms": Case(BOTH, positives=0.6, under_test=best),
     "certify, false discoveries": Case(DISCOVERIES, positives=0.3, under_test=best),
     "certify, memorised": Case(under_test=memoriser),
-    "certify, counts": Case(share=Share.COUNTS, under_test=best),
-    "certify, dp-epsilon 0.5": Case(share=Share.COUNTS, dp_epsilon=0.5, under_test=best),
+    "certify, counts": Case(share=ShareLevel.COUNTS, under_test=best),
+    "certify, dp-epsilon 0.5": Case(share=ShareLevel.COUNTS, dp_epsilon=0.5, under_test=best),
     "certify, error and `--positive`, dp-epsilon 0.5": Case(
-        ERROR | {"positive": "1"}, Share.COUNTS, dp_epsilon=0.5, under_test=best
+        ERROR | {"positive": "1"}, ShareLevel.COUNTS, dp_epsilon=0.5, under_test=best
     ),
-    "certify, misses, dp-epsilon 0.5": Case(BOTH, Share.COUNTS, 0.4, 0.5, best),
+    "certify, misses, dp-epsilon 0.5": Case(BOTH, ShareLevel.COUNTS, 0.4, 0.5, best),
 }
 
 
@@ -141,7 +141,7 @@ def audit(name, rate, run, ignore_noise=False):
     if case.under_test:
         span, lending = (
             range(TOUCHED_BEFORE),
-            network.describe() if case.share is Share.ROWS else [],
+            network.describe() if case.share is ShareLevel.ROWS else [],
         )
         wave = [(s.name, Request("before", s.stream_id, span, Sample())) for s in lending]
         model = case.under_test(case, network.exchange(wave))

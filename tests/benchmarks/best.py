@@ -1,7 +1,7 @@
 """`--best` beside pooled scikit-learn: `python -m tests.benchmarks.best DATA_FOLDER`.
 
 Both get two thirds of each site, and are judged on all the other rows together. Prints the table in
-docs/risk.md, with medians over the splits.
+docs/figures.md, with medians over the splits.
 """
 
 import argparse

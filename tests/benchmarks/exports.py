@@ -2,7 +2,7 @@
 
 The folder holds NAME.csv.gz for each table below, with a `site` and a `label` column.
 Each engine scores every row, and then a tenth of them again with gaps and unseen categories.
-Prints the rows on which it differs, and its seconds: the table in docs/export.md.
+Prints the rows on which it differs, and its seconds: the table in docs/figures.md.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """What `adaptive` costs beside its baselines: `python -m tests.benchmarks.goals DATA_FOLDER`.
 
 The folder holds NAME.csv.gz for each real table below, with a `site` and a `label` column.
-Prints the tables of samples and labels in docs/cost.md.
+Prints the tables of samples and labels in docs/figures.md.
 """
 
 import argparse

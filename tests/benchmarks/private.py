@@ -1,7 +1,7 @@
 """What privacy costs a model: `python -m tests.benchmarks.private DATA_FOLDER`.
 
 A run and the pooled reference each get two thirds of every site, and are judged on all the other
-rows together. Prints the tables in docs/privacy.md, with medians over the seeds.
+rows together. Prints the tables in docs/figures.md, with medians over the seeds.
 """
 
 import argparse

@@ -8,7 +8,7 @@ import pytest
 from collab_core.certify.certifier import Finding
 from collab_core.outcomes.metrics import ERROR, Confusion
 from coordinator.compare import tables, trials
-from coordinator.results.result import Result, SiteResult, Status
+from coordinator.results.result import RunResult, SiteResult, Status
 from tests.support import ROOT, command, frame, here, on_synthetic, settings_for
 
 SWEEP = (
@@ -144,7 +144,7 @@ def test_a_false_claim_is_counted(monkeypatch, status, bound, expected):
         true_rates={ERROR: 0.12},
     )
     settings = settings_for(0.1, 0)
-    monkeypatch.setattr(trials, "simulate", lambda *_, **__: Result("r", settings, [site]))
+    monkeypatch.setattr(trials, "simulate", lambda *_, **__: RunResult("r", settings, [site]))
     records = [trials.run_trial(trials.Trial(1, "adaptive", None, settings), None)]
     summary = tables.summary_table(tables.trial_table(records), tables.site_table(records))
     assert summary.select("false_certificate", "false_bound").row(0) == expected

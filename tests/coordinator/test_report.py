@@ -27,7 +27,7 @@ from collab_core.models.rules import Linear, Node, Trees
 from collab_core.outcomes.calibration import Calibration
 from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import ERROR
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.stats.validation import RiskBin, Validation, log_odds_edges, validation_of
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import CERTIFY, Settings
@@ -141,7 +141,7 @@ TRUE_RATIOS = {
 }
 
 
-def best_of(tables, share=Share.SUMMARIES, exact_sums=True, **options):
+def best_of(tables, share=ShareLevel.SUMMARIES, exact_sums=True, **options):
     players = [
         table_player(f"site-{i}", table, share, exact_sums=exact_sums)
         for i, table in enumerate(tables)
@@ -155,7 +155,7 @@ def best():
     return best_of(tables, positive="ill", subgroup=["age:60"])
 
 
-@pytest.mark.parametrize("share", [Share.SUMMARIES, Share.ROWS])
+@pytest.mark.parametrize("share", [ShareLevel.SUMMARIES, ShareLevel.ROWS])
 def test_odds_ratios_and_their_intervals_match_a_known_truth(share):
     result = best_of([logistic_table(4_000, seed) for seed in (1, 2)], share, positive="ill")
     found = {(its.column, its.contrast): its for its in effects_of(result).odds_ratios}
@@ -276,7 +276,9 @@ def test_a_best_run_shows_its_estimates_apart_from_its_bounds(best):
     assert f"higher together at {gaining} of 3 sites" in text
     for site in best.sites:
         assert all(f"{its.auc:.3f}" in text for its in vars(site.validation).values())
-        assert all(wording.bound(site.bound(ERROR.within(group))) in text for group in best.groups)
+        assert all(
+            wording.bound(site.bound(ERROR.within(group))) in text for group in best.subgroups
+        )
 
 
 def test_the_notebook_form_is_a_fragment_with_the_sites_figures(best):
@@ -298,7 +300,7 @@ def test_names_of_columns_levels_and_groups_stay_text(learner):
     column, level = "<img src=x>{{7*7}}", '"><script>alert(1)</script>'
     table = frame(1_200).with_columns(pl.col("ward").replace("east", level))
     result = best_of(
-        [table.rename({"ward": column})], Share.ROWS, learner=learner, subgroup=[column]
+        [table.rename({"ward": column})], ShareLevel.ROWS, learner=learner, subgroup=[column]
     )
     text = text_of(replace(result, cautions=["a\x1b[2Jb"]))
     assert f"{column} = {level}" in text
@@ -316,7 +318,7 @@ def test_an_ordinary_run_says_why_it_has_no_estimates():
 
 
 def test_a_site_without_validation_is_named():
-    players = [table_player("a", frame(1_000)), table_player("b", frame(500, 1), Share.COUNTS)]
+    players = [table_player("a", frame(1_000)), table_player("b", frame(500, 1), ShareLevel.COUNTS)]
     text = text_of(learn(players, None, best=True))
     assert "No validation at b: it shares only counts" in text
 
@@ -331,14 +333,14 @@ def test_a_run_that_did_not_finish_claims_nothing(best):
 
 def test_personalized_models_that_differ_say_whose_effects_are_shown():
     tables = [logistic_table(1_000, seed) for seed in (1, 2)]
-    apart = best_of(tables, Share.ROWS, mode="personalized", algorithm="alone")
+    apart = best_of(tables, ShareLevel.ROWS, mode="personalized", algorithm="alone")
     assert "the one for site-0" in text_of(apart)
-    assert "models differ" not in text_of(best_of(tables, Share.ROWS, mode="personalized"))
+    assert "models differ" not in text_of(best_of(tables, ShareLevel.ROWS, mode="personalized"))
 
 
 def test_many_classes_get_no_odds_ratios():
     table = frame(1_000).with_columns(label=pl.col("label") + pl.col("ward"))
-    assert "only for a model of two classes" in text_of(best_of([table], Share.ROWS))
+    assert "only for a model of two classes" in text_of(best_of([table], ShareLevel.ROWS))
 
 
 @pytest.mark.parametrize(
@@ -389,7 +391,7 @@ def test_the_report_says_what_left_each_site_and_no_more(options, count, said):
 
 
 def test_curves_under_noise_say_so():
-    players = [noisy_player(name, 0.1, i, Share.TREES, 3) for i, name in enumerate("ab")]
+    players = [noisy_player(name, 0.1, i, ShareLevel.TREES, 3) for i, name in enumerate("ab")]
     text = text_of(learn(players, None, learner=None, best=True, budget=8_000))
     assert "Some counts include noise" in text
     assert "could not be judged without spending privacy" in text
@@ -398,7 +400,7 @@ def test_curves_under_noise_say_so():
 @pytest.mark.parametrize("recalibrate", [False, True])
 def test_a_model_certified_at_a_new_site_has_estimates_and_no_intervals_of_odds(best, recalibrate):
     settings = Settings(algorithm=CERTIFY, positive="ill", recalibrate=recalibrate, seed=0)
-    network = MemoryNetwork([table_player("new", logistic_table(2_000, 9), Share.SUMMARIES)])
+    network = MemoryNetwork([table_player("new", logistic_table(2_000, 9), ShareLevel.SUMMARIES)])
     overrides = Overrides(under_test=best.predictor)
     result = conduct(settings, network, "run", overrides=overrides)
     text = text_of(result)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from collab_core.outcomes.metrics import Confusion
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from coordinator.report.page import render
 from coordinator.results import wording
 from tests.statistical.people import visits
@@ -36,7 +36,7 @@ def test_a_nodes_warnings_reach_the_result_and_the_report_without_a_cell(serve, 
 def test_with_noise_no_warning_that_depends_on_cells_leaves():
     twice = pl.concat([frame(900)] * 2)
     for exact_sums in (True, False):
-        site = table_player("a", twice, Share.COUNTS, exact_sums=exact_sums)
+        site = table_player("a", twice, ShareLevel.COUNTS, exact_sums=exact_sums)
         page = render(learn([site, table_player("b", frame(1_000, 1))], 0.3))
         assert ("rows repeat another" in page) == exact_sums
 

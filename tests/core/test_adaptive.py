@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from collab_core.algorithms.registry import AlgorithmName
 from collab_core.base.errors import InputError
 from collab_core.learners.registry import LearnerName
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from coordinator.options.settings import Mode
 from tests.support import PERSONALIZED, as_rows, by_name, frame, learn, on_synthetic, table_player
 
@@ -125,14 +125,16 @@ def test_a_small_site_keeps_a_reserve_to_certify_with():
 
 @pytest.mark.parametrize("mode", Mode)
 def test_a_counts_site_is_certified_without_lending_a_row(mode):
-    result = learn([*sites(3_000), table_player("z", frame(3_000, 9), Share.COUNTS)], mode=mode)
+    result = learn(
+        [*sites(3_000), table_player("z", frame(3_000, 9), ShareLevel.COUNTS)], mode=mode
+    )
     assert result.certified
     assert by_name(result)["z"].usage.bill.released == 0
 
 
 def test_someone_must_lend_rows():
     with pytest.raises(InputError, match="no rows to train on at z"):
-        learn([table_player("z", frame(500), Share.COUNTS)])
+        learn([table_player("z", frame(500), ShareLevel.COUNTS)])
 
 
 def test_a_tight_budget_is_named_as_the_cause():
@@ -151,7 +153,7 @@ def test_the_order_of_nodes_changes_nothing():
 @settings(max_examples=40)
 @given(
     sizes=st.lists(st.integers(1, 900), max_size=3),
-    shares=st.lists(st.sampled_from(Share), min_size=3, max_size=3),
+    shares=st.lists(st.sampled_from(ShareLevel), min_size=3, max_size=3),
     noise=st.sampled_from([0, 0.1, 0.5]),
     epsilon=st.sampled_from([0.001, 0.1, 0.2, 0.6, 0.99]),
     delta=st.sampled_from([1e-6, 0.05, 0.9]),

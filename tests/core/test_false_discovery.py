@@ -8,7 +8,7 @@ import collab_pac
 from collab_core.learners.logistic import linear
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import FALSE_DISCOVERY_RATE, MISS_RATE
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.simulation.truth import measured_rates
 from coordinator.results.wording import notes
 from tests.support import as_rows, frame, here, learn, on_synthetic, saved, table_player
@@ -28,7 +28,7 @@ def test_it_is_the_share_of_called_rows_that_are_of_any_other_class():
     assert 0 < expected == pytest.approx(measured_rates(rows, model, "ill")[FALSE_DISCOVERY_RATE])
 
 
-@pytest.mark.parametrize("share", [Share.ROWS, Share.SUMMARIES])
+@pytest.mark.parametrize("share", [ShareLevel.ROWS, ShareLevel.SUMMARIES])
 @pytest.mark.parametrize("mode", ["centralized", "personalized"])
 def test_it_is_certified_and_true_at_3_percent_prevalence(share, mode):
     result = on_synthetic("rare", 3, 4, None, share=share, mode=mode, **TARGETS)

@@ -11,7 +11,7 @@ from collab_core.learners.groups.staged_pool import pool_for
 from collab_core.learners.logistic.design import Curve
 from collab_core.learners.logistic.learner import Logistic
 from collab_core.learners.survey import Survey, surveyed
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.run.listener import SILENT
 from collab_core.run.state import RunState
 from collab_core.run.totals import Totals
@@ -40,7 +40,11 @@ def table(seed, classes, size=SIZE):
 
 def summed(learner, tables, stages=1, **protection):
     """The second site shares rows, unless there is noise."""
-    shares = (Share.SUMMARIES, Share.ROWS if protection else Share.SUMMARIES, Share.SUMMARIES)
+    shares = (
+        ShareLevel.SUMMARIES,
+        ShareLevel.ROWS if protection else ShareLevel.SUMMARIES,
+        ShareLevel.SUMMARIES,
+    )
     network = MemoryNetwork(
         table_player(f"s{i}", its, shares[i], **protection if shares[i].sums else {})
         for i, its in enumerate(tables)
@@ -112,7 +116,7 @@ def test_a_survey_finds_where_values_lie(protection):
     whole = frame(6_000).with_columns(
         skewed=(pl.col("dose") * 1.2).exp(), flag=(pl.col("age") > 60).cast(int) + 1, same=7
     )
-    network = MemoryNetwork([table_player("a", whole, Share.SUMMARIES, **protection)])
+    network = MemoryNetwork([table_player("a", whole, ShareLevel.SUMMARIES, **protection)])
     run = RunState(network.describe(), "run")
     totals = Totals(run, {}, {"a": range(6_000)}).within(0.1)
     layout = Layout(run.sites["a"].layout.ranges, run.sites["a"].layout.levels)
@@ -149,14 +153,14 @@ def test_a_spline_bends_where_a_line_cannot():
     tables = {name: frame(6_000, ord(name)).with_columns(label=band) for name in "ab"}
 
     def certified(learner):
-        players = [table_player(name, rows, Share.SUMMARIES) for name, rows in tables.items()]
+        players = [table_player(name, rows, ShareLevel.SUMMARIES) for name, rows in tables.items()]
         return learn(players, 0.15, learner=learner).certified
 
     assert (certified("linear"), certified("spline")) == (False, True)
 
 
 def test_share_levels_mix_and_the_learner_suits_them():
-    def run(learner, shares=tuple(Share)):
+    def run(learner, shares=tuple(ShareLevel)):
         players = [table_player(s, frame(4_000, len(s)), s) for s in shares]
         return learn(players, learner=learner)
 
@@ -169,12 +173,12 @@ def test_share_levels_mix_and_the_learner_suits_them():
     assert all(site.bill == site.usage.bill for site in result.sites)
     assert by_name(run("trees"))["summaries"].bill.train == 0
     with pytest.raises(InputError, match="trees cannot train from the summaries"):
-        run("trees", [Share.SUMMARIES, Share.COUNTS])
+        run("trees", [ShareLevel.SUMMARIES, ShareLevel.COUNTS])
 
 
 @pytest.mark.parametrize("exact_sums", [False, True])
 def test_summaries_find_sites_that_disagree(exact_sums):
-    options = {"mode": "personalized", "share": Share.SUMMARIES, "exact_sums": exact_sums}
+    options = {"mode": "personalized", "share": ShareLevel.SUMMARIES, "exact_sums": exact_sums}
     assert all(
         on_synthetic("conflicting", 6, 4, 0.1, seed=s, **options).certified for s in range(5)
     )
@@ -182,7 +186,9 @@ def test_summaries_find_sites_that_disagree(exact_sums):
 
 @pytest.mark.parametrize("exact_sums", [False, True])
 def test_a_centralized_run_says_that_the_sites_disagree(exact_sums):
-    result = on_synthetic("conflicting", 6, 4, 0.1, share=Share.SUMMARIES, exact_sums=exact_sums)
+    result = on_synthetic(
+        "conflicting", 6, 4, 0.1, share=ShareLevel.SUMMARIES, exact_sums=exact_sums
+    )
     assert (result.certified, result.advice.personalize) == (False, True)
 
 
@@ -194,12 +200,12 @@ def test_under_noise_sites_that_agree_are_not_parted():
 
 def test_a_rare_class_is_learned():
     targets = {"positive": "1", "max_miss_rate": 0.3, "max_false_alarm_rate": 0.3}
-    assert on_synthetic("rare", 3, 4, None, share=Share.SUMMARIES, **targets).certified
+    assert on_synthetic("rare", 3, 4, None, share=ShareLevel.SUMMARIES, **targets).certified
 
 
 def test_with_exact_sums_a_repeated_run_gets_the_same_model():
     players = [
-        table_player(name, frame(6_000, ord(name)), Share.SUMMARIES, exact_sums=True)
+        table_player(name, frame(6_000, ord(name)), ShareLevel.SUMMARIES, exact_sums=True)
         for name in "ab"
     ]
 
@@ -219,11 +225,13 @@ def test_a_column_may_be_empty_at_a_site(blank):
     empty = frame(4_000, 1).with_columns(
         spare=pl.lit(blank, pl.String), ward=pl.lit(blank, pl.String)
     )
-    players = [table_player(n, t, Share.SUMMARIES) for n, t in [("a", frame(4_000)), ("b", empty)]]
+    players = [
+        table_player(n, t, ShareLevel.SUMMARIES) for n, t in [("a", frame(4_000)), ("b", empty)]
+    ]
     assert learn(players, 0.25, learner="spline").certified
 
 
 def test_a_run_says_when_no_second_class_is_offered():
     rare = frame(4_000, noise=0).with_columns(label=pl.col("dose") > 3.1)
     with pytest.raises(InputError, match="offer fewer than two classes"):
-        learn([table_player("a", rare, Share.SUMMARIES)], 0.1)
+        learn([table_player("a", rare, ShareLevel.SUMMARIES)], 0.1)

@@ -9,7 +9,7 @@ from collab_core.learners.logistic import linear
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import FALSE_ALARM_RATE, MISS_RATE
 from collab_core.outcomes.thresholds import SHIFTS, confusions
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.sums import Sum
@@ -34,7 +34,7 @@ THREE = frame(400, noise=0.2).with_columns(
 )
 
 
-@pytest.mark.parametrize("share", [Share.ROWS, Share.SUMMARIES])
+@pytest.mark.parametrize("share", [ShareLevel.ROWS, ShareLevel.SUMMARIES])
 @pytest.mark.parametrize("mode", ["centralized", "personalized"])
 def test_both_rates_are_certified_and_true_at_3_percent_prevalence(share, mode):
     result = on_synthetic("rare", 3, 4, None, share=share, mode=mode, **BOTH)

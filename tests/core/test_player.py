@@ -6,7 +6,7 @@ from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.seeds import shuffled_order
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import Confusion
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.mistakes import Mistakes
@@ -112,7 +112,7 @@ def test_a_request_for_another_shuffle_is_refused(player):
 
 
 def test_a_counts_site_releases_nothing():
-    player = table_player("north", frame(50), Share.COUNTS)
+    player = table_player("north", frame(50), ShareLevel.COUNTS)
     with pytest.raises(RefusalError, match="releases no rows"):
         sample(player, 0, 10)
     with pytest.raises(RefusalError, match="only with noise"):

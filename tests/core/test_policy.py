@@ -8,7 +8,7 @@ import pytest
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.models.model import Model
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.histograms import Histograms
@@ -38,10 +38,10 @@ def reason(*query):
 @pytest.mark.parametrize(
     ("share", "answered"),
     [
-        (Share.ROWS, "rows mistakes margins calibrated"),
-        (Share.TREES, "mistakes margins calibrated histograms gradient curvature residuals"),
-        (Share.SUMMARIES, "mistakes margins calibrated histograms gradient curvature"),
-        (Share.COUNTS, "mistakes margins"),
+        (ShareLevel.ROWS, "rows mistakes margins calibrated"),
+        (ShareLevel.TREES, "mistakes margins calibrated histograms gradient curvature residuals"),
+        (ShareLevel.SUMMARIES, "mistakes margins calibrated histograms gradient curvature"),
+        (ShareLevel.COUNTS, "mistakes margins"),
     ],
 )
 def test_each_share_level_answers_only_its_own_queries(share, answered):
@@ -78,7 +78,7 @@ def test_the_cap_on_queries_spares_a_repeat():
 
 @pytest.mark.parametrize("query", [SCORE, SURVEY], ids=["test", "sum"])
 def test_no_range_or_difference_of_ranges_is_below_the_minimum(query):
-    player = table_player("a", frame(200), Share.SUMMARIES, min_batch=25)
+    player = table_player("a", frame(200), ShareLevel.SUMMARIES, min_batch=25)
     for span in (range(10), range(30), range(1, 26)):
         with pytest.raises(InputError, match="multiples of 25"):
             ask(player, query, span)
@@ -98,13 +98,13 @@ def test_a_reply_waits_for_its_record():
 @pytest.mark.parametrize(
     ("share", "caps"),
     [
-        (Share.ROWS, {"max_released": 35}),
-        (Share.ROWS, {"max_released": 0}),
-        (Share.ROWS, {"max_queries": 8}),
-        (Share.ROWS, {"min_batch": 70}),
-        (Share.COUNTS, {"max_queries": 8}),
-        (Share.SUMMARIES, {"max_queries": 350}),
-        (Share.SUMMARIES, {"max_queries": 8}),
+        (ShareLevel.ROWS, {"max_released": 35}),
+        (ShareLevel.ROWS, {"max_released": 0}),
+        (ShareLevel.ROWS, {"max_queries": 8}),
+        (ShareLevel.ROWS, {"min_batch": 70}),
+        (ShareLevel.COUNTS, {"max_queries": 8}),
+        (ShareLevel.SUMMARIES, {"max_queries": 350}),
+        (ShareLevel.SUMMARIES, {"max_queries": 8}),
     ],
     ids=str,
 )

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 from collab_core.learners.groups.site_effects import places_of
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.stats.pooling import auc_interval
 from collab_core.stats.validation import validation_of
 from coordinator.options.settings import Mode
@@ -38,7 +38,7 @@ def risks(result, site, table):
     return result.predictor.calibration_for(site).probabilities(scores)[:, model.outcome.place("1")]
 
 
-def players(share=Share.ROWS, sizes=(4_000, 4_000), bases=(-2.8, -2.8), **protection):
+def players(share=ShareLevel.ROWS, sizes=(4_000, 4_000), bases=(-2.8, -2.8), **protection):
     shapes = enumerate(zip(sizes, bases, strict=True))
     tables = {f"s{i}": patients(size, i, base)[0] for i, (size, base) in shapes}
     return [site.player for site in simulated(tables, share=share, **protection).values()]
@@ -46,7 +46,7 @@ def players(share=Share.ROWS, sizes=(4_000, 4_000), bases=(-2.8, -2.8), **protec
 
 @pytest.mark.parametrize(
     ("share", "exact_sums"),
-    [(Share.ROWS, False), *product([Share.SUMMARIES, Share.TREES], [True, False])],
+    [(ShareLevel.ROWS, False), *product([ShareLevel.SUMMARIES, ShareLevel.TREES], [True, False])],
 )
 def test_best_ends_bounded_with_calibrated_risks_and_an_auc_from_the_test_rows(share, exact_sums):
     sites = players(share, exact_sums=exact_sums)
@@ -78,7 +78,7 @@ def test_a_threshold_for_per_class_targets_leaves_the_risks_alone():
 
 
 def test_each_site_gets_its_own_offset():
-    sites = players(Share.SUMMARIES, bases=(-3.2, -1.5))
+    sites = players(ShareLevel.SUMMARIES, bases=(-3.2, -1.5))
     result = learn(sites, None, best=True, mode="personalized")
     for site, base in [("s0", -3.2), ("s1", -1.5)]:
         table, truth = patients(5_000, 9, base)
@@ -87,7 +87,7 @@ def test_each_site_gets_its_own_offset():
 
 def test_a_category_that_small_sites_do_not_name_is_still_counted_there():
     sizes, bases = (4_000, *[450] * 9), (0.5, *[-1] * 9)
-    result = learn(players(Share.SUMMARIES, sizes, bases), None, best=True)
+    result = learn(players(ShareLevel.SUMMARIES, sizes, bases), None, best=True)
     table = pl.concat(patients(n, 20, base)[0] for n, base in zip(sizes, bases, strict=True))
     observed = (table["label"] == "1").mean()
     assert risks(result, "s0", table).mean() == pytest.approx(observed, abs=0.02)
@@ -127,7 +127,7 @@ def test_a_group_with_too_few_rows_to_be_seen_is_named_as_unclaimed():
     table = frame(4_000).with_columns(age=pl.when(pl.int_range(4_000) % 2_000 > 0).then("age"))
     sites = simulated({"a": table})
     result = learn([sites["a"].player], 0.2, subgroup=["age:50"])
-    assert "age missing" not in result.groups
+    assert "age missing" not in result.subgroups
     assert any("Nothing is claimed for 'age missing'" in note for note in notes(result))
 
 

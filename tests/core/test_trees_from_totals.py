@@ -12,7 +12,7 @@ from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Node, Trees
 from collab_core.outcomes.classes import Classes
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.statistics.histograms import Residuals
 from collab_core.protocol.sums import Sum
@@ -66,7 +66,7 @@ def test_it_mixes_with_rows_and_meets_per_class_targets(protection):
 @pytest.mark.parametrize("protection", PROTECTIONS)
 def test_sites_that_disagree_get_their_own_trees(protection):
     sites = [
-        table_player(f"s{i}", banded(i, 8_000, flip=i > 1), Share.TREES, **protection)
+        table_player(f"s{i}", banded(i, 8_000, flip=i > 1), ShareLevel.TREES, **protection)
         for i in range(4)
     ]
     result = learn(sites, 0.2, learner=None, mode=PERSONALIZED)
@@ -88,7 +88,7 @@ def test_the_smooth_start_scores_as_its_logistic_model_does():
 
 
 def test_a_summaries_site_answers_nothing_about_trees():
-    player = table_player("a", banded(0, 400), Share.SUMMARIES)
+    player = table_player("a", banded(0, 400), ShareLevel.SUMMARIES)
     start = Model(
         Classes(("ill", "well")), Encoder((NumberInput("dose"),)), Trees.from_nodes(np.zeros(2))
     )

@@ -17,7 +17,7 @@ from collab_core.models.model import Model
 from collab_core.protocol.codec import parse
 from collab_core.protocol.description import REVISION, decode_description, encode_description
 from collab_core.protocol.model_codec import decode_model, encode_model
-from collab_core.protocol.policy import MAX_MESSAGE_BYTES, Share
+from collab_core.protocol.policy import MAX_MESSAGE_BYTES, ShareLevel
 from collab_core.protocol.sample import RowAssembler, decode_rows, encode_rows
 from collab_core.protocol.v1 import model_pb2, node_pb2, node_pb2_grpc
 from collab_core.transport.channels import Address
@@ -45,11 +45,11 @@ def test_the_declared_minimum_versions_are_those_of_the_stubs():
     assert f"grpcio>={node_pb2_grpc.GRPC_GENERATED_VERSION}" in required
 
 
-@pytest.mark.parametrize("share", Share)
+@pytest.mark.parametrize("share", ShareLevel)
 def test_a_description_survives_the_wire(share):
     tables = dict.fromkeys("abc", frame(60).with_columns(blank=None))
     site = simulated(tables, share=share)["a"].player.description
-    assert bool(site.privacy) == bool(site.peering) == (share is not Share.ROWS)
+    assert bool(site.privacy) == bool(site.peering) == (share is not ShareLevel.ROWS)
     assert decode_description(encode_description(site)) == site
 
 

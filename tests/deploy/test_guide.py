@@ -1,4 +1,4 @@
-"""docs/guide.md's commands, with each machine in a network namespace of its own."""
+"""docs/deployment.md's commands, with each machine in a network namespace of its own."""
 
 import os
 import re
@@ -14,7 +14,7 @@ import pytest
 
 from tests.support import BIN, ROOT, saved
 
-GUIDE = (ROOT / "docs/guide.md").read_text()
+GUIDE = (ROOT / "docs/deployment.md").read_text()
 SITES = ("north", "south", "west")
 ADDRESSES = {name: f"192.0.2.{i}" for i, name in enumerate(["hub", *SITES], 1)}
 # Each machine is a folder, so copying between them needs no SSH.

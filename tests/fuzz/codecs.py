@@ -23,7 +23,7 @@ from collab_core.protocol.labels import (
 )
 from collab_core.protocol.model_codec import encode_model, model_bytes, model_from
 from collab_core.protocol.partitions import by_cuts
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample, decode_rows, encode_rows
 from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradient
@@ -82,7 +82,7 @@ def kinds():
 
 def asking(kind, release="noisy"):
     """A player that has answered nothing yet, and a request for all its rows or about its run."""
-    share, exact = Share.ROWS if kind == "Sample" else Share.TREES, release == "exact"
+    share, exact = ShareLevel.ROWS if kind == "Sample" else ShareLevel.TREES, release == "exact"
     options = SiteOptions(share=share, exact_sums=exact, label_on_demand=kind == "Label")
     has_peers = release == "masked" or kind in ("Describe", "Join")
     players = options.players(dict.fromkeys("abc" if has_peers else "a", _STREAM), 0)

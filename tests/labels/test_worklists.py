@@ -9,7 +9,7 @@ import pytest
 from collab_core.base.errors import InputError, RefusalError
 from collab_core.learners.logistic.linear import fit_linear
 from collab_core.protocol.labels import AskLabels
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.mistakes import Mistakes
@@ -32,7 +32,7 @@ OTHER = {"ill": "well", "well": "ill"}
 class Site:
     def __init__(self, folder, adopted, said):
         self.folder, self.said, self._worklists = folder / "labels", said, adopted.labels
-        policy = Policy(Share.ROWS)
+        policy = Policy(ShareLevel.ROWS)
         self.player = Player("a", adopted.stream, policy, adopted.ledger, labels=adopted.labels)
 
     def request(self, query, rows, run="run"):

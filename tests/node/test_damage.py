@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from collab_core.base.errors import InputError
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.site.player import Player
@@ -29,7 +29,7 @@ def study(tmp_path_factory):
     frame(60).write_csv(folder / "t.csv")
     with state_to_serve(state := folder / "state") as opened:
         adopted = adopt(opened, load_table(folder / "t.csv", "label", ReadOptions(), state))
-        policy = opened.keep_caps(Policy(Share.ROWS, max_released=40))
+        policy = opened.keep_caps(Policy(ShareLevel.ROWS, max_released=40))
         player = Player("a", adopted.stream, policy, adopted.ledger)
         player.answer(Request("a", adopted.stream.stream_id, range(10), Sample()))
         back_up(state, folder / "backup")
@@ -73,7 +73,7 @@ def test_a_first_start_that_was_killed_can_be_made_again(tmp_path):
 def test_a_backup_and_a_cleanly_stopped_file_are_whole(study, state, tmp_path):
     assert released(study / "backup") == 10
     with state_to_serve(shutil.copytree(study / "backup", tmp_path / "restored")) as opened:
-        assert opened.keep_caps(Policy(Share.ROWS)).max_released == 40
+        assert opened.keep_caps(Policy(ShareLevel.ROWS)).max_released == 40
     shutil.copy(state / "ledger.sqlite", tmp_path)
     assert released(tmp_path) == 30
     line = "collab-node backup --state state --out copy"
@@ -143,7 +143,7 @@ def test_a_minimum_batch_stays_until_another_is_given(serve, tmp_path):
     assert not (tmp_path / "a-state/ledger.sqlite-wal").exists()
     for given, in_force in [(None, 25), (10, 10), (None, 10)]:
         with state_to_serve(tmp_path / "a-state") as opened:
-            assert opened.keep_caps(Policy(Share.ROWS), given).min_batch == in_force
+            assert opened.keep_caps(Policy(ShareLevel.ROWS), given).min_batch == in_force
 
 
 @pytest.mark.parametrize("name", [".", ".."])

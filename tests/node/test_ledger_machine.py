@@ -28,7 +28,7 @@ from hypothesis.stateful import (
 from collab_core.base.errors import RefusalError
 from collab_core.data.traits import Caveat
 from collab_core.models.model import Model
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.mistakes import Mistakes
@@ -45,7 +45,7 @@ from player_node.state.store import state_to_serve
 from tests.support import read_table
 
 CAP = 60
-POLICY = Policy(Share.ROWS, min_batch=1, max_released=CAP)
+POLICY = Policy(ShareLevel.ROWS, min_batch=1, max_released=CAP)
 TEST = Mistakes(Model.constant("0"))
 sizes, seeds = st.integers(1, 25), st.integers(0, 2**16)
 

@@ -8,7 +8,7 @@ import pytest
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.models.model import Model
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.mistakes import Mistakes
@@ -38,7 +38,7 @@ def node(tmp_path):
         with state_to_serve(tmp_path / "state") as state:
             loaded = load_table(path, "label", ReadOptions(**options), tmp_path / "state")
             adopted = adopt(state, loaded, new_people=new_people)
-            policy = Policy(Share.ROWS, max_released=max_released)
+            policy = Policy(ShareLevel.ROWS, max_released=max_released)
             player = Player("a", adopted.stream, policy, adopted.ledger)
             player.news = adopted.news
             yield player
@@ -249,7 +249,7 @@ def test_a_wrong_export_can_be_put_right(node):
 def test_a_cap_stays_until_another_is_given(tmp_path):
     def in_force(**caps):
         with state_to_serve(tmp_path) as state:
-            policy = state.keep_caps(Policy(Share.ROWS, **caps))
+            policy = state.keep_caps(Policy(ShareLevel.ROWS, **caps))
         return policy.max_released, policy.max_queries
 
     assert [in_force(), in_force(max_released=0), in_force()] == [(None, None), *[(0, None)] * 2]

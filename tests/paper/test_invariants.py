@@ -18,7 +18,7 @@ from collab_core.data.domain import Domain
 from collab_core.learners.oracles.finite import FiniteClass
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import ERROR
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.simulation.populations.hard import PointSite
 from collab_core.simulation.truth import true_rates
 from collab_core.site.player import Player
@@ -62,7 +62,7 @@ def run(construction, k, test_epsilon):
         f"{i:03}": PointSite(f"{i:03}", (f"{i:03}",), 0.8 * test_epsilon, False) for i in range(k)
     }
     players = [
-        Player(name, SyntheticStream(site.draw, "label", int(name)), Policy(Share.ROWS))
+        Player(name, SyntheticStream(site.draw, "label", int(name)), Policy(ShareLevel.ROWS))
         for name, site in sites.items()
     ]
     network, run, certifier = open_run(players, EPSILON, DELTA)
@@ -169,7 +169,7 @@ def test_the_parameters_are_the_printed_ones(construction, rounds, learning, tes
 def test_test_divides_its_delta_among_the_players():
     sites = [PointSite(name, (name,), 0.1, False) for name in "abcd"]
     players = [
-        Player(s.name, SyntheticStream(s.draw, "label", 0), Policy(Share.ROWS)) for s in sites
+        Player(s.name, SyntheticStream(s.draw, "label", 0), Policy(ShareLevel.ROWS)) for s in sites
     ]
     network, run, certifier = open_run(players, EPSILON, DELTA)
     proof = Proof(Task(run=run, certifier=certifier, learner=None, rng=None), oracle=None)

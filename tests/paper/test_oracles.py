@@ -13,7 +13,7 @@ from collab_core.learners.oracles.finite import FiniteClass, WorstCaseFiniteClas
 from collab_core.learners.oracles.halfspaces import Halfspaces
 from collab_core.learners.oracles.oracle import Oracle
 from collab_core.outcomes.metrics import ERROR
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.simulation.populations import hard, population
 from collab_core.simulation.populations.site import Shape
 from collab_core.simulation.truth import true_rates
@@ -29,7 +29,7 @@ def rows_of(x, labels):
 
 def oracle(kind, width, **options):
     stream = TableStream(rows_of(np.zeros((2, width)), [0, 1]), "label", 0)
-    return Oracle(kind([Player("a", stream, Policy(Share.ROWS)).description]), **options)
+    return Oracle(kind([Player("a", stream, Policy(ShareLevel.ROWS)).description]), **options)
 
 
 def realizable(fit, rows):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collab_core.algorithms.paper.practical import Practical
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from coordinator.options.settings import Mode
 from tests.support import frame, here, learn, on_synthetic, table_player
 
@@ -53,14 +53,16 @@ def test_algorithm_2_splits_its_groups_and_leans_on_the_hard_sites(monkeypatch):
 @given(
     variant=st.sampled_from(VARIANTS),
     sizes=st.lists(st.integers(1, 900), max_size=3),
-    shares=st.lists(st.sampled_from(Share), min_size=3, max_size=3),
+    shares=st.lists(st.sampled_from(ShareLevel), min_size=3, max_size=3),
     noise=st.sampled_from([0, 0.1, 0.5]),
     epsilon=st.sampled_from([0.001, 0.1, 0.2, 0.6, 0.99]),
     budget=st.none() | st.integers(80, 1_500),
 )
 def test_any_run_ends_and_keeps_its_books(variant, sizes, shares, noise, epsilon, budget):
     players = [table_player("a", frame(400, 0, noise))] + [
-        table_player(f"t{i}", frame(size, i + 1, noise), share, exact_sums=share is not Share.ROWS)
+        table_player(
+            f"t{i}", frame(size, i + 1, noise), share, exact_sums=share is not ShareLevel.ROWS
+        )
         for i, (size, share) in enumerate(zip(sizes, shares, strict=False))
     ]
     result = learn(players, epsilon, algorithm=variant[0], mode=variant[1], budget=budget)

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from collab_core.base.errors import InputError
 from collab_core.learners.oracles.oracle import Oracle
 from collab_core.models.model import Model
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.usage import Usage
 from collab_core.run.listener import Listener
 from coordinator.options.sites import Transport
@@ -150,14 +150,17 @@ def test_players_that_keep_failing_are_not_certified(monkeypatch):
         ({"learner": "finite"}, "are for --synthetic lower-bound"),
         ({"learner": "halfspace", "epsilon": 0.01}, r"at most [\d,]+.*at a \(500 rows\)"),
         ({"learner": "halfspace", "epsilon": 0.5, "budget": 50}, "more than the budget of 50"),
-        ({"learner": "halfspace", "share": Share.COUNTS}, "needs --share rows or --exact-sums"),
-        ({"learner": "halfspace", "share": Share.COUNTS, "exact_sums": True}, "release none"),
+        (
+            {"learner": "halfspace", "share": ShareLevel.COUNTS},
+            "needs --share rows or --exact-sums",
+        ),
+        ({"learner": "halfspace", "share": ShareLevel.COUNTS, "exact_sums": True}, "release none"),
         ({"learner": "box", "columns": ["ward"]}, "over categories, as in 'ward'"),
     ],
 )
 def test_it_refuses_before_touching_a_row(options, complaint):
     table = frame(500).select(*options.pop("columns", ["age"]), "label")
-    share, exact_sums = options.pop("share", Share.ROWS), options.pop("exact_sums", False)
+    share, exact_sums = options.pop("share", ShareLevel.ROWS), options.pop("exact_sums", False)
     player = table_player("a", table, share, exact_sums=exact_sums)
     with pytest.raises(InputError, match=complaint):
         learn([player], algorithm="naive", constants="proof", **options)

@@ -16,7 +16,7 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Node, Trees
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.outcomes.classes import Classes
-from collab_core.protocol.policy import LEAST_COST, Policy, Share
+from collab_core.protocol.policy import LEAST_COST, Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradient
@@ -64,7 +64,7 @@ def table(last_x, last_label):
 
 def private_player(dp_epsilon=4):
     stream, ledger = TableStream(table(0.5, 1), "label", 0), Ledger()
-    return Player("a", stream, Policy(Share.TREES, dp_epsilon=dp_epsilon), ledger), ledger
+    return Player("a", stream, Policy(ShareLevel.TREES, dp_epsilon=dp_epsilon), ledger), ledger
 
 
 def costing(statistic, rho):

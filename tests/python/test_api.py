@@ -44,7 +44,7 @@ async def test_the_docs_examples_run_inside_an_event_loop(spawn, tmp_path, monke
     node = spawn("collab-node serve north.csv --label outcome --share rows --listen 127.0.0.1:0")
     names = {"nodes": [node.stdout.readline().split()[-1]]}
     monkeypatch.chdir(tmp_path)
-    for page in ("README.md", "docs/python.md"):
+    for page in ("README.md", "docs/analysts/python.md"):
         examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
         assert examples
         for example in examples:

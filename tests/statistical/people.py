@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.simulation.spec import SiteOptions
@@ -72,7 +72,7 @@ def serve(state, frame, **declared):
     prints = identities(table, reading, names, ledger.seed, ledger.fingerprints)
     rows = (reading.labelled, "label", reading.traits, names, prints, reading.ids, reading.chosen)
     adopted = adopt(state, Loaded(*rows, np.zeros(0, int)), **declared)
-    return Player("a", adopted.stream, Policy(Share.ROWS), adopted.ledger)
+    return Player("a", adopted.stream, Policy(ShareLevel.ROWS), adopted.ledger)
 
 
 def certify_after_a_large_table(seed, **declared):

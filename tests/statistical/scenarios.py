@@ -15,7 +15,7 @@ from collab_core.learners.trees import random_forest
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.outcomes.classes import Classes
-from collab_core.protocol.policy import Policy, Share
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.site.labels.book import BookedStream, HiddenLabels
 from collab_core.site.player import Player
 from collab_core.site.streams import TableStream
@@ -84,7 +84,7 @@ def run_on(populations, seed, overrides=NO_OVERRIDES, labelled=None, size=ROWS, 
         stream, book = TableStream(population.draw(generator(seed, i), size), "label", seed), None
         if labelled:
             stream, book = with_labels_of(labelled, stream)
-        players.append(Player(f"s{i}", stream, Policy(Share.ROWS), labels=book))
+        players.append(Player(f"s{i}", stream, Policy(ShareLevel.ROWS), labels=book))
     options = {"epsilon": LIMIT, "learner": "linear", "seed": seed} | options
     settings = (
         overrides.settings_to_certify(options)
@@ -98,7 +98,7 @@ def audited(populations, seed, **options):
     result, false_certificate, false_bound = run_on(populations, seed, **options), False, False
     for site, population in zip(result.sites, populations, strict=True):
         for metric, bound in site.finding.bounds.items():
-            error = population.error(result.predictor.by_site[site.name], metric.group)
+            error = population.error(result.predictor.by_site[site.name], metric.subgroup)
             false_bound |= error > bound
             false_certificate |= site.status == "certified" and error > LIMIT
     return {

@@ -11,7 +11,7 @@ from collab_core.certify.account import DeltaAccount, Spend
 from collab_core.certify.certifier import Certifier
 from collab_core.certify.site_tests import FixedPlan, SequentialPlan
 from collab_core.outcomes.metrics import ERROR, METRICS, Target
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.run.state import RunState
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.stats.forecast import Belief
@@ -149,7 +149,9 @@ def test_that_check_fails_when_each_class_and_site_takes_all_of_delta(monkeypatc
 
 def noisy_test_passes(seed, metric):
     """At dp-epsilon 0.2 the noise has a standard deviation of 7, or 14 with a positive class."""
-    network = MemoryNetwork([noisy_player("a", JUST_ABOVE, seed, Share.COUNTS, dp_epsilon=0.2)])
+    network = MemoryNetwork(
+        [noisy_player("a", JUST_ABOVE, seed, ShareLevel.COUNTS, dp_epsilon=0.2)]
+    )
     run = RunState(network.describe(), "run", positive="1" if metric.per_class else None)
     target = Target(metric, EPSILON)
     estimate = SiteEstimate(

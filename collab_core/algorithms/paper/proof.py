@@ -13,7 +13,7 @@ from collab_core.data.rows import Rows
 from collab_core.learners.oracles.oracle import Oracle
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import Confusion
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.stats.sample_sizes import most_mistakes_to_pass, rows_for_test
 
@@ -77,7 +77,7 @@ def check_supply(
 ) -> None:
     """Say what the run may take, and refuse before the first row if it might run dry."""
     run, sites = task.run, task.run.sites.values()
-    if closed := [site.name for site in sites if site.share is not Share.ROWS]:
+    if closed := [site.name for site in sites if site.share is not ShareLevel.ROWS]:
         raise InputError(
             f"Proof constants draw rows from every site, and {listing(closed)} release none. "
             "Use --constants practical."

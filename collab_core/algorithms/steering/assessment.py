@@ -86,7 +86,9 @@ def estimates_from(
         metric = target.metric
         tallies = {site: metric.tally(confusion) for site, confusion in seen.items()}
         counts = {site: (tally.rows, seen[site].rows) for site, tally in tallies.items()}
-        if metric.group and not any(its.groups for its in seen.values()):  # nothing is known of it
+        if metric.subgroup and not any(
+            its.subgroups for its in seen.values()
+        ):  # nothing is known of it
             tallies = {site: metric.overall.tally(its) for site, its in seen.items()}
             counts = dict.fromkeys(seen, (0, 0))
         beliefs = shrink(

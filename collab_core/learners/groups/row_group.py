@@ -229,7 +229,7 @@ class RowGroup(GroupFit):
 
         at = self._judged[site]
         return replace(
-            among(at), groups={g: among(at[its[at]]) for g, its in self._members.items()}
+            among(at), subgroups={g: among(at[its[at]]) for g, its in self._members.items()}
         )
 
     @cached_property

@@ -16,7 +16,7 @@ from collab_core.learners.survey import Survey
 from collab_core.models.model import Model
 from collab_core.outcomes.outcome import joint_outcome
 from collab_core.protocol.description import Description
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.derivatives import MAX_TERMS
 from collab_core.protocol.sums import Fold
@@ -33,7 +33,7 @@ class Logistic(SumLearner):
 
     curve: Curve = Curve.LINE
     scores = Scores.LOG_ODDS
-    levels = frozenset({Share.ROWS, Share.SUMMARIES, Share.TREES})
+    levels = frozenset({ShareLevel.ROWS, ShareLevel.SUMMARIES, ShareLevel.TREES})
 
     def __call__(self, rows: Rows) -> Model:
         if self.curve is Curve.LINE:

@@ -23,7 +23,7 @@ from collab_core.learners.trees.steps import as_trees
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Trees
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.statistic import MAX_CELLS
 from collab_core.protocol.sums import Fold
@@ -48,7 +48,7 @@ class BoostedTrees(SumLearner):
     """The `trees` learner. If all the rows are released, scikit-learn grows them instead."""
 
     curve = Curve.LEVELLED
-    levels = frozenset({Share.ROWS, Share.TREES})
+    levels = frozenset({ShareLevel.ROWS, ShareLevel.TREES})
     reads_site_effects = takes_many_round_trips = True
 
     def __call__(self, rows: Rows) -> Model:

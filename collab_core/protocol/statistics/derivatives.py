@@ -17,7 +17,7 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Linear, Trees, flushed
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.protocol.codec import malformed
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.statistics.statistic import NOISE_REACH, Statistic, fixed_point
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -91,9 +91,9 @@ class Gradient(Statistic):
         super().__post_init__()
 
     @property
-    def levels(self) -> set[Share]:
+    def levels(self) -> set[ShareLevel]:
         is_linear = isinstance(self.model.rule, Linear)
-        return {Share.SUMMARIES, Share.TREES} if is_linear else {Share.TREES}
+        return {ShareLevel.SUMMARIES, ShareLevel.TREES} if is_linear else {ShareLevel.TREES}
 
     @property
     def size(self) -> int:
@@ -175,7 +175,7 @@ class Curvature(Statistic):
         return Gradient(self.model, self.basis, self.gradient_clip)
 
     @property
-    def levels(self) -> set[Share]:
+    def levels(self) -> set[ShareLevel]:
         return self._gradient.levels
 
     @property

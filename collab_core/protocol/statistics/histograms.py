@@ -14,7 +14,7 @@ from collab_core.models.rules import LEAF, Trees
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.protocol.codec import parse
 from collab_core.protocol.model_codec import decode_trees, encode_trees
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.statistics.statistic import (
     COUNT,
     Statistic,
@@ -60,8 +60,8 @@ class Histograms(_Binned):
     field = "histograms"
 
     @property
-    def levels(self) -> set[Share]:
-        return {Share.SUMMARIES, Share.TREES}
+    def levels(self) -> set[ShareLevel]:
+        return {ShareLevel.SUMMARIES, ShareLevel.TREES}
 
     @property
     def size(self) -> int:
@@ -129,8 +129,8 @@ class Residuals(_Binned):
         super().__post_init__()
 
     @property
-    def levels(self) -> set[Share]:
-        return {Share.TREES}
+    def levels(self) -> set[ShareLevel]:
+        return {ShareLevel.TREES}
 
     @cached_property
     def starts(self) -> Ints:

@@ -12,7 +12,7 @@ from collab_core.models.model import Model
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.outcomes.calibration import Calibration
 from collab_core.outcomes.classes import chances_of
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.statistics.statistic import COUNT, Statistic, require_rising, require_sum
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -42,8 +42,8 @@ class Margins(Statistic):
         super().__post_init__()
 
     @property
-    def levels(self) -> set[Share]:
-        return set(Share) - {Share.COUNTS} if self.calibration else set(Share)
+    def levels(self) -> set[ShareLevel]:
+        return set(ShareLevel) - {ShareLevel.COUNTS} if self.calibration else set(ShareLevel)
 
     @property
     def kinds(self) -> int:

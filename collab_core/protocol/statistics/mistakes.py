@@ -14,7 +14,7 @@ from collab_core.models.scored_rows import ScoredRows
 from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.model_codec import model_bytes, model_from
 from collab_core.protocol.partitions import check_partitions
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.statistics.statistic import Statistic, require_sum
 from collab_core.protocol.v1 import node_pb2 as pb
 
@@ -51,8 +51,8 @@ class Mistakes(Statistic):
         super().__post_init__()
 
     @property
-    def levels(self) -> set[Share]:
-        return set(Share)
+    def levels(self) -> set[ShareLevel]:
+        return set(ShareLevel)
 
     @property
     def size(self) -> int:
@@ -73,7 +73,7 @@ class Mistakes(Statistic):
         """What a row in each cell adds to a Confusion, apart from the cells of labels."""
         return (
             *(replace(kind, rows=0) for kind in self._kinds[1:]),
-            *(Confusion(groups={name: kind}) for name in self._groups for kind in self._kinds),
+            *(Confusion(subgroups={name: kind}) for name in self._groups for kind in self._kinds),
         )
 
     def compute(self, rows: ScoredRows) -> Ints:

@@ -22,7 +22,7 @@ from collab_core.data.rows import Floats, Ints
 from collab_core.models.model import Model
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.protocol.codec import malformed
-from collab_core.protocol.policy import Share
+from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.v1 import node_pb2 as pb
 
 MAX_CELLS = 400_000  # so that a reply fits in one message
@@ -45,7 +45,7 @@ class Statistic(ABC):
 
     @property
     @abstractmethod
-    def levels(self) -> set[Share]:
+    def levels(self) -> set[ShareLevel]:
         """The share levels that answer it."""
 
     @property

@@ -18,7 +18,7 @@ from collab_core.site.release.noise import dp_epsilon_of, rho_within
 _ROUNDED_UP = 1 + 1e-9  # far more than floating point, or a sum of discrete noises, can lose
 
 
-class Budget:
+class PrivacyBudget:
     """What each row has paid, from a ledger's entries."""
 
     def __init__(self, dp_epsilon: float, dp_delta: float, ledger: Ledger) -> None:

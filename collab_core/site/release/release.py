@@ -21,7 +21,7 @@ from collab_core.protocol.statistics.summing import Summer
 from collab_core.protocol.sums import RunKey, Sum, decode_cells, encode_cells
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
-from collab_core.site.release.budget import Budget
+from collab_core.site.release.budget import PrivacyBudget
 from collab_core.site.release.noise import Noise
 from collab_core.site.streams import Stream
 
@@ -45,9 +45,9 @@ class Release:
         noise: Noise,
         masks: "Masks | None",
     ) -> None:
-        self.budget: Budget | None = None
+        self.budget: PrivacyBudget | None = None
         if policy.adds_noise(policy.share):
-            self.budget = Budget(
+            self.budget = PrivacyBudget(
                 policy.dp_epsilon or DP_EPSILON, policy.dp_delta or DP_DELTA, ledger
             )
         self._summers = {
