@@ -1,8 +1,8 @@
 """Whether each heuristic earns its place: `python -m tests.benchmarks.ablation DATA_FOLDER`.
 
 Each one in `heuristics.py` is switched off in turn, and runs on the same seeds are compared. It
-stays if it saves 5% or more on some task. A comparison gets further seeds for as long as it leans
-that way, and is within twice its standard error of saving nothing.
+stays if it saves 5% or more on some task. A comparison gets further seeds until it is a standard
+error short of that, or has reached it by two standard errors above nothing.
 """
 
 import argparse
@@ -23,13 +23,14 @@ from tests.benchmarks.runs import print_heading, print_row, run_on
 
 WORTHWHILE = 0.05
 ALL_ON = "all on"
+CERTIFIED = "sites", "whole runs"  # these shares are gains, where all else is a cost
 
 
 class RememberedFits:
     """Runs on one seed fit the same rows until they part, so each fit is made once."""
 
     def __init__(self):
-        self.models, self.count = {}, 0
+        self.models = {}
 
     def around(self, fit):
         def remembering(learner, rows):
@@ -37,7 +38,6 @@ class RememberedFits:
             key = key.digest(), learner.curve
             if key not in self.models:
                 self.models[key] = fit(learner, rows)
-            self.count += 1
             return self.models[key]
 
         return remembering
@@ -52,9 +52,9 @@ def measure(task, seed, names, data):
                 mock.patch.object(learner, "__call__", fits.around(learner.__call__))
             )
         for name in names:
-            fits.count = 0
             with nullcontext() if name == ALL_ON else HEURISTICS[name].switched_off():
                 result = run_on(TASKS[task].sites(data, seed), seed, **TASKS[task].options)
+            certified = np.mean([site.status == "certified" for site in result.sites])
             records.append(
                 {
                     "heuristic": name,
@@ -62,8 +62,8 @@ def measure(task, seed, names, data):
                     "seed": seed,
                     "samples": result.labels.total if result.labels else result.bill.total,
                     "rounds": result.labels.rounds if result.labels else result.rounds,
-                    "fits": fits.count,
-                    "certified": np.mean([site.status == "certified" for site in result.sites]),
+                    "sites": certified,
+                    "whole runs": float(certified == 1),
                 }
             )
     return records
@@ -90,14 +90,13 @@ class Evidence:
             np.array([self.records[its, task][seed][HEURISTICS[name].saves] for seed in seeds])
             for its in (ALL_ON, name)
         )
-        # Sites that are certified are a gain, where all else is a cost.
-        savings = on - off if HEURISTICS[name].saves == "certified" else (off - on) / off.mean()
+        savings = on - off if HEURISTICS[name].saves in CERTIFIED else (off - on) / off.mean()
         return savings.mean(), savings.std(ddof=1) / len(seeds) ** 0.5, len(seeds)
 
     def lost_sites(self, name, task):
         """The share of sites that are certified only with the heuristic on."""
         on, off = self.records[ALL_ON, task], self.records[name, task]
-        return np.mean([on[seed]["certified"] - off[seed]["certified"] for seed in off])
+        return np.mean([on[seed]["sites"] - off[seed]["sites"] for seed in off])
 
     def is_proven(self, name, task):
         saving, error, _ = self.saving(name, task)
@@ -106,7 +105,8 @@ class Evidence:
     def needs_more_seeds(self, name, task):
         if any(self.is_proven(name, its) for its in HEURISTICS[name].tasks):
             return False
-        return self.saving(name, task)[0] >= WORTHWHILE / 2
+        saving, error, _ = self.saving(name, task)
+        return saving + error >= WORTHWHILE
 
     def _note(self, record):
         self.records[record["heuristic"], record["task"]][record["seed"]] = record

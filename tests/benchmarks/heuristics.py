@@ -62,7 +62,6 @@ TASKS = {
     "shifted-64": variant("shifted-64"),
     "outliers-64": variant("outliers-64"),
     "wide": Task(Synthetic("shifted", 3, 150), {"epsilon": 0.05} | LINEAR),
-    "wide outlier": Task(Synthetic("outliers", 16, 120), {"epsilon": 0.05} | LINEAR),
     "flights, too strict": variant("flights", epsilon=0.12, **LINEAR),
     "flights, two small sites": variant("flights", two_small, **LINEAR),
     "stroke, noise": Task("stroke", {"epsilon": 0.45, "share": "summaries"} | LINEAR),
@@ -70,7 +69,6 @@ TASKS = {
     "air, labels": variant("air", **LABELS),
     "shifted-64, personalized": variant("shifted-64", **OWN),
     "conflicting-16, personalized": variant("conflicting-16", **OWN),
-    "air, personalized": variant("air", **OWN),
     "juice-20, personalized": variant("juice", first_twenty, **OWN),
     "flights, one opposite site": variant("flights", one_opposite, **OWN, **LINEAR),
     "flights, per-class, personalized": variant("flights", **PER_CLASS, **OWN, **LINEAR),
@@ -129,23 +127,13 @@ HEURISTICS = {
     "credit a fit's newest rows": Heuristic(
         ["outliers-64"], {GROUPS + "row_group.RowGroup.fitted_share": lambda *_: 1.0}
     ),
-    "judge by recent rows": Heuristic(
-        ["shifted-64", "outliers-64"], {GROUPS + "row_group._JUDGED_SHARE": 1}
-    ),
-    "score with a recent fit": Heuristic(
-        ["shifted-64"], {GROUPS + "row_group._REFIT_GROWTH": 0}, saves="fits"
-    ),
+    "judge by recent rows": Heuristic(JUICE, {GROUPS + "row_group._JUDGED_SHARE": 1}),
     "step further when far off": Heuristic(
         ["shifted-64"], {PLANNER + "_FAR_OVER_LIMIT": np.inf}, saves="rounds"
     ),
     "drop a slow test": Heuristic(["shifted-64"], {PLANNER + "_RETRY_SHARE": 1e4}),
     "give no site up early": Heuristic(
-        ["wide"], {"algorithms.tuning.EARLY_SHARE": 0}, saves="certified"
-    ),
-    "hope before giving up": Heuristic(
-        ["wide", "wide outlier", "outliers-64"],
-        {STEERING + "learning_curve.LearningCurve.optimistic": lambda curve: curve},
-        saves="certified",
+        ["wide"], {"algorithms.tuning.EARLY_SHARE": 0}, saves="sites"
     ),
     "train little after giving up": Heuristic(
         ["flights, too strict"], {PLANNER + "_GROWTH_AFTER_GIVING_UP": 10**6}
@@ -153,24 +141,22 @@ HEURISTICS = {
     "close with a chain": Heuristic(
         ["flights, too strict"],
         {"algorithms.closing._chain_of_likely_sites": giving(lambda *given: given[-1])},
-        saves="certified",
+        saves="sites",
     ),
     "keep a small site's rows": Heuristic(
         ["flights, two small sites"],
         {"algorithms.allowances.Allowances._tests_to_keep": lambda *_: []},
-        saves="certified",
+        saves="sites",
     ),
     "keep more of them under noise": Heuristic(
-        ["stroke, noise"], {"algorithms.allowances._NOISY_TESTS": 1}, saves="certified"
+        ["stroke, noise"], {"algorithms.allowances._NOISY_TESTS": 1}, saves="whole runs"
     ),
     "test in a chain": Heuristic(
         ["shifted-64, personalized"], {PLANNER + "_suits_a_chain": lambda _: False}
     ),
-    "train before a chain": Heuristic(["air, personalized"], {PLANNER + "_BEFORE_A_CHAIN": 0}),
     "be careful in a chain": Heuristic(
         JUICE, {"algorithms.tuning.IN_A_CHAIN": tuning.Style(alpha_share=0.9)}
     ),
-    "weigh a chain's later risk": Heuristic(JUICE, {PLANNER + "_LATER_RISK": 0}),
     "give trees the site's effect": Heuristic(JUICE, {GROUPS + "row_group.RowGroup._effects": {}}),
     "and its place among sites": Heuristic(JUICE, {GROUPS + "site_effects._SITE_DIRECTIONS": 0}),
     "move sites between groups": Heuristic(
@@ -180,6 +166,7 @@ HEURISTICS = {
     "detach a failing site": Heuristic(
         ["flights, one opposite site"],
         {"algorithms.policies.adaptive.detach": giving(lambda *_: [])},
+        saves="whole runs",
     ),
     "give a site its own threshold": Heuristic(
         ["flights, per-class, personalized"],
@@ -193,8 +180,5 @@ HEURISTICS = {
     ),
     "ask for more when far off": Heuristic(
         ["air, labels"], {ASKING + "_LARGE_STEP": ASKING_STEP}, saves="rounds"
-    ),
-    "and more while that is cheap": Heuristic(
-        ["shifted-64, labels"], {ASKING + "_CHEAP_TRAINING": 0}, saves="rounds"
     ),
 }

@@ -26,8 +26,6 @@ from collab_core.outcomes.thresholds import SHIFTS, at_shift, confusions
 SMALL_FIT_SHARE = 0.2
 # The latest share of a site's rows that judge a fit. More give more counts, from older fits.
 _JUDGED_SHARE = 2 / 3
-# How far the rows may grow before a new fit is made to score them. Higher: fewer, staler fits.
-_REFIT_GROWTH = 1.7
 # After a step larger than this, cross-validation starts anew. Higher: fewer, staler fits.
 _LONGEST_STEP = 3
 
@@ -133,14 +131,9 @@ class RowGroup(GroupFit):
         return self._training.learner(rows if chosen.all() else rows[chosen])
 
     def _fits_to_judge_by(self, rows: int) -> list[Fit]:
-        """The fits to hand on to a group with so many rows, which the last of them will score.
-
-        If that one is still recent, no new one is made.
-        """
-        is_recent = self._fits and rows < _REFIT_GROWTH * self._fits[-1].rows
+        """The fits to hand on to a group with so many rows, which the last of them will score."""
         kept = [fit for fit in self._fits if fit.rows > SMALL_FIT_SHARE * rows / 2]
-        has_fitted = "_fit" in vars(self)
-        return kept if is_recent and not has_fitted else [*kept, self._fit]
+        return [*kept, self._fit]
 
     @cached_property
     def _folded(self) -> TrackRecord:
