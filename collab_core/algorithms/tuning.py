@@ -45,6 +45,9 @@ class Style:
     alpha_share: float = ATTEMPT_ALPHA_SHARE
     # An attempt's rows are divided by its chance to this power. Higher: later, safer attempts.
     risk_aversion: float = 1.0
+    # A slow test is dropped for a retry, which is taken to cost this share of the attempt. Higher:
+    # tests hold on, and failures cost more.
+    retry_share: float = 0.4
     # A test is dropped below this chance of passing. Higher: failures are cheaper, and commoner.
     least_chance: float = 0.1
     # The least growth that is worth a fit of its own. Higher: fewer fits, more overshoot.
@@ -54,8 +57,9 @@ class Style:
 AT_ONCE = Style()
 # A chain's failure costs the later sites most of their alpha, and a long test's rows still train.
 IN_A_CHAIN = Style(alpha_share=0.9, risk_aversion=1.5, least_chance=0.03)
-# A retry would wait for people, or would need as many new rows as all the fits before it.
-WITH_ASKING = Style(alpha_share=0.9)
+# A retry would wait for people, so tests hold on. Few then fail, and attempts can come sooner.
+WITH_ASKING = Style(alpha_share=0.9, risk_aversion=0.5, retry_share=2)
+# A retry would need as many new rows as all the fits before it.
 IN_STAGES = Style(alpha_share=0.9, least_step=2.2)
 # The least step where each fit takes hundreds of round trips.
 SLOW_FIT_STEP = 1.8

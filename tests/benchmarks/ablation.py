@@ -105,7 +105,9 @@ class Evidence:
     def needs_more_seeds(self, name, task):
         if any(self.is_proven(name, its) for its in HEURISTICS[name].tasks):
             return False
-        saving, error, _ = self.saving(name, task)
+        saving, error, seeds = self.saving(name, task)
+        if HEURISTICS[name].saves in CERTIFIED:  # a few seeds may show no loss, and so no spread
+            error = max(error, 1 / seeds)
         return saving + error >= WORTHWHILE
 
     def _note(self, record):

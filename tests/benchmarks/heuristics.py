@@ -69,6 +69,8 @@ TASKS = {
     "air, labels": variant("air", **LABELS),
     "shifted-64, personalized": variant("shifted-64", **OWN),
     "conflicting-16, personalized": variant("conflicting-16", **OWN),
+    "outliers-64, personalized": variant("outliers-64", **OWN),
+    "conflicting-16, alone": variant("conflicting-16", algorithm="alone", **OWN),
     "juice-20, personalized": variant("juice", first_twenty, **OWN),
     "flights, one opposite site": variant("flights", one_opposite, **OWN, **LINEAR),
     "flights, per-class, personalized": variant("flights", **PER_CLASS, **OWN, **LINEAR),
@@ -131,7 +133,13 @@ HEURISTICS = {
     "step further when far off": Heuristic(
         ["shifted-64"], {PLANNER + "_FAR_OVER_LIMIT": np.inf}, saves="rounds"
     ),
-    "drop a slow test": Heuristic(["shifted-64"], {PLANNER + "_RETRY_SHARE": 1e4}),
+    "go part of the way": Heuristic(["conflicting-16, alone"], {PLANNER + "_part_way": float}),
+    "drop a slow test": Heuristic(["shifted-64"], {PLANNER + "_RETRY_SHARE_OF_LONGEST": 1e4}),
+    "hope before giving up": Heuristic(
+        ["air, labels"],
+        {STEERING + "learning_curve.LearningCurve.optimistic": lambda curve: curve},
+        saves="whole runs",
+    ),
     "give no site up early": Heuristic(
         ["wide"], {"algorithms.tuning.EARLY_SHARE": 0}, saves="sites"
     ),
@@ -154,8 +162,15 @@ HEURISTICS = {
     "test in a chain": Heuristic(
         ["shifted-64, personalized"], {PLANNER + "_suits_a_chain": lambda _: False}
     ),
+    "train before a chain": Heuristic(
+        ["outliers-64, personalized", *JUICE], {PLANNER + "_BEFORE_A_CHAIN": 0}
+    ),
+    "weigh a chain's later risk": Heuristic(
+        ["outliers-64, personalized"], {PLANNER + "_LATER_RISK": 0}
+    ),
     "be careful in a chain": Heuristic(
-        JUICE, {"algorithms.tuning.IN_A_CHAIN": tuning.Style(alpha_share=0.9)}
+        ["outliers-64, personalized", *JUICE],
+        {"algorithms.tuning.IN_A_CHAIN": tuning.Style(alpha_share=0.9)},
     ),
     "give trees the site's effect": Heuristic(JUICE, {GROUPS + "row_group.RowGroup._effects": {}}),
     "and its place among sites": Heuristic(JUICE, {GROUPS + "site_effects._SITE_DIRECTIONS": 0}),
@@ -180,5 +195,13 @@ HEURISTICS = {
     ),
     "ask for more when far off": Heuristic(
         ["air, labels"], {ASKING + "_LARGE_STEP": ASKING_STEP}, saves="rounds"
+    ),
+    "and more while that is cheap": Heuristic(
+        ["air, labels", "shifted-64, labels"], {ASKING + "_CHEAP_TRAINING": 0}, saves="rounds"
+    ),
+    "hold on where a retry waits for people": Heuristic(
+        ["air, labels"],
+        {"algorithms.tuning.WITH_ASKING": tuning.Style(alpha_share=0.9)},
+        saves="rounds",
     ),
 }

@@ -29,11 +29,12 @@ from collab_core.stats.forecast import evidence_to_pass
 # The labels of a first round, and so many for each column. Higher: fewer rounds, but more than an
 # easy task needs.
 FIRST_LABELS, FIRST_LABELS_A_COLUMN = 240, 8
-# The least growth of the training rows in a round: as a rule, and while an attempt is nearly
-# hopeless. Higher: fewer rounds, and more overshoot.
-ASKING_STEP, _LARGE_STEP = 1.4, 2.0
-# The chance that is nearly hopeless. Higher: the large step is commoner.
-_FAR_FROM_PASSING = 0.01
+# The least growth of the training rows in a round: as a rule; while an attempt is nearly hopeless;
+# and while training is cheap besides. Higher: fewer rounds, and more overshoot.
+ASKING_STEP, _LARGE_STEP, _CHEAP_STEP = 1.4, 2.0, 3.0
+# The chance that is nearly hopeless, and the share of the tests' rows under which training is
+# cheap. Raising either makes the larger steps commoner.
+_FAR_FROM_PASSING, _CHEAP_TRAINING = 0.01, 0.04
 # The random rows that are asked about for each chosen one. Higher: surer estimates, from rows that
 # teach less.
 RANDOM_SHARE = 0.4
@@ -62,8 +63,10 @@ class Asking(Drawing):
         # By site: the last comparison before it chose any row, and the training rows then.
         self._first: dict[str, tuple[Comparison | None, int]] = {}
 
-    def worthwhile_growth(self, attempt: Forecast) -> float:
-        return _LARGE_STEP if attempt.chances.prod() < _FAR_FROM_PASSING else ASKING_STEP
+    def worthwhile_growth(self, trained: int, attempt: Forecast) -> float:
+        if attempt.chances.prod() >= _FAR_FROM_PASSING:
+            return ASKING_STEP
+        return _CHEAP_STEP if trained < _CHEAP_TRAINING * attempt.rows.sum() else _LARGE_STEP
 
     def take(
         self,

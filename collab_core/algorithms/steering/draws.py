@@ -35,7 +35,7 @@ class Drawing:
         """In what proportions these sites should give training rows."""
         return training_weights(estimates) if self._steer else np.ones(len(estimates))
 
-    def worthwhile_growth(self, attempt: Forecast) -> float:
+    def worthwhile_growth(self, trained: int, attempt: Forecast) -> float:
         """The least factor by which a group should grow, once it is to grow at all."""
         return self.least_growth
 

@@ -23,9 +23,15 @@ from collab_core.stats.forecast import evidence_to_pass
 _GROWTHS = np.array([tuning.SMALL_STEP, tuning.STEP, tuning.LARGE_STEP, 4, 8])
 # A typical rate this far over its limit calls for a large step. Higher: more, smaller rounds.
 _FAR_OVER_LIMIT = 1.2
-# A slow test is dropped once it would take longer than a retry, which is taken to cost these shares
-# of the attempt and of the longest test. Higher: tests hold on, and failures cost more.
-_RETRY_SHARE, _RETRY_SHARE_OF_LONGEST = 0.4, 1 / 6
+# A chain starts once the training rows are this share of its tests' rows. Higher: a surer start,
+# and a dearer one.
+_BEFORE_A_CHAIN = 0.18
+# How much the risk of a chain's later batches counts, since there is still time to train for them.
+# Higher: it starts later.
+_LATER_RISK = 0.2
+# A retry is taken to cost this share of the longest test, beside the style's share of the attempt.
+# Higher: slow tests hold on, and failures cost more.
+_RETRY_SHARE_OF_LONGEST = 1 / 6
 # How far ahead a learning curve is believed. Higher: sites are given up later.
 _FARTHEST_GROWTH = 32
 # Once a site is given up, its group's training rows grow by at most this. Higher: more of the other
@@ -103,7 +109,7 @@ class Planner:
         for group in self._of_candidates(groups):
             forecast = self._schedule(group).forecast
             retry = (
-                _RETRY_SHARE * forecast.rows.sum()
+                self._style.retry_share * forecast.rows.sum()
                 + _RETRY_SHARE_OF_LONGEST * self._longest_test(group, 0)
             )
             for i, (site, estimate) in enumerate(group.estimates.items()):
@@ -175,7 +181,9 @@ class Planner:
         return is_early or (group.is_drowned and self._rows_to_be_had(group) > 0)
 
     def _best_chance(self, group: GroupEstimate, site: str) -> float:
-        factor = group.curve.factor(min(_FARTHEST_GROWTH, self._most_growth(group)))
+        # Other sites are not drained on a hope that this one's own rows cannot back.
+        curve = group.curve.optimistic() if self._allowances.to_train(site) else group.curve
+        factor = curve.factor(min(_FARTHEST_GROWTH, self._most_growth(group)))
         rows = np.array([self._allowances.to_attempt(site)], dtype=float)
         evidence = evidence_to_pass(self.alpha)
         return float(chances([group.estimates[site]], evidence, rows, factor, last_look=True)[0])
@@ -193,7 +201,7 @@ class Planner:
     def _limited_by_budget(self, group: GroupEstimate, sites: Sequence[str]) -> bool:
         """Whether one of these sites might have met its targets with the tables' own rows."""
         in_tables = sum(map(self._allowances.to_train, group.estimates))
-        factor = group.curve.factor(1 + in_tables / group.rows)
+        factor = group.curve.optimistic().factor(1 + in_tables / group.rows)
         nearest = min(its.rate_over_limit for site, its in group.estimates.items() if site in sites)
         return nearest * factor < 1 and self._allowances.for_training < in_tables
 
@@ -212,7 +220,7 @@ class Planner:
         for group, now, cost in zip(groups, schedules, costs, strict=True):
             growth = self._best_growth(group, now, elsewhere=sum(costs) - cost)
             if growth > 1:
-                least = self._drawing.worthwhile_growth(now.forecast)
+                least = self._drawing.worthwhile_growth(group.rows, now.forecast)
                 growth = self._as_a_stage(group, min(max(growth, least), self._most_growth(group)))
             rows = min(
                 (growth - 1) * group.rows, self._allowances.for_training - sum(draw.values())
@@ -226,18 +234,21 @@ class Planner:
         if now.next_chance < tuning.WORTH_TRYING:  # the forecasts are then too unsure to compare
             is_far_off = group.typical_rate_over_limit > _FAR_OVER_LIMIT
             return min(most, tuning.LARGE_STEP if is_far_off else tuning.STEP)
+        short_by = _BEFORE_A_CHAIN * now.rows / group.rows
+        if self._chained and short_by > 1:
+            return min(most, tuning.LARGE_STEP, max(short_by, tuning.SMALL_STEP))
 
         def log_cost(growth: float) -> float:
             """Of training so much and then attempting, with a penalty for the risk of failing."""
             then = self._schedule(group, growth)
             overhead = self._drawing.overhead * (growth - 1) * group.rows
             rows = elsewhere + growth * group.rows + then.rows + overhead
-            # There is still time to train for a chain's later batches.
-            risk = -np.log(then.forecast.chances[then.is_next].clip(1e-9)).sum()
+            risks = -np.log(then.forecast.chances.clip(1e-9))
+            risk = np.where(then.is_next, 1, _LATER_RISK) @ risks
             return float(math.log(rows) + self._style.risk_aversion * risk)
 
         least = min(most, max(self._drawing.least_growth, self._style.least_step))
-        return float(min([1.0, *np.unique(_GROWTHS.clip(least, most))], key=log_cost))
+        return _part_way(min([1.0, *np.unique(_GROWTHS.clip(least, most))], key=log_cost))
 
     def _as_a_stage(self, group: GroupEstimate, growth: float) -> float:
         """At least the style's step. Rows that are too few for another stage as large come too."""
@@ -293,6 +304,13 @@ class Planner:
         easy_test = rarest.easy_test(evidence_to_pass(self.alpha))
         at_stake = 0 if self._has_given_up else self._run.spent + extra_rows
         return int(tuning.TEST_PER_ROW_SPENT * at_stake + tuning.EASY_TESTS * easy_test)
+
+
+def _part_way(growth: float) -> float:
+    """The curve is a guess, so a step goes only part of the way, and then we look again."""
+    if growth > 2 * tuning.LARGE_STEP:
+        return tuning.LARGE_STEP
+    return tuning.STEP if growth > tuning.STEP else min(growth, tuning.SMALL_STEP)
 
 
 def _suits_a_chain(task: Task) -> bool:
