@@ -48,15 +48,13 @@ class Style:
     # A slow test is dropped for a retry, which is taken to cost this share of the attempt. Higher:
     # tests hold on, and failures cost more.
     retry_share: float = 0.4
-    # A test is dropped below this chance of passing. Higher: failures are cheaper, and commoner.
-    least_chance: float = 0.1
     # The least growth that is worth a fit of its own. Higher: fewer fits, more overshoot.
     least_step: float = 1.0
 
 
 AT_ONCE = Style()
-# A chain's failure costs the later sites most of their alpha, and a long test's rows still train.
-IN_A_CHAIN = Style(alpha_share=0.9, risk_aversion=1.5, least_chance=0.03)
+# A chain's failure keeps the sites that have passed.
+IN_A_CHAIN = Style(alpha_share=0.9)
 # A retry would wait for people, so tests hold on. Few then fail, and attempts can come sooner.
 WITH_ASKING = Style(alpha_share=0.9, risk_aversion=0.5, retry_share=2)
 # A retry would need as many new rows as all the fits before it.

@@ -1,6 +1,7 @@
 """The heuristics that `ablation.py` judges: how to switch each off, and where it should pay.
 
-A heuristic needs a task on which it has something to do, so a new one may bring its own.
+A heuristic needs a task on which it has something to do, so a new one may bring its own. Two may
+cover for each other, so delete one at a time, and then compare `goals.py` before and after.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,6 @@ from unittest import mock
 import numpy as np
 
 from collab_core.algorithms import tuning
-from collab_core.algorithms.steering.asking import ASKING_STEP
 from collab_core.algorithms.steering.learning_curve import compared
 from collab_core.data.rows import Coded, Rows
 from collab_core.outcomes.metrics import Confusion
@@ -62,6 +62,8 @@ TASKS = {
     "shifted-64": variant("shifted-64"),
     "outliers-64": variant("outliers-64"),
     "wide": Task(Synthetic("shifted", 3, 150), {"epsilon": 0.05} | LINEAR),
+    "air, tight": variant("air", epsilon=0.15),
+    "air, tight, personalized": variant("air", epsilon=0.15, **OWN),
     "flights, too strict": variant("flights", epsilon=0.12, **LINEAR),
     "flights, two small sites": variant("flights", two_small, **LINEAR),
     "stroke, noise": Task("stroke", {"epsilon": 0.45, "share": "summaries"} | LINEAR),
@@ -136,7 +138,7 @@ HEURISTICS = {
     "go part of the way": Heuristic(["conflicting-16, alone"], {PLANNER + "_part_way": float}),
     "drop a slow test": Heuristic(["shifted-64"], {PLANNER + "_RETRY_SHARE_OF_LONGEST": 1e4}),
     "hope before giving up": Heuristic(
-        ["air, labels"],
+        ["air, tight"],
         {STEERING + "learning_curve.LearningCurve.optimistic": lambda curve: curve},
         saves="whole runs",
     ),
@@ -163,14 +165,10 @@ HEURISTICS = {
         ["shifted-64, personalized"], {PLANNER + "_suits_a_chain": lambda _: False}
     ),
     "train before a chain": Heuristic(
-        ["outliers-64, personalized", *JUICE], {PLANNER + "_BEFORE_A_CHAIN": 0}
+        ["outliers-64, personalized"], {PLANNER + "_BEFORE_A_CHAIN": 0}
     ),
     "weigh a chain's later risk": Heuristic(
-        ["outliers-64, personalized"], {PLANNER + "_LATER_RISK": 0}
-    ),
-    "be careful in a chain": Heuristic(
-        ["outliers-64, personalized", *JUICE],
-        {"algorithms.tuning.IN_A_CHAIN": tuning.Style(alpha_share=0.9)},
+        ["air, tight, personalized"], {PLANNER + "_LATER_RISK": 0}
     ),
     "give trees the site's effect": Heuristic(JUICE, {GROUPS + "row_group.RowGroup._effects": {}}),
     "and its place among sites": Heuristic(JUICE, {GROUPS + "site_effects._SITE_DIRECTIONS": 0}),
@@ -193,11 +191,8 @@ HEURISTICS = {
     "fit a curve to all the probes": Heuristic(
         ["shifted-64, labels"], {ASKING + "_counts_by_site": latest_counts}
     ),
-    "ask for more when far off": Heuristic(
-        ["air, labels"], {ASKING + "_LARGE_STEP": ASKING_STEP}, saves="rounds"
-    ),
-    "and more while that is cheap": Heuristic(
-        ["air, labels", "shifted-64, labels"], {ASKING + "_CHEAP_TRAINING": 0}, saves="rounds"
+    "ask for more while that is cheap": Heuristic(
+        ["shifted-64, labels"], {ASKING + "_CHEAP_TRAINING": 0}, saves="rounds"
     ),
     "hold on where a retry waits for people": Heuristic(
         ["air, labels"],

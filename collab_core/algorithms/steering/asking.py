@@ -29,11 +29,11 @@ from collab_core.stats.forecast import evidence_to_pass
 # The labels of a first round, and so many for each column. Higher: fewer rounds, but more than an
 # easy task needs.
 FIRST_LABELS, FIRST_LABELS_A_COLUMN = 240, 8
-# The least growth of the training rows in a round: as a rule; while an attempt is nearly hopeless;
-# and while training is cheap besides. Higher: fewer rounds, and more overshoot.
-ASKING_STEP, _LARGE_STEP, _CHEAP_STEP = 1.4, 2.0, 3.0
+# The least growth of the training rows in a round: as a rule, and while training is cheap and an
+# attempt nearly hopeless. Higher: fewer rounds, and more overshoot.
+ASKING_STEP, _CHEAP_STEP = 1.4, 3.0
 # The chance that is nearly hopeless, and the share of the tests' rows under which training is
-# cheap. Raising either makes the larger steps commoner.
+# cheap. Raising either makes the larger step commoner.
 _FAR_FROM_PASSING, _CHEAP_TRAINING = 0.01, 0.04
 # The random rows that are asked about for each chosen one. Higher: surer estimates, from rows that
 # teach less.
@@ -64,9 +64,9 @@ class Asking(Drawing):
         self._first: dict[str, tuple[Comparison | None, int]] = {}
 
     def worthwhile_growth(self, trained: int, attempt: Forecast) -> float:
-        if attempt.chances.prod() >= _FAR_FROM_PASSING:
-            return ASKING_STEP
-        return _CHEAP_STEP if trained < _CHEAP_TRAINING * attempt.rows.sum() else _LARGE_STEP
+        is_cheap = trained < _CHEAP_TRAINING * attempt.rows.sum()
+        is_far_off = attempt.chances.prod() < _FAR_FROM_PASSING
+        return _CHEAP_STEP if is_cheap and is_far_off else ASKING_STEP
 
     def take(
         self,

@@ -117,13 +117,7 @@ class Planner:
                     rows = self._allowances.to_attempt(site)
                     # With no more to train on, a second attempt would be no better than this one.
                     patience = int(retry) if self._rows_to_be_had(group) else rows
-                    plans[site] = SequentialPlan(
-                        models[site],
-                        estimate,
-                        rows,
-                        patience,
-                        least_chance=self._style.least_chance,
-                    )
+                    plans[site] = SequentialPlan(models[site], estimate, rows, patience)
                     safety[site] = (forecast.chances[i], -forecast.rows[i])
         order = sorted(plans, key=safety.__getitem__, reverse=bool(self.chain))
         return {site: plans[site] for site in order}
