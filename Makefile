@@ -10,8 +10,9 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
 
+# Many of these wait for a process or a timeout, so a third worker keeps two cores busy.
 test-slow: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow -rs
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow -rs
 
 # It leaves the old versions in place, so it has an environment of its own.
 test-lowest:
