@@ -81,7 +81,7 @@ class CollabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         table = frame.with_columns(added)
         self.result_ = in_memory(table, _LABEL, site_column or _SITE, options, example)
         self.certified_ = self.result_.certified
-        if not self.certified_:
+        if self.result_.status == "not_certified":
             warn(repr(self.result_))
         self.classes_ = np.unique(np.asarray(y).ravel()[labels.is_not_null().to_numpy()])
         self.n_features_in_ = frame.width

@@ -99,7 +99,7 @@ class Model:
 
 def load(path: Location) -> Model:
     """Open the model in a run's folder. It is data: loading it runs no code."""
-    return Model(Predictor.load(Path(path)), run_folder.run_that_trained(Path(path)))
+    return Model(*run_folder.open_model(Path(path)))
 
 
 def convert(estimator: Any, example: Any) -> Model:

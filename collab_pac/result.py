@@ -27,6 +27,11 @@ class Result:
         self._example = example.iloc[:0] if hasattr(example, "iloc") else None
 
     @property
+    def status(self) -> str:
+        """``certified``, or ``bounded`` if there was no target, or else ``not_certified``."""
+        return str(self._result.status)
+
+    @property
     def certified(self) -> bool:
         """Whether every site is."""
         return self._result.certified

@@ -15,6 +15,7 @@ from collab_core.stats.forecast import chance_to_pass, evidence_to_pass, rows_to
 _Models = Mapping[str, Model]
 _Estimates = Mapping[str, SiteEstimate]
 
+_MOST_OF_A_SITE = 0.5
 _LIKELY = 0.9  # the chance at which an epsilon is suggested
 _GOOD, _MIGHT_BE_GOOD = 0.9, 0.02  # a rate over its limit, and a chance of being under it
 _TEST_SHARE, _TEST_SHARE_OF_BUDGET, _LONGEST_TEST = 0.4, 0.7, 4_000  # that a new run would have
@@ -81,7 +82,8 @@ class _Shortages:
         if metric.subgroup:
             in_group = seen.within(metric.subgroup).rows
             group_share = max(share, in_group / max(1, seen.rows))
-            self.subgroups[site, metric.subgroup] = int(_round_up(needed * group_share))
+            if group_share < _MOST_OF_A_SITE:  # or else it is the site that is too small
+                self.subgroups[site, metric.subgroup] = int(_round_up(needed * group_share))
             if seen.rows and not in_group:
                 return  # nothing says how large a table would hold that many
         if needed > self.rows.get(site, 0):

@@ -17,12 +17,14 @@ from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.usage import Action
 from collab_core.run.state import RunState
 from collab_core.stats.pooling import auc_interval
-from collab_core.stats.validation import Validation, log_odds_edges, validation_of
+from collab_core.stats.validation import RiskHistogram, Validation, log_odds_edges, validation_of
 
 # The portion of the test rows' privacy allowance for estimates. Higher: truer ones, looser bounds.
 _FOR_VALIDATION = 0.6
 _TOO_WIDE = 0.5  # an AUC's interval, beyond which the figure would show only the noise
 _SURELY_THERE = 2.5  # standard deviations of noise
+# The riskiest rows are few, and matter most. Higher: less of their loss in the AUC, and more noise.
+_TAIL_BINS = 2
 
 
 def even_shares(run: RunState, available: Mapping[str, int], budget: int) -> dict[str, int]:
@@ -54,14 +56,15 @@ def bound_and_validate(
         for site, rows in sizes.items()
     }
     chain = tuning.ATTEMPT_ALPHA_SHARE * certifier.alpha_left if certifier.targets else 0
-    yield from certifier.bound_each(
-        plans, certifier.alpha_left - chain, default_metrics(run.positive), chain
-    )
+    metrics = default_metrics(run.positive, task.targets)
+    yield from certifier.bound_each(plans, certifier.alpha_left - chain, metrics, chain)
 
     spans = {site: range(start, run.frontier(site)) for site, start in starts.items()}
     spans = {site: span for site, span in spans.items() if not obstacles[site]}
     findings = {site: certifier.finding(site, fitted[site].model) for site in spans}
-    joint = yield from _validate(run, spans, fitted, {s: f.seen for s, f in findings.items() if f})
+    tested = {site: finding.seen for site, finding in findings.items() if finding}
+    histograms = yield from _histograms(run, spans, fitted, tested)
+    joint = {site: shown_estimate(histograms.get(site)) for site in spans}
     able = {
         s: its
         for s, its in own.items()
@@ -69,14 +72,17 @@ def bound_and_validate(
     }
     again = {s: spans[s] for s in able if not isinstance(joint[s], str) and run.queries_left(s) > 1}
     seen_alone = yield from run.score(again, models_of(able))
-    alone = yield from _validate(run, again, able, seen_alone)
+    counted_alone = yield from _histograms(run, again, able, seen_alone)
+    alone = {site: shown_estimate(counted_alone.get(site)) for site in again}
     why_not = {
         site: its if isinstance(its, str) else "its rows alone gave no model"
         for site, its in own.items()
     }
     return {
         site: SiteValidation(
-            obstacles[site] or joint[site], alone.get(site) or why_not.get(site, "")
+            obstacles[site] or joint[site],
+            alone.get(site) or why_not.get(site, ""),
+            histograms.get(site),
         )
         for site in run.sites
     }
@@ -93,17 +99,23 @@ def _obstacle(task: Task, site: str, fitted: Fitted) -> str:
     return ""
 
 
-def _validate(
+def shown_estimate(histogram: RiskHistogram | None) -> Validation | str:
+    if histogram is None:
+        return "it has no test rows, or no queries left"
+    estimate, is_noisy = validation_of(histogram), histogram.noise.any()
+    if estimate and not (is_noisy and np.ptp(auc_interval(estimate)) > _TOO_WIDE):
+        return estimate
+    return f"{'its noise outweighs the' if is_noisy else 'it has too few'} test rows of one class"
+
+
+def _histograms(
     run: RunState,
     spans: Mapping[str, range],
     fitted: Mapping[str, Fitted],
     tested: Mapping[str, Confusion],
-) -> Steps[dict[str, Validation | str]]:
-    """On rows that have just been `tested`, from each site's histogram of log odds."""
-    found: dict[str, Validation | str] = dict.fromkeys(
-        spans, "it has no test rows, or no queries left"
-    )
-    asked = {}
+) -> Steps[dict[str, RiskHistogram]]:
+    """Of each site's log odds, on rows that have just been `tested`."""
+    asked, found = {}, {}
     for site in (site for site, span in spans.items() if span and run.queries_left(site) > 0):
         edges = tuple(log_odds_edges(noisy=bool(run.sites[site].privacy)).tolist())
         margins = Margins(fitted[site].model, run.reference, edges, fitted[site].calibration)
@@ -111,22 +123,20 @@ def _validate(
     cells = yield from run.ask(asked, spans, _FOR_VALIDATION, action=Action.SCORE)
     counts = {party: asked[party].values(its).reshape(2, -1) for party, its in cells.items()}
     noise = {p: p.scale(m.sensitivity, _FOR_VALIDATION) * m.unit for p, m in asked.items()}
-    is_reached = _reached([(counts[party], noise[party]) for party in asked if noise[party]])
+    is_reached = reached_bins([(counts[party], noise[party]) for party in asked if noise[party]])
     for party, margins in asked.items():
         (site,), its = party.sites, counts[party] * is_reached if noise[party] else counts[party]
         error = tested[site].mistakes / len(spans[site])
-        estimate = validation_of(
+        found[site] = RiskHistogram.of(
             its, np.array(margins.edges), len(spans[site]), error, noise[party]
         )
-        if estimate and noise[party] and np.ptp(auc_interval(estimate)) > _TOO_WIDE:
-            estimate = None
-        lack = "its noise outweighs the" if noise[party] else "it has too few"
-        found[site] = estimate or f"{lack} test rows of one class"
     return found
 
 
-def _reached(histograms: Sequence[tuple[Floats, float]]) -> Bools:
-    """The bins between the first and the last that surely hold rows. The others are only noise."""
+def reached_bins(histograms: Sequence[tuple[Floats, float]]) -> Bools:
+    """The bins that surely hold rows, and some either side. The others are only noise."""
     rows = np.atleast_1d(np.sum([counts.sum(axis=0) for counts, _ in histograms], axis=0))
     is_sure = rows > _SURELY_THERE * math.sqrt(2 * sum(noise**2 for _, noise in histograms))
-    return np.asarray((is_sure.cumsum() > 0) & (is_sure[::-1].cumsum()[::-1] > 0))
+    sure, places = np.flatnonzero(is_sure), np.arange(len(rows))
+    first, last = sure.min(initial=len(rows) + _TAIL_BINS), sure.max(initial=-1 - _TAIL_BINS)
+    return (first - _TAIL_BINS <= places) & (places <= last + _TAIL_BINS)

@@ -10,9 +10,12 @@ from dataclasses import dataclass, replace
 
 from collab_core.algorithms.allowances import Allowances
 from collab_core.algorithms.closing import close
-from collab_core.algorithms.task import Conclusion, Task
+from collab_core.algorithms.one_answer import sites_with_one_answer
+from collab_core.algorithms.other_rows import not_negligible
+from collab_core.algorithms.task import Conclusion, Task, Withheld
 from collab_core.certify.site_tests import SequentialPlan
 from collab_core.learners.groups.training import Fitted, models_of
+from collab_core.models.model import Model
 from collab_core.protocol.queries import Steps
 from collab_core.stats.estimates import SiteEstimate
 
@@ -93,9 +96,24 @@ def conclude(policy: StoppingPolicy) -> Steps[Conclusion]:
     sites = policy.task.run.sites
     latest = yield from policy.latest(sites.keys() - policy.passed.keys())
     fitted = {site: policy.passed.get(site) or latest[site] for site in sites}
-    if policy.task.certifier.all_certified(models_of(fitted)):
-        return Conclusion(fitted)
-    return (yield from policy.close(fitted))
+    conclusion = Conclusion(fitted)
+    if not policy.task.certifier.all_certified(conclusion.models):
+        conclusion = yield from policy.close(fitted)
+    return replace(conclusion, withheld=(yield from _withheld(policy.task, conclusion.models)))
+
+
+def _withheld(task: Task, models: Mapping[str, Model]) -> Steps[Withheld]:
+    """Looks for certificates that would be true and yet mislead."""
+    certifier = task.certifier
+    passed = {
+        s: its for s, its in models.items() if certifier.targets and certifier.is_certified(s, its)
+    }
+    one_answer = yield from sites_with_one_answer(task, passed)
+    unclaimed = {
+        site: certifier.unclaimed.get(site, ()) for site in passed if site not in one_answer
+    }
+    shares = yield from not_negligible(task.run, unclaimed)
+    return Withheld(one_answer, {key: share.estimate for key, share in shares.items()})
 
 
 def _is_settled(policy: StoppingPolicy) -> bool:

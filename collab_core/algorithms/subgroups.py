@@ -1,13 +1,12 @@
 """From `--subgroup` to the groups that a run's claims are about."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import pairwise
 
-import numpy as np
-
+from collab_core.algorithms import other_rows
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold, tidy
 from collab_core.certify.certifier import Certifier
@@ -15,15 +14,12 @@ from collab_core.data.formats import Content
 from collab_core.data.moments import ColumnFacts, Moment
 from collab_core.data.rows import Kind
 from collab_core.models.model import Model
-from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.partitions import MAX_GROUPS, MAX_PARTITIONS, by_cuts, by_levels
 from collab_core.protocol.queries import Steps
 from collab_core.run.alignment import SchemaAlignment
 from collab_core.run.state import RunState
 
 _MOST_LEVELS = MAX_GROUPS - 1
-_SURELY = 3.5  # standard deviations of noise, by which a probe must find some rows
-_PROBE_ROWS, _PROBE_SHARE = 300, 0.2  # at a site, to see whether a column has gaps or other values
 
 
 @dataclass(frozen=True)
@@ -113,7 +109,7 @@ def fix_subgroups(
 ) -> Steps[None]:
     """Settles the groups that every claim must hold in, unless there are none or that is done.
 
-    A column's gaps and other values are one more group, if a probe finds some.
+    A column's gaps and other values are one more group, at sites that have enough of them.
     """
     if not columns or run.partitions:
         return
@@ -122,34 +118,9 @@ def fix_subgroups(
     facts = facts.with_offers(site.layout for site in run.sites.values())
     doubts = (column.doubt(facts, run.alignment) for column in columns)
     run.subgroup_doubts = [doubt for doubt in doubts if doubt]
-    spans = _probe_spans(run)
-    seen = yield from run.score(spans, dict.fromkeys(spans, Model.constant(run.reference)))
-    groups = []
-    for partition in run.partitions:
-        *named, rest = partition.outcome.names
-        groups += [*named, rest] if _surely_has_rows(rest, seen, run) else named
-    certifier.hold_in(groups)
-
-
-def _probe_spans(run: RunState) -> dict[str, range]:
-    """Rows that are paid for come first, unless their privacy allowance has been used."""
-    spans, affordable = {}, _PROBE_SHARE * run.budget_left / len(run.sites)
-    for name, site in run.sites.items():
-        start = run.frontier(name) if site.privacy else 0
-        paid = run.frontier(name) - start
-        wanted = min(_PROBE_ROWS, paid + affordable, max(paid, _PROBE_SHARE * run.fresh_rows(name)))
-        if (rows := run.whole_blocks(name, wanted)) and run.queries_left(name) > 2:
-            spans[name] = range(start, start + rows)
-    return spans
-
-
-def _surely_has_rows(group: str, seen: Mapping[str, Confusion], run: RunState) -> bool:
-    counts = np.array([its.within(group).rows for its in seen.values()])
-    # Each kind of row has a cell, with noise of its own.
-    a_cell = np.array([run.test_noise(site, certifying=False) for site in seen])
-    noise = a_cell * (5 if run.positive else 2) ** 0.5
-    at_some_site = (counts > _SURELY * noise).any()
-    return bool(at_some_site or counts.sum() > _SURELY * np.linalg.norm(noise))
+    # A bound on an empty subgroup costs little, but a target could never be met in it.
+    unclaimed = yield from other_rows.probe(run, must_be_sure=not certifier.targets)
+    certifier.hold_in([name for its in run.partitions for name in its.outcome.names], unclaimed)
 
 
 def _parsed(text: str, run: RunState) -> SubgroupColumn:

@@ -8,7 +8,7 @@ from collab_core.certify.certifier import Certifier
 from collab_core.learners.groups.training import Fitted, Training, models_of
 from collab_core.learners.learner import Learner
 from collab_core.models.model import Model
-from collab_core.stats.validation import Validation
+from collab_core.stats.validation import RiskHistogram, Validation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,16 +43,31 @@ class SiteValidation:
 
     joint: Validation | str
     own: Validation | str = ""
+    histogram: RiskHistogram | None = None  # which counts in pooled figures, whatever its classes
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Why sites that passed their tests get no certificate. Their bounds hold all the same."""
+
+    one_answer: Mapping[str, str] = field(default_factory=dict)  # that its model gives everyone
+    # By site and subgroup: untested rows that were not shown to be few, with their likely share.
+    other_rows: Mapping[tuple[str, str], float] = field(default_factory=dict)
+
+    @property
+    def sites(self) -> set[str]:
+        return {*self.one_answer, *(site for site, _ in self.other_rows)}
 
 
 @dataclass(frozen=True)
 class Conclusion:
-    """A model for every site. Whether it is certified is for the certifier to say."""
+    """A model for every site. It is certified where the certifier says so, unless `withheld`."""
 
     fitted: Mapping[str, Fitted]
     advice: Advice = field(default_factory=Advice)
     validated: Mapping[str, SiteValidation] = field(default_factory=dict)
     learner: str | None = None  # if the algorithm chose it
+    withheld: Withheld = field(default_factory=Withheld)
 
     @property
     def models(self) -> dict[str, Model]:

@@ -41,6 +41,7 @@ class Reason(Enum):
     SHUT_OUT = auto()
     WRONG_NAME = auto()
     EXPIRED = auto()
+    STRANGER = auto()
     MALFORMED = auto()
     FAILED = auto()
 
@@ -51,6 +52,14 @@ class RefusalError(CollabError):
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class ChallengeError(RefusalError):
+    """A peer without certificates wants proof that we are its own user."""
+
+    def __init__(self, message: str, challenge: str) -> None:
+        super().__init__(Reason.STRANGER, message)
+        self.challenge = challenge
 
 
 class PeerError(CollabError):

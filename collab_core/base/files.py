@@ -3,11 +3,32 @@
 import os
 import sqlite3
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 PRIVATE = 0o600
+
+
+def user_folder() -> Path:
+    """Where the few things live that belong to the user, and to no study. It may raise OSError."""
+    try:
+        folder = Path.home() / ".collab-pac"
+    except RuntimeError:
+        raise OSError("this user has none") from None
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def create_once(path: Path, content: str) -> None:
+    """A private file, unless it exists. Processes that race for it all end with one whole file."""
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as file, suppress(FileExistsError):
+            file.write(content)
+            file.flush()
+            sync(file.fileno())
+            os.link(file.name, path)
 
 
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o666) -> None:

@@ -27,6 +27,7 @@ from collab_core.models.model import Model
 from collab_core.outcomes.metrics import ERROR, Confusion, Metric, Target
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import RunState
+from collab_core.stats.estimates import SiteEstimate
 from collab_core.stats.noisy_bounds import NO_NOISE, CountNoise
 
 _BATCH_GROWTH = 3
@@ -57,7 +58,8 @@ class Certifier:
         self._account = DeltaAccount(delta)
         self._findings: dict[tuple[str, str], Finding] = {}
         self._chain: Spend | None = None
-        self.subgroups: tuple[str, ...] = ()
+        self.subgroups: tuple[str, ...] = ()  # that some site's claims hold in
+        self.unclaimed: dict[str, set[str]] = {}  # by site, the subgroups that it goes without
         for spend in spent:
             self._account.spend(spend.claim, spend.sites, spend.alpha)
 
@@ -74,14 +76,19 @@ class Certifier:
     def spends(self) -> tuple[Spend, ...]:
         return self._account.spends
 
-    def hold_in(self, groups: Sequence[str]) -> None:
-        """Every rate must hold in each of these subgroups too."""
+    def hold_in(self, groups: Sequence[str], unclaimed: Mapping[str, set[str]]) -> None:
+        """Every rate must hold in each of these subgroups too, apart from a site's `unclaimed`."""
         if self._findings or self.subgroups:
             raise RuntimeError("subgroups must be fixed once, before anything is found")
+        self.unclaimed = {site: unclaimed.get(site, set()) for site in self._run.sites}
+        groups = [g for g in groups if any(g not in its for its in self.unclaimed.values())]
         self.subgroups = tuple(groups)
         self.targets += tuple(
             Target(t.metric.within(g), t.limit) for g in groups for t in self.targets
         )
+
+    def targets_at(self, site: str) -> list[Target]:
+        return [target for target in self.targets if self._is_claimed(target.metric, site)]
 
     @property
     def chain_alpha(self) -> float | None:
@@ -93,6 +100,10 @@ class Certifier:
         """That the open chain has paid for."""
         return set(self._chain.sites if self._chain else ())
 
+    def for_claims(self, estimates: Mapping[str, SiteEstimate]) -> dict[str, SiteEstimate]:
+        """The estimates, with no hurdle in a subgroup that a site goes without."""
+        return {s: its.without(self.unclaimed.get(s, ())) for s, its in estimates.items()}
+
     def finding(self, site: str, model: Model) -> Finding | None:
         return self._findings.get((site, model.sha256))
 
@@ -102,7 +113,7 @@ class Certifier:
             return False
         if not self.targets:  # the bounds are then all that is claimed, and 1 claims nothing
             return min(finding.bounds.values()) < 1
-        return all(finding.bounds.get(t.metric, 1.0) <= t.limit for t in self.targets)
+        return all(finding.bounds.get(t.metric, 1.0) <= t.limit for t in self.targets_at(site))
 
     def all_certified(self, models: Mapping[str, Model]) -> bool:
         return all(self.is_certified(site, model) for site, model in models.items())
@@ -133,7 +144,7 @@ class Certifier:
                 yield from self._score(spans, batch, models)
                 self.last_attempt |= {site: test.seen for site, test in batch.items()}
         for site, test in tests.items():
-            self._findings[site, models[site].sha256] = Finding(test.seen, self._limits)
+            self._findings[site, models[site].sha256] = Finding(test.seen, self._limits(site))
         return True
 
     def open_chain(self, sites: Iterable[str], alpha: float) -> None:
@@ -163,7 +174,9 @@ class Certifier:
             yield from self._score(spans, tests, models)
             self.last_attempt |= {site: tests[site].seen for site in spans}
         for site in alive:
-            self._findings[site, models[site].sha256] = Finding(tests[site].seen, self._limits)
+            self._findings[site, models[site].sha256] = Finding(
+                tests[site].seen, self._limits(site)
+            )
         self._chain = chain if len(alive) == len(tests) else None
         return self._chain is not None
 
@@ -185,14 +198,15 @@ class Certifier:
         ]
         if chain_alpha:
             self._account.spend("chain", tuple(plans), chain_alpha)
-        each = alpha / len(plans) / len(metrics)
         models = {site: plan.model for site, plan in plans.items()}
         tests: dict[str, SequentialTest | FixedSizeTest] = {}
         for site, plan in plans.items():
-            for _ in metrics:
+            claimed = [metric for metric in metrics if self._is_claimed(metric, site)]
+            each = alpha / len(plans) / len(claimed)
+            for _ in claimed:
                 self._account.spend("bound", (site,), each)
             tests[site] = (
-                FixedSizeTest(plan, metrics, each, self._noise(site, plan.model, plan.portion))
+                FixedSizeTest(plan, claimed, each, self._noise(site, plan.model, plan.portion))
                 if isinstance(plan, FixedPlan)
                 else self._sequential(site, plan, each)
             )
@@ -209,7 +223,7 @@ class Certifier:
             bounds = test.bounds()
             if site in in_chain:
                 bounds = {
-                    metric: min(bounds[metric], most) for metric, most in self._limits.items()
+                    metric: min(bounds[metric], most) for metric, most in self._limits(site).items()
                 }
             self._findings[site, models[site].sha256] = Finding(test.seen, bounds)
 
@@ -218,7 +232,7 @@ class Certifier:
 
         def passes(site: str) -> bool:
             test = tests[site]
-            return isinstance(test, FixedSizeTest) and test.meets(self.targets, alpha)
+            return isinstance(test, FixedSizeTest) and test.meets(self.targets_at(site), alpha)
 
         return list(takewhile(passes, tests))
 
@@ -234,31 +248,34 @@ class Certifier:
             raise RuntimeError("the theorem's claim was not paid for")
         self._findings[site, model.sha256] = Finding(seen, {ERROR: self.epsilon}, True)
 
-    @property
-    def _limits(self) -> dict[Metric, float]:
-        return {target.metric: target.limit for target in self.targets}
+    def _is_claimed(self, metric: Metric, site: str) -> bool:
+        return metric.subgroup not in self.unclaimed.get(site, ())
+
+    def _limits(self, site: str) -> dict[Metric, float]:
+        return {target.metric: target.limit for target in self.targets_at(site)}
+
+    def _for_site(self, site: str, plan: SequentialPlan) -> SequentialPlan:
+        estimate = plan.estimate.of(self.targets_at(site)) if self.unclaimed else plan.estimate
+        return replace(plan, estimate=estimate, few_looks=self._run.looks)
 
     def _pass_or_fail(
         self, site: str, plan: SequentialPlan, alpha: float
     ) -> BoundaryTest | SequentialTest | LastLookTest:
         noise, run = self._noise(site, plan.model), self._run
-        plan = replace(
-            plan,
-            max_rows=run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site))),
-            few_looks=run.looks,
-        )
+        most = run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site)))
+        plan = replace(self._for_site(site, plan), max_rows=most)
         added = noise.in_failures(ERROR) if noise else NO_NOISE
         if BoundaryTest.suits(plan, added, run.queries_left(site)):
             block, sites = run.sites[site].block, len(run.sites)
             return BoundaryTest(plan, self.targets[0], alpha, block, run.spent, sites, added)
         is_affordable = plan.max_rows <= run.budget_left
         if not noise and is_affordable and LastLookTest.suits(plan, alpha, run.spent):
-            return LastLookTest(plan, self.targets, alpha)
+            return LastLookTest(plan, self.targets_at(site), alpha)
         return self._sequential(site, plan, alpha)
 
     def _sequential(self, site: str, plan: SequentialPlan, alpha: float) -> SequentialTest:
-        plan = replace(plan, few_looks=self._run.looks)
-        return SequentialTest(plan, self.targets, alpha, self._noise(site, plan.model))
+        plan = self._for_site(site, plan)
+        return SequentialTest(plan, self.targets_at(site), alpha, self._noise(site, plan.model))
 
     def _noise(self, site: str, model: Model, portion: float = 1.0) -> CountNoise | None:
         """What the site will add to each look, by the very query that it is sent."""

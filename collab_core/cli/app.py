@@ -11,8 +11,9 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from collab_core.base.errors import CollabError
-from collab_core.cli.output import say
+from collab_core.cli.output import say, warn
 from collab_core.cli.streams import Outlet
+from collab_core.tables.sources.database_url import shows_a_password
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -65,6 +66,8 @@ def run_app(app: typer.Typer) -> None:
         sys.stdout = results.as_text("utf-8")  # as tables are, whatever the locale
     if isinstance(sys.stderr, io.TextIOWrapper):
         sys.stderr = Outlet(sys.stderr).as_text(sys.stderr.encoding)
+    if any(map(shows_a_password, sys.argv[1:])):
+        warn("Other users of this machine can read a command line. Use --password-file.")
     status = _exit_status(app)
     if results:
         sys.stdout.flush()

@@ -32,11 +32,16 @@ class FixedReading:
     fewest: int = 0  # the rows that stand behind each name and range, unless all is stated
     withheld: Sequence[str] | None = None  # the digests of the columns that stay at home
     captions: int | None = None  # rows under the header that describe the columns
+    copies_are_one: bool | None = None  # equal rows are taken for one person, and not strangers
 
     def with_guesses_of(self, other: Self) -> Self:
         """With those that no codebook can state."""
         return replace(
-            self, encoding=other.encoding, withheld=other.withheld, captions=other.captions
+            self,
+            encoding=other.encoding,
+            withheld=other.withheld,
+            captions=other.captions,
+            copies_are_one=other.copies_are_one,
         )
 
     def to_json(self) -> str:

@@ -19,12 +19,14 @@ class Caveat(StrEnum):
     REPEATED_ID = "repeated_id"
     GUESSED_ID = "guessed_id"
     ID_OVERRULED = "id_overruled"
-    REPEATED_ROWS = "repeated_rows"
+    COPIES = "copies"
     CODE_AS_CLASS = "code_as_class"
     DRAFTED = "drafted_codebook"
     NEW_PEOPLE = "new_people"
     CANNOT_TELL = "cannot_tell"
     FORFEITED = "forfeited"
+    RESTORED = "restored"
+    VOUCHED = "vouched"
 
 
 def told_under_noise(caveats: Mapping[str, int]) -> dict[str, int]:
@@ -32,7 +34,7 @@ def told_under_noise(caveats: Mapping[str, int]) -> dict[str, int]:
     counted = {Caveat.NO_LABEL, Caveat.CAPTION}
     uncounted = {Caveat.GUESSED_ID, Caveat.ID_OVERRULED, Caveat.DRAFTED}
     of_the_ledger = {Caveat.NEW_PEOPLE, Caveat.CANNOT_TELL, Caveat.FORFEITED}
-    told = counted | uncounted | of_the_ledger
+    told = counted | uncounted | of_the_ledger | {Caveat.RESTORED, Caveat.VOUCHED}
     return {name: rows * (name in counted) for name, rows in caveats.items() if name in told}
 
 

@@ -193,9 +193,13 @@ def _within(metric: Metric, subgroup: str) -> Metric:
     )
 
 
-def default_metrics(positive: str | None) -> list[Metric]:
-    """What a run reports unasked, and so what it bounds if it has no target."""
-    return [ERROR] if positive is None else [metric for metric in METRICS if metric.by_default]
+def default_metrics(positive: str | None, aims: Iterable[Target] = ()) -> list[Metric]:
+    """What a run reports unasked, and so what it bounds if it has no target.
+
+    `aims` are those that a saved model was made for.
+    """
+    named = {ERROR, *(target.metric for target in aims)}
+    return [m for m in METRICS if m in named or (m.by_default and positive is not None)]
 
 
 def merged(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -65,7 +65,6 @@ class FreshStream:
     stream_id: str
     rows: int
     reusable: int  # rows that were released before, which it gives to training first
-    gone: int  # touched rows that are no longer in the table, unless in a changed form
 
 
 @dataclass(frozen=True)

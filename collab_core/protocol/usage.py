@@ -18,7 +18,8 @@ class Action(StrEnum):
     LABEL = "label"  # gives rows positions, and nothing about them leaves
     CHOOSE = "choose"  # among candidates, the rows to label for training
     JOIN = "join"  # makes the site's key for a run's masks
-    FORFEIT = "forfeit"  # the node's own: rows that may be of people who have spent privacy
+    FORFEIT = "forfeit"  # the node's own: new rows that may be of people whom runs have touched
+    RESTORE = "restore"  # the node's own: what it takes for the runs that a backup has forgotten
     FINISH = "finish"  # ends a run for good
 
     @property

@@ -8,7 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,14 @@ _UNLIMITED = 10**18
 _QUERIES_TO_TEST = 10
 _ANY_MODEL = Model.constant("any")
 _test = lru_cache(maxsize=64)(Mistakes)  # a test has many looks, and goes to many sites
+
+
+class Counted(NamedTuple):
+    """Counts for some of a site's rows, with the scale of the noise in each."""
+
+    span: range
+    seen: Confusion
+    noise: float
 
 
 class RunState:
@@ -70,6 +78,7 @@ class RunState:
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.spreads = Spreads(self.sites)
         self.partitions: tuple[Model, ...] = ()  # by whose groups every test is counted too
+        self.scored_by_subgroup: defaultdict[str, list[Counted]] = defaultdict(list)
         self.subgroup_doubts: list[str] = []  # that those groups are the ones that were meant
         self._run_keys: dict[str, RunKey] = {}
         self._observe = observe
@@ -214,6 +223,8 @@ class RunState:
         for site, cells in (yield from self._send(spans, queries)).items():
             seen[site] = tests[site].confusion(cells, len(spans[site]))
             self.classes_seen[site] += Counter(tests[site].label_counts(cells))
+            if self.partitions:
+                self.scored_by_subgroup[site].append(Counted(spans[site], seen[site], scales[site]))
         self.report(self._activity)
         return seen
 

@@ -98,7 +98,7 @@ class Ledger:
         self._as_if_touched = as_if_touched
         self.forfeited = as_if_spent  # the rows that have lost their whole budget
         self.queries = 0
-        self.paid = 0  # the rows that have spent privacy
+        self._released_unseen = 0  # rows that runs may have taken which a backup has forgotten
         self.labels_used = 0  # the rows whose labels some reply has rested on
         self._runs: defaultdict[str, _Run] = defaultdict(_Run)
         self._lifetime = Footprint()
@@ -123,6 +123,11 @@ class Ledger:
     @property
     def released(self) -> int:
         return self._lifetime.released
+
+    @property
+    def released_count(self) -> int:
+        """Toward the owner's cap."""
+        return self.released.bit_count() + self._released_unseen
 
     def usage(self, run_id: str) -> RunUsage:
         run = self._runs.get(run_id, _Run())
@@ -219,7 +224,7 @@ class Ledger:
             self.labels_used |= rows
         if entry.note.get("forfeits"):
             self.forfeited |= bitset_of(entry.rows)
-        self.paid |= self.forfeited | (rows if "cost" in entry.note else 0)
+        self._released_unseen += entry.note.get("released", 0)
 
     def _note_earlier_runs(self, run: _Run, test_rows: int) -> None:
         if not test_rows & self.touched:

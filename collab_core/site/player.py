@@ -88,7 +88,7 @@ class Player:
             if policy.max_queries is not None:
                 limits = replace(limits, queries_left=max(0, policy.max_queries - ledger.queries))
             if policy.max_released is not None:
-                room = max(0, policy.max_released - ledger.released.bit_count())
+                room = max(0, policy.max_released - ledger.released_count)
                 released = mask_of(ledger.released, ledger.released.bit_length())
                 reusable = int((released & (np.cumsum(~released) <= room)).sum())
                 limits = replace(limits, release_room=room, reusable=0 if self._desk else reusable)
@@ -99,8 +99,7 @@ class Player:
                     table & ~ledger.touched,
                     0 if self._desk else table & ledger.released,
                 )
-                gone = ledger.touched >> (self._site.rows or 0)
-                counts = map(int.bit_count, (untouched, again, gone))
+                counts = map(int.bit_count, (untouched, again))
                 fresh = FreshStream(self._site.stream_id + FRESH, *counts)
         return replace(self._site, limits=limits, fresh=fresh, privacy=privacy)
 
@@ -219,7 +218,7 @@ class Player:
     def _check_released(self, entry: Entry) -> None:
         policy, released = self.policy, self._ledger.released
         if entry.action is Action.SAMPLE and policy.max_released is not None:
-            room = max(0, policy.max_released - released.bit_count())
+            room = max(0, policy.max_released - self._ledger.released_count)
             if (bitset_of(entry.rows) & ~released).bit_count() > room:
                 raise RefusalError(
                     Reason.RELEASE_LIMIT,

@@ -1,7 +1,7 @@
 """Estimates of how a model would do against a site's targets. No claim rests on them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,6 +67,20 @@ class SiteEstimate:
 
     def after(self, seen: Confusion) -> "SiteEstimate":
         return SiteEstimate(tuple(rate.after(seen) for rate in self.rates))
+
+    def of(self, targets: Sequence[Target]) -> "SiteEstimate":
+        by_target = {rate.target: rate for rate in self.rates}
+        return SiteEstimate(tuple(by_target[target] for target in targets))
+
+    def without(self, subgroups: Collection[str | None]) -> "SiteEstimate":
+        """The whole site's rates stand in for these subgroups', so that all sites have as many."""
+        targets = [rate.target for rate in self.rates]
+        return self.of(
+            [
+                replace(t, metric=t.metric.overall) if t.metric.subgroup in subgroups else t
+                for t in targets
+            ]
+        )
 
     def easy_test(self, evidence: float) -> float:
         """The rows that a model at half of every limit would need."""

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit, ndtri, stdtrit
 
-from collab_core.stats.validation import Validation
+from collab_core.stats.validation import RiskHistogram, Validation, validation_of
 
 _LEVEL = 0.975  # for intervals of 95%
+_ENOUGH_OF_A_CLASS, _ENOUGH_OVER_NOISE = 5, 4  # rows, and standard deviations of their noise
 
 
 @dataclass(frozen=True)
@@ -23,38 +24,61 @@ class Pooled:
 
 
 def auc_interval(found: Validation) -> tuple[float, float]:
+    """On the scale of log odds. Noise has no such skew, so with it the plain interval counts too."""
     centre, variance = _on_logit_scale(found)
-    return _interval(centre, ndtri(_LEVEL) * math.sqrt(variance))
+    low, high = _interval(centre, ndtri(_LEVEL) * math.sqrt(variance))
+    if any(part.noise_variance for part in found.bins):
+        reach = float(ndtri(_LEVEL)) * math.sqrt(found.auc_variance)
+        return max(0, min(low, found.auc - reach)), min(1, max(high, found.auc + reach))
+    return low, high
 
 
-def pooled(sites: Sequence[Validation]) -> Pooled:
-    """The AUC is a random-effects mean of its log odds (DerSimonian and Laird)."""
-    centres, variances = np.transpose([_on_logit_scale(found) for found in sites])
-    weights, between = 1 / variances, 0.0
-    if len(sites) > 1:
-        excess = weights @ (centres - np.average(centres, weights=weights)) ** 2 - (len(sites) - 1)
+def pooled(sites: Sequence[RiskHistogram]) -> Pooled | None:
+    """Every site counts, however few rows of a class it has.
+
+    The AUC is a random-effects mean of its log odds (DerSimonian and Laird). Its interval is
+    Hartung and Knapp's, and never narrower than the sites' own variances make it.
+    """
+    if not sites or (together := validation_of(RiskHistogram.joined(sites))) is None:
+        return None
+    centres, variances = np.transpose([_on_logit_scale(found) for found in _with_aucs(sites)])
+    count, weights, between = len(centres), 1 / variances, 0.0
+    if count > 1:
+        excess = weights @ (centres - np.average(centres, weights=weights)) ** 2 - (count - 1)
         between = max(0, excess) / (weights.sum() - (weights**2).sum() / weights.sum())
     weights = 1 / (variances + between)
-    centre, variance = np.average(centres, weights=weights), 1 / weights.sum()
-    auc, rows = float(expit(centre)), [found.rows for found in sites]
-    slopes = [
-        (s.slope, 1 / s.slope_variance) for s in sites if s.slope is not None and s.slope_variance
-    ]
-    figures = Validation(
-        tuple(sorted((b for found in sites for b in found.bins), key=lambda b: b.mean_predicted)),
-        float(np.average([found.error for found in sites], weights=rows)),
-        auc,
-        variance * (auc * (1 - auc)) ** 2,
-        float(np.average([found.brier for found in sites], weights=rows)),
-        sum(slope * w for slope, w in slopes) / sum(w for _, w in slopes) if slopes else None,
-    )
-    reach = stdtrit(len(sites) - 2, _LEVEL) * math.sqrt(variance + between)
+    centre = np.average(centres, weights=weights)
+    scatter = weights @ (centres - centre) ** 2 / max(1, count - 1)
+    variance, auc = max(1, scatter) / weights.sum(), float(expit(centre))
+    freedom = (count if count > 1 else len(sites)) - 1  # sites that were joined differ too
+    quantile = stdtrit(freedom, _LEVEL) if freedom else ndtri(_LEVEL)
+    # Few sites can look alike by luck, so a new one's range allows for all their scatter.
+    spread = max(between, centres.var(ddof=1)) if count > 2 else 0
     return Pooled(
-        figures,
-        _interval(centre, ndtri(_LEVEL) * math.sqrt(variance)),
-        math.sqrt(between) * auc * (1 - auc) if len(sites) > 1 else None,
-        _interval(centre, reach) if len(sites) > 2 else None,
+        replace(together, auc=auc, auc_variance=variance * (auc * (1 - auc)) ** 2),
+        _interval(centre, quantile * math.sqrt(variance)),
+        math.sqrt(between) * auc * (1 - auc) if count > 1 else None,
+        _interval(centre, stdtrit(count - 2, _LEVEL) * math.sqrt(variance + spread))
+        if count > 2
+        else None,
     )
+
+
+def _with_aucs(sites: Sequence[RiskHistogram]) -> list[Validation]:
+    """An AUC from few rows of a class is skewed, so such sites are joined to have enough."""
+    groups: list[list[RiskHistogram]] = [[]]
+    for site in sorted(sites, key=lambda site: -site.counts.sum(axis=1).min()):
+        if groups[-1] and _has_enough(RiskHistogram.joined(groups[-1])):
+            groups.append([])
+        groups[-1].append(site)
+    while len(groups) > 1 and not _has_enough(RiskHistogram.joined(groups[-1])):
+        groups[-2:] = [groups[-2] + groups[-1]]
+    return [found for group in groups if (found := validation_of(RiskHistogram.joined(group)))]
+
+
+def _has_enough(histogram: RiskHistogram) -> bool:
+    needed = _ENOUGH_OF_A_CLASS + _ENOUGH_OVER_NOISE * math.sqrt(histogram.noise.sum() / 2)
+    return bool(histogram.counts.sum(axis=1).min() >= needed)
 
 
 def _on_logit_scale(found: Validation) -> tuple[float, float]:

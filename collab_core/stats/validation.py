@@ -1,8 +1,9 @@
 """How well a model's probabilities fit one site's test rows, from a histogram of its log odds."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -21,6 +22,7 @@ class RiskBin:
     rows: int
     positives: int
     mean_predicted: float
+    noise_variance: float = 0.0  # in the count of either class
 
 
 @dataclass(frozen=True)
@@ -53,30 +55,56 @@ def log_odds_edges(*, noisy: bool) -> Floats:
     return 4 * np.sinh(np.linspace(-1.2, 1.2, 21) if noisy else np.linspace(-2, 2, 81))
 
 
-def validation_of(
-    counts: Floats, edges: Floats, rows: int, error: float, noise: float = 0.0
-) -> Validation | None:
-    """`counts` has the positive rows and then the others, by rising log odds.
+@dataclass(frozen=True, eq=False)
+class RiskHistogram:
+    """Test rows by rising log odds. `counts` has the positive rows, and then the others."""
 
-    Each has noise of that standard deviation, unless it is exactly 0. The variances include it. It
-    gives None if a class has too few rows, or is lost in the noise.
-    """
-    has_noise = counts != 0
-    counts = counts + has_noise * (rows - counts.sum()) / max(1, has_noise.sum())
-    if counts.sum(axis=1).min() < 2 + 1.5 * noise * math.sqrt(has_noise.sum() / 4):
+    counts: Floats
+    noise: Floats  # the variance of each count
+    middles: Floats
+    widths: Floats
+    rows: int
+    error: float
+
+    @classmethod
+    def of(cls, counts: Floats, edges: Floats, rows: int, error: float, noise: float = 0.0) -> Self:
+        """Each count has noise of that standard deviation, unless it is exactly 0."""
+        has_noise = counts != 0
+        counts = counts + has_noise * (rows - counts.sum()) / max(1, has_noise.sum())
+        widths = np.pad(np.diff(edges), 1, mode="edge")
+        middles = np.append(edges, edges[-1] + widths[-1]) - widths / 2
+        return cls(counts, noise**2 * has_noise, middles, widths, rows, error)
+
+    @classmethod
+    def joined(cls, parts: Sequence["RiskHistogram"]) -> Self:
+        middles = np.unique(np.concatenate([part.middles for part in parts]))
+        counts, noise = np.zeros((2, 2, len(middles)))
+        widths, rows = np.zeros(len(middles)), sum(part.rows for part in parts)
+        for part in parts:
+            places = np.searchsorted(middles, part.middles)
+            counts[:, places] += part.counts
+            noise[:, places] += part.noise
+            widths[places] = part.widths
+        return cls(
+            counts, noise, middles, widths, rows, sum(p.error * p.rows for p in parts) / rows
+        )
+
+
+def validation_of(histogram: RiskHistogram) -> Validation | None:
+    """Its variances include any noise. It is None if a class is too rare, or lost in that noise."""
+    counts, noise, middles = histogram.counts, histogram.noise, histogram.middles
+    if counts.sum(axis=1).min() < 2 + 0.75 * math.sqrt(noise.sum()):
         return None
-    widths = np.pad(np.diff(edges), 1, mode="edge")
-    middles = np.append(edges, edges[-1] + widths[-1]) - widths / 2
     # A running total has less noise than its cells, and cannot fall.
     running = np.array([isotonic_regression(its.cumsum()).x.clip(0) for its in counts])
-    possible = np.diff(running * rows / running[:, -1].sum(), prepend=0)
-    risks, slope = expit(middles), _slope(possible, middles, noise**2 * has_noise)
+    possible = np.diff(running * histogram.rows / running[:, -1].sum(), prepend=0)
+    risks, slope = expit(middles), _slope(possible, middles, noise)
     # Within a bin, the positive rows lie a little higher than the others.
-    within = (0.5 + (slope[0] if slope else 0) * widths / 12).clip(0, 1)
-    auc, auc_variance = _auc(counts, possible, within, noise**2 * has_noise)
-    brier = float(np.sum(counts * [(1 - risks) ** 2, risks**2]) / rows)
-    bins = tuple(_bins(possible, risks))
-    return Validation(bins, error, auc, auc_variance, min(1, max(0, brier)), *slope)
+    within = (0.5 + (slope[0] if slope else 0) * histogram.widths / 12).clip(0, 1)
+    auc, auc_variance = _auc(counts, possible, within, noise)
+    brier = float(np.sum(counts * [(1 - risks) ** 2, risks**2]) / histogram.rows)
+    bins = tuple(_bins(possible, risks, noise.mean(axis=0)))
+    return Validation(bins, histogram.error, auc, auc_variance, min(1, max(0, brier)), *slope)
 
 
 def _auc(counts: Floats, possible: Floats, within: Floats, noise: Floats) -> tuple[float, float]:
@@ -108,7 +136,7 @@ def _slope(counts: Floats, log_odds: Floats, noise: Floats) -> list[float]:
     return []
 
 
-def _bins(counts: Floats, risks: Floats) -> Iterator[RiskBin]:
+def _bins(counts: Floats, risks: Floats, noise: Floats) -> Iterator[RiskBin]:
     """Neighbours are joined until each has a slice of the rows, and some of both kinds."""
     running = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
     positives = round(running[0, -1])
@@ -119,5 +147,7 @@ def _bins(counts: Floats, risks: Floats) -> Iterator[RiskBin]:
         is_full = here.sum() >= running[:, -1].sum() / _SLICES
         if here.any() and (not rest.any() or (is_full and min(*here, *rest) >= _FEWEST_IN_A_BIN)):
             risk = np.average(risks[start:stop], weights=counts[:, start:stop].sum(axis=0))
-            yield RiskBin(int(here.sum()), int(here[0]), float(risk))
+            yield RiskBin(
+                int(here.sum()), int(here[0]), float(risk), float(noise[start:stop].sum())
+            )
             start = stop

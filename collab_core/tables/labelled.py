@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
-import polars as pl
 
 from collab_core.base.errors import InputError, listing
-from collab_core.base.spelling import fold, name_digest
+from collab_core.base.spelling import name_digest
 from collab_core.data.fixed_reading import FixedReading
-from collab_core.data.layout import FEWEST_ROWS, Layout, common_levels
+from collab_core.data.layout import Layout, common_levels
 from collab_core.data.rows import (
     MISSING_CODE,
     Bools,
@@ -23,30 +22,25 @@ from collab_core.data.rows import (
     Rows,
 )
 from collab_core.data.traits import Caveat, SiteTable, Traits
-from collab_core.tables.cells.cells import Cells, coded
+from collab_core.tables.cells.cells import Cells
 from collab_core.tables.cells.parsing import Parser
-from collab_core.tables.codebook.breaches import Breaches
+from collab_core.tables.codebook.breaches import Breaches, rare_in
 from collab_core.tables.fixed import by_codebook, fixed_columns, kept_back, require_as_fixed
 from collab_core.tables.labels import read_labels
-from collab_core.tables.people import guards
-from collab_core.tables.people.fingerprints import (
-    cell_fingerprints,
-    id_fingerprints,
-    row_fingerprints,
-)
-from collab_core.tables.people.people import find_people, one_row_each, without_placeholders
+from collab_core.tables.leaks import copies_the_label
+from collab_core.tables.people.one_row_each import Chooser, stated_id
 from collab_core.tables.reader import Table
 from collab_core.tables.sources.decoding import PLAIN_ENCODING
 from collab_core.tables.typed import TypedColumns
 
 _Columns: TypeAlias = dict[str, Floats | Coded]
-_RARE_SHARE = 0.02
 SET_ASIDE = {
     Caveat.CAPTION: "describe the columns",
     Caveat.NO_LABEL: "have no label",
     Caveat.MARKED_LABEL: "have a --missing marker as their label",
     Caveat.NO_ID: "have no id",
     Caveat.REPEATED_ID: "repeat an id",
+    Caveat.COPIES: "are exact copies of others",
     Caveat.GUESSED_ID: "repeat what looks like a person's id",
 }
 
@@ -66,6 +60,7 @@ class Reading:
     chosen: Ints  # the labelled rows that are used: one a person
     stated_classes: tuple[str, ...] = ()  # by a codebook
     fixed: FixedReading | None = None  # that it went by
+    copies_are_one: bool = False  # equal rows are taken for one person, and not for strangers
 
     @property
     def rows(self) -> Rows:
@@ -107,9 +102,12 @@ def to_fix(table: Table, reading: Reading, fewest: int) -> FixedReading:
             encoding=reading.fixed.encoding or encoding,
             withheld=withheld if reading.fixed.withheld is None else reading.fixed.withheld,
             captions=captions,
+            copies_are_one=reading.copies_are_one
+            if reading.fixed.copies_are_one is None
+            else reading.fixed.copies_are_one,
         )
     rows, by_owner = reading.rows, table.columns.excluded(reading.label, None)
-    is_guessed = Caveat.ID_OVERRULED not in reading.caveats and not _stated_id(table)
+    is_guessed = Caveat.ID_OVERRULED not in reading.caveats and not stated_id(table)
     return FixedReading(
         reading.label,
         rows.features.kinds(),
@@ -124,11 +122,8 @@ def to_fix(table: Table, reading: Reading, fewest: int) -> FixedReading:
         fewest=fewest,
         withheld=withheld,
         captions=captions,
+        copies_are_one=reading.copies_are_one,
     )
-
-
-def _stated_id(table: Table) -> str | None:
-    return table.options.id_column or table.codebook.id
 
 
 def by_site(
@@ -156,15 +151,6 @@ def by_site(
     return tables
 
 
-@dataclass(frozen=True)
-class _Ids:
-    """The column that names people."""
-
-    column: str
-    guessed: bool = False
-    per_site: bool = False
-
-
 class _Reader:
     """One reading of a table: its labels, then its people, and then its features."""
 
@@ -183,14 +169,11 @@ class _Reader:
         self._site_column = site_column and table.columns.require(site_column, "--site-column")
         self._unused = table.columns.excluded(self._label, site_column)
         self._caveats: dict[Caveat, Ints] = {}
-        # A draft leaves out what few people have, and each of those may have several rows.
-        rare = max(FEWEST_ROWS - 1, _RARE_SHARE * len(table))
-        self._breaches = Breaches(rare if table.codebook.drafted else 0)
+        self._breaches = Breaches(rare_in(len(table)) if table.codebook.drafted else 0)
         self._fixed: FixedReading | None = None
-        self._is_private = False
 
     def read(self, private: bool, fixed: FixedReading | None) -> Reading:
-        table, self._is_private = self._table, private
+        table = self._table
         table.columns.require_codebooks()
         if private and (stated := by_codebook(table, self._label, self._unused)):
             fixed = stated.with_guesses_of(fixed) if fixed else stated
@@ -200,18 +183,23 @@ class _Reader:
         kept, labels = self._labelled_rows()
         cells = table.cells(kept)
         sites = table.sites(self._site_column)[kept] if self._site_column else None
-        people = self._stated_ids() or self._guessed_ids(cells, sites, kept)
+        if self._on_demand and not stated_id(table):
+            raise InputError("A worklist names rows by their ids. Add --id-column.")
+        people = Chooser(table, cells, sites, fixed, self._seed)
+        people.find_ids(self._label, self._site_column)
+        self._unused = people.kept_back | self._unused
         columns, traits = self._as_fixed(cells, fixed) if fixed else self._typed(cells)
+        columns = self._without_leaks(columns, labels, sites)
         if not columns:
-            raise InputError(f"{table.name} has no column to learn from. Add feature columns.")
+            raise InputError(
+                f"{table.name} has no column to learn from. Add feature columns, or --include one "
+                "that is kept back."
+            )
         rows = Rows(Features.from_columns(columns, len(kept)), labels)
-        ids, chosen = np.zeros(len(kept), dtype=np.uint64), np.arange(len(kept))
-        if people:
-            ids = self._ids(cells, people, sites)
-            chosen = self._choose(people, ids, columns, labels, kept)
-        else:
-            self._check_repeats(cells, columns, kept)
-        for caveat in (Caveat.NO_LABEL, Caveat.NO_ID, Caveat.REPEATED_ID):
+        chosen = people.choose(columns, labels, traits, private=private)
+        for caveat, marked in people.caveats.items():
+            self._note(caveat, kept, np.broadcast_to(marked, len(kept)))
+        for caveat in (Caveat.NO_LABEL, Caveat.NO_ID, Caveat.REPEATED_ID, Caveat.COPIES):
             if caveat in self._caveats:
                 count = len(self._caveats[caveat])
                 table.warn(f"{table.name}: {count:,} row(s) {SET_ASIDE[caveat]} and are set aside.")
@@ -221,15 +209,16 @@ class _Reader:
             counts[Caveat.DRAFTED] = 0
         traits = replace(
             traits,
+            formats={name: traits.formats[name] for name in traits.formats if name in columns},
+            na_missing=traits.na_missing.intersection(columns),
             withheld=self._withheld(),
             missing=frozenset(
                 str(m) for m in markers if m.column or not self._is_for_absent(m.text)
             ),
             codebook=table.codebook.digest,
-            by_person=people is not None,
+            by_person=people.id_column is not None,
             caveats=counts,
         )
-        id_column = people.column if people else None
         classes = tuple(table.stated(self._label).categories)
         return Reading(
             rows,
@@ -238,11 +227,12 @@ class _Reader:
             kept,
             self._unused,
             self._caveats,
-            id_column,
-            ids,
-            chosen,
+            people.id_column,
+            chosen.ids,
+            np.flatnonzero(chosen.is_served),
             classes,
             fixed,
+            chosen.copies_are_one,
         )
 
     def _as_fixed(self, cells: Cells, fixed: FixedReading) -> tuple[_Columns, Traits]:
@@ -314,88 +304,19 @@ class _Reader:
             )
         return typed.used, Traits(typed.formats(), frozenset(typed.na_missing))
 
-    def _stated_ids(self) -> _Ids | None:
-        table = self._table
-        if not (name := _stated_id(table)):
-            if self._on_demand:
-                raise InputError("A worklist names rows by their ids. Add --id-column.")
-            return None
-        if table.options.independent_rows:
-            raise InputError(
-                f"--independent-rows uses every row, but {name!r} is named as the id of people. "
-                "Leave out one of the two."
-            )
-        return _Ids(table.columns.require(name, "--id-column"))
-
-    def _guessed_ids(self, cells: Cells, sites: Coded | None, kept: Ints) -> _Ids | None:
-        table, fixed = self._table, self._fixed
-        if fixed and fixed.guessed_id and not table.options.independent_rows:
-            return _Ids(table.columns.require(fixed.guessed_id, "--id-column"), guessed=True)
-        candidates = [
+    def _without_leaks(self, columns: _Columns, labels: Coded, sites: Coded | None) -> _Columns:
+        table, codes = self._table, sites.codes if sites else np.zeros(len(labels), dtype=np.int64)
+        unchecked = table.columns.included
+        leaks = [
             name
-            for name in cells.readable
-            if name not in (self._label, self._site_column) and not table.stated(name).content
+            for name, column in columns.items()
+            if name not in unchecked and copies_the_label(column, labels, codes)
         ]
-        if fixed and table.options.independent_rows:  # whether it mattered would tell of the cells
-            self._note(Caveat.ID_OVERRULED, kept)
-            return None
-        people = find_people(cells, candidates, self._label, sites.codes if sites else None)
-        if people is None:
-            return None
-        name, overruled = people.columns[0], table.options.independent_rows
-        if fixed:
-            raise InputError(
-                f"{table.name}: column {name!r} looks like the id of people who have several "
-                "rows, and a site with noise must know whom it protects. "
-                f"Add --id-column {name!r}, or --independent-rows."
-            )
-        if people.by_name or not overruled:
-            for column in set(people.columns) - table.columns.included:
-                self._unused.setdefault(column, "looks like a person's id")
-        if overruled:
-            self._note(Caveat.ID_OVERRULED, kept)
-            return None
-        return _Ids(name, guessed=True, per_site=people.per_site)
-
-    def _ids(self, cells: Cells, people: _Ids, sites: Coded | None) -> Fingerprints:
-        text = cells.text(people.column)
-        if people.guessed:
-            # Under noise, a person with very many rows must not pass for as many people.
-            text = without_placeholders(text, outsized=not self._is_private)
-        if sites and people.per_site:
-            text = pl.Series(sites.codes + 1).cast(pl.String) + " " + text
-        ids = id_fingerprints(coded(text), self._seed)
-        if not ids.any():
-            raise InputError(f"{cells.source}: no row has an id. Check --id-column.")
-        return ids
-
-    def _choose(
-        self, people: _Ids, ids: Fingerprints, used: _Columns, labels: Coded, kept: Ints
-    ) -> Ints:
-        columns = [*(used[name] for name in sorted(used, key=fold)), labels]
-        values = row_fingerprints([*map(cell_fingerprints, columns)], self._seed)
-        chosen, unknown = one_row_each(ids, values, self._seed), ids == 0
-        further = ~unknown & ~np.isin(np.arange(len(ids)), chosen)
-        if not people.guessed:
-            self._note(Caveat.NO_ID, kept, unknown)
-            self._note(Caveat.REPEATED_ID, kept, further)
-            return chosen
-        self._note(Caveat.GUESSED_ID, kept, further)
-        home = ", and it is kept back" if people.column in self._unused else ""
-        self._table.warn(
-            f"{self._table.name}: column {people.column!r} looks like the id of people who have "
-            f"several rows{home}. One row a person is used, and {further.sum():,} are set aside. "
-            "If the rows are independent, add --independent-rows."
-        )
-        # Nobody said that every person has an id, so a row without one is a person too.
-        return np.flatnonzero(~further)
-
-    def _check_repeats(self, cells: Cells, used: _Columns, kept: Ints) -> None:
-        names = filter(None, [*used, self._label, self._site_column])
-        if (repeats := guards.many_repeats([cells.columns[name] for name in names])) is not None:
-            self._note(Caveat.REPEATED_ROWS, kept, repeats)
-            cells.warn(
-                f"{cells.source}: {repeats.sum():,} of {len(kept):,} rows repeat another. If they "
-                "are copies, remove them or set --id-column: the certificate holds only for "
-                "independent rows."
-            )
+        for name in leaks:
+            found = f"{table.name}: column {name!r} looks like a copy of the label"
+            remedy = f"If it is known at the time of a prediction, add --include {name!r}."
+            if self._fixed:  # which columns are used must not depend on today's cells
+                raise InputError(f"{found}. Leave it out with --drop {name!r}. {remedy}")
+            table.warn(f"{found}, and is kept back. {remedy}")
+            self._unused[name] = "looks like a copy of the label"
+        return {name: column for name, column in columns.items() if name not in leaks}

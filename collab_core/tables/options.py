@@ -24,6 +24,9 @@ class FileOptions(OptionGroup):
     sheet: Annotated[str | None, _reading("Which sheet of a workbook.")] = None
     header_line: Annotated[int | None, _reading("The header's line, or 0 for none.", "N")] = None
     query: Annotated[str | None, _reading("The SELECT to run at a database URL.", "SQL")] = None
+    password_file: Annotated[
+        Path | str | None, _reading("A private file that holds the database's password.", "FILE")
+    ] = None
 
     def __post_init__(self) -> None:
         if (line := self.header_line or 0) < 0:
@@ -57,13 +60,13 @@ class ColumnOptions(OptionGroup):
         _columns("The column of people's ids. One random row of each is used.", metavar="COL"),
     ] = None
     independent_rows: Annotated[
-        bool, _columns("Use every row, though a column looks like a repeating id.", metavar=None)
+        bool, _columns("Use every row, though some look like one person's.", metavar=None)
     ] = False
     columns: Annotated[
         Sequence[str], _columns("Use only these, whatever a later export adds.")
     ] = ()
     drop: Annotated[Sequence[str], _columns("Never use these, or let them leave.")] = ()
-    include: Annotated[Sequence[str], _columns("Use these, though they look like ids.")] = ()
+    include: Annotated[Sequence[str], _columns("Use these, though they would be kept back.")] = ()
     categorical: Annotated[Sequence[str], _columns("Read these as categories.")] = ()
 
 

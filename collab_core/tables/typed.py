@@ -15,10 +15,20 @@ from collab_core.tables.cells.numbers import parse_numbers
 from collab_core.tables.cells.parsing import Parsed, Parser
 from collab_core.tables.codebook.breaches import Breaches
 from collab_core.tables.columns import Columns
-from collab_core.tables.people.guards import why_keep_back
+from collab_core.tables.people.guards import (
+    BIRTH_DATES,
+    POSTCODES,
+    direct_identifier,
+    why_keep_back,
+)
 
 MAX_CATEGORIES = 1_000_000
 _NUMBER_IN_ANOTHER_STYLE = r"^[-+\u2212(]?[$\u00a3\u20ac]?\s?\d[\d.,'\u2019\s]*[%$\u00a3\u20ac)]?$"
+_AS_THE_ID = "If it tells people apart, make it the --id-column."
+_INSTEAD = {
+    BIRTH_DATES: "Better, export each person's age in years in its place.",
+    POSTCODES: "Better, export a region in its place.",
+}
 
 
 class TypedColumns:
@@ -72,7 +82,7 @@ class TypedColumns:
             self.kept_back[name] = f"looks like {suspicion}"
             self._warn(
                 f"{self._source}: column {name!r} looks like {suspicion}, and is kept back. To use "
-                f"it, add --include {name!r}. If it tells people apart, make it the --id-column."
+                f"it, add --include {name!r}. {_INSTEAD.get(suspicion, _AS_THE_ID)}"
             )
         elif numeric and not numeric.strays.any():
             self._use_values(name, numeric)
@@ -92,10 +102,12 @@ class TypedColumns:
             return None
         if name in self._columns.unnamed:
             return "a row index"
-        if not numeric:
-            return why_keep_back(name, self._cells.text(name).drop_nulls())
-        is_plain = numeric.format.content is Content.NUMBER and not numeric.bare
-        return why_keep_back(name, numeric.values.drop_nulls()) if is_plain else None
+        cells = (numeric.values if numeric else self._cells.text(name)).drop_nulls()
+        content = numeric.format.content if numeric else Content.CATEGORY
+        if kind := direct_identifier(name, cells, holds_dates=content is Content.DATE):
+            return kind
+        is_plain = not numeric or (content is Content.NUMBER and not numeric.bare)
+        return why_keep_back(name, cells) if is_plain else None
 
     def _use_values(self, name: str, parsed: Parsed) -> None:
         self.used[name], self._found[name] = parsed.values.to_numpy(), parsed.format

@@ -4,8 +4,9 @@ from typing import Any, NoReturn, TypeAlias
 
 import grpc
 
-from collab_core.base.errors import AwayError, PeerError, Reason, RefusalError
+from collab_core.base.errors import AwayError, ChallengeError, PeerError, Reason, RefusalError
 from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.transport.same_user import CHALLENGE, value_in
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -26,13 +27,17 @@ _AWAY = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED}
 
 
 async def abort(context: Context, refusal: RefusalError) -> NoReturn:
-    await context.abort(_CODES[refusal.reason], str(refusal), ((_KEY, refusal.reason.name),))
+    metadata = [(_KEY, refusal.reason.name)]
+    if isinstance(refusal, ChallengeError):
+        metadata.append((CHALLENGE, refusal.challenge))
+    await context.abort(_CODES[refusal.reason], str(refusal), tuple(metadata))
 
 
 def from_status(error: grpc.aio.AioRpcError) -> Exception:
     code, details = error.code(), error.details() or ""
-    name = dict(iter(error.trailing_metadata() or ())).get(_KEY)
-    if isinstance(name, str) and name in Reason.__members__:
+    if challenge := value_in(error.trailing_metadata(), CHALLENGE):
+        return ChallengeError(details, challenge)
+    if (name := value_in(error.trailing_metadata(), _KEY)) in Reason.__members__:
         return RefusalError(Reason[name], details)
     if code in _AWAY:
         return AwayError()

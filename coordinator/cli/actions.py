@@ -15,8 +15,7 @@ from coordinator.cli.progress import showing_progress
 from coordinator.options.connection import DEFAULT_TIMEOUT, Connection
 from coordinator.options.settings import CERTIFY, Mode, Settings
 from coordinator.options.sites import Transport
-from coordinator.predict.predictor import Predictor
-from coordinator.results.result import RESULT_FILE, RunResult
+from coordinator.results.result import RESULT_FILE, RunResult, Status
 from coordinator.results.summary import print_summary
 from coordinator.study import folder as run_folder
 from coordinator.study import on_nodes
@@ -42,7 +41,7 @@ def run(
 
 
 def certify(connection: Connection, saved: Path, given: Given, out: Path | None) -> int:
-    model, trained_in = Predictor.load(saved), run_folder.run_that_trained(saved)
+    model, trained_in = run_folder.open_model(saved)
     overrides = Overrides(under_test=model, trained_in=trained_in)
     settings = overrides.settings_to_certify(given)
     return run(connection, settings, out, overrides)
@@ -93,7 +92,8 @@ def _simulated(
 def _finished_status(folder: Path) -> int | None:
     try:
         saved = json.loads((folder / RESULT_FILE).read_bytes())
-        return None if saved["model_sha256"] is None else 0 if saved["certified"] else 3
+        went_well = all(Status(site["status"]).is_success for site in saved["sites"])
+        return None if saved["model_sha256"] is None else 0 if went_well else 3
     except (OSError, ValueError, LookupError, TypeError):
         return None
 

@@ -50,14 +50,16 @@ def run(
     raise Exit(actions.run(connection, settings, out))
 
 
-@with_flags("study", "node", "epsilon", "budget", given=flags(CertifyOptions) + flags(NodeOptions))
+@with_flags(
+    "study", "node", "epsilon", "unseen", "budget", given=flags(CertifyOptions) + flags(NodeOptions)
+)
 def certify(
     *,
     folder: Annotated[Path, Argument(help="A run's folder, or a saved model's.")],
     given: Given,
     out: Out = None,
 ) -> None:
-    """Test a saved model on rows that no run has touched. With no target, bound its error."""
+    """Test a saved model on rows that no run has touched. With no target, only bound it."""
     given = with_study_file(given)
     connection = Connection.from_options(given)
     from coordinator.cli import actions

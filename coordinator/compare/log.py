@@ -98,7 +98,7 @@ def _header(sweep: Sweep) -> Record:
         described["options"] = source.options.as_options() or None
         if source.options.codebook:
             described["codebook"] = read_codebook(source.options.codebook).digest
-    del described["recalibrate"]
+    del described["recalibrate"], described["unseen"]
     described["subgroup"] = list(sweep.shared.subgroup) or None
     shared = {name: value for name, value in described.items() if name not in KEY}
     return {"format": FORMAT, "version": version("collab-pac"), **shared}

@@ -16,7 +16,7 @@ from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
 from collab_core.tables.sources.sources import open_source
 from coordinator.options.settings import ConstantsName, Mode, Settings
 from coordinator.options.sites import Transport
-from coordinator.results.result import RunResult, SiteResult, Status
+from coordinator.results.result import RunResult, SiteResult
 from coordinator.study.simulate import simulate
 
 ONE_SITE = "one site"  # the yardstick: a single site, learning by itself with the whole of delta
@@ -145,5 +145,5 @@ def _any_false(result: RunResult, *, only_certified: bool) -> bool | None:
         for site in result.sites
         for metric, rate in (site.true_rates or site.holdout_rates).items()
         if (bound := site.bound(metric)) is not None
-        and (site.status is Status.CERTIFIED or not only_certified)
+        and (site.status.is_success or not only_certified)
     )

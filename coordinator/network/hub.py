@@ -6,15 +6,24 @@ from dataclasses import dataclass
 
 import grpc
 
-from collab_core.base.errors import AwayError, InputError, PeerError, Reason, RefusalError
+from collab_core.base.errors import (
+    AwayError,
+    ChallengeError,
+    InputError,
+    PeerError,
+    Reason,
+    RefusalError,
+)
 from collab_core.protocol.codec import parse
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.transport.channels import Address, server_options
 from collab_core.transport.links import bind, caller_certificate
 from collab_core.transport.refusals import Context, abort, decode_refusal
+from collab_core.transport.same_user import CHALLENGE, PROOF, Doorkeeper, value_in
 from collab_core.transport.tls.credentials import Credentials
 from collab_core.transport.tls.roles import Admission, Role
 from coordinator.network.link import Link, Receive
+from coordinator.options.connection import Connection
 
 _HELLO_SECONDS = 10
 
@@ -82,10 +91,16 @@ class AttendedLink(Link):
 
 class Hub:
     def __init__(
-        self, names: Sequence[str], credentials: Credentials | None, warn: Callable[[str], None]
+        self,
+        names: Sequence[str],
+        connection: Connection,
+        credentials: Credentials | None,
+        warn: Callable[[str], None],
     ) -> None:
         self.links = {name: AttendedLink(name) for name in names}
         self._credentials, self._warn = credentials, warn
+        self._key, is_open = connection.key, credentials or connection.insecure
+        self._door = None if is_open else Doorkeeper(self._key, Role.SITE)
         self._warned: set[str] = set()
         handler = grpc.method_handlers_generic_handler(
             pb.DESCRIPTOR.services_by_name["Hub"].full_name,
@@ -108,6 +123,8 @@ class Hub:
             return
         try:
             link = self._admit(name, context)
+        except ChallengeError as asked:  # our own user's node will dial again, with its answer
+            await abort(context, asked)
         except RefusalError as refusal:
             if name in self.links:
                 self.links[name].last_refusal = f"was turned away. {refusal}"
@@ -115,13 +132,19 @@ class Hub:
                 self._warned.add(str(refusal))
                 self._warn(f"A node that dialled in was turned away. {refusal}")
             await abort(context, refusal)
+        challenge = value_in(context.invocation_metadata(), CHALLENGE)
+        # A stranger could pass our proof on to a node, so only the same user's node gets one.
+        proof = self._key.proof(Role.COORDINATOR, challenge) if self._door else ""
         try:
+            await context.send_initial_metadata(((PROOF, proof),))
             await link.attend(context)
         except grpc.aio.BaseError:
             return
 
     def _admit(self, name: str, context: Context) -> AttendedLink:
         identity = None
+        if self._door:
+            self._door.admit(context.invocation_metadata())
         if self._credentials:
             try:
                 admission = Admission(Role.SITE, [name[:200]])

@@ -6,11 +6,12 @@ from typing import Any, Protocol, TypeAlias
 
 import grpc
 
-from collab_core.base.errors import AwayError
+from collab_core.base.errors import AwayError, ChallengeError
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.transport.channels import Address
 from collab_core.transport.links import dial
 from collab_core.transport.refusals import from_status
+from collab_core.transport.same_user import PROOF, UserKey
 from collab_core.transport.tls.certificates import Identity
 from collab_core.transport.tls.credentials import Credentials
 from collab_core.transport.tls.handshake import refuse_if_tls
@@ -38,21 +39,33 @@ class Link(Protocol):
 class DialledLink(Link):
     """A link that we open, to a node that listens."""
 
-    def __init__(self, address: Address, name: str | None, credentials: Credentials | None) -> None:
+    def __init__(
+        self, address: Address, name: str | None, credentials: Credentials | None, key: UserKey
+    ) -> None:
         self.place, self.name = str(address), name
         self._address, self._credentials = address, credentials
         self._channel: grpc.aio.Channel | None = None
         self._methods: dict[str, Any] = {}
         self._has_answered = False
+        self._key, self._proof = key, ""
 
     async def call(
+        self, method: str, requests: Sequence[bytes], receive: Receive, timeout: float
+    ) -> None:
+        try:
+            await self._call(method, requests, receive, timeout)
+        except ChallengeError as asked:  # as at a node's first call, and after each restart
+            self._proof = self._key.proof(Role.COORDINATOR, asked.challenge)
+            await self._call(method, requests, receive, timeout)
+
+    async def _call(
         self, method: str, requests: Sequence[bytes], receive: Receive, timeout: float
     ) -> None:
         if self._channel is None:
             await self._open(timeout)
         form = _SERVICE.methods_by_name[method]
         request = iter(requests) if form.client_streaming else requests[0]
-        call = self._methods[method](request, timeout=timeout)
+        call = self._methods[method](request, timeout=timeout, metadata=((PROOF, self._proof),))
         try:
             if form.server_streaming:
                 async for reply in call:

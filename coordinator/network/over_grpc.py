@@ -82,13 +82,17 @@ class GrpcNetwork(Network):
         attended = {}
         if connection.listen:
             names = [e.name for e in connection.endpoints if e.name and not e.address]
-            hub = Hub(names, credentials, warn)
+            hub = Hub(names, connection, credentials, warn)
             bound = await hub.start(connection.listen)
             self._hub, attended = hub, hub.links
             self._listener.announce(f"Waiting for {listing(names)} to dial in at {bound}")
         for endpoint in connection.endpoints:
             address, name = endpoint.address, endpoint.name
-            link = DialledLink(address, name, credentials) if address else attended[name or ""]
+            link = (
+                DialledLink(address, name, credentials, connection.key)
+                if address
+                else attended[name or ""]
+            )
             self.clients.append(NodeClient(link, connection.timeout, self._listener))
 
     async def _disconnect(self) -> None:

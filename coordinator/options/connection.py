@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +12,7 @@ from collab_core.base.options import Given, Option, OptionGroup
 from collab_core.protocol.description import Description, check_site_name
 from collab_core.tables.codebook.codebook import read_codebook
 from collab_core.transport.channels import Address
+from collab_core.transport.same_user import UserKey
 
 DEFAULT_TIMEOUT = 60.0
 _link = partial(Option, panel="Reaching the nodes")
@@ -32,7 +33,9 @@ class LinkOptions(OptionGroup):
     codebook: Annotated[
         Path | str | None, _link("Refuse a site that reads by another codebook.", "FILE")
     ] = None
-    insecure: Annotated[bool, _link("Allow plaintext beyond loopback.")] = False
+    insecure: Annotated[
+        bool, _link("Allow plaintext beyond loopback, and let any user's node dial in.")
+    ] = False
     timeout: Annotated[float, _link("How long to wait for a node.", "SECONDS")] = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
@@ -63,6 +66,7 @@ class Connection:
     credentials: Path | None = None
     insecure: bool = False
     codebook: str = ""  # the digest of the study's
+    key: UserKey = field(default_factory=UserKey, compare=False)  # for links without certificates
 
     def codebook_problem(self, site: Description) -> str | None:
         if self.codebook in ("", site.traits.codebook):

@@ -87,6 +87,9 @@ class CertifyOptions(TargetOptions):
     recalibrate: Annotated[
         bool, Option("First fit the model's offset and threshold to some of each site's rows.")
     ] = False
+    unseen: Annotated[
+        bool, Option("Declare that the model never saw these rows, where no ledger can tell.")
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +136,9 @@ class Settings(SeededOptions):
     """All of a run's options, checked against each other."""
 
     fresh: Annotated[bool, Option("Certify only on rows that no run has touched.")] = False
-    recalibrate: bool = False  # as in CertifyOptions
+    # These two are as in CertifyOptions.
+    recalibrate: bool = False
+    unseen: bool = False
 
     def __post_init__(self) -> None:
         for name in (*(metric.option for metric in METRICS), "delta"):

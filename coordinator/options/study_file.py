@@ -8,13 +8,15 @@ from collab_core.base.errors import InputError
 from collab_core.base.options import Given
 from collab_core.base.toml_file import read_toml, require_known_keys
 from coordinator.options.connection import LinkOptions
-from coordinator.options.settings import Settings
+from coordinator.options.settings import CertifyOptions, Settings
 
 FORMAT = 1
 _NAMING_SITES = ("study", "expect")  # the file has a [sites.NAME] table for each instead
 _KEYS = {
     name: option
-    for name, option in (Settings.options() | LinkOptions.options()).items()
+    for name, option in (
+        CertifyOptions.options() | Settings.options() | LinkOptions.options()
+    ).items()
     if name not in _NAMING_SITES
 }
 _TOML_TYPES = {float: (float, int), int: (int,), bool: (bool,), str: (str, int), Sequence: (list,)}

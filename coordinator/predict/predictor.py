@@ -21,9 +21,10 @@ from collab_core.outcomes.outcome import Outcome, joint_outcome
 from collab_core.protocol.model_codec import decode_model, encode_model
 from collab_core.protocol.v1 import model_pb2
 from coordinator.options.settings import Mode
+from coordinator.predict.aims import Aims
 from coordinator.predict.readings import SiteReading
 
-FORMAT = 3  # 2 adds caseless models and hinges, and 3 the sites' readings and calibrations
+FORMAT = 4  # 2 adds caseless models and hinges, 3 the sites' readings and calibrations, 4 targets
 MODEL_FILE = "model.json"
 _MAX_FILE_BYTES = 2**30
 _DIGEST = "content_sha256"
@@ -40,6 +41,7 @@ class Predictor:
     missing: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sites' --missing
     readings: Mapping[str, SiteReading] = field(default_factory=dict)
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)  # for all, or for none
+    aims: Aims = field(default_factory=Aims)
 
     def __post_init__(self) -> None:
         distinct = len(self._distinct())
@@ -129,11 +131,13 @@ class Predictor:
         oldest = 2 if any(map(_is_beyond_format_1, distinct.values())) else 1
         readings = {site: reading.to_json() for site, reading in self.readings.items()}
         fitted = {site: asdict(found) for site, found in self.calibrations.items()}
+        has_aims = self.aims != Aims()
         content = {
-            "format": FORMAT if readings else oldest,
+            "format": FORMAT if has_aims else 3 if readings else oldest,
             "mode": self.mode,
             "model_sha256": self.sha256,
             "certified_at": self.certified_at,
+            **({"targets": self.aims.to_json()} if has_aims else {}),
             **({"missing": self.missing} if self.missing else {}),
             **({"readings": readings} if readings else {}),
             **({"calibrations": fitted} if fitted else {}),
@@ -172,7 +176,12 @@ class Predictor:
                 f"{FORMAT}. Upgrade collab-pac."
             )
         # 0.3 wrote no digest, and nothing else of these.
-        is_sealed = saved["format"] > 2 or saved.keys() & {_DIGEST, "readings", "calibrations"}
+        is_sealed = saved["format"] > 2 or saved.keys() & {
+            _DIGEST,
+            "readings",
+            "calibrations",
+            "targets",
+        }
         if is_sealed and saved.get(_DIGEST) != _content_digest(content):
             raise _altered()
         try:
@@ -186,7 +195,10 @@ class Predictor:
         readings = {s: SiteReading.from_json(r) for s, r in saved.get("readings", {}).items()}
         fitted = saved.get("calibrations", {})
         calibrations = {s: Calibration(c["slope"], tuple(c["offsets"])) for s, c in fitted.items()}
-        predictor = cls(Mode(saved["mode"]), by_site, certified_at, missing, readings, calibrations)
+        aims = Aims.from_json(saved.get("targets", {}))
+        predictor = cls(
+            Mode(saved["mode"]), by_site, certified_at, missing, readings, calibrations, aims
+        )
         if predictor.sha256 != saved["model_sha256"]:
             raise _altered()
         return predictor

@@ -77,7 +77,13 @@ def by_subgroup(result: RunResult, sites: Sequence[SiteResult]) -> list[Subgroup
         return []
     return [
         SubgroupBounds(
-            rate, [RateBounds(rate.metric.within(g), rate.limit, sites) for g in result.subgroups]
+            rate,
+            [
+                RateBounds(
+                    rate.metric.within(g), rate.limit, [s for s in sites if g not in s.unclaimed]
+                )
+                for g in result.subgroups
+            ],
         )
         for rate in by_site(result, sites)
     ]

@@ -102,7 +102,9 @@ def _by_rising_risk(bins: Sequence[RiskBin]) -> list[RiskBin]:
 def _joined(bins: Sequence[RiskBin]) -> RiskBin:
     rows = sum(part.rows for part in bins)
     risk = sum(part.rows * part.mean_predicted for part in bins) / rows
-    return RiskBin(rows, sum(part.positives for part in bins), risk)
+    return RiskBin(
+        rows, sum(part.positives for part in bins), risk, sum(part.noise_variance for part in bins)
+    )
 
 
 def _in_equal_groups(bins: Sequence[RiskBin]) -> list[RiskBin]:
@@ -116,11 +118,14 @@ def _in_equal_groups(bins: Sequence[RiskBin]) -> list[RiskBin]:
 
 
 def _calibration_point(group: RiskBin) -> CalibrationPoint:
-    """With Wilson's interval."""
+    """With Wilson's interval, widened by the noise."""
     rate, padded = group.positives / group.rows, group.rows + _Z**2
     centre = (group.positives + _Z**2 / 2) / padded
-    reach = _Z * math.sqrt(group.rows * rate * (1 - rate) + _Z**2 / 4) / padded
-    return CalibrationPoint(group.mean_predicted, rate, (centre - reach, centre + reach))
+    noise = group.noise_variance * (rate**2 + (1 - rate) ** 2)
+    reach = _Z * math.sqrt(group.rows * rate * (1 - rate) + _Z**2 / 4 + noise) / padded
+    return CalibrationPoint(
+        group.mean_predicted, rate, (max(0, centre - reach), min(1, centre + reach))
+    )
 
 
 def _roc(bins: Sequence[RiskBin]) -> list[Point]:

@@ -11,7 +11,7 @@ from coordinator.results.result import SiteResult
 
 _FEWEST_FOR_RANGE = 5  # sites. With fewer, a prediction interval covers almost every AUC.
 _LOWEST_SHOWN = 0.2  # so that one tiny site's interval does not squeeze the others
-_ENOUGH_BINS = 4  # at a site, for curves that follow those of its rows
+_ENOUGH_BINS = 6  # for curves that follow those of the rows
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Forest:
 
     @property
     def has_wide_bins(self) -> bool:
-        return len(self.pooled.figures.bins) < _ENOUGH_BINS * len(self.sites)
+        return len(self.pooled.figures.bins) < _ENOUGH_BINS
 
     @property
     def gains(self) -> list[float]:
@@ -72,6 +72,6 @@ def forest_of(sites: Sequence[SiteResult], pooled: Pooled) -> Forest:
         alone = own if isinstance(own, Validation) else None
         validated.append(SiteAuc(site.name, joint, auc_interval(joint), alone))
     aucs = [found.auc for site in validated for found in (site.joint, site.own) if found]
-    lowest_end = max(_LOWEST_SHOWN, min(site.interval[0] for site in validated))
-    scale = Scale.covering(min(lowest_end, *aucs), 1)
+    lowest_end = max(_LOWEST_SHOWN, min((site.interval[0] for site in validated), default=0))
+    scale = Scale.covering(min(lowest_end, pooled.figures.auc, *aucs), 1)
     return Forest(validated, pooled, without_own, scale)

@@ -16,7 +16,7 @@ from coordinator.report.curves import curves_of
 from coordinator.report.effects import effects_of
 from coordinator.report.forest import forest_of
 from coordinator.results import wording as words
-from coordinator.results.result import RunResult, Status
+from coordinator.results.result import RunResult
 
 _MANY_SITES = 24  # beyond this, charts lead and the tables by site go to the appendix
 _LIBRARIES = ("collab-pac", "numpy", "scipy", "scikit-learn", "grpcio")
@@ -24,7 +24,7 @@ _LIBRARIES = ("collab-pac", "numpy", "scipy", "scikit-learn", "grpcio")
 
 def render(result: RunResult, *, whole_page: bool = True) -> str:
     """Without `whole_page`, only the verdict and the sites' figures, to embed in a notebook."""
-    sites = sorted(result.sites, key=lambda site: site.status is Status.CERTIFIED)
+    sites = sorted(result.sites, key=lambda site: site.status.is_success)
     pooled, predictor = result.validation, result.predictor
     template = _environment().get_template("page.html.jinja")
     return template.render(

@@ -13,8 +13,8 @@ _WORDS: dict[str, str] = {
     Caveat.GUESSED_ID: "A column looked like a person's id. One row a person was used, and "
     "{rows} were set aside.",
     Caveat.ID_OVERRULED: "Assumed, not checked: the rows are independent, as the owner says, "
-    "though a column looks like a repeating person's id.",
-    Caveat.REPEATED_ROWS: "{rows} repeat another. If they are copies, the certificate is void.",
+    "though some look like one person's.",
+    Caveat.COPIES: "{rows} were exact copies of others, and were set aside.",
     Caveat.CODE_AS_CLASS: "{rows} have a label that looks like a code for a gap, yet counts as a "
     "class.",
     Caveat.DRAFTED: "The codebook is still marked as drafted from a table. The noise does not hide "
@@ -25,6 +25,10 @@ _WORDS: dict[str, str] = {
     "--new-people was in an earlier one.",
     Caveat.CANNOT_TELL: "The table has changed so that its untouched rows would be no fair sample, "
     "and all count as touched. The node has told its owner what to do.",
+    Caveat.RESTORED: "The ledger was restored from a backup, so the rows that it had then count as "
+    "touched and spent. The node has told its owner what to do.",
+    Caveat.VOUCHED: "Assumed, not checked: the ledger was restored from a backup, and no run was "
+    "made after that backup, as the owner says.",
     MERGED_CLASSES: "Classes that differ only in letter case were merged. --match-case keeps them "
     "apart.",
 }

@@ -15,8 +15,7 @@ _FIGURES = ("rows", "auc", "brier", "observed_rate", "mean_predicted", "error")
 
 
 def over_sites(validations: Iterable[SiteValidation]) -> Pooled | None:
-    found = [its.joint for its in validations if isinstance(its.joint, Validation)]
-    return pooled(found) if found else None
+    return pooled([its.histogram for its in validations if its.histogram])
 
 
 def site_json(validation: SiteValidation) -> dict[str, Any]:

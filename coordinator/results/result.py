@@ -1,17 +1,18 @@
 """What a run found, and its form in result.json."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from importlib.metadata import version
 from typing import Any
 
-from collab_core.algorithms.task import Advice, SiteValidation
+from collab_core.algorithms.task import Advice, SiteValidation, Withheld
 from collab_core.base.errors import CollabError
 from collab_core.certify.account import Spend
 from collab_core.certify.certifier import Finding
 from collab_core.data.rows import Floats
-from collab_core.outcomes.metrics import ERROR, METRICS, Metric, Tally, default_metrics
+from collab_core.data.traits import Caveat
+from collab_core.outcomes.metrics import ERROR, METRICS, Metric, Tally, Target, default_metrics
 from collab_core.protocol.labels import LabelProgress
 from collab_core.protocol.policy import Privacy, ShareLevel
 from collab_core.protocol.usage import Bill, RunUsage
@@ -27,13 +28,19 @@ from coordinator.results.estimates import NOT_VALIDATED
 FORMAT = 1
 RESULT_FILE = "result.json"
 FEWEST_SHOWN = 30  # rows, for an observed rate in a table or a chart
+_DECLARATIONS = {Caveat.NEW_PEOPLE, Caveat.VOUCHED}
 
 
 class Status(StrEnum):
     CERTIFIED = "certified"
+    BOUNDED = "bounded"  # the run had no target
     NOT_CERTIFIED = "not_certified"
     TOO_FEW_ROWS = "too_few_rows"
     UNREACHABLE = "unreachable"
+
+    @property
+    def is_success(self) -> bool:
+        return self in (Status.CERTIFIED, Status.BOUNDED)
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ class SiteResult:
     peers: int = 0  # the other sites that it masked its sums with
     validation: SiteValidation = NOT_VALIDATED
     labels: LabelProgress | None = None
+    unclaimed: Collection[str] = ()  # subgroups of gaps and other values, of which it has few
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
     holdout_rates: Mapping[Metric, float] = field(default_factory=dict)
 
@@ -106,26 +114,28 @@ class RunResult:
     simulated: bool = False
     trained_in: str | None = None  # after `certify`: the run that made the model
     origin_unknown_at: Sequence[str] = ()  # and the sites whose ledgers do not know that run
-    changed_at: Sequence[str] = ()  # in a fresh run: sites that no longer have some touched rows
     reference: str = ""  # the class whose risk is meant
     subgroups: Sequence[str] = ()  # in each of which every claim holds too
-    unclaimed_subgroups: Sequence[str] = ()  # gaps and other values, of which a probe found none
+    withheld: Withheld = field(default_factory=Withheld)
+    aims: Sequence[Target] = ()  # where it has no target: those that the model was made for
     covariance: Floats | None = None  # of the first site's weights, if its model is linear
 
     @property
-    def certified(self) -> bool:
-        return all(site.status is Status.CERTIFIED for site in self.sites)
+    def status(self) -> Status:
+        """The run's own: certified or bounded only if every site is."""
+        statuses = {site.status for site in self.sites}
+        return min(statuses) if all(its.is_success for its in statuses) else Status.NOT_CERTIFIED
 
-    def status_text(self, site: SiteResult) -> str:
-        """With no target there is nothing to certify, though result.json keeps the word."""
-        return site.status if self.settings.targets else site.status.replace("certified", "bounded")
+    @property
+    def certified(self) -> bool:
+        return self.status is Status.CERTIFIED
 
     @property
     def limits(self) -> dict[Metric, float | None]:
         """The rates that the run bounds. With no target, there is no limit to them."""
         if targets := self.settings.targets:
             return {target.metric: target.limit for target in targets}
-        return dict.fromkeys(default_metrics(self.settings.positive))
+        return dict.fromkeys(default_metrics(self.settings.positive, self.aims))
 
     @property
     def metrics(self) -> list[Metric]:
@@ -136,6 +146,13 @@ class RunResult:
     @property
     def validation(self) -> Pooled | None:
         return estimates.over_sites(site.validation for site in self.sites)
+
+    def meets(self, site: SiteResult, target: Target) -> bool:
+        bound = site.bound(target.metric)
+        return bound is not None and bound <= target.limit
+
+    def claiming(self, group: str | None) -> list[SiteResult]:
+        return [site for site in self.sites if group not in site.unclaimed]
 
     def holds_in(self, site: SiteResult, group: str) -> bool:
         """Whether the site's bounds for it meet every target or, with none, say anything."""
@@ -152,7 +169,8 @@ class RunResult:
     @property
     def freshness_is_assumed(self) -> bool:
         """No ledger can say whether the model, or earlier runs, saw these tables' rows."""
-        return self.has_no_ledger or bool(self.origin_unknown_at or self.changed_at)
+        is_declared = any(_DECLARATIONS & site.caveats.keys() for site in self.sites)
+        return self.has_no_ledger or bool(self.origin_unknown_at) or is_declared
 
     @property
     def by_theorem(self) -> bool:
@@ -168,7 +186,7 @@ class RunResult:
 
     @property
     def exit_status(self) -> int:
-        return self.failure.exit_status if self.failure else 0 if self.certified else 3
+        return self.failure.exit_status if self.failure else 0 if self.status.is_success else 3
 
     def as_json(self, notes: Iterable[str] = ()) -> dict[str, Any]:
         return {
@@ -177,6 +195,7 @@ class RunResult:
             "run_id": self.run_id,
             **asdict(self.settings),
             "synthetic": self.synthetic,
+            "status": self.status,
             "certified": self.certified,
             "guarantee": "theorem" if self.by_theorem else "tested",
             "freshness": "assumed" if self.freshness_is_assumed else "counted",
@@ -194,13 +213,15 @@ class RunResult:
         }
 
     def _targets_json(self, site: SiteResult, group: str | None = None) -> list[dict[str, Any]]:
-        limits = {m if group is None else m.within(group): v for m, v in self.limits.items()}
+        limits = self.limits | {aim.metric: aim.limit for aim in self.aims}
+        limits = {m if group is None else m.within(group): limit for m, limit in limits.items()}
         return [
             {
                 "kind": metric.name,
                 "limit": limit,
                 "observed": site.tally(metric).rate,
                 "bound": site.bound(metric),
+                "met": limit and self.meets(site, Target(metric, limit)),
                 "rows": site.tally(metric).rows,
                 "true": site.true_rates.get(metric),
                 "holdout": site.holdout_rates.get(metric),
@@ -212,11 +233,12 @@ class RunResult:
         subgroups = [
             {
                 "name": group,
-                "certified": self.holds_in(site, group),
+                "certified": bool(self.settings.targets) and self.holds_in(site, group),
                 "rows_needed": self.advice.small_subgroups.get((site.name, group)),
                 "targets": self._targets_json(site, group),
             }
             for group in self.subgroups
+            if group not in site.unclaimed
         ]
         observed = {metric: site.tally(metric).rate for metric in self.metrics}
         complements = {
@@ -243,6 +265,7 @@ class RunResult:
             "warnings": [caveat_text(caveat, rows) for caveat, rows in site.caveats.items()],
             "targets": self._targets_json(site),
             "subgroups": subgroups,
+            "unclaimed_subgroups": sorted(site.unclaimed),
             "validation": estimates.site_json(site.validation),
             "samples": site.bill.as_dict(),
             "labels": _labels_json(site),

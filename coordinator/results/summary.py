@@ -69,9 +69,7 @@ def _table(result: RunResult, columns: list[_Column], *, with_status: bool = Fal
     for heading, _, total in columns:
         table.add_column(heading, total, justify="right", no_wrap=True)
     for i, site in enumerate(result.sites):
-        status = Text(
-            result.status_text(site), "green" if site.status is Status.CERTIFIED else "red"
-        )
+        status = Text(site.status, "green" if site.status.is_success else "red")
         leading = [Text(site.name), status] if with_status else [Text(site.name)]
         table.add_row(*leading, *(cells[i] for _, cells, _ in columns))
     return table
@@ -104,12 +102,13 @@ def _subgroup_table(result: RunResult) -> Table:
     for heading in headings:
         table.add_column(heading, justify="right")
     for group in result.subgroups:
-        holds = sum(result.holds_in(site, group) for site in result.sites)
-        rows = sum(site.tally(ERROR.within(group)).rows for site in result.sites)
-        cells = [f"{holds} of {len(result.sites)}", f"{rows:,}"]
+        sites = result.claiming(group)
+        holds = sum(result.holds_in(site, group) for site in sites)
+        rows = sum(site.tally(ERROR.within(group)).rows for site in sites)
+        cells = [f"{holds} of {len(sites)}", f"{rows:,}"]
         for metric in (metric.within(group) for metric in result.limits):
-            seen = sum((site.tally(metric) for site in result.sites), Tally())
-            worst = max(site.bound(metric) or 1.0 for site in result.sites)
+            seen = sum((site.tally(metric) for site in sites), Tally())
+            worst = max(site.bound(metric) or 1.0 for site in sites)
             cells += [
                 words.rate(seen.rate if seen.rows >= FEWEST_SHOWN else None),
                 words.bound(worst),

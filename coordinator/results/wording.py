@@ -1,13 +1,15 @@
 """A result in words and figures, for the terminal and the report alike."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
+from collab_core.algorithms.other_rows import NEGLIGIBLE
+from collab_core.algorithms.task import Withheld
 from collab_core.base.errors import WaitingError, listing
 from collab_core.learners.registry import LearnerName
-from collab_core.outcomes.metrics import ERROR
+from collab_core.outcomes.metrics import ERROR, Target
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.sums import FEWEST_PEERS
@@ -32,22 +34,54 @@ def verdict(result: RunResult) -> str:
     new = _new_cases(result)
     if result.subgroups:
         new += f", overall and within each of {len(result.subgroups)} subgroups"
-        if not all(result.holds_in(site, g) for site in result.sites for g in result.subgroups):
+        if not all(result.holds_in(s, g) for g in result.subgroups for s in result.claiming(g)):
             new += " that has a bound there"
+    unclaimed = _unclaimed(result)
     bounds = f"{confidence}, each bound in the table holds for that site's {rates} on {new}."
-    if not result.certified:
-        failed = [site.name for site in result.sites if site.status is not Status.CERTIFIED]
-        word = "certified" if settings.targets else "bounded"
-        return f"Not {word} at {len(failed)} of {count} {kind}s: {listing(failed, 20)}.\n{bounds}"
+    if failed := [site.name for site in result.sites if not site.status.is_success]:
+        shortfall = f"Not certified at {len(failed)} of {count} {kind}s: {listing(failed, 20)}."
+        return f"{shortfall}\n{bounds}{unclaimed}"
     if not settings.targets:
-        return f"No target was set, so the model is only bounded. {bounds}"
-    claim = _joined([f"{t.metric.words} at most {percent(t.limit)}" for t in settings.targets])
+        return (
+            f"No target was set, so the model is only bounded. {bounds}{unclaimed}{_aims(result)}"
+        )
+    claim = _in_words(settings.targets)
     cases = f" The positive class is {settings.positive!r}." if settings.per_class else ""
+    cases += unclaimed
     if settings.personalized and count > 1:
         models = f"each of the {count} {kind}s' models"
         return f"{confidence}, {models} has {claim} at its site, on {new}.{cases}"
     where = f"at each of the {count} {kind}s" if count > 1 else f"at this {kind}"
     return f"{confidence}, the model has {claim} {where}, on {new}.{cases}"
+
+
+def _in_words(targets: Sequence[Target]) -> str:
+    return _joined([f"{its.metric.words} at most {percent(its.limit)}" for its in targets])
+
+
+def _unclaimed(result: RunResult) -> str:
+    by_subgroup: dict[str, list[str]] = {}
+    for site in (site for site in result.sites if site.status.is_success):
+        for subgroup in sorted(site.unclaimed):
+            by_subgroup.setdefault(subgroup, []).append(site.name)
+    parts = [
+        repr(name) + ("" if len(sites) == len(result.sites) else f" at {listing(sites)}")
+        for name, sites in by_subgroup.items()
+    ]
+    why = f"which were shown to be under {percent(NEGLIGIBLE)} of a site"
+    return f" Unclaimed are the rows in {'; '.join(parts)}, {why}." if parts else ""
+
+
+def _aims(result: RunResult) -> str:
+    if not result.aims:
+        return ""
+    unmet = [s.name for s in result.sites if not all(result.meets(s, aim) for aim in result.aims)]
+    where = (
+        f"do not show that this is met at {listing(unmet, 20)}"
+        if unmet
+        else "show that this is met"
+    )
+    return f"\nThe model was made for {_in_words(result.aims)}. The bounds {where}."
 
 
 def _joined(phrases: list[str]) -> str:
@@ -71,6 +105,7 @@ def notes(result: RunResult) -> Iterator[str]:
         what = "untouched rows" if result.settings.fresh else "rows"
         needs = listing(_shortage(result, site) for site in small)
         yield f"Too few {what} for these targets, even with a good model: {needs}."
+    yield from _withheld(result.withheld)
     yield from _subgroups(result)
     for metric in (metric for metric in result.limits if metric.per_class):
         tested = [site for site in result.sites if site.tally(ERROR).rows]
@@ -109,9 +144,26 @@ def notes(result: RunResult) -> Iterator[str]:
     yield from _assumptions(result)
 
 
+def _withheld(withheld: Withheld) -> Iterator[str]:
+    for label in sorted(set(withheld.one_answer.values())):
+        sites = [site for site, its in withheld.one_answer.items() if its == label]
+        yield (
+            f"At {listing(sites, 20)}, always answering {label!r} meets the target, and the model "
+            "was not seen to do more. A model that gives everyone one answer is not certified. "
+            "Name the class that matters with --positive, and give --max-miss-rate with "
+            "--max-false-alarm-rate."
+        )
+    for (site, subgroup), share in withheld.other_rows.items():
+        yield (
+            f"At {site}, the rows in {subgroup!r} were too few to test (about "
+            f"{max(0, share):.1%}), and could not be shown to be under {percent(NEGLIGIBLE)} of "
+            "the site. Fill the column's gaps, name its other values, or serve more rows."
+        )
+
+
 def _subgroups(result: RunResult) -> Iterator[str]:
     for group in result.subgroups:
-        tested = [site for site in result.sites if site.tally(ERROR).rows]
+        tested = [site for site in result.claiming(group) if site.tally(ERROR).rows]
         if empty := [site.name for site in tested if not site.tally(ERROR.within(group)).rows]:
             yield (
                 f"Subgroup {group!r} is empty in the test at "
@@ -124,11 +176,6 @@ def _subgroups(result: RunResult) -> Iterator[str]:
         ]
         if needs:
             yield f"Subgroup {group!r} is too small to certify. It would need {listing(needs)}."
-    if unclaimed := result.unclaimed_subgroups:
-        yield (
-            f"Nothing is claimed for {listing(map(repr, unclaimed), 20)}: a probe before the test "
-            "found no such rows, or too few to tell from noise."
-        )
 
 
 def validation(result: RunResult) -> Iterator[str]:
@@ -249,13 +296,9 @@ def _assumptions(result: RunResult) -> Iterator[str]:
         )
     if result.origin_unknown_at:
         yield (
-            "Assumed, not checked: the given model was not fitted or chosen on the rows at "
-            f"{listing(result.origin_unknown_at)}. No ledger there knows the run that made it."
-        )
-    if result.changed_at:
-        yield (
-            f"Assumed, not checked: rows that earlier runs touched at {listing(result.changed_at)} "
-            "have left the table there, and are not still in it with changed values."
+            "Assumed, not checked: the model never saw the rows at "
+            f"{listing(result.origin_unknown_at)}, as --unseen declares. No ledger there knows the "
+            "run that made it."
         )
     if result.has_no_ledger and not result.failure:
         yield "Assumed, not checked: no earlier run on these rows shaped this one's settings."

@@ -1,9 +1,9 @@
 """What the rows that a run saw suggest is wrong with its task."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from collab_core.algorithms.one_answer import guessing
 from collab_core.base.errors import listing
 from collab_core.data.formats import Content
 from collab_core.learners.groups.pool import TOGETHER
@@ -26,7 +26,7 @@ def cautions(run: RunState, targets: Sequence[Target]) -> Iterator[str]:
     for site, seen in sorted(run.classes_seen.items()):
         if targets and seen.total():
             ((label, count),) = seen.most_common(1)
-            guess = _guessing(seen, label, run.positive)
+            guess = guessing(seen, label, run.positive)
             if all(_meets(guess, target) for target in targets):
                 error = (
                     f" (error {1 - count / seen.total():.1%})" if seen.total() >= _FEW_ROWS else ""
@@ -53,12 +53,6 @@ def other_units(run: RunState) -> Iterator[str]:
                 "so it may be in another unit. If it is, convert it, and state its unit and range "
                 "in a --codebook."
             )
-
-
-def _guessing(seen: Counter[str], label: str, positive: str | None) -> Confusion:
-    rows, positives = seen.total(), seen[positive] if positive else 0
-    misses, false_alarms = (0, rows - positives) if label == positive else (positives, 0)
-    return Confusion(rows, rows - seen[label], positives, misses, false_alarms)
 
 
 def _meets(guess: Confusion, target: Target) -> bool:

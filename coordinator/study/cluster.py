@@ -18,8 +18,8 @@ _ONE_THREAD = dict.fromkeys(["OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 
 
 @contextmanager
-def local_nodes(spec: SimulationSpec, sites: Sequence[str]) -> Iterator[list[Address]]:
-    """Serve these sites from a few processes until the block ends. Gives their addresses."""
+def local_nodes(spec: SimulationSpec, sites: Sequence[str], secret: str) -> Iterator[list[Address]]:
+    """Serves these sites to whoever has the secret, until the block ends. Gives their addresses."""
     if len(sites) > _MAX_SITES:
         raise InputError(
             f"{len(sites):,} sites is more than the {_MAX_SITES} that can be simulated over gRPC. "
@@ -27,12 +27,14 @@ def local_nodes(spec: SimulationSpec, sites: Sequence[str]) -> Iterator[list[Add
         )
     count = min(len(sites), _MAX_PROCESSES)
     with ExitStack() as stack:
-        hosts = [stack.enter_context(_host(spec, sites[i::count])) for i in range(count)]
+        hosts = [stack.enter_context(_host(spec, sites[i::count], secret)) for i in range(count)]
         yield [Address("127.0.0.1", port) for host in hosts for port in _ports(host)]
 
 
 @contextmanager
-def _host(spec: SimulationSpec, sites: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]:
+def _host(
+    spec: SimulationSpec, sites: Sequence[str], secret: str
+) -> Iterator["subprocess.Popen[bytes]"]:
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "player_node.serving.host"],
         stdin=subprocess.PIPE,
@@ -43,7 +45,7 @@ def _host(spec: SimulationSpec, sites: Sequence[str]) -> Iterator["subprocess.Po
         try:
             assert process.stdin is not None
             with suppress(BrokenPipeError):  # reported when its ports do not come
-                process.stdin.write(f"{spec.to_json()}\n{json.dumps(sites)}\n".encode())
+                process.stdin.write(f"{spec.to_json()}\n{json.dumps(sites)}\n{secret}\n".encode())
                 process.stdin.flush()
             yield process
         finally:

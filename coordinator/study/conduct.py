@@ -27,6 +27,7 @@ from collab_core.run.listener import SILENT, Listener
 from coordinator.network.driver import Network, drive
 from coordinator.options.settings import ConstantsName, Settings
 from coordinator.results.result import RunResult, SiteResult, Status
+from coordinator.study import freshness
 from coordinator.study.journal import DivergedError, Journal
 from coordinator.study.preparation import NO_OVERRIDES, Overrides, prepare, stopping_policy
 from coordinator.study.verdicts import result_of
@@ -66,11 +67,17 @@ def conduct(
 
     asked = settings
     settings, task = prepare(asked, sites, run_id, replace(listener, warn=warn_and_keep), overrides)
-    conclusion = Conclusion({})
+    conclusion, unknown_at = Conclusion({}), []
     while not (failure or conclusion.fitted):
         if journal:
             task = _after_earlier_attempts(settings, task, journal)
         try:
+            if overrides.under_test:
+                unknown_at = freshness.sites_that_cannot_tell(
+                    task.run, network, overrides.trained_in
+                )
+            if unknown_at and not settings.unseen:
+                raise freshness.refusal(unknown_at, overrides.trained_in)
             # One thread is faster on small fits, and sums in the same order on every machine.
             with threadpool_limits(1):
                 sites_network = _Journaled(network, journal, task) if journal else network
@@ -99,8 +106,7 @@ def conduct(
         result_of(settings, task, conclusion, usage, failure, overrides.under_test), spends=spends
     )
     if overrides.under_test and not failure:
-        unseen = _unseen_origin(task, network, overrides.trained_in)
-        result = replace(result, trained_in=overrides.trained_in, origin_unknown_at=unseen)
+        result = replace(result, trained_in=overrides.trained_in, origin_unknown_at=unknown_at)
     for caution in result.cautions:
         listener.warn(caution)
     return replace(result, cautions=(*warnings, *result.cautions))
@@ -160,12 +166,3 @@ def _node_counts(task: Task, network: Network, warn: Callable[[str], None]) -> d
                 f"{bill.as_dict()}. Ask its owner whether its ledger was changed."
             )
     return usage
-
-
-def _unseen_origin(task: Task, network: Network, trained_in: str | None) -> tuple[str, ...]:
-    """Sites whose ledger cannot say which rows the model was fitted on."""
-    try:
-        usage = drive(task.run.ask_usage(trained_in), network) if trained_in else {}
-    except (PeerError, UnreachableError):
-        usage = {}
-    return tuple(s for s in task.run.sites if s not in usage or not usage[s].bill.total)

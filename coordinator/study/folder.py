@@ -4,13 +4,14 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 from pathlib import Path
 
 from collab_core.base.errors import InputError, explained
 from collab_core.base.files import locked, write_atomically
 from collab_core.base.safe_csv import csv_text
 from collab_core.run.billing import Charge
+from coordinator.predict.aims import Aims
 from coordinator.predict.predictor import MODEL_FILE, Predictor
 from coordinator.report.page import render
 from coordinator.results.result import RESULT_FILE, RunResult
@@ -63,16 +64,17 @@ def discard_model(folder: Path) -> None:
     (folder / MODEL_FILE).unlink(missing_ok=True)
 
 
-def run_that_trained(saved: Path) -> str | None:
-    """The id of the run that made the model in this folder, if its result is there too."""
-    folder = saved if saved.is_dir() else saved.parent
+def open_model(saved: Path) -> tuple[Predictor, str | None]:
+    """A saved model, and the id of the run that made it, if its result is there too."""
+    predictor, folder = Predictor.load(saved), saved if saved.is_dir() else saved.parent
     with suppress(OSError, ValueError, LookupError, TypeError):
         result = json.loads((folder / RESULT_FILE).read_bytes())
-        model = json.loads((folder / MODEL_FILE if saved.is_dir() else saved).read_bytes())
         run_id = result["trained_in" if result["algorithm"] == "certify" else "run_id"]
-        if result["model_sha256"] == model["model_sha256"] and isinstance(run_id, str):
-            return run_id
-    return None
+        if result["model_sha256"] == predictor.sha256 and isinstance(run_id, str | None):
+            # Up to format 3, only the result had the targets.
+            aims = Aims.from_json(result) if predictor.aims == Aims() else predictor.aims
+            return replace(predictor, aims=aims), run_id
+    return predictor, None
 
 
 def _require_empty(folder: Path) -> None:

@@ -65,7 +65,10 @@ def resume(folder: Path, given: Given, listener: Listener) -> RunResult:
             raise InputError("A run with your own algorithm cannot be resumed. Start a new one.")
         try:
             settings = Settings.from_options(
-                saved, algorithm=saved["algorithm"], recalibrate=bool(saved.get("recalibrate"))
+                saved,
+                algorithm=saved["algorithm"],
+                recalibrate=bool(saved.get("recalibrate")),
+                unseen=bool(saved.get("unseen", saved["algorithm"] == CERTIFY)),  # 0.4 assumed it
             )
         except InputError:
             raise damaged(folder) from None

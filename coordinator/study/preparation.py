@@ -18,7 +18,7 @@ from collab_core.data.seeds import generator
 from collab_core.learners.learner import Guessing, Learner
 from collab_core.learners.registry import able_learners, make_learner, suitable_learner
 from collab_core.models.model import Vote
-from collab_core.outcomes.metrics import METRICS
+from collab_core.outcomes.metrics import METRICS, Target
 from collab_core.outcomes.outcome import joint_outcome
 from collab_core.protocol.description import Description
 from collab_core.run.alignment import SchemaAlignment, letter_case_for
@@ -27,6 +27,7 @@ from collab_core.run.listener import Listener
 from collab_core.run.state import RunState
 from coordinator.network.driver import Network
 from coordinator.options.settings import CERTIFY, CertifyOptions, ConstantsName, Mode, Settings
+from coordinator.predict.aims import Aims
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.readings import shared_formats
 
@@ -43,8 +44,20 @@ class Overrides:
 
     def settings_to_certify(self, given: Given) -> Settings:
         assert self.under_test is not None
-        fixed = {"algorithm": CERTIFY, "mode": self.under_test.mode, "fresh": True, "seed": 0}
-        fixed |= {"best": False, "recalibrate": CertifyOptions.from_options(given).recalibrate}
+        fixed: dict[str, object] = {
+            "algorithm": CERTIFY,
+            "mode": self.under_test.mode,
+            "fresh": True,
+            "seed": 0,
+        }
+        asked, aims = CertifyOptions.from_options(given), self.under_test.aims
+        fixed |= {"best": False, "recalibrate": asked.recalibrate, "unseen": asked.unseen}
+        if asked.recalibrate or asked.per_class or not asked.targets:
+            fixed |= {"positive": asked.positive or aims.positive}
+        if asked.recalibrate and asked.targets and not asked.per_class:
+            # A threshold that was fitted for the error alone would throw a rare class away.
+            kept = _own_targets(aims, asked.positive or aims.positive)
+            fixed |= {its.metric.option: its.limit for its in kept if its.metric.per_class}
         return Settings.from_options(given, **fixed, learner=None, constants=None)
 
 
@@ -89,7 +102,7 @@ def prepare(
         run=run,
         learner=learner,
         rng=generator(settings.seed, "algorithm"),
-        targets=settings.targets,
+        targets=settings.targets or (_own_targets(saved.aims, settings.positive) if saved else ()),
         personalized=settings.personalized,
         certifier=Certifier(run, settings.targets, settings.delta),
         subgroups=_subgroups(settings.subgroup, run, saved),
@@ -109,6 +122,12 @@ def stopping_policy(settings: Settings, task: Task, saved: Predictor | None) -> 
         return SavedModel(task, on_keys, recalibrate=settings.recalibrate)
     by_proof = settings.constants == ConstantsName.PROOF
     return policy_for(task, settings.algorithm, best=settings.best, by_proof=by_proof)
+
+
+def _own_targets(aims: Aims, positive: str | None) -> tuple[Target, ...]:
+    """A model's own, apart from those about another class than the run's."""
+    is_same_class = fold(positive or "") == fold(aims.positive or "")
+    return tuple(its for its in aims.targets if is_same_class or not its.metric.per_class)
 
 
 def _to_certify(

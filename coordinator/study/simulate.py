@@ -1,5 +1,6 @@
 """A run over simulated sites, and a check of its result against what only a simulation knows."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from collab_core.run.listener import SILENT, Listener
 from collab_core.simulation.populations import DOMAINS
 from collab_core.simulation.spec import SimulatedSite, SimulationSpec, Synthetic
 from collab_core.simulation.truth import measured_rates, true_rates
+from collab_core.transport.same_user import UserKey
 from coordinator.network.driver import MemoryNetwork, Network
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import DEFAULT_TIMEOUT, Connection, Endpoint
@@ -39,8 +41,11 @@ def simulate(
     with ExitStack() as stack:
         network: Network
         if transport is Transport.GRPC:
-            addresses = stack.enter_context(local_nodes(spec, list(sites)))
-            connection = Connection([Endpoint(address) for address in addresses], timeout)
+            secret = secrets.token_hex(32)
+            addresses = stack.enter_context(local_nodes(spec, list(sites), secret))
+            connection = Connection(
+                [Endpoint(address) for address in addresses], timeout, key=UserKey(secret)
+            )
             network = _SameRows(stack.enter_context(GrpcNetwork(connection, listener)), sites)
         else:
             network = MemoryNetwork(site.player for site in sites.values())

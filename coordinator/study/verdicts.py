@@ -7,10 +7,12 @@ from dataclasses import replace
 from collab_core.algorithms.task import Conclusion, Task
 from collab_core.base.errors import CollabError, UnreachableError
 from collab_core.data.formats import UNKNOWN
+from collab_core.data.rows import Floats
 from collab_core.models.model import Model
 from collab_core.protocol.usage import RunUsage
 from collab_core.run.state import RunState
 from coordinator.options.settings import Mode, Settings
+from coordinator.predict.aims import Aims
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.readings import SiteReading
 from coordinator.results.caveats import MERGED_CLASSES
@@ -36,8 +38,10 @@ def result_of(
         model = models_tested.get(name)
         if name in absent:
             status = Status.UNREACHABLE
+        elif name in conclusion.withheld.sites:
+            status = Status.NOT_CERTIFIED
         elif model and certifier.is_certified(name, model):
-            status = Status.CERTIFIED
+            status = Status.CERTIFIED if settings.targets else Status.BOUNDED
         elif name in conclusion.advice.rows_needed:
             status = Status.TOO_FEW_ROWS
         else:
@@ -59,17 +63,25 @@ def result_of(
                 peers=len(run.privacy.masked_with.get(name, ())),
                 validation=conclusion.validated.get(name, NOT_VALIDATED),
                 labels=run.labelling.progress.get(name),
+                unclaimed=certifier.unclaimed.get(name, ()),
             )
         )
-    certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED and settings.targets)
+    certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED)
     models = _to_save(models_tested, run, under_test)
     missing = {n: sorted(s.traits.missing) for n, s in run.sites.items() if s.traits.missing}
-    changed = tuple(n for n, s in run.sites.items() if s.is_fresh and s.fresh and s.fresh.gone)
     readings = {name: _reading(run, name, model, under_test) for name, model in models.items()}
     calibrations = {s: its.calibration for s, its in conclusion.fitted.items() if its.calibration}
     calibrations = calibrations if len(calibrations) == len(models) else {}
     predictor = (
-        Predictor(Mode(settings.mode), models, certified, missing, readings, calibrations)
+        Predictor(
+            Mode(settings.mode),
+            models,
+            certified,
+            missing,
+            readings,
+            calibrations,
+            _aims(settings, task, under_test),
+        )
         if models
         else None
     )
@@ -78,6 +90,7 @@ def result_of(
         advice = replace(advice, personalize=False)
     if advice.epsilon and advice.epsilon >= _pointless_epsilon(run, sites):
         advice = replace(advice, epsilon=None)
+    targets_to_doubt = () if conclusion.withheld.one_answer else settings.targets  # said already
     return RunResult(
         run.run_id,
         settings,
@@ -89,17 +102,28 @@ def result_of(
         charges=run.billing.charges(),
         advice=advice,
         failure=failure,
-        changed_at=changed,
         reference=alignment.label(run.reference),
         subgroups=certifier.subgroups,
-        unclaimed_subgroups=[
-            g for p in run.partitions for g in p.outcome.names if g not in certifier.subgroups
-        ],
-        covariance=conclusion.fitted[min(conclusion.fitted)].covariance()
-        if conclusion.fitted
-        else None,
-        cautions=() if failure else tuple(cautions(run, settings.targets)),
+        withheld=conclusion.withheld,
+        aims=() if settings.targets else task.targets,
+        covariance=_covariance(task, conclusion),
+        cautions=() if failure else tuple(cautions(run, targets_to_doubt)),
     )
+
+
+def _aims(settings: Settings, task: Task, under_test: Predictor | None) -> Aims:
+    """A model that was only tested keeps those that it was made for."""
+    if under_test and under_test.aims.targets and not settings.recalibrate:
+        return under_test.aims
+    positive = task.run.positive and task.run.alignment.label(task.run.positive)
+    return Aims(task.targets, positive)
+
+
+def _covariance(task: Task, conclusion: Conclusion) -> Floats | None:
+    """Under noise a fit is shrunk so far that intervals around it would not cover the truth."""
+    if not conclusion.fitted or task.noisy_sites:
+        return None
+    return conclusion.fitted[min(conclusion.fitted)].covariance()
 
 
 def _to_save(

@@ -44,11 +44,10 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
     """Answer a coordinator's queries from a table, until stopped."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the event loop takes over
     policy, node = Policy.from_options(given), ServeOptions.from_options(given)
-    is_capped = policy.max_released is not None or policy.max_queries is not None
-    if node.state is None and (is_capped or policy.adds_noise(policy.share)):
+    if node.state is None:
         raise InputError(
-            "A cap or a privacy budget is counted in the ledger, and the default one changes with "
-            "the file's name and the working folder. Give --state."
+            "Give --state: a folder for the ledger, and the same one whenever these people are "
+            "served. If a node has run here without it, its folder is in node-state."
         )
     if policy.share is ShareLevel.ROWS:
         reject("cannot go with --share rows, where no sum is sent", {"peers": node.peers})
@@ -58,7 +57,8 @@ def serve(*, table: _Table, label: _Label = None, given: Given) -> None:
         reject("needs --peers", {"min_honest": policy.min_honest})
     from player_node.cli.serve import serve_table
 
-    serve_table(table, label, ReadOptions.from_options(given), policy, node, given["min_batch"])
+    options = ReadOptions.from_options(given)
+    serve_table(table, label, options, policy, node, node.state, given["min_batch"])
 
 
 @app.command()
@@ -150,9 +150,21 @@ def backup(
     back_up(state, out)
     show(
         f"Copied {state} to {out}. Keep it as private as the table.\n"
-        f"To restore it, stop the node and put it in the place of {state}. That forgets all that "
-        "happens from now on: rows touched and released, queries, privacy spent, and labels."
+        f"To restore it, stop the node and put it in the place of {state}. It will know that it "
+        "is a backup, and take all its rows for touched until you `vouch` for it."
     )
+
+
+@app.command()
+def vouch(state: Annotated[Path, Option(metavar="DIR", help="The restored folder.")]) -> None:
+    """Declare that no run was made after the backup that a state was restored from."""
+    from player_node.state.store import state_to_read, state_to_serve
+
+    with state_to_read(state):  # which makes no ledger where there is none
+        pass
+    with state_to_serve(state) as stored:
+        stored.vouch()
+    show(f"The ledger in {state} counts as whole again. Results will state that you said so.")
 
 
 app.command()(request_command(Role.SITE))

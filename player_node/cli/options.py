@@ -21,8 +21,7 @@ class ServeOptions(OptionGroup):
         Option("The site's name.", "NAME", default_help="the certificate's or the file's"),
     ] = None
     state: Annotated[
-        Path | None,
-        Option("The folder for the ledger and seed.", "DIR", default_help="node-state/NAME"),
+        Path | None, Option("The ledger's folder. Give the same one for every export.", "DIR")
     ] = None
     new_people: Annotated[
         bool, Option("This table's new rows are of people who were in no earlier one.")
@@ -44,9 +43,10 @@ class ServeOptions(OptionGroup):
     connect: Annotated[str | None, _link("Dial out to a coordinator instead.", "HOST:PORT")] = None
     credentials: Annotated[Path | None, _link("This site's keys, for mutual TLS.", "DIR")] = None
     coordinator: Annotated[
-        Sequence[str], _link("Answer only this coordinator. Repeat it.", "NAME")
+        Sequence[str],
+        _link("A coordinator to answer. Repeat it.", "NAME", default_help="the first to call"),
     ] = ()
-    insecure: Annotated[bool, _link("Allow plaintext beyond loopback.")] = False
+    insecure: Annotated[bool, _link("Answer anyone who can reach the node, in plaintext.")] = False
 
     def __post_init__(self) -> None:
         if self.listen and self.connect:

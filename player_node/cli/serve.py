@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from collab_core.base.errors import CollabError, InputError
 from collab_core.cli.output import say, show, warn
@@ -25,20 +24,23 @@ from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources.sources import open_source
 from collab_core.transport.channels import Address
+from collab_core.transport.same_user import UserKey
 from collab_core.transport.tls.roles import Role
 from player_node.cli.options import ServeOptions
+from player_node.serving.coordinators import Coordinators
 from player_node.serving.dialer import Dialer
 from player_node.serving.server import serving
 from player_node.serving.service import NodeService
 from player_node.state.adoption import adopt
 from player_node.state.loader import Fixing, load_table
-from player_node.state.store import state_to_serve
+from player_node.state.store import NodeState, state_to_serve
 from player_node.state.worklists import Worklists
 
 if TYPE_CHECKING:
     from collab_core.transport.tls.credentials import Credentials
 
 _LOOK_SECONDS = 0.25
+_ANYONE = "whoever is at the other end, without encryption or authentication"
 
 
 def serve_table(
@@ -47,10 +49,12 @@ def serve_table(
     options: ReadOptions,
     policy: Policy,
     node: ServeOptions,
+    folder: Path,
     min_batch: int | None,
 ) -> None:
     """`min_batch` is None unless the owner gave it."""
     address, name, keys, masks = node.address(), node.name, None, None
+    user = None if node.credentials or node.insecure else UserKey.to_serve()
     if node.credentials:
         from collab_core.transport.tls.credentials import Credentials
 
@@ -68,9 +72,6 @@ def serve_table(
             say(about_peers(name, masks.peering))
     name = open_source(table).site_name() if name is None else name
     check_site_name(name)
-    if node.state is None and name in (".", ".."):
-        raise InputError(f"{name!r} cannot name a folder in node-state. Give --state, or --name.")
-    folder = node.state or Path("node-state", quote(name, safe=""))
     with state_to_serve(folder) as state:
         policy = state.with_privacy(policy)
         fewest = min_batch or state.min_batch
@@ -78,10 +79,18 @@ def serve_table(
         loaded = load_table(
             table, label, options, folder, fixing=fixing, on_demand=bool(node.worklist)
         )
-        adopted = adopt(state, loaded, new_people=node.new_people, worklist=node.worklist, say=say)
+        adopted = adopt(
+            state,
+            loaded,
+            policy,
+            min_batch=min_batch,
+            new_people=node.new_people,
+            worklist=node.worklist,
+            say=say,
+        )
         if adopted.news:
             warn(adopted.news)
-        policy = state.keep_caps(policy, min_batch)
+        policy = adopted.policy
         player = Player(
             name, adopted.stream, policy, adopted.ledger, labels=adopted.labels, masks=masks
         )
@@ -91,15 +100,13 @@ def serve_table(
             cap += f"; {adopted.ledger.queries:,} queries of at most {policy.max_queries:,}"
         if policy.min_batch != BLOCK:
             cap += f"; --min-batch is {policy.min_batch:,}"
-        callers = (
-            f"a coordinator certified by the authority {' or '.join(keys.authorities)}"
-            if keys
-            else "whoever is at the other end, without encryption or authentication"
-        )
+        coordinators, whom = None, "only this user" if user else _ANYONE
+        if keys:
+            coordinators, whom = _coordinators(keys, node, state)
         say(
             f"{site.rows:,} rows, {len(site.columns)} feature columns, {site.outcome.width} "
             f"classes. Ledger in {folder}: {past.total:,} rows touched so far, and "
-            f"{past.released:,} released{cap}.\nIt answers {callers}.\n"
+            f"{past.released:,} released{cap}.\nIt answers {whom}.\n"
             f"{_promise(site)}"
         )
         if policy.exact_sums and policy.share is not ShareLevel.ROWS:
@@ -111,11 +118,31 @@ def serve_table(
                 "The layout was fixed anew, and leaves without noise. Leave out --renew-layout "
                 "from now on, or each export's layout will."
             )
+        if node.new_people:
+            warn("Leave out --new-people from now on. It would speak for later exports too.")
         if Caveat.DRAFTED in site.traits.caveats:
             warn("The codebook is still marked `drafted`. The noise does not hide what it says.")
         service = NodeService(player, note_refusal=state.note_refusal)
         with _watching(adopted.labels):
-            asyncio.run(_until_stopped(service, address, keys, node))
+            asyncio.run(_until_stopped(service, address, coordinators or user, node))
+
+
+def _coordinators(
+    keys: "Credentials", node: ServeOptions, state: NodeState
+) -> tuple[Coordinators, str]:
+    """Also says in words who they are."""
+
+    def pin(name: str) -> None:
+        state.keep_coordinators([name])
+        say(
+            f"From now on it answers only the coordinator {name!r}. To add another, restart it "
+            "with --coordinator for each one."
+        )
+
+    names = state.keep_coordinators(node.coordinator)
+    whom = " and ".join(f"the coordinator {n!r}" for n in names) or "the first coordinator to call"
+    authority = " or ".join(keys.authorities)
+    return Coordinators(keys, names, pin), f"only {whom}, certified by the authority {authority}"
 
 
 @contextmanager
@@ -151,7 +178,10 @@ def _promise(site: Description) -> str:
 
 
 async def _until_stopped(
-    service: NodeService, address: Address, keys: "Credentials | None", node: ServeOptions
+    service: NodeService,
+    address: Address,
+    callers: Coordinators | UserKey | None,
+    node: ServeOptions,
 ) -> None:
     name = service.player.description.name
     task = asyncio.current_task()
@@ -162,7 +192,7 @@ async def _until_stopped(
     with suppress(asyncio.CancelledError):
         if node.connect:
             show(f"{name} is dialling {address}")
-            await Dialer(service, address, keys, node.coordinator, say).attend()
-        async with serving(service, address, keys, node.coordinator) as bound:
+            await Dialer(service, address, callers, say).attend()
+        async with serving(service, address, callers) as bound:
             show(f"{name} is listening on {bound}")
             await asyncio.Event().wait()

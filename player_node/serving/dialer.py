@@ -1,23 +1,29 @@
 """A node that dials out to a coordinator, and answers its calls over one stream."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 import grpc
 
-from collab_core.base.errors import AwayError, CollabError, RefusalError
+from collab_core.base.errors import AwayError, ChallengeError, CollabError, PeerError, RefusalError
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.protocol.v1.node_pb2_grpc import HubStub
 from collab_core.transport.channels import Address
 from collab_core.transport.links import dial
 from collab_core.transport.refusals import encode_refusal, from_status
-from collab_core.transport.tls.roles import Admission, Role
+from collab_core.transport.same_user import (
+    CHALLENGE,
+    PROOF,
+    SAME_USER,
+    STRANGERS,
+    Doorkeeper,
+    UserKey,
+)
+from collab_core.transport.tls.roles import Role
+from player_node.serving.coordinators import ANY_COORDINATOR, Coordinators
 from player_node.serving.service import SERVICE, NodeService
-
-if TYPE_CHECKING:
-    from collab_core.transport.tls.credentials import Credentials
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 _ADMISSION_SECONDS = 10
@@ -32,12 +38,15 @@ class Dialer:
         self,
         service: NodeService,
         address: Address,
-        credentials: "Credentials | None",
-        coordinators: Collection[str],
+        callers: Coordinators | UserKey | None,
         say: Callable[[str], None],
     ) -> None:
-        self._service, self._address, self._credentials = service, address, credentials
-        self._admission = Admission(Role.COORDINATOR, coordinators)
+        """It answers those coordinators, or whoever has that key, or with neither, anyone."""
+        self._service, self._address = service, address
+        self._coordinators = callers if isinstance(callers, Coordinators) else None
+        self._credentials = self._coordinators.credentials if self._coordinators else None
+        self._key = callers if isinstance(callers, UserKey) else None
+        self._challenge = ""  # the hub's
         self._say, self._said = say, ""
         self._pause = _FIRST_PAUSE
 
@@ -53,7 +62,10 @@ class Dialer:
             except AwayError as away:
                 self._tell(await self._why_away(away))
             except RefusalError as refusal:
-                self._tell(f"The link to {self._address} was refused. {refusal}")
+                if isinstance(refusal, ChallengeError) and refusal.challenge != self._challenge:
+                    self._challenge = refusal.challenge
+                else:
+                    self._tell(f"The link to {self._address} was refused. {refusal}")
             except CollabError as error:
                 self._tell(f"The coordinator at {self._address} {error}")
             await asyncio.sleep(self._pause)
@@ -64,26 +76,47 @@ class Dialer:
         channel, peer = await dial(
             self._address,
             self._credentials,
-            self._admission,
+            ANY_COORDINATOR,
             _ADMISSION_SECONDS,
             player.policy.max_message_bytes,
         )
-        who = str(peer or f"unauthenticated, at {self._address.host}")
+        who = str(peer or (SAME_USER if self._key else f"unauthenticated, at {self._address.host}"))
         async with channel:
-            stream = HubStub(channel).Attend()
             async with asyncio.timeout(_ADMISSION_SECONDS):
-                await _write(stream, pb.Answer(site=player.description.name))
-                await _read(stream)
+                stream = await self._greet(channel)
             self._tell(f"Connected to {self._address} ({who}).")
             self._pause = _FIRST_PAUSE
             while True:
                 call = await _read(stream)
-                if self._credentials and peer:
+                if self._coordinators and peer:
                     try:
-                        self._credentials.admit(peer, self._admission)
+                        self._coordinators.admit(peer)
                     except RefusalError as refusal:
-                        raise self._service.refusal(refusal, call.method, who) from None
+                        await self._refuse(
+                            stream, call, self._service.refusal(refusal, call.method, who)
+                        )
+                        self._tell(f"{who} was turned away. {refusal}")
+                        continue
                 await self._answer(stream, call, who)
+
+    async def _greet(self, channel: grpc.aio.Channel) -> _Stream:
+        key, name = self._key or UserKey(), self._service.player.description.name
+        door = Doorkeeper(key, Role.COORDINATOR)
+        proof = key.proof(Role.SITE, self._challenge) if self._challenge else ""
+        stream = HubStub(channel).Attend(metadata=((PROOF, proof), (CHALLENGE, door.challenge)))
+        await _write(stream, pb.Answer(site=name))
+        await _read(stream)
+        if self._key:
+            try:
+                door.admit(await stream.initial_metadata())
+            except ChallengeError:
+                raise PeerError(f"is not trusted. {STRANGERS}") from None
+        return stream
+
+    async def _refuse(self, stream: _Stream, call: pb.Call, refusal: RefusalError) -> None:
+        while call.more:
+            call = await _read(stream)
+        await _write(stream, pb.Answer(refusal=encode_refusal(refusal)))
 
     async def _answer(self, stream: _Stream, call: pb.Call, who: str) -> None:
         latest = call
@@ -107,9 +140,7 @@ class Dialer:
         except _Cut:
             raise AwayError from None
         except RefusalError as refusal:
-            while latest.more:
-                latest = await _read(stream)
-            await _write(stream, pb.Answer(refusal=encode_refusal(refusal)))
+            await self._refuse(stream, latest, refusal)
         else:
             await _write(stream, pb.Answer(done=True))
 

@@ -1,6 +1,6 @@
 """A process that serves some of a simulation's sites on loopback, each on its own port.
 
-It reads a SimulationSpec and site names from stdin, a JSON line each, and prints their ports.
+It reads a SimulationSpec, site names and a key from stdin, a line each, and prints the ports.
 It ends when stdin closes, so it cannot outlive its parent, however the parent ends.
 """
 
@@ -15,6 +15,7 @@ from pathlib import Path
 from collab_core.simulation.spec import SimulationSpec
 from collab_core.site.player import Player
 from collab_core.transport.channels import Address
+from collab_core.transport.same_user import UserKey
 from player_node.serving.blobs import Blobs
 from player_node.serving.server import serving
 from player_node.serving.service import NodeService
@@ -39,20 +40,21 @@ def _players(spec: SimulationSpec, names: list[str]) -> list[Player]:
     return [sites[name].player for name in names]
 
 
-async def _host(players: list[Player]) -> None:
+async def _host(players: list[Player], key: UserKey) -> None:
     blobs, anywhere = Blobs(), Address("127.0.0.1", 0)
     async with AsyncExitStack() as stack:
         services = [NodeService(player, blobs) for player in players]
-        bound = [await stack.enter_async_context(serving(s, anywhere)) for s in services]
+        bound = [await stack.enter_async_context(serving(s, anywhere, key)) for s in services]
         print(json.dumps([address.port for address in bound]), flush=True)
         await asyncio.Event().wait()
 
 
 def _main() -> None:
-    spec, names = sys.stdin.readline(), sys.stdin.readline()
-    if names.endswith("\n"):
+    spec, names, secret = (sys.stdin.readline() for _ in range(3))
+    if secret.endswith("\n"):
         threading.Thread(target=_exit_when_closed, args=[_taken_from_stdin()], daemon=True).start()
-        asyncio.run(_host(_players(SimulationSpec.from_json(spec), json.loads(names))))
+        players = _players(SimulationSpec.from_json(spec), json.loads(names))
+        asyncio.run(_host(players, UserKey(secret.strip())))
 
 
 if __name__ == "__main__":

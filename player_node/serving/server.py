@@ -1,10 +1,10 @@
 """One player on one port, with the standard health and reflection services."""
 
 import logging
-from collections.abc import AsyncIterable, AsyncIterator, Collection
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 import grpc
@@ -15,11 +15,10 @@ from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.transport.channels import Address, server_options
 from collab_core.transport.links import bind, caller_certificate
 from collab_core.transport.refusals import Context, abort
-from collab_core.transport.tls.roles import Admission, Role
+from collab_core.transport.same_user import SAME_USER, Doorkeeper, UserKey
+from collab_core.transport.tls.roles import Role
+from player_node.serving.coordinators import Coordinators
 from player_node.serving.service import SERVICE, NodeService
-
-if TYPE_CHECKING:
-    from collab_core.transport.tls.credentials import Credentials
 
 _GRACE_SECONDS = 5
 _HANDLERS = {
@@ -33,13 +32,14 @@ _log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def serving(
-    service: NodeService,
-    address: Address,
-    credentials: "Credentials | None" = None,
-    coordinators: Collection[str] = (),
+    service: NodeService, address: Address, callers: Coordinators | UserKey | None
 ) -> AsyncIterator[Address]:
-    """Serve until the block ends. Gives the address that was bound: port 0 picks a free one."""
-    gate = _Gate(service, credentials, Admission(Role.COORDINATOR, coordinators))
+    """Serves until the block ends, and gives the address that was bound.
+
+    It answers those coordinators, or whoever has that key, or with neither, anyone.
+    """
+    gate = _Gate(service, callers)
+    credentials = callers.credentials if isinstance(callers, Coordinators) else None
     options = server_options(service.player.policy.max_message_bytes)
     server = grpc.aio.server(handlers=[gate.handler()], options=options)
     checks = health.aio.HealthServicer()
@@ -60,10 +60,10 @@ async def serving(
 class _Gate:
     """Admits each call's caller, and turns refusals into statuses."""
 
-    def __init__(
-        self, service: NodeService, credentials: "Credentials | None", admission: Admission
-    ) -> None:
-        self._service, self._credentials, self._admission = service, credentials, admission
+    def __init__(self, service: NodeService, callers: Coordinators | UserKey | None) -> None:
+        self._service = service
+        self._coordinators = callers if isinstance(callers, Coordinators) else None
+        self._door = Doorkeeper(callers, Role.COORDINATOR) if isinstance(callers, UserKey) else None
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
@@ -95,19 +95,23 @@ class _Gate:
         return many if streams else one
 
     def _admit(self, method: str, context: Context) -> str:
-        if self._credentials is None:
+        if self._door:
+            self._door.admit(context.invocation_metadata())
+            return SAME_USER
+        if self._coordinators is None:
             return _anonymous(context.peer())
         from collab_core.transport.tls.certificates import identity_of
 
         caller = identity_of(caller_certificate(context))
         try:
-            return str(self._credentials.admit(caller, self._admission))
+            self._coordinators.admit(caller)
         except InputError as error:  # nobody is admitted while the revocations cannot be read
             _log.error("%s", error)
             remedy = "The node cannot check certificates. Ask its owner to read its log."
             raise RefusalError(Reason.FAILED, remedy) from None
         except RefusalError as refusal:
             raise self._service.refusal(refusal, method, str(caller)) from None
+        return str(caller)
 
 
 @lru_cache(maxsize=64)

@@ -1,13 +1,14 @@
 """Taking up a table when a node starts, so that the rows which the ledger knows keep their history.
 
-It has four steps:
+It has five steps:
 1. Match the table's rows to the known ones (`same_people` and `known_rows`).
 2. Decide whether the untouched rows are still a fair sample (`doubt`).
 3. Store all of that in one transaction, so that a crash leaves the ledger as it was.
-4. Make the stream and the ledger that the node will answer from.
+4. If the ledger is a restored backup, write off what it may have forgotten (`restoring`).
+5. Make the stream and the ledger that the node will answer from.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,14 +16,16 @@ import numpy as np
 
 from collab_core.base.errors import InputError
 from collab_core.data.bitsets import bitset_of, mask_of
-from collab_core.data.rows import Coded
+from collab_core.data.rows import Bools, Coded
 from collab_core.data.seeds import derive_seed
 from collab_core.data.traits import Caveat
 from collab_core.outcomes.classes import Classes
+from collab_core.protocol.policy import Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.labels.book import BookedStream
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.streams import FixedStream, Stream, TableStream
+from player_node.state import restoring
 from player_node.state.doubt import Doubt, Findings, doubt_after
 from player_node.state.known_rows import KnownRows, Recognised
 from player_node.state.loader import Loaded
@@ -37,6 +40,7 @@ class Adopted:
 
     stream: Stream
     ledger: Ledger
+    policy: Policy  # with the caps that are in force
     news: str | None  # what the owner should know about the table
     labels: Worklists | None = None
 
@@ -44,12 +48,14 @@ class Adopted:
 def adopt(
     state: NodeState,
     table: Loaded,
+    policy: Policy,
     *,
+    min_batch: int | None = None,
     new_people: bool = False,
     worklist: Path | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> Adopted:
-    """Serves this table from now on. `new_people` and `worklist` are the owner's options."""
+    """Serves this table from now on. The keywords are the owner's options, as they were given."""
     entries, known = state.entries(), state.known_rows(table)
     followed = follow(table, known, state.past(entries, known), new_people=new_people)
     rows = followed.rows
@@ -77,18 +83,25 @@ def adopt(
     )
     state.store_table(table, followed, served, is_news=is_news)
 
-    stored = Ledger(state.entries())
-    forfeited = mask_of(stored.forfeited, len(rows.known))
+    policy = state.keep_caps(policy, min_batch)
+    is_restored = state.make_up_for_backup(policy, len(rows.known))
+
+    stored = state.entries()
+    forfeits = Ledger(entry for entry in stored if entry.action is Action.FORFEIT)
+    forfeited = mask_of(forfeits.forfeited, len(rows.known))
     if not doubt and not table.traits.by_person and may_have_changed(rows.known, forfeited):
         doubt = Doubt.CELLS_CHANGED
-    caveats = _caveats(state, doubt, has_forfeited_rows=bool(forfeited[: len(rows.order)].any()))
+    caveats = _caveats(state, stored, doubt, bitset_of(range(len(rows.order))))
     stream.traits = replace(table.traits, caveats={**table.traits.caveats, **caveats})
 
-    ledger = _ledger(state, stored, rows, doubt)
+    ledger = _ledger(state, stored, table, rows, doubt)
     if labels:
         labels.open(table.rows.labels, is_used=lambda row: bool(ledger.labels_used >> row & 1))
-    news = _changes(followed, stored) if is_another_table and entries else None
-    return Adopted(stream, ledger, doubt.explanation if doubt else news, labels)
+    news = _changes(followed, Ledger(stored)) if is_another_table and entries else None
+    news = restoring.explanation(state.folder) if is_restored else news
+    return Adopted(
+        stream, ledger, policy, doubt.explanation if doubt and not is_restored else news, labels
+    )
 
 
 def _require_no_labels_were_asked(
@@ -158,8 +171,9 @@ def _findings(
     # On an unchanged table, --new-people may just have been left on. It then counts only as the
     # answer to the doubt that asked for it.
     may_declare = not rows.unchanged or before is Doubt.LOOK_ALIKES_TAKEN_AS_NEW
+    requests = [entry for entry in entries if entry.action is not Action.RESTORE]
     began_with_labelled_rows = (
-        bool(entries) and entries[0].action is not Action.LABEL and not state.labels.asked()
+        bool(requests) and requests[0].action is not Action.LABEL and not state.labels.asked()
     )
     return Findings(
         declared_new=followed.all_new and may_declare,
@@ -170,24 +184,33 @@ def _findings(
     )
 
 
-def _caveats(state: NodeState, doubt: Doubt, *, has_forfeited_rows: bool) -> dict[str, int]:
+def _caveats(state: NodeState, entries: list[Entry], doubt: Doubt, served: int) -> dict[str, int]:
     """What the coordinator is told of the ledger. None of it comes with a count of rows."""
-    was_declared = any(served["new_people"] for served in state.log("tables"))
+    was_declared = any(table["new_people"] for table in state.log("tables"))
+    forfeits = {e.action for e in entries if e.note.get("forfeits") and bitset_of(e.rows) & served}
     applying = {
         Caveat.CANNOT_TELL: bool(doubt),
-        Caveat.FORFEITED: has_forfeited_rows,
+        Caveat.FORFEITED: bool(forfeits - {Action.RESTORE}),
+        Caveat.RESTORED: Action.RESTORE in forfeits,
+        Caveat.VOUCHED: restoring.VOUCHED in entries,
         Caveat.NEW_PEOPLE: was_declared and not doubt,
     }
     return {caveat: 0 for caveat, applies in applying.items() if applies}
 
 
-def _ledger(state: NodeState, stored: Ledger, rows: Recognised, doubt: Doubt) -> Ledger:
+def _ledger(
+    state: NodeState, entries: list[Entry], table: Loaded, rows: Recognised, doubt: Doubt
+) -> Ledger:
     """A person's other rows share the fate of the one that was touched, or that spent privacy."""
-    known, served = rows.known, np.arange(len(rows.order))
-    as_if_touched = known.other_rows_of(mask_of(stored.touched, len(known)))
-    as_if_touched = served if doubt else np.intersect1d(as_if_touched, served)
-    as_if_spent = known.other_rows_of(mask_of(stored.paid, len(known)))
-    return Ledger(state.entries(), state.requests, bitset_of(as_if_touched), bitset_of(as_if_spent))
+    known = rows.known
+
+    def others(entries: Iterable[Entry]) -> Bools:
+        marked = mask_of(Ledger(entries).touched, len(known))
+        return known.of_same_people(marked, copies_are_one=table.copies_are_one) & ~marked
+
+    as_if_touched = np.flatnonzero((others(entries) | bool(doubt)) & known.is_current)
+    as_if_spent = np.flatnonzero(others(e for e in entries if {"cost", "forfeits"} & {*e.note}))
+    return Ledger(entries, state.requests, bitset_of(as_if_touched), bitset_of(as_if_spent))
 
 
 def _changes(followed: Followed, stored: Ledger) -> str:
@@ -195,8 +218,8 @@ def _changes(followed: Followed, stored: Ledger) -> str:
     gone = (stored.touched >> len(rows.order)).bit_count()
     if len(followed.forfeited):
         return (
-            "The table has changed: rows that had spent privacy are gone, so its "
-            f"{rows.new_rows:,} new rows may be the same people, with other cells or ids. They "
+            "The table has changed: runs may have touched its "
+            f"{len(followed.forfeited):,} new rows before, with other cells or ids. So they "
             "count as touched and spent. If they are other people, start once more on this export, "
             "with --new-people. With --id-column, a corrected cell keeps its row."
         )

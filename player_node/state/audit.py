@@ -15,6 +15,7 @@ from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.release.budget import PrivacyBudget
 from player_node.state.label_log import Asked
+from player_node.state.restoring import VOUCHED
 from player_node.state.store import state_to_read
 
 _FORMAT = 1
@@ -74,6 +75,11 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
             "runs": [*runs.values()],
             "refusals": refusals,
             "tables": tables,
+            "restorations": [
+                {"time": time, "vouched": entry == VOUCHED}
+                for time, entry in history
+                if entry.action is Action.RESTORE
+            ],
             "layouts": [_layout(**stored) for stored in layouts],
         }
         return {"format": _FORMAT, **lifetime, "privacy": privacy, **logs}
@@ -92,6 +98,11 @@ def audit_text(report: dict[str, Any]) -> str:
         *(
             "{time}  a table of {rows:,} rows, {new_rows:,} of them new".format(**table)
             for table in report.get("tables", [])
+        ),
+        *(
+            f"{its['time']}  restored from a backup, "
+            + ("which the owner vouched for" if its["vouched"] else "and written off")
+            for its in report.get("restorations", [])
         ),
         *(f"{layout['time']}  the layout was fixed" for layout in report.get("layouts", [])),
         *(

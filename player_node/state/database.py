@@ -4,24 +4,29 @@ Invariants:
 - a ledger gets its name only once it is whole, so an empty one has been emptied;
 - no ledger is made in a folder that has had one;
 - the file `writes` never counts more than the ledger has on disk, so a ledger that counts fewer
-  has lost its end.
+  has lost its end;
+- a folder that is a backup, or that counts fewer than it did in this place before, has the file
+  `backup` until the ledger has made up for that.
 """
 
+import hashlib
 import os
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from collab_core.base.errors import InputError, explained
-from collab_core.base.files import PRIVATE, locked, put_in_place, write_atomically
+from collab_core.base.files import PRIVATE, locked, put_in_place, user_folder, write_atomically
 from player_node.state import seal
+from player_node.state.old import format3
 from player_node.state.schema import FIRST_SEALED, FORMAT, has_columns_of, migrate
 
 _FILE, _WRITES, _LOCK, _PARTIAL = "ledger.sqlite", "writes", "lock", ".ledger.partial"
+_BACKUP = "backup"
 # A short log is soon overwritten in place, which is quicker to sync than one that grows.
 # Without fullfsync, macOS leaves a synced write in the drive's cache.
 _DURABLE = (
@@ -37,11 +42,11 @@ class Database:
     """An open ledger.sqlite that has passed its checks."""
 
     def __init__(
-        self, folder: Path, connection: sqlite3.Connection, witness: BinaryIO | None = None
+        self, folder: Path, connection: sqlite3.Connection, witnesses: Sequence[BinaryIO] = ()
     ) -> None:
-        """`witness` is the file `writes`, kept open since every request counts in it."""
+        """The `witnesses` count its writes. They are kept open, since every request is one."""
         self.folder, self.connection = folder, connection
-        self._witness, self._writes = witness, _writes(connection)
+        self._witnesses, self._writes = witnesses, _writes(connection)
         self._lock = threading.Lock()  # requests are answered on several threads
         self._settling: threading.Timer | None = None
 
@@ -55,13 +60,21 @@ class Database:
                 self.connection.execute("UPDATE seal SET writes = writes + 1")
             self._writes += 1
             # Overwritten in place and never synced, since a count that lags does no harm.
-            if self._witness:
+            for witness in self._witnesses:
                 with suppress(OSError):
-                    self._witness.seek(0)
-                    self._witness.write(_COUNT % self._writes)
+                    witness.seek(0)
+                    witness.write(_COUNT % self._writes)
             if self._settling is None:
                 self._settling = threading.Timer(_SETTLE_SECONDS, self.settle)
                 self._settling.start()
+
+    @property
+    def is_backup(self) -> bool:
+        return (self.folder / _BACKUP).exists()
+
+    def forget_backup(self) -> None:
+        """Once the ledger itself says what was done about it."""
+        (self.folder / _BACKUP).unlink(missing_ok=True)
 
     def shrink(self) -> None:
         """Give the space of deleted entries back, and leave none of their bytes in the files."""
@@ -92,12 +105,16 @@ def opened_to_write(folder: Path) -> Iterator[Database]:
                 _create(folder)
             connection = stack.enter_context(_checked(folder))
             connection.rollback()
+            witnesses = [folder / _WRITES, *_outside_witness(folder, connection)]
+            is_behind = _writes(connection) < max(map(_count_in, witnesses))
+            if is_behind or format3.is_backup(connection, folder / _WRITES):
+                write_atomically(folder / _BACKUP, "", PRIVATE)
             connection.executescript(_DURABLE)
             if seal.is_present(connection):
                 seal.follow(connection)
             (folder / _WRITES).touch(mode=PRIVATE)
-            witness = stack.enter_context((folder / _WRITES).open("r+b", buffering=0))
-            database = Database(folder, connection, witness)
+            files = [stack.enter_context(path.open("r+b", buffering=0)) for path in witnesses]
+            database = Database(folder, connection, files)
         stack.callback(database.settle)
         yield database
 
@@ -121,10 +138,11 @@ def back_up(folder: Path, out: Path) -> None:
     with opened_to_read(folder) as database:
         try:
             out.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if any(path.suffix != ".partial" for path in out.iterdir()):
+            if any(path.suffix != ".partial" and path.name != _BACKUP for path in out.iterdir()):
                 raise InputError(
                     f"{out} is not empty, and a backup never overwrites. Choose a new --out."
                 )
+            write_atomically(out / _BACKUP, "", PRIVATE)
             with _new_ledger(out) as copy:
                 database.connection.backup(copy)
                 copy.execute(
@@ -193,7 +211,7 @@ def _checked(folder: Path) -> Iterator[sqlite3.Connection]:
     if not path.exists() or not path.stat().st_size:
         state = "empty" if path.exists() else "missing"
         raise unusable(folder, f"is {state}, though a node has used its folder")
-    witnessed = _witnessed_writes(folder)  # first, since a running node may write in between
+    witnessed = _count_in(folder / _WRITES)  # first, since a running node may write in between
     with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
         connection.execute("BEGIN")
         (found,) = connection.execute("PRAGMA user_version").fetchone()
@@ -225,8 +243,19 @@ def _writes(connection: sqlite3.Connection) -> int:
     return int(count)
 
 
-def _witnessed_writes(folder: Path) -> int:
+def _outside_witness(folder: Path, connection: sqlite3.Connection) -> list[Path]:
+    """A count in the user's own folder, which stays behind when a plain copy is put back."""
+    seed = connection.execute("SELECT seed FROM node").fetchone()
+    name = hashlib.sha256(repr((seed, str(folder.resolve()))).encode()).hexdigest()
     try:
-        return int((folder / _WRITES).read_bytes())
+        (path := user_folder() / f"{name[:32]}.writes").touch(mode=PRIVATE)
+    except OSError:  # a service or a container may have no home
+        return []
+    return [path]
+
+
+def _count_in(witness: Path) -> int:
+    try:
+        return int(witness.read_bytes())
     except (FileNotFoundError, ValueError):  # a power cut can leave it blank
         return 0

@@ -49,7 +49,7 @@ _CAUSES_AND_REMEDIES = {
     ),
     Doubt.CELLS_CHANGED: (
         "Many rows are gone, and the new rows may be those people with other cells. They count as "
-        "spent, and the rows that did not change are no fair sample.",
+        "touched, and the rows that did not change are no fair sample.",
         "If they are other people, start once more on this export, with --new-people. If not, "
         "serve the earlier export once with --id-column, and then this one with it.",
     ),

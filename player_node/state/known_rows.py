@@ -40,9 +40,13 @@ class KnownRows:
         """The fingerprints of the rows in the stream."""
         return np.asarray(self.fingerprints[self.is_current])
 
-    def other_rows_of(self, marked: Bools) -> Ints:
-        """The unmarked rows of people who have a marked row."""
-        return np.flatnonzero(np.isin(self.ids, self.ids[marked]) & (self.ids != 0) & ~marked)
+    def of_same_people(self, marked: Bools, *, copies_are_one: bool) -> Bools:
+        """The marked rows, and all other rows of those people."""
+        same = marked | (np.isin(self.ids, self.ids[marked]) & (self.ids != 0))
+        if copies_are_one:  # the one that is served stands for any that are not
+            for side in (self.is_current, ~self.is_current):
+                same |= side & np.isin(self.fingerprints, self.fingerprints[marked & ~side])
+        return np.asarray(same)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Loaded:
     stated_classes: Sequence[str] = ()  # by a codebook
     form: Form | None = None  # with labels on demand; the rows then include those that have none
     fixed: FixedReading | None = None  # at a site with a privacy budget
+    copies_are_one: bool = False  # its rows are so rich that equal ones are taken for one person
 
 
 class Fixing(NamedTuple):
@@ -99,6 +100,7 @@ def load_table(
         header["classes"],
         header["form"] and Form(**header["form"]),
         header["fixed"] and FixedReading.from_json(header["fixed"]),
+        header["copies_are_one"],
     )
 
 

@@ -11,7 +11,7 @@ from collab_core.data.rows import Ints
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Store
 from player_node.state.database import Database
-from player_node.state.old.laplace import in_rho
+from player_node.state.old.format3 import in_rho
 
 
 class RequestLog(Store):
@@ -62,7 +62,7 @@ class RequestLog(Store):
         self._connection.execute(f"INSERT INTO requests VALUES (?{', ?' * 11})", values)
 
     def insert_forfeit(self, stream_id: str, rows: Ints) -> None:
-        """These new rows of that table count as spent. Within the caller's transaction."""
+        """These new rows count as touched and spent. Within the caller's transaction."""
         forfeit = Entry("", Action.FORFEIT, range(0), stream_id=stream_id)
         self.insert(replace(forfeit, placed=rows, note={"forfeits": True}))
 
@@ -70,6 +70,13 @@ class RequestLog(Store):
         """Within the caller's transaction."""
         self._connection.execute(
             "DELETE FROM requests WHERE action = ? AND stream_id = ?", [Action.FORFEIT, stream_id]
+        )
+
+    def delete_last_restoration(self) -> None:
+        """Within the caller's transaction."""
+        self._connection.execute(
+            "DELETE FROM requests WHERE rowid = (SELECT max(rowid) FROM requests WHERE action = ?)",
+            [Action.RESTORE],
         )
 
     def renumber(self, renumbered: Ints) -> None:

@@ -1,13 +1,13 @@
-"""Keeping the same people from getting a new privacy budget when their rows change.
+"""Keeping the same people from coming back as untouched, with a new privacy budget.
 
-A row keeps its budget from one export to the next if its id or, without ids, its cells match. When
-rows that have spent privacy vanish, the export's new rows may be those people again:
+A row keeps its history from one export to the next if its id or, without ids, its cells match. When
+touched rows vanish, the export's new rows may be those people again, spelled in another way:
 
-| rows that have spent privacy | by default                | with --new-people                   |
-|------------------------------|---------------------------|-------------------------------------|
-| none vanish                  | new rows are new people   | the same                            |
-| some vanish                  | new rows count as spent   | new rows are new people             |
-| most vanish                  | the node does not start   | all rows but known ids are new      |
+| touched rows | by default                           | with --new-people              |
+|--------------|--------------------------------------|--------------------------------|
+| none vanish  | new rows are new people              | the same                       |
+| some vanish  | new rows count as touched and spent  | new rows are new people        |
+| most vanish  | the node does not start              | all rows but known ids are new |
 
 Rows that vanish in one export may return changed in a later one. So they count as vanished until
 they are back, or as many new rows have been taken for them, or the owner declares new rows.
@@ -17,6 +17,7 @@ plainly equal the vanished ones.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -33,14 +34,15 @@ class Past:
     """What a ledger says of its known rows."""
 
     touched: Bools
-    paid: Bools
+    has_budgets: bool  # some have spent privacy
     forfeited_last: Ints  # the last export's new rows, if they count as spent
     unexplained: int  # as the last export left it
+    distrusts_new_rows: bool  # runs that a backup has forgotten may have had them
 
 
 @dataclass(frozen=True)
 class Followed:
-    """A table's rows, and what became of the privacy that they have spent."""
+    """A table's rows, and what became of those that runs have touched."""
 
     rows: Recognised
     # New rows that count as touched and spent.
@@ -51,38 +53,58 @@ class Followed:
 
 
 def follow(table: Loaded, known: KnownRows, past: Past, *, new_people: bool) -> Followed:
-    if not past.paid.any():
-        by_id = table.fixed is not None
-        rows = recognise(table, known, past.touched, new_people=new_people, keeps_budgets=by_id)
-        return Followed(rows, all_new=new_people)
+    match = partial(
+        recognise, table, known, past.touched, keeps_budgets=past.has_budgets or bool(table.fixed)
+    )
+    if not past.touched.any():
+        return Followed(match(new_people=new_people), all_new=new_people)
 
-    rows = recognise(table, known, past.touched, keeps_budgets=True)
-    were_here, are_here = past.paid & known.is_current, rows.renumbered < len(rows.order)
-    vanished = int(np.count_nonzero(were_here & ~are_here))
-    returned = int(np.count_nonzero(past.paid & ~known.is_current & are_here))
-    unexplained = vanished + max(0, past.unexplained - returned)
-    # Going back to an earlier export makes the rows that stood in for its own vanish.
-    back = int(np.count_nonzero(~known.is_current & are_here))
-    is_most = 2 * (vanished - back) > were_here.sum()
+    rows = match()
+    moves = _moves(table, known, past.touched, rows)
+    unexplained = moves.vanished + max(0, past.unexplained - moves.returned)
+    strangers = rows.new[~np.isin(rows.known.ids[rows.new], known.ids[known.ids != 0])]
     if not new_people:
-        if is_most:
+        if rows.has_look_alikes and not (past.has_budgets or table.fixed):
+            return Followed(rows)  # the ledger is in doubt, and counts every row as touched
+        if moves.have_most_vanished:
             raise InputError(
-                f"{vanished:,} of the {were_here.sum():,} rows that have spent privacy are not in "
-                "this table, by their ids or their cells. The same people must not get a new "
-                "budget. Export them as before, with the same ids. If these really are other "
-                "people, add --new-people."
+                f"{moves.vanished:,} of the {moves.were_here:,} rows that runs have touched are "
+                "not in this table, by their ids or their cells. The same people must not count "
+                "as untouched, or get a new privacy budget. Export them as before, with the same "
+                "ids and spellings. If these really are other people, add --new-people."
             )
-        forfeited = rows.new if unexplained else rows.new[:0]
-        return Followed(rows, forfeited, max(0, unexplained - rows.new_rows))
+        forfeited = strangers if unexplained or past.distrusts_new_rows else strangers[:0]
+        return Followed(rows, forfeited, max(0, unexplained - len(strangers)))
 
     if rows.unchanged and len(past.forfeited_last):
         _require_other_people(known, past.forfeited_last)
         return Followed(rows, restored=True)
-    if is_most or rows.has_look_alikes or rows.unchanged:
-        rows = recognise(table, known, past.touched, new_people=True, keeps_budgets=True)
-        return Followed(rows, all_new=True)
-    _require_other_people(rows.known, rows.new)
-    return Followed(rows, unexplained=0 if rows.new_rows else unexplained)
+    if moves.have_most_vanished or rows.has_look_alikes or rows.unchanged:
+        return Followed(match(new_people=True), all_new=True)
+    _require_other_people(rows.known, strangers)
+    return Followed(rows, unexplained=0 if len(strangers) else unexplained)
+
+
+@dataclass(frozen=True)
+class _Moves:
+    """Counts of touched rows, from the last export to this one."""
+
+    were_here: int
+    vanished: int
+    returned: int
+    have_most_vanished: bool
+
+
+def _moves(table: Loaded, known: KnownRows, touched: Bools, rows: Recognised) -> _Moves:
+    same_people = partial(KnownRows.of_same_people, copies_are_one=table.copies_are_one)
+    were_here = same_people(known, touched) & known.is_current
+    is_remembered = rows.renumbered >= 0
+    are_served = is_remembered & rows.known.is_current[rows.renumbered]
+    are_here = is_remembered & same_people(rows.known, rows.known.is_current)[rows.renumbered]
+    vanished, are_back = int((were_here & ~are_here).sum()), are_served & ~known.is_current
+    # Going back to an earlier export makes the rows that stood in for its own vanish.
+    is_most = 2 * (vanished - are_back.sum()) > were_here.sum()
+    return _Moves(int(were_here.sum()), vanished, int((are_back & touched).sum()), bool(is_most))
 
 
 def may_have_changed(known: KnownRows, forfeited: Bools) -> bool:

@@ -38,7 +38,8 @@ _STEPS = [
     ],
     [
         "CREATE TABLE layouts (time TEXT, reading TEXT)",  # a FixedReading, as JSON
-        # How many rows that had spent privacy have left, and may yet come back changed.
+        "CREATE TABLE coordinators (time TEXT, names TEXT)",  # that it answers, as JSON
+        # How many touched rows have left, and may yet come back changed.
         "ALTER TABLE tables ADD unexplained INT NOT NULL DEFAULT 0",
     ],
 ]

@@ -19,6 +19,7 @@ from collab_core.protocol.policy import BLOCK, DP_DELTA, DP_EPSILON, Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.release.budget import PrivacyBudget
+from player_node.state import restoring
 from player_node.state.database import (
     Database,
     explaining,
@@ -34,7 +35,7 @@ from player_node.state.known_rows import (
 )
 from player_node.state.label_log import LabelLog
 from player_node.state.loader import Loaded
-from player_node.state.old import format2
+from player_node.state.old import format2, format3
 from player_node.state.request_log import RequestLog
 from player_node.state.same_people import Followed, Past
 from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
@@ -63,7 +64,7 @@ class ServedTable(NamedTuple):
     new_rows: int
     doubtful: Doubt
     new_people: bool
-    unexplained: int  # rows that had spent privacy and have left, and may yet come back changed
+    unexplained: int  # touched rows that have left, and may yet come back changed
 
 
 class NodeState:
@@ -71,7 +72,7 @@ class NodeState:
 
     def __init__(self, database: Database) -> None:
         self.folder, self._database = database.folder, database.connection
-        self._writing = database.writing
+        self._writing, self._files = database.writing, database
         self.labels = LabelLog(database)
         with explaining(self.folder):
             try:
@@ -92,8 +93,8 @@ class NodeState:
         return [entry for _, entry in self.history()]
 
     def log(self, table: str) -> list[dict[str, Any]]:
-        """The `refusals`, `tables` served, labels `asked` for, `caps`, `privacy` or `layouts`."""
-        if self._format < {"privacy": 3, "layouts": 4}.get(table, 2):
+        """The lines of one of the ledger's logs, such as the `tables` that it has served."""
+        if self._format < {"privacy": 3, "layouts": 4, "coordinators": 4}.get(table, 2):
             return []
         rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
         return [
@@ -137,14 +138,14 @@ class NodeState:
         return self._stored_rows()
 
     def past(self, entries: list[Entry], known: KnownRows) -> Past:
-        ledger = Ledger(entries)
         forfeits = (entry for entry in entries if entry.action is Action.FORFEIT)
         last = next((entry.rows for entry in forfeits if entry.stream_id == self.stream_id), ())
         return Past(
-            touched=mask_of(ledger.touched, len(known)),
-            paid=mask_of(ledger.paid, len(known)),
+            touched=mask_of(Ledger(entries).touched, len(known)),
+            has_budgets=any("cost" in entry.note for entry in entries),
             forfeited_last=np.asarray(last, dtype=np.int64),
             unexplained=self._latest("tables").get("unexplained", 0),
+            distrusts_new_rows=restoring.distrusts_new_rows(entries, self.log("tables")),
         )
 
     def doubt(self, entries: list[Entry], known: KnownRows) -> Doubt:
@@ -175,6 +176,40 @@ class NodeState:
             if table.fixed and table.fixed.to_json() != (fixed_before and fixed_before.to_json()):
                 self._insert("layouts", table.fixed.to_json())
         self._format, self.stream_id = FORMAT, served.stream_id
+
+    def make_up_for_backup(self, policy: Policy, known_rows: int) -> bool:
+        """Writes off what the forgotten runs could have used, if it was just restored."""
+        if not self._files.is_backup:
+            return False
+        before, tables = Ledger(self.entries()), len(self.log("tables"))
+        with explaining(self.folder):
+            self.requests.append(restoring.write_off(before, policy, known_rows, tables))
+            self._files.forget_backup()
+        return True
+
+    def vouch(self) -> None:
+        """Takes the owner's word that no run was made after the backup that this came from."""
+        restorations = [entry for entry in self.entries() if entry.action is Action.RESTORE]
+        if not (self._files.is_backup or any(map(restoring.is_write_off, restorations[-1:]))):
+            raise InputError(f"{self.folder} is no restored backup that waits for your word.")
+        if self._format < FORMAT:
+            raise InputError(
+                f"{self.folder} is from an earlier version. Start its node once, and then do this."
+            )
+        with explaining(self.folder):
+            with self._writing():
+                if not self._files.is_backup:
+                    self.requests.delete_last_restoration()
+                self.requests.insert(restoring.VOUCHED)
+            self._files.forget_backup()
+
+    def keep_coordinators(self, given: Sequence[str]) -> Sequence[str]:
+        """The names that it answers. Until others are given, they stay as they were."""
+        stored: list[str] = json.loads(self._latest("coordinators").get("names", "[]"))
+        if given and sorted(given) != stored:
+            with explaining(self.folder), self._writing():
+                self._insert("coordinators", json.dumps(sorted(given)))
+        return given or stored or format3.coordinators_in(self.entries())
 
     def with_privacy(self, policy: Policy) -> Policy:
         """A budget that is not given again stays as it was."""

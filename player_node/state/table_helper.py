@@ -93,6 +93,7 @@ def _send(
         "columns": names,
         "classes": reading.stated_classes,
         "fixed": fixed and fixed.to_json(),
+        "copies_are_one": reading.copies_are_one,
         "form": asdict(form_for(table, reading, ledger.classes)) if on_demand else None,
         "markers": sorted({*ledger.markers, *(marker.text for marker in table.markers.own)}),
         "arrays": [(array.shape, array.dtype.str) for array in arrays],

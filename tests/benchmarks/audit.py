@@ -146,7 +146,7 @@ def audit(name, rate, run, ignore_noise=False):
         wave = [(s.name, Request("before", s.stream_id, span, Sample())) for s in lending]
         model = case.under_test(case, network.exchange(wave))
         overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": model}))
-        settings = overrides.settings_to_certify(case.options)
+        settings = overrides.settings_to_certify(case.options | {"unseen": True})
     return record_of(
         KEY, checked(conduct(settings, network, "run", overrides=overrides), sites, seed)
     )

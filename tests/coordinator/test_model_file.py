@@ -39,7 +39,7 @@ def test_a_saved_model_is_the_same_model(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [
-        (lambda saved: saved.update(format=4), "Upgrade"),
+        (lambda saved: saved.update(format=5), "Upgrade"),
         (lambda saved: saved.update(sites={"a": 1, "b": 0}), "does not match its hash"),
         (lambda saved: saved["models"][0]["linear"].update(bias=[0, 1]), "does not match its hash"),
         (lambda saved: saved["models"][1]["trees"]["left"].__setitem__(0, 0), "cycle"),

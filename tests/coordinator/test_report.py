@@ -28,7 +28,11 @@ from collab_core.outcomes.calibration import Calibration
 from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import ERROR
 from collab_core.protocol.policy import ShareLevel
-from collab_core.stats.validation import RiskBin, Validation, log_odds_edges, validation_of
+from collab_core.stats.validation import (
+    RiskHistogram,
+    log_odds_edges,
+    validation_of,
+)
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import CERTIFY, Settings
 from coordinator.report.curves import _in_equal_groups, curves_of, net_benefit
@@ -174,7 +178,7 @@ def test_odds_ratios_and_their_intervals_match_a_known_truth(share):
     assert f"{low:.2f} to {high:.2f}" in text_of(result)
 
 
-def test_intervals_of_odds_ratios_allow_for_noise():
+def test_odds_ratios_get_no_intervals_that_noise_would_make_false():
     tables = [logistic_table(1_500, seed) for seed in (1, 2)]
     exact, noisy = (
         {
@@ -184,8 +188,8 @@ def test_intervals_of_odds_ratios_allow_for_noise():
         for exact in (True, False)
     )
     for name, truth in TRUE_RATIOS.items():
-        assert noisy[name].standard_error > exact[name].standard_error
-        assert noisy[name].log == pytest.approx(np.log(truth), abs=3 * noisy[name].standard_error)
+        assert noisy[name].interval is None
+        assert noisy[name].log == pytest.approx(np.log(truth), abs=4 * exact[name].standard_error)
 
 
 def test_odds_ratios_follow_the_class_that_is_meant_and_the_calibration(best):
@@ -242,7 +246,7 @@ def test_curves_from_bins_follow_those_from_the_rows():
     edges = log_odds_edges(noisy=False)
     places = np.searchsorted(edges, logit(risks))
     counts = [np.bincount(places[kind], minlength=len(edges) + 1) for kind in (is_ill, ~is_ill)]
-    found = validation_of(np.array(counts, float), edges, len(risks), 0.2)
+    found = validation_of(RiskHistogram.of(np.array(counts, float), edges, len(risks), 0.2))
     curves = curves_of(found)
     assert (curves.roc[0], curves.roc[-1]) == ((0, 0), (1, 1))
     assert curves.roc_area == pytest.approx(roc_auc_score(is_ill, risks), abs=0.003)
@@ -258,8 +262,10 @@ def test_curves_from_bins_follow_those_from_the_rows():
 
 
 def test_bins_of_one_risk_make_no_curve(best):
-    tied = Validation((RiskBin(100, 10, 0.5), RiskBin(100, 90, 0.5)), 0.5, 0.5, 0.01, 0.25)
-    sites = [replace(site, validation=SiteValidation(tied)) for site in best.sites]
+    counts = np.array([[0, 50.0, 0], [0, 50, 0]])
+    histogram = RiskHistogram.of(counts, np.array([-1.0, 1]), 100, 0.5)
+    tied = SiteValidation(validation_of(histogram), histogram=histogram)
+    sites = [replace(site, validation=tied) for site in best.sites]
     assert "too few for a curve" in text_of(replace(best, sites=sites))
 
 
@@ -275,7 +281,7 @@ def test_a_best_run_shows_its_estimates_apart_from_its_bounds(best):
     gaining = sum(s.validation.joint.auc > s.validation.own.auc for s in best.sites)
     assert f"higher together at {gaining} of 3 sites" in text
     for site in best.sites:
-        assert all(f"{its.auc:.3f}" in text for its in vars(site.validation).values())
+        assert all(f"{its.auc:.3f}" in text for its in (site.validation.joint, site.validation.own))
         assert all(
             wording.bound(site.bound(ERROR.within(group))) in text for group in best.subgroups
         )
@@ -399,7 +405,9 @@ def test_curves_under_noise_say_so():
 
 @pytest.mark.parametrize("recalibrate", [False, True])
 def test_a_model_certified_at_a_new_site_has_estimates_and_no_intervals_of_odds(best, recalibrate):
-    settings = Settings(algorithm=CERTIFY, positive="ill", recalibrate=recalibrate, seed=0)
+    settings = Settings(
+        algorithm=CERTIFY, positive="ill", recalibrate=recalibrate, unseen=True, seed=0
+    )
     network = MemoryNetwork([table_player("new", logistic_table(2_000, 9), ShareLevel.SUMMARIES)])
     overrides = Overrides(under_test=best.predictor)
     result = conduct(settings, network, "run", overrides=overrides)

@@ -14,6 +14,7 @@ from collab_core.base.errors import InputError
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
+from coordinator.predict.aims import Aims
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.scoring import predict_file
 from tests.support import learn, read_table
@@ -85,7 +86,7 @@ def test_a_file_that_is_plainly_written_otherwise_is_refused_rather_than_misread
 
 
 def test_an_older_model_keeps_its_hash_and_its_reading(model, folder):
-    older = replace(model, readings={})
+    older = replace(model, readings={}, aims=Aims())
     assert (older.sha256, json.loads(older.to_json())["format"]) == (model.sha256, 2)
     assert predict(older, folder, ["3.850\t\t2023-07-01\teast"])[0] == ["low"]
 

@@ -15,12 +15,12 @@ from tests.support import by_name, frame, here, learn, saved, table_player
 def test_a_nodes_warnings_reach_the_result_and_the_report_without_a_cell(serve, tmp_path):
     labels = pl.when(pl.int_range(pl.len()) < 40).then(None).otherwise("label")
     table = frame(900).with_columns(label=labels)
-    table = pl.concat([table, table[40:240].with_columns(pl.col("label").str.to_uppercase())] * 2)
+    table = pl.concat([table, frame(200, 5).with_columns(pl.col("label").str.to_uppercase())] * 2)
     nodes = [serve("a", table, "counts", options="--exact-sums"), serve("b", frame(2_000, 1))]
     sites = " ".join(f"--node {node.address}" for node in nodes)
     here(f"collab-pac run {sites} --epsilon 0.15 --learner linear --out run", tmp_path)
     result, page = saved(tmp_path / "run"), (tmp_path / "run/report.html").read_text()
-    for text in ("80 rows had no label", "rows repeat another", "letter case were merged"):
+    for text in ("80 rows had no label", "exact copies of others", "letter case were merged"):
         assert text in " ".join(result["sites"][0]["warnings"])
         assert text in " ".join(result["warnings"])
         assert text in page
@@ -30,7 +30,7 @@ def test_a_nodes_warnings_reach_the_result_and_the_report_without_a_cell(serve, 
     assert "bounded" in done.stdout
     assert "certified" not in done.stdout
     assert "uses up every untouched row" in done.stderr
-    assert (done.returncode, saved(tmp_path / "bounds")["certified"]) == (0, True)
+    assert (done.returncode, saved(tmp_path / "bounds")["certified"]) == (0, False)
 
 
 def test_with_noise_no_warning_that_depends_on_cells_leaves():
@@ -38,7 +38,7 @@ def test_with_noise_no_warning_that_depends_on_cells_leaves():
     for exact_sums in (True, False):
         site = table_player("a", twice, ShareLevel.COUNTS, exact_sums=exact_sums)
         page = render(learn([site, table_player("b", frame(1_000, 1))], 0.3))
-        assert ("rows repeat another" in page) == exact_sums
+        assert ("exact copies of others" in page) == exact_sums
 
 
 def test_with_ids_the_claim_is_about_a_new_person(tmp_path):
@@ -55,11 +55,9 @@ def test_no_assumption_hides_another():
     result = learn([table_player("a", frame(1_000))])
     (site,) = result.sites
     site = replace(site, usage=replace(site.usage, earlier_runs=1))
-    result = replace(
-        result, sites=[site], origin_unknown_at=["a"], changed_at=["a"], simulated=True
-    )
+    result = replace(result, sites=[site], origin_unknown_at=["a"], simulated=True)
     notes = " ".join(wording.notes(result))
-    for text in ("1 earlier run(s)", "No ledger there knows", "have left the table", "no earlier"):
+    for text in ("1 earlier run(s)", "No ledger there knows", "no earlier"):
         assert text in notes
 
 

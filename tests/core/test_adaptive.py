@@ -175,4 +175,6 @@ def test_any_run_keeps_its_books(sizes, shares, noise, epsilon, delta, budget, m
         assert site.bill == site.usage.bill
         assert charged[site.name, "train"] == site.bill.train
         assert charged[site.name, "test"] == site.bill.test
-        assert (site.status == "certified") == (site.error_bound <= epsilon)
+        assert (site.status == "certified") == (
+            site.error_bound <= epsilon and site.name not in result.withheld.sites
+        )

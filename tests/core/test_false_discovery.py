@@ -64,8 +64,9 @@ def test_the_commands_certify_it_and_bound_it_only_when_asked(serve, tmp_path):
         assert (target["bound"], target["observed"]) == (0.25, pytest.approx(1 - site["ppv"]))
         for text in (done.stdout, (tmp_path / out / "report.html").read_text()):
             assert all(word in text for word in ("PPV", "false-discovery rate at most 25%"))
-    line = f"collab-pac certify run --node {node.address} --positive ill --budget 300 --out bounds"
-    assert "PPV" not in here(line, tmp_path).stdout
+    line = f"collab-pac certify run --node {node.address} --budget 300"
+    assert "PPV" in here(f"{line} --out its-own", tmp_path).stdout
+    assert "PPV" not in here(f"{line} --positive well --out bounds", tmp_path).stdout
     assert len(saved(tmp_path / "bounds")["claims"]) == 3
 
 

@@ -54,7 +54,8 @@ def test_every_row_may_be_its_own_class(fit, size):
 
 def test_it_can_learn_from_which_cells_are_missing(fit):
     table = frame(400).with_columns(label=pl.col("spare").is_null())
-    assert fit(as_rows(table)).failures(as_rows(table)).mean() < 0.02
+    rows = as_rows(table, include=["spare"])
+    assert fit(rows).failures(rows).mean() < 0.02
 
 
 def test_a_rare_value_is_not_quoted_in_the_model(fit):

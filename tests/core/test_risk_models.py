@@ -11,10 +11,10 @@ from sklearn.metrics import roc_auc_score
 from collab_core.learners.groups.site_effects import places_of
 from collab_core.protocol.policy import ShareLevel
 from collab_core.stats.pooling import auc_interval
-from collab_core.stats.validation import validation_of
+from collab_core.stats.validation import RiskHistogram, validation_of
 from coordinator.options.settings import Mode
 from coordinator.predict.predictor import Predictor
-from coordinator.results.wording import notes
+from coordinator.results.wording import verdict
 from coordinator.study.preparation import Overrides
 from tests.statistical.scenarios import Population, run_on
 from tests.support import as_rows, frame, learn, simulated, table_player, threshold_model
@@ -56,7 +56,7 @@ def test_best_ends_bounded_with_calibrated_risks_and_an_auc_from_the_test_rows(s
         0.025 if result.sites[0].privacy else 0.015
     )
     for site, player in zip(result.sites, sites, strict=True):
-        assert (result.status_text(site), site.bill.total) == ("bounded", 4_000)
+        assert (site.status, site.bill.total) == ("bounded", 4_000)
         rows = player._stream.read(range(site.bill.train, 4_000))
         scores = np.diff(result.predictor.model_for(site.name).scores(rows.features))
         expected = roc_auc_score(rows.labels.codes_in(["0", "1"]), scores)
@@ -106,7 +106,7 @@ def test_auc_intervals_cover_the_truth_about_95_times_in_100(size, noise):
         bins, is_case = np.searchsorted(edges, logit(risk)), (table["label"] == "1").to_numpy()
         counts = np.array([np.bincount(bins[its], minlength=18) for its in (is_case, ~is_case)])
         noisy = counts + np.random.default_rng(seed).normal(0, noise, counts.shape)
-        return validation_of(noisy, edges, size, 0, noise)
+        return validation_of(RiskHistogram.of(noisy, edges, size, 0, noise))
 
     table, risk = patients(400_000, 0)
     truth = roc_auc_score(table["label"] == "1", risk)
@@ -128,7 +128,7 @@ def test_a_group_with_too_few_rows_to_be_seen_is_named_as_unclaimed():
     sites = simulated({"a": table})
     result = learn([sites["a"].player], 0.2, subgroup=["age:50"])
     assert "age missing" not in result.subgroups
-    assert any("Nothing is claimed for 'age missing'" in note for note in notes(result))
+    assert "Unclaimed are the rows in 'age missing'" in verdict(result)
 
 
 def test_a_misspelt_subgroup_is_told_with_the_categories_that_there_are():

@@ -78,7 +78,9 @@ async def test_a_node_refuses_another_revision_and_says_who_must_upgrade(revisio
 @pytest.mark.parametrize(("size", "text"), [(1, 1), (150_000, 1), (300, 50_000)])
 def test_rows_survive_the_wire_in_messages_that_fit(size, text):
     notes = [f"{i % 300}{'x' * text}" for i in range(size)]
-    rows = as_rows(frame(size).with_columns(notes=pl.Series(notes)), include=("notes",))
+    rows = as_rows(
+        frame(size).with_columns(notes=pl.Series(notes)), include=("notes",), independent_rows=True
+    )
     chunks = [node_pb2.RowChunk.FromString(data) for data in encode_rows(rows)]
     assert max(chunk.ByteSize() for chunk in chunks) < MAX_MESSAGE_BYTES
     assembler = RowAssembler(size)

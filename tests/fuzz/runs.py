@@ -89,7 +89,9 @@ def run(study, *hooks):
     overrides, settings = Overrides(), settings_for(0.3, 0, **study.options)
     if study.recalibrates:
         overrides = Overrides(under_test=honest("counts")[0].predictor)
-        settings = overrides.settings_to_certify({"epsilon": 0.3, "recalibrate": True})
+        settings = overrides.settings_to_certify(
+            {"epsilon": 0.3, "recalibrate": True, "unseen": True}
+        )
     with tapped(players_of(study), *hooks) as network:
         return conduct(settings, network, "run", overrides=overrides)
 

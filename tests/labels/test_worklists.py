@@ -70,7 +70,9 @@ def started(loaded, tmp_path):
     def start():
         with state_to_serve(tmp_path / "state") as state:
             said, table = [], loaded(tmp_path / "state")
-            adopted = adopt(state, table, worklist=tmp_path / "labels", say=said.append)
+            adopted = adopt(
+                state, table, Policy(ShareLevel.ROWS), worklist=tmp_path / "labels", say=said.append
+            )
             yield Site(tmp_path, adopted, said)
 
     return start
@@ -191,7 +193,7 @@ def serve_without_worklist(folder, table, private=False, **declared):
     with state_to_serve(folder / "state") as state:
         path, fixing = str(folder / "a.csv"), Fixing(10) if private else None
         loaded = load_table(path, "label", options, folder / "state", fixing=fixing)
-        return adopt(state, loaded, **declared)
+        return adopt(state, loaded, Policy(ShareLevel.ROWS), **declared)
 
 
 @pytest.mark.parametrize("private", [False, True])

@@ -81,7 +81,7 @@ def test_a_key_that_cannot_connect_is_refused_at_once(tmp_path, key):
     (tmp_path / "request.pem").write_bytes(request.public_bytes(Encoding.PEM))
     here("collab-pac ca init ca", tmp_path)
     for line in (
-        "collab-node serve t.csv --label x --share rows --credentials north",
+        "collab-node serve t.csv --label x --share rows --state s --credentials north",
         "collab-pac ca sign ca request.pem --site north --out signed",
     ):
         done = here(line, tmp_path)
@@ -99,7 +99,7 @@ def set_proxy(monkeypatch):
 def test_a_proxy_that_cannot_be_used_is_never_bypassed(tmp_path, set_proxy, scheme):
     set_proxy(f"{scheme}://me:secret@127.0.0.1:9")
     for line in (
-        "collab-node serve t.csv --label x --share rows --insecure --connect hub.invalid:1",
+        "collab-node serve t --label x --share rows --state s --insecure --connect hub.invalid:1",
         "collab-pac run --epsilon 0.1 --insecure --node north.invalid:1",
     ):
         done = here(line, tmp_path)

@@ -154,7 +154,7 @@ def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
 def test_a_port_in_use_is_explained_and_the_first_node_keeps_serving(serve, tmp_path):
     node = serve("a", frame(50))
     listen = node.address.replace("127.0.0.1", "localhost")
-    second = f"collab-node serve a.csv --label label --share rows --listen {listen}"
+    second = f"collab-node serve a.csv --label label --share rows --state other --listen {listen}"
     done = command(second, tmp_path)
     assert (done.returncode, "port is in use" in done.stderr) == (2, True)
     with connect([node]) as network:

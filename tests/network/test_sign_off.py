@@ -59,7 +59,10 @@ def certified_as_it_is(players, **options):
         under_test=Predictor(Mode.CENTRALIZED, {"any": favouring(model, "ill", 30)})
     )
     return conduct(
-        overrides.settings_to_certify(options), MemoryNetwork(players), "r", overrides=overrides
+        overrides.settings_to_certify(options | {"unseen": True}),
+        MemoryNetwork(players),
+        "r",
+        overrides=overrides,
     )
 
 
@@ -78,7 +81,10 @@ def test_positives_are_found_in_any_letter_case_where_two_columns_differ_only_in
 def test_certify_spends_no_row_where_the_model_knows_none_of_the_classes(options):
     coded = table_player("coded", frame(2_000, 1).with_columns(label=pl.col("label") == "ill"))
     result = certified_as_it_is([coded, table_player("usual", frame(2_000, 2))], **options)
-    assert [site.status for site in result.sites] == ["not_certified", "certified"]
+    assert [site.status for site in result.sites] == [
+        "not_certified",
+        "certified" if options else "bounded",
+    ]
     assert (result.sites[0].bill.total, result.advice.epsilon) == (0, None)
 
 
@@ -114,23 +120,23 @@ def test_certify_tests_a_saved_model_on_untouched_rows(serve, tmp_path):
     assert result["model_sha256"] == saved(tmp_path / "first")["model_sha256"]
     assert audit(tmp_path, "a")["samples"]["total"] == before["total"] + result["samples"]["test"]
 
-    targets = "--positive ILL --max-miss-rate 0.35 --max-false-alarm-rate 0.35"
+    targets = "--positive ILL --max-miss-rate 0.35 --max-false-alarm-rate 0.35 --unseen"
     done, result = certify(targets, "joined", old, late, model="again")
     assert (done.returncode, result["freshness"], result["epsilon"]) == (0, "assumed", None)
-    assert "not fitted or chosen on the rows at late." in done.stdout
+    assert "never saw the rows at late, as --unseen declares" in done.stdout
 
-    done, result = certify("--epsilon 0.3", "failed", late, wrong)
+    done, result = certify("--epsilon 0.3 --unseen", "failed", late, wrong)
     assert (done.returncode, result["sites"][1]["status"]) == (3, "not_certified")
     assert result["sites"][1]["error_bound"] > 0.8
 
-    done, result = certify("--budget 1000", "bounds", old, late)
+    done, result = certify("--budget 1000 --unseen", "bounds", old, late)
     assert (done.returncode, result["samples"]["total"], result["epsilon"]) == (0, 1_000, None)
     for site in result["sites"]:
         assert site["observed_error"] < site["error_bound"] < site["observed_error"] + 0.05
     assert json.loads((tmp_path / "bounds/model.json").read_text())["certified_at"] == []
 
-    certify("", "everything", late)
-    done, result = certify("--epsilon 0.3", "used-up", late)
+    certify("--unseen", "everything", late)
+    done, result = certify("--epsilon 0.3 --unseen", "used-up", late)
     assert (done.returncode, result["sites"][0]["status"]) == (3, "too_few_rows")
 
 

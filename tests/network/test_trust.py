@@ -149,7 +149,9 @@ def test_the_coordinator_checks_each_node_too(folder, serve):
 
 def test_a_node_whose_certificate_has_expired_is_not_trusted(folder):
     expire(folder, "north")
-    started = here("collab-node serve t.csv --label x --share rows --credentials north", folder)
+    started = here(
+        "collab-node serve t.csv --label x --share rows --state s --credentials north", folder
+    )
     assert (started.returncode, "'north' expired on" in started.stderr) == (2, True)
     server = grpc.server(None)
     pair = [(folder / "north" / file).read_bytes() for file in ("key.pem", "cert.pem")]
@@ -174,7 +176,8 @@ def test_one_site_cannot_dial_in_as_another(folder):
                 hello = iter([pb.Answer(site=name)])
                 assert refusal(HubStub(channel).Attend(hello, timeout=10)) == reason
     named = here(
-        "collab-node serve t.csv --label x --share rows --credentials north --name south", folder
+        "collab-node serve t.csv --label x --share rows --state s --credentials north --name south",
+        folder,
     )
     assert "the certificate is for 'north'" in named.stderr
 
@@ -226,7 +229,8 @@ def test_an_organisations_own_authority_works(tmp_path, spawn):
         (tmp_path / folder / "ca.pem").write_bytes(root)
     TABLE.write_csv(tmp_path / "t.csv")
     node = spawn(
-        "collab-node serve t.csv --label label --share rows --credentials site --listen 127.0.0.1:0"
+        "collab-node serve t.csv --label label --share rows --state s --credentials site "
+        "--listen 127.0.0.1:0"
     )
     done = here(
         f"{RUN} --node {node.stdout.readline().split()[-1]} --credentials hub --timeout 9", tmp_path
@@ -250,3 +254,23 @@ def test_keys_are_private_and_a_request_is_signed_only_as_what_it_asks(folder):
         done = here(line, folder)
         assert (done.returncode, complaint in done.stderr) == (2, True), done.stderr
     assert "site 'north': until" in here("collab-pac ca list ca", folder).stdout
+
+
+@pytest.mark.parametrize("dials_out", [False, True])
+def test_a_node_pins_its_first_coordinator_until_its_owner_names_others(folder, serve, dials_out):
+    enrol(folder, "second", "coordinator")
+    address = free_address()
+    link = f"--listen {address} --expect north" if dials_out else f"--node {address}"
+
+    def answered(options):
+        options += f" --credentials north {f'--connect {address}' * dials_out}"
+        node = serve("north", TABLE, listen=address, options=options)
+        lines = (f"collab-pac preflight {link} --credentials {its}" for its in ("hub", "second"))
+        statuses = [here(line, folder).returncode for line in lines]
+        node.terminate()
+        return statuses, node.communicate()[1]
+
+    statuses, said = answered("")
+    assert (statuses, "with --coordinator for each one" in said) == ([0, 2], True)
+    assert answered("--coordinator second")[0] == [2, 0]
+    assert answered("")[0] == [2, 0]

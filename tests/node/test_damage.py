@@ -28,7 +28,11 @@ def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     frame(60).write_csv(folder / "t.csv")
     with state_to_serve(state := folder / "state") as opened:
-        adopted = adopt(opened, load_table(folder / "t.csv", "label", ReadOptions(), state))
+        adopted = adopt(
+            opened,
+            load_table(folder / "t.csv", "label", ReadOptions(), state),
+            Policy(ShareLevel.ROWS),
+        )
         policy = opened.keep_caps(Policy(ShareLevel.ROWS, max_released=40))
         player = Player("a", adopted.stream, policy, adopted.ledger)
         player.answer(Request("a", adopted.stream.stream_id, range(10), Sample()))
@@ -77,7 +81,7 @@ def test_a_backup_and_a_cleanly_stopped_file_are_whole(study, state, tmp_path):
     shutil.copy(state / "ledger.sqlite", tmp_path)
     assert released(tmp_path) == 30
     line = "collab-node backup --state state --out copy"
-    assert "forgets" in here(line, tmp_path).stdout
+    assert "vouch" in here(line, tmp_path).stdout
     assert audit(tmp_path / "copy", None) == audit(state, None)
     assert (tmp_path / "copy/ledger.sqlite").stat().st_mode & 0o077 == 0
     assert "never overwrites" in here(line, tmp_path).stderr
@@ -144,9 +148,3 @@ def test_a_minimum_batch_stays_until_another_is_given(serve, tmp_path):
     for given, in_force in [(None, 25), (10, 10), (None, 10)]:
         with state_to_serve(tmp_path / "a-state") as opened:
             assert opened.keep_caps(Policy(ShareLevel.ROWS), given).min_batch == in_force
-
-
-@pytest.mark.parametrize("name", [".", ".."])
-def test_a_name_cannot_put_the_state_outside_its_folder(tmp_path, name):
-    done = here(f"collab-node serve t.csv --label x --share rows --name {name}", tmp_path)
-    assert (done.returncode, "Give --state" in done.stderr, [*tmp_path.iterdir()]) == (2, True, [])

@@ -1,13 +1,13 @@
 """A node's ledger against a model of it that is only some sets of people.
 
 Hypothesis plays an owner and a coordinator: it exports tables, makes runs, restarts the node and
-restores backups, in any order. Each person has a number, which no export changes.
+restores backups, in any order. The ledger may always take the safe side, and must be exact for as
+long as it has no reason to. Each person has a number, which no export changes.
 """
 
 import shutil
 import tempfile
 from contextlib import ExitStack
-from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from collab_core.base.errors import RefusalError
+from collab_core.base.errors import InputError, RefusalError
 from collab_core.data.traits import Caveat
 from collab_core.models.model import Model
 from collab_core.protocol.policy import Policy, ShareLevel
@@ -52,7 +52,7 @@ sizes, seeds = st.integers(1, 25), st.integers(0, 2**16)
 
 @dataclass
 class Remembered:
-    """All that a ledger must know, and so all that a backup holds."""
+    """What really happened, and so what a ledger must allow for."""
 
     touched: set = field(default_factory=set)
     released: set = field(default_factory=set)
@@ -63,8 +63,11 @@ class NodeAndModel(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.node = Path(tempfile.mkdtemp()), ExitStack()
-        self.model, self.backup, self.runs = Remembered(), None, 0
+        self.model, self.runs = Remembered(), 0
+        self.runs_in_backup, self.is_a_plain_copy = None, False
+        self.is_exact = True  # until the ledger has had to take the safe side
         self.people, self.gone, self.next_person = list(range(80)), [], 80
+        self.respelled = set()
 
     def teardown(self):
         self.node.close()
@@ -76,12 +79,13 @@ class NodeAndModel(RuleBasedStateMachine):
         self.restart()
 
     @rule()
-    def restart(self):
+    def restart(self, new_people=False):
         """As a node does, without its helper process."""
         self.node.close()
         state = self.node.enter_context(state_to_serve(self.folder / "state"))
         numbers = np.array(self.people)
-        frame = pl.DataFrame({"x": numbers + 0.5, "label": numbers % 2})
+        fractions = np.where(np.isin(numbers, [*self.respelled]), 0.25, 0.5)
+        frame = pl.DataFrame({"x": numbers + fractions, "label": numbers % 2})
         if self.has_ids:
             frame = frame.with_columns(mrn=pl.Series([f"P{n}" for n in numbers]))
         table, _ = read_table(frame, id_column="mrn" if self.has_ids else None)
@@ -89,19 +93,46 @@ class NodeAndModel(RuleBasedStateMachine):
         reading, names = labelled(table, "label", seed=known.seed), ["label", "x"]
         prints = identities(table, reading, names, known.seed, known.fingerprints)
         rows = reading.labelled, "label", reading.traits, names, prints, reading.ids, reading.chosen
-        self.adopted = adopt(state, Loaded(*rows, np.zeros(0, int)))
+        self.adopted = adopt(state, Loaded(*rows, np.zeros(0, int)), POLICY, new_people=new_people)
         self.player = Player("a", self.adopted.stream, POLICY, self.adopted.ledger)
 
-    @rule(added=st.integers(0, 20), removed=st.integers(0, 15), back=st.integers(0, 9), seed=seeds)
-    def export(self, added, removed, back, seed):
+    @rule(
+        added=st.integers(0, 20),
+        removed=st.integers(0, 15),
+        back=st.integers(0, 9),
+        declared=st.booleans(),
+        seed=seeds,
+    )
+    def export(self, added, removed, back, declared, seed):
         """Some people join, some leave, some return, and the file is in another order."""
-        rng = np.random.default_rng(seed)
+        rng, before = np.random.default_rng(seed), (self.people, self.gone)
         people = rng.permutation(self.people).tolist()
         removed = min(removed, len(people) - 50)
+        back = 0 if declared else back
         new = range(self.next_person, self.next_person + added)
         self.people = [*people[removed:], *self.gone[:back], *new]
         self.gone, self.next_person = [*self.gone[back:], *people[:removed]], new.stop
-        self.restart()
+        self.is_exact &= declared or not self.model.touched & set(self.gone)
+        if not self.starts(new_people=declared and self.is_exact):
+            self.people, self.gone = before
+            self.restart()
+
+    @rule(seed=seeds)
+    def respell_some_people(self, seed):
+        """Their cells change, as a new exporter or a correction would change them."""
+        before = set(self.respelled)
+        self.respelled |= set(np.random.default_rng(seed).choice(self.people, 10).tolist())
+        self.is_exact = False
+        if not self.starts():
+            self.respelled = before
+            self.restart()
+
+    def starts(self, new_people=False):
+        try:
+            self.restart(new_people)
+        except InputError:
+            return False
+        return True
 
     @rule(rows=sizes, fresh=st.booleans())
     def draw_rows(self, rows, fresh):
@@ -113,7 +144,7 @@ class NodeAndModel(RuleBasedStateMachine):
         try:
             drawn = set(self.numbers_in(self.player.answer(request)))
         except RefusalError:
-            assert len(self.model.released) + rows > CAP
+            assert len(self.model.released) + rows > CAP or not self.is_exact
             return
         assert len(drawn) == rows
         self.model.released |= drawn
@@ -136,32 +167,48 @@ class NodeAndModel(RuleBasedStateMachine):
         if finishes:
             self.player.answer(Finish(request.run_id))
 
-    @rule()
-    def make_a_backup(self):
+    @rule(is_a_plain_copy=st.booleans())
+    def make_a_backup(self, is_a_plain_copy):
         shutil.rmtree(self.folder / "backup", ignore_errors=True)
-        back_up(self.folder / "state", self.folder / "backup")
-        self.backup = deepcopy(self.model)
+        (shutil.copytree if is_a_plain_copy else back_up)(
+            self.folder / "state", self.folder / "backup"
+        )
+        self.runs_in_backup, self.is_a_plain_copy = set(self.model.by_run), is_a_plain_copy
+        self.people_in_backup = self.people, set(self.respelled)
 
-    @precondition(lambda self: self.backup is not None)
+    @precondition(lambda self: self.runs_in_backup is not None)
     @rule()
     def restore_the_backup(self):
+        """The owner vouches for it, if that is true."""
         self.node.close()
         shutil.rmtree(self.folder / "state")
         shutil.copytree(self.folder / "backup", self.folder / "state")
-        self.model = deepcopy(self.backup)
-        self.restart()
+        is_whole = self.runs_in_backup == self.model.by_run.keys() and not self.is_a_plain_copy
+        if is_whole := is_whole and self.runs == len(self.runs_in_backup):
+            with state_to_serve(self.folder / "state") as state:
+                state.vouch()
+        self.is_exact &= is_whole and self.people_in_backup[0] == self.people
+        self.model.by_run = {run: self.model.by_run[run] for run in self.runs_in_backup}
+        self.runs_in_backup = None
+        if not self.starts():
+            (self.people, self.respelled), self.gone = self.people_in_backup, []
+            self.restart()
 
     @invariant()
     def the_ledger_agrees(self):
         site, ledger, model = self.player.description, self.adopted.ledger, self.model
-        assert Caveat.CANNOT_TELL not in site.traits.caveats
         served = self.numbers_in(self.adopted.stream.read(range(site.rows)))
         assert sorted(served) == sorted(self.people)
         marked = {person for row, person in enumerate(served) if ledger.touched >> row & 1}
+        assert marked >= model.touched & set(served), "the ledger marks other people"
+        assert 0 <= site.limits.release_room <= CAP - len(model.released)
+        if not self.is_exact:
+            return
+        assert Caveat.CANNOT_TELL not in site.traits.caveats
         assert marked == model.touched & set(served), "the ledger marks other people"
         assert site.fresh.rows == len(set(served) - model.touched)
         assert ledger.lifetime.total == len(model.touched)
-        assert site.limits.release_room == CAP - len(model.released) >= 0
+        assert site.limits.release_room == CAP - len(model.released)
         for run_id, people in model.by_run.items():
             assert self.player.answer(Usage(run_id)).bill.total == len(people)
 
@@ -180,7 +227,7 @@ class NodeAndModel(RuleBasedStateMachine):
 
 def play(**options):
     quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-    chosen = settings(max_examples=25, stateful_step_count=20, derandomize=True, **quiet, **options)
+    chosen = settings(max_examples=40, stateful_step_count=20, derandomize=True, **quiet, **options)
     run_state_machine_as_test(NodeAndModel, settings=chosen)
 
 

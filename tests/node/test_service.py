@@ -37,7 +37,7 @@ def player():
 
 @pytest.fixture
 async def address(player):
-    async with serving(NodeService(player), Address("127.0.0.1", 0)) as bound:
+    async with serving(NodeService(player), Address("127.0.0.1", 0), None) as bound:
         yield bound
 
 
@@ -127,14 +127,14 @@ async def test_an_unexpected_failure_sends_no_detail_off_site(player, stub, rows
 
 async def test_a_second_node_cannot_share_the_port(player, address):
     with pytest.raises(InputError, match="port is in use"):
-        async with serving(NodeService(player), address):
+        async with serving(NodeService(player), address, None):
             pass
 
 
 async def test_the_owners_caps_on_calls_and_messages_are_typed_refusals():
     player = table_player("a", frame(100), max_concurrent=1, max_message_bytes=2**16)
     async with (
-        serving(NodeService(player), Address("127.0.0.1", 0)) as address,
+        serving(NodeService(player), Address("127.0.0.1", 0), None) as address,
         grpc.aio.insecure_channel(str(address), [("grpc.enable_http_proxy", 0)]) as channel,
     ):
         stub = NodeStub(channel)

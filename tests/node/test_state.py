@@ -37,8 +37,8 @@ def node(tmp_path):
         table.write_csv(path := tmp_path / "table.csv")
         with state_to_serve(tmp_path / "state") as state:
             loaded = load_table(path, "label", ReadOptions(**options), tmp_path / "state")
-            adopted = adopt(state, loaded, new_people=new_people)
             policy = Policy(ShareLevel.ROWS, max_released=max_released)
+            adopted = adopt(state, loaded, policy, new_people=new_people)
             player = Player("a", adopted.stream, policy, adopted.ledger)
             player.news = adopted.news
             yield player
@@ -71,7 +71,7 @@ def test_a_node_holds_exactly_what_the_reader_read(tmp_path, columns):
     table = frame(50).with_columns(unrecorded=pl.lit("NA")).select(*columns, "label")
     table.write_csv(path := tmp_path / "t.csv")
     loaded = load_table(path, "label", ReadOptions(), empty_state(tmp_path)).rows
-    both = (loaded, labelled(Table.read(path, print), "label").rows)
+    both = (loaded, labelled(Table.read(path, print), "label").labelled)
     assert len({TableStream(rows, "label", 0).stream_id for rows in both}) == 1
 
 
@@ -117,7 +117,7 @@ def test_a_changed_table_resets_neither_the_cap_nor_what_is_touched(node, tmp_pa
         released = set(marks(player, "a", range(50)))
     more = frame(100, seed=1).with_columns(mark=pl.int_range(100) + 1000.5)
     changed = pl.concat([more, TABLE[20:]]).with_columns(pl.col("ward").str.to_uppercase(), extra=1)
-    with node(changed.rename(str.upper), max_released=60) as player:
+    with node(changed.rename(str.upper), max_released=60, new_people=True) as player:
         assert "100 of its 280 rows are new" in player.news
         assert player.description.limits.release_room == 10
         with pytest.raises(RefusalError) as refusal:
@@ -135,8 +135,8 @@ def test_a_changed_table_resets_neither_the_cap_nor_what_is_touched(node, tmp_pa
 def test_rows_that_leave_the_table_and_come_back_are_still_touched(node):
     with node() as player:
         released = set(marks(player, "a", range(50)))
-    with node(frame(100, seed=1).with_columns(mark=0.5)) as player:
-        assert (player.description.fresh.rows, player.description.fresh.gone) == (100, 50)
+    with node(frame(100, seed=1).with_columns(mark=0.5), new_people=True) as player:
+        assert player.description.fresh.rows == 100
     with node() as player:
         assert untouched_marks(player) == set(TABLE["mark"]) - released
 

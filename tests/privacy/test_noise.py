@@ -201,7 +201,7 @@ def test_sites_with_different_budgets_or_none_learn_together(targets):
         for i, its in enumerate(policies)
     ]
     result = learn(players, learner=None, **targets)
-    assert result.certified
+    assert result.status.is_success
     assert [bool(site.bill.train) for site in result.sites] == [True, True, False, True, True]
 
 

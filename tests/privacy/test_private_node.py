@@ -167,7 +167,7 @@ def test_after_five_runs_for_the_best_trees_a_ledger_is_smaller_than_its_table(e
         ("--share rows --dp-epsilon 1", "cannot go with --share rows"),
         ("--share trees --dp-epsilon 1 --exact-sums", "cannot go with --exact-sums"),
         ("--share trees --dp-epsilon 0", "Give 0.01 to 100"),
-        ("--share trees --exact-sums --renew-layout", "is for a node with noise"),
+        ("--share trees --state s --exact-sums --renew-layout", "is for a node with noise"),
     ],
 )
 def test_options_that_do_not_fit_are_explained(tmp_path, options, complaint):

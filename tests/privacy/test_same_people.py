@@ -54,7 +54,7 @@ def study(request, serve, tmp_path):
 
 def test_new_pseudonyms_get_no_new_budget(serve, tmp_path):
     study, renamed = Study(Exports(serve, tmp_path), IDS), FIRST.with_columns(-pl.col("id"))
-    assert "must not get a new budget" in study.refusal(renamed)
+    assert "get a new privacy budget" in study.refusal(renamed)
     assert "far more than chance" in study.refusal(renamed, declared=True)
 
 

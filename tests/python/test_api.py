@@ -41,7 +41,9 @@ CENTRES_EACH_BATCH = make_pipeline(
 @pytest.mark.slow
 async def test_the_docs_examples_run_inside_an_event_loop(spawn, tmp_path, monkeypatch):
     runpy.run_path(str(ROOT / "deploy/synthetic_tables.py"))["write_tables"](tmp_path)
-    node = spawn("collab-node serve north.csv --label outcome --share rows --listen 127.0.0.1:0")
+    node = spawn(
+        "collab-node serve north.csv --label outcome --share rows --state s --listen 127.0.0.1:0"
+    )
     names = {"nodes": [node.stdout.readline().split()[-1]]}
     monkeypatch.chdir(tmp_path)
     for page in ("README.md", "docs/analysts/python.md"):

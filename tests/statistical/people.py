@@ -71,7 +71,7 @@ def serve(state, frame, **declared):
     names = sorted(frame.columns)
     prints = identities(table, reading, names, ledger.seed, ledger.fingerprints)
     rows = (reading.labelled, "label", reading.traits, names, prints, reading.ids, reading.chosen)
-    adopted = adopt(state, Loaded(*rows, np.zeros(0, int)), **declared)
+    adopted = adopt(state, Loaded(*rows, np.zeros(0, int)), Policy(ShareLevel.ROWS), **declared)
     return Player("a", adopted.stream, Policy(ShareLevel.ROWS), adopted.ledger)
 
 
@@ -81,5 +81,5 @@ def certify_after_a_large_table(seed, **declared):
         player.answer(Request("before", player.description.stream_id, range(40_000), Sample()))
         player = serve(state, month(1_500, seed + 10**6), **declared)
         overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"a": threshold_model(0)}))
-        settings = overrides.settings_to_certify({})
+        settings = overrides.settings_to_certify({"unseen": True})
         return conduct(settings, MemoryNetwork([player]), "run", overrides=overrides)

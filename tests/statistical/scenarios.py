@@ -87,7 +87,7 @@ def run_on(populations, seed, overrides=NO_OVERRIDES, labelled=None, size=ROWS, 
         players.append(Player(f"s{i}", stream, Policy(ShareLevel.ROWS), labels=book))
     options = {"epsilon": LIMIT, "learner": "linear", "seed": seed} | options
     settings = (
-        overrides.settings_to_certify(options)
+        overrides.settings_to_certify(options | {"unseen": True})
         if overrides.under_test
         else Settings.from_options(options)
     )

@@ -128,7 +128,9 @@ def certify_prints_something_false(seed):
     """The best model, where both its miss rate and its false-alarm rate are the noise."""
     noises = [JUST_ABOVE, JUST_ABOVE, 0.3]
     overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": threshold_model(0)}))
-    settings = overrides.settings_to_certify(PER_CLASS | {"delta": DELTA, "budget": 4_000})
+    settings = overrides.settings_to_certify(
+        PER_CLASS | {"delta": DELTA, "budget": 4_000, "unseen": True}
+    )
     network = MemoryNetwork(players(noises, seed))
     result = conduct(replace(settings, fresh=False), network, "run", overrides=overrides)
     pairs = zip(result.sites, noises, strict=True)

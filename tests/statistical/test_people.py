@@ -1,5 +1,6 @@
 """False claims from repeated people and look-alikes. Each check is also shown to fail."""
 
+from player_node.state.same_people import _Moves
 from tests.statistical.people import LOOK_ALIKE_ERROR, certify_after_a_large_table, run_on_visits
 
 SEEDS = range(3)
@@ -31,5 +32,6 @@ def test_declared_new_people_are_all_tested():
 
 def test_that_check_fails_when_look_alikes_are_taken_for_touched_rows(monkeypatch):
     monkeypatch.setattr("player_node.state.known_rows.may_be_look_alikes", lambda *_, **__: False)
+    monkeypatch.setattr("player_node.state.same_people._moves", lambda *_: _Moves(1, 0, 0, False))
     for seed in SEEDS:
         assert certify_after_a_large_table(seed).sites[0].error_bound < LOOK_ALIKE_ERROR

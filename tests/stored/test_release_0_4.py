@@ -68,9 +68,8 @@ def test_its_audits_are_still_what_its_ledgers_say(run, tmp_path):
 @pytest.mark.parametrize("run", SERVED)
 def test_its_ledgers_serve_a_sign_off_on_the_rows_that_are_left(run, serve_ledger_of, tmp_path):
     node = serve_ledger_of(run, *SERVED[run])
-    done = here(
-        f"collab-pac certify {run} --node {node.address} --epsilon 0.3 --out again", tmp_path
-    )
+    options = "--epsilon 0.3" + " --unseen" * (run == "counts")  # which joined later
+    done = here(f"collab-pac certify {run} --node {node.address} {options} --out again", tmp_path)
     assert done.returncode == 0, done.stderr
     then, now = saved(tmp_path / run), saved(tmp_path / "again")
     assert now["sites"][0]["rows"] == 1_500 - then["samples"]["total"]

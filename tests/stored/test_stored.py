@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from collab_core.base.errors import InputError
+from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.tables.options import ReadOptions
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.scoring import predict_file
@@ -40,7 +41,9 @@ def first_ledger(tmp_path):
 
 def served(folder, table):
     with state_to_serve(folder) as state:
-        return adopt(state, load_table(table, "label", ReadOptions(), folder))
+        return adopt(
+            state, load_table(table, "label", ReadOptions(), folder), Policy(ShareLevel.ROWS)
+        )
 
 
 def test_a_stored_ledger_still_names_the_same_rows(first_ledger):

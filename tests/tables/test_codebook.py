@@ -158,7 +158,7 @@ def test_a_model_keeps_its_codebook_for_predicting(tmp_path):
     coded(frame(1_500, 1)).write_csv(tmp_path / "new.csv")
     plain, spelled = (here(f"collab-pac predict run {t}.csv", tmp_path) for t in ("a", "new"))
     assert (spelled.stdout, spelled.stderr) == (plain.stdout, "")
-    assert json.loads((tmp_path / "run/model.json").read_text())["format"] == 3
+    assert json.loads((tmp_path / "run/model.json").read_text())["format"] == 4
     assert saved(tmp_path / "run")["certified"]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from collab_core.base.errors import InputError
 from tests.postgres import PASSWORD, postgres, postgres_programs  # noqa: F401
-from tests.support import here
+from tests.support import command, here
 from tests.tables.forms import QUERY, VISITS, cells, model_hash, write_sqlite, write_stata
 
 pytestmark = pytest.mark.slow
@@ -102,3 +102,16 @@ def test_the_password_reaches_no_output_and_no_file(server, spawn, tmp_path):
     assert {"node-state", "run", "sweep"} <= {path.name for path in tmp_path.iterdir()}
     assert "hunter2" not in said + str(files)
     assert [path for path in files if b"hunter2" in path.read_bytes()] == []
+
+
+def test_a_password_comes_from_a_file_that_only_its_owner_can_read(server, tmp_path):
+    (file := tmp_path / "password").write_text(f"{PASSWORD}\n")
+    url, query = f"postgresql://owner@{server.address}/postgres", "SELECT 1 AS x, 'a' AS label"
+    line = ["collab-node", "check", url, "--label", "label", "--query", query]
+    file.chmod(0o644)
+    assert "chmod 600" in command([*line, "--password-file", file], tmp_path).stderr
+    file.chmod(0o600)
+    done = command([*line, "--password-file", file], tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    line[2] = server.url()
+    assert "Use --password-file" in command(line, tmp_path).stderr

@@ -119,7 +119,9 @@ class Best(StoppingPolicy):
         validated = yield from bound_and_validate(task, fitted, sizes, self._own)
         advice = Advice(capped=tuple(filter(allowances.is_capped, task.run.sites)))
         if task.targets and not task.certifier.all_certified(models):
-            estimates = estimates_from(self._seen, task.certifier.targets)
+            estimates = task.certifier.for_claims(
+                estimates_from(self._seen, task.certifier.targets)
+            )
             advice = advise(task, allowances, models, estimates)
         return Conclusion(fitted, replace(advice, noisy=self._drowned), validated, self._learner)
 
@@ -180,7 +182,7 @@ def _likeliest_first(
     sites, certifier = list(task.run.sites), task.certifier
     if not certifier.targets:
         return sites
-    estimates = estimates_from(seen, certifier.targets)
+    estimates = certifier.for_claims(estimates_from(seen, certifier.targets))
     limits = np.array([allowances.to_close(site) for site in sites], dtype=float)
     evidence = evidence_to_pass(certifier.alpha_left)
     passing = chances([estimates[site] for site in sites], evidence, limits, last_look=True)

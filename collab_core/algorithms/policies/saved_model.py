@@ -46,7 +46,8 @@ class GivenModels(StoppingPolicy):
     def attempt_at(self, alpha: float) -> Attempt | None:
         """One claim for all the sites that have the rows for it."""
         task, allowances, estimate = self.task, self.allowances, _usual_estimate(self.task)
-        self.estimates = dict.fromkeys(self.fitted, estimate)  # with any subgroups' rates by now
+        # Any subgroups are known by now.
+        self.estimates = task.certifier.for_claims(dict.fromkeys(self.fitted, estimate))
         longest = int(_EASY_TESTS * estimate.easy_test(evidence_to_pass(alpha)))
         if task.per_class or task.subgroups:
             longest = max(allowances.sizes.values())  # the rows that count may be of any rarity
@@ -95,9 +96,9 @@ class SavedModel(GivenModels):
             run.report("training")
             self.fitted = yield from recalibrated(task, models_of(self.fitted))
         yield from fix_subgroups(task.subgroups, ColumnFacts(), run, task.certifier)
-        if task.targets:
+        if task.certifier.targets:
             self.allowances = Allowances(task, trains=False)  # of the rows that are left by now
-        return bool(task.targets)
+        return bool(task.certifier.targets)
 
     def propose(self) -> Steps[Attempt | None]:
         yield from ()
@@ -106,7 +107,7 @@ class SavedModel(GivenModels):
     def close(self, fitted: Mapping[str, Fitted]) -> Steps[Conclusion]:
         for site in filter(self._is_always_wrong, fitted):
             self.allowances.spare(site)
-        if not self.task.targets:
+        if not self.task.certifier.targets:
             return (yield from self._tightest_bounds())
         advice = (yield from super().close(fitted)).advice
         # Tests that the budget cut short say too little to suggest an epsilon.

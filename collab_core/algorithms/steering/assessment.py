@@ -66,6 +66,7 @@ def assess(
         estimates = estimates_from(
             seen, task.certifier.targets, handicaps, {} if trend else group.doubts
         )
+        estimates = task.certifier.for_claims(estimates)
         is_drowned = not set(pool.drowned).isdisjoint(sites)
         estimated.append(GroupEstimate(group.size, estimates, curve, is_drowned))
     return estimated

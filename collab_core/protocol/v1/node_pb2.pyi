@@ -63,6 +63,11 @@ class _ReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     """INTERNAL: the node's log has the cause."""
     REASON_PRIVACY_LIMIT: _Reason.ValueType  # 15
     """PERMISSION_DENIED: it would pass some row's budget of differential privacy."""
+    REASON_STRANGER: _Reason.ValueType  # 16
+    """PERMISSION_DENIED: on a link without certificates, the caller has not shown that it is the same
+    user. The trailing metadata has a `collab-challenge`. Call again with the metadata
+    `collab-proof`: in hex, the HMAC-SHA256 of "ROLE CHALLENGE" under ~/.collab-pac/same-user.key.
+    """
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
 
@@ -95,6 +100,11 @@ REASON_FAILED: Reason.ValueType  # 14
 """INTERNAL: the node's log has the cause."""
 REASON_PRIVACY_LIMIT: Reason.ValueType  # 15
 """PERMISSION_DENIED: it would pass some row's budget of differential privacy."""
+REASON_STRANGER: Reason.ValueType  # 16
+"""PERMISSION_DENIED: on a link without certificates, the caller has not shown that it is the same
+user. The trailing metadata has a `collab-challenge`. Call again with the metadata
+`collab-proof`: in hex, the HMAC-SHA256 of "ROLE CHALLENGE" under ~/.collab-pac/same-user.key.
+"""
 Global___Reason: typing_extensions.TypeAlias = Reason
 
 class _Kind:
@@ -481,23 +491,19 @@ class FreshStream(google.protobuf.message.Message):
     STREAM_ID_FIELD_NUMBER: builtins.int
     ROWS_FIELD_NUMBER: builtins.int
     REUSABLE_FIELD_NUMBER: builtins.int
-    GONE_FIELD_NUMBER: builtins.int
     stream_id: builtins.str
     rows: builtins.int
     """Rows that no run has touched."""
     reusable: builtins.int
     """Rows that were released before."""
-    gone: builtins.int
-    """Touched rows that are no longer in the table, unless in a form that cannot be recognised."""
     def __init__(
         self,
         *,
         stream_id: builtins.str = ...,
         rows: builtins.int = ...,
         reusable: builtins.int = ...,
-        gone: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["gone", b"gone", "reusable", b"reusable", "rows", b"rows", "stream_id", b"stream_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reusable", b"reusable", "rows", b"rows", "stream_id", b"stream_id"]) -> None: ...
 
 Global___FreshStream: typing_extensions.TypeAlias = FreshStream
 

@@ -429,7 +429,8 @@ class HubServicer(object):
 
     def Attend(self, request_iterator, context):
         """The node sends its name, and an empty Call admits it. It then answers one call of the Node
-        service at a time, exactly as it would on a port of its own.
+        service at a time, exactly as it would on a port of its own. Without certificates, it also
+        sends a `collab-challenge`, which the hub answers in its initial metadata.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

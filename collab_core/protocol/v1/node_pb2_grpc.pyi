@@ -398,7 +398,8 @@ class HubStub(typing.Generic[_HubAttendType]):
 
     Attend: _HubAttendType
     """The node sends its name, and an empty Call admits it. It then answers one call of the Node
-    service at a time, exactly as it would on a port of its own.
+    service at a time, exactly as it would on a port of its own. Without certificates, it also
+    sends a `collab-challenge`, which the hub answers in its initial metadata.
     """
 
 HubAsyncStub: typing_extensions.TypeAlias = HubStub[
@@ -418,7 +419,8 @@ class HubServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[collab_core.protocol.v1.node_pb2.Call], collections.abc.AsyncIterator[collab_core.protocol.v1.node_pb2.Call]]:
         """The node sends its name, and an empty Call admits it. It then answers one call of the Node
-        service at a time, exactly as it would on a port of its own.
+        service at a time, exactly as it would on a port of its own. Without certificates, it also
+        sends a `collab-challenge`, which the hub answers in its initial metadata.
         """
 
 def add_HubServicer_to_server(servicer: HubServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

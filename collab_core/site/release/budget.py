@@ -61,7 +61,8 @@ class PrivacyBudget:
         paid, spent = self._paid[0], np.zeros(0, dtype=bool)
         if size is not None:
             spent = self.spent_rows(size)
-            paid = self._of(range(size))[0][~spent] if not spent.all() else np.array([self._rho])
+            is_used_up = size and spent.all()
+            paid = np.array([self._rho]) if is_used_up else self._of(range(size))[0][~spent]
         left = max(0.0, self._rho - float(paid.max(initial=0)))
         budget = self._dp_epsilon, self._dp_delta, self._rho
         return Privacy(*budget, left, int(spent.sum()), self._is_partial)

@@ -5,10 +5,12 @@ import polars as pl
 
 from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import ColumnFormat, Content
+from collab_core.data.layout import FEWEST_ROWS
 from collab_core.data.rows import Coded
 from collab_core.tables.cells.cells import Cells, coded
 from collab_core.tables.cells.parsing import Parsed
 
+_RARE_SHARE = 0.02
 _SHOWN_A_COLUMN, _SHOWN = 3, 30
 
 
@@ -34,6 +36,11 @@ def announce(cells: Cells, name: str, marked: pl.Series, problem: str) -> None:
     if count := int(marked.sum()):
         more = f" The column has {count:,} such cells." if count > 1 else ""
         cells.warn(f"{cells.first(name, marked)}, which is {problem}.{more}")
+
+
+def rare_in(rows: int) -> float:
+    """The cells of a column that a draft tolerates. Few people may each have several rows."""
+    return max(FEWEST_ROWS - 1, _RARE_SHARE * rows)
 
 
 class Breaches:

@@ -8,6 +8,7 @@ import tomlkit
 from collab_core.data.formats import Content
 from collab_core.data.layout import common_levels, rounded_outward, usual_range
 from collab_core.data.rows import NOT_AVAILABLE, Coded, Floats
+from collab_core.tables.codebook.breaches import rare_in
 from collab_core.tables.codebook.codebook import FORMAT, UNUSED
 from collab_core.tables.labelled import Reading
 from collab_core.tables.reader import Table
@@ -65,6 +66,9 @@ def _feature(
         ends = ends and [np.datetime64(int(end), "D").item() for end in ends]
     elif found.content in (Content.NUMBER, Content.TIME) and not ends:
         ends = _widened(usual_range(numbers[name], fewest))
+        cells = reading.labelled.features.as_numbers([name])
+        if ends and ((cells < ends[0]) | (cells > ends[1])).sum() > rare_in(len(table)):
+            ends = None  # so few people stand behind it that it would refuse its own table
     return _entry(
         table,
         name,

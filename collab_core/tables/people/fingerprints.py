@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 from collab_core.base.spelling import fold
 from collab_core.data.rows import NOT_AVAILABLE, Coded, Fingerprints, Floats
 
-_GAP = 0xFFFF_FFFF
+GAP = 0xFFFF_FFFF
 
-_Cells = NDArray[np.uint32]
+CellPrints = NDArray[np.uint32]
 
 
-def cell_fingerprints(column: Floats | Coded) -> _Cells:
+def cell_fingerprints(column: Floats | Coded) -> CellPrints:
     """A number has one fingerprint however it was written, in a column of any kind."""
     return _text(column) if isinstance(column, Coded) else _numbers(column)
 
 
-def row_fingerprints(columns: Sequence[_Cells], seed: int) -> Fingerprints:
+def row_fingerprints(columns: Sequence[CellPrints], seed: int) -> Fingerprints:
     cells = np.column_stack(columns).astype("<u4")
     key = _key(seed)
     digests = (hashlib.blake2b(row.data, digest_size=8, key=key).digest() for row in cells)
@@ -33,23 +33,31 @@ def id_fingerprints(ids: Coded, seed: int) -> Fingerprints:
     return np.append(np.frombuffer(digests, "<u8") | np.uint64(1), np.uint64(0))[ids.codes]
 
 
+def mixed(cells: CellPrints, salt: int) -> Fingerprints:
+    """Scrambles each cell, in another way for each salt. No ledger stores these."""
+    hashes = cells.astype(np.uint64) + np.uint64((salt + 1) << 32)
+    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        hashes = (hashes ^ (hashes >> np.uint64(29))) * np.uint64(factor)
+    return np.asarray(hashes ^ (hashes >> np.uint64(32)))
+
+
 def _key(seed: int) -> bytes:
     return hashlib.sha256(f"prints {seed}".encode()).digest()
 
 
-def _numbers(values: Floats) -> _Cells:
+def _numbers(values: Floats) -> CellPrints:
     # Single precision forgives an export that keeps fewer digits. Adding 0 makes -0 plain 0.
     rounded = (values.clip(-1e38, 1e38) + 0.0).astype("<f4")
-    return np.where(np.isnan(values), _GAP, rounded.view("<u4")).astype("<u4")
+    return np.where(np.isnan(values), GAP, rounded.view("<u4")).astype("<u4")
 
 
-def _text(column: Coded) -> _Cells:
-    return np.array([*map(_level, column.levels), _GAP], "<u4")[column.codes]
+def _text(column: Coded) -> CellPrints:
+    return np.array([*map(_level, column.levels), GAP], "<u4")[column.codes]
 
 
 def _level(level: str) -> int:
     if level.upper() == NOT_AVAILABLE:
-        return _GAP
+        return GAP
     try:
         return int(_numbers(np.array([float(level)]))[0])
     except ValueError:

@@ -1,14 +1,11 @@
-"""Signs that a column would name people, or that a table would mislead the certificate."""
+"""Signs that a column would name people."""
 
 import re
 
 import numpy as np
 import polars as pl
 
-from collab_core.data.rows import Bools
-
 FEW_VALUES = 20  # a column with no more values than this identifies nobody
-_MANY_DUPLICATES = 0.1
 _FREE_TEXT_WORDS = 6
 _LONG_NUMBER, _NEARLY_ALL = 100_000, 0.98
 _MEASURE_NAME = re.compile(
@@ -21,12 +18,42 @@ _ID_NAME = re.compile(
     r"|(patient|person|customer|client|subject|record|case|account|member|row|serial)"
     r"[ _.]?(id|no|nr|nbr|num|number|name))([^a-z]|$)|^name$"
 )
+_BIRTH_DATE_NAME = re.compile(
+    r"\b(d ?o ?b|birth ?(date|day|dt|time|datetime)|(date|dt) ?(of )?birth|brthdtc|geb(urts)? ?"
+    r"(dat|datum|tag)|geboortedatum|date (de )?naissance|fecha (de )?nacimiento"
+    r"|data (di )?nascita)\b"
+)
+_OF_BIRTH = re.compile(r"\b(birth|born)")
+_LIFETIME_DAYS = 50 * 365  # no study's own dates span this, and its people's births do
+_POSTCODE_NAME = re.compile(
+    r"\b(post ?(al )?codes?|post(al)? ?cd|pcode|zip ?(codes?|cd)?\d?|plz|postleitzahl|eircode"
+    r"|c[oó]d(e|igo) postal|postal)\b"
+)
+# As Britain, Canada, the Netherlands and the United States write theirs, with a space or a hyphen.
+_POSTCODE = (
+    r"(?i)^([A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{4} [A-Z]{2}|\d{5}-\d{4})$"
+)
+BIRTH_DATES, POSTCODES = "dates of birth", "postcodes"
 
 
 def name_words(name: str) -> str:
     """PatientID and patient_id are both "patient id"."""
     spaced = re.sub(r"([a-z])([A-Z])", r"\1 \2", name)
     return " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
+
+
+def direct_identifier(name: str, cells: pl.Series, *, holds_dates: bool) -> str | None:
+    """Such values name a person though others share them. `cells` has no gaps."""
+    words = name_words(name)
+    if cells.is_empty():
+        return None
+    spans_lives = (
+        holds_dates and np.ptp(np.quantile(cells.to_numpy(), [0.01, 0.99])) > _LIFETIME_DAYS
+    )
+    if _BIRTH_DATE_NAME.search(words) or spans_lives or (holds_dates and _OF_BIRTH.search(words)):
+        return BIRTH_DATES
+    has_the_form = cells.dtype == pl.String and 2 * cells.str.contains(_POSTCODE).sum() > len(cells)
+    return POSTCODES if has_the_form or _POSTCODE_NAME.search(words) else None
 
 
 def why_keep_back(name: str, cells: pl.Series) -> str | None:
@@ -49,14 +76,3 @@ def why_keep_back(name: str, cells: pl.Series) -> str | None:
     is_long = np.median(values) >= _LONG_NUMBER and not _MEASURE_NAME.search(words)
     is_serial = unrepeated and (is_long or words.endswith("id"))
     return "identifiers" if named or counts_rows or is_serial else None
-
-
-def many_repeats(columns: list[pl.Series]) -> Bools | None:
-    """The rows that repeat an earlier one, if there are enough to doubt that all are people."""
-    frame = pl.DataFrame(columns)
-    # Equal rows have equal hashes, which are quicker to count.
-    if frame.height - frame.hash_rows().n_unique() <= _MANY_DUPLICATES * frame.height / 2:
-        return None
-    first = frame.select(pl.struct(pl.all()).is_first_distinct()).to_series()
-    repeats = ~first.to_numpy()
-    return repeats if repeats.mean() > _MANY_DUPLICATES else None

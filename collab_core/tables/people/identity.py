@@ -1,8 +1,8 @@
 """The fingerprints by which a ledger knows a table's rows.
 
 They hash the classic reading, with no codebook's spellings, so that a better reading never makes a
-touched row look new. Markers and conventions change that reading too, so those count under which
-the ledger recognises the most rows.
+touched row look new. Markers, conventions and the spelling of truth values change that reading
+too, so those count under which the ledger recognises the most rows.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,20 +11,26 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat, DateOrder, DecimalMark
-from collab_core.data.rows import Fingerprints
+from collab_core.data.rows import Coded, Fingerprints
 from collab_core.tables.cells.cells import Cells, coded
 from collab_core.tables.cells.markers import Markers
 from collab_core.tables.cells.parsing import Parser
 from collab_core.tables.labelled import Reading
 from collab_core.tables.labels import label_text
-from collab_core.tables.people.fingerprints import cell_fingerprints, row_fingerprints
+from collab_core.tables.people.fingerprints import (
+    GAP,
+    CellPrints,
+    cell_fingerprints,
+    row_fingerprints,
+)
 from collab_core.tables.reader import Table
 
 _STATED_OR_NOT: tuple[Literal["stated"] | None, ...] = ("stated", None)
+_Truths = tuple[str, str]
+_TRUTHS = [("f", "t"), ("false", "true"), ("0", "1"), ("no", "yes"), ("n", "y")]
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class _Choice:
     markers: frozenset[str]
     decimal: DecimalMark | Literal["stated"] | None = "stated"
     dates: DateOrder | Literal["stated"] | None = "stated"
+    truths: tuple[tuple[str, _Truths], ...] = ()  # how to spell those of some columns
 
 
 def identities(
@@ -58,7 +65,10 @@ def identities(
         everywhere = Markers(choice.markers, find=lambda _: None)
         cells = replace(table.cells(reading.kept, classic=True), markers=everywhere, warn=_ignore)
         parser = Parser(cells, stated)
-        return row_fingerprints([_cells(cells, parser, n, reading.label) for n in names], seed)
+        prints = {name: _cells(cells, parser, name, reading.label) for name in names}
+        for name, truths in choice.truths:
+            prints[name] = _respelled(prints[name], truths)
+        return row_fingerprints([prints[name] for name in names], seed)
 
     def recognised(choice: _Choice) -> int:
         return int(np.isin(known, under(choice)).sum())
@@ -75,11 +85,37 @@ def identities(
         best = best_of(best, *(replace(best, dates=order) for order in DateOrder))
     for marker in sorted(markers):
         best = best_of(best, replace(best, markers=best.markers ^ {marker}))
+    if recognised(best) < len(known):
+        cells = replace(table.cells(reading.kept, classic=True), warn=_ignore)
+        parser = Parser(cells, table.stated)
+        spelled = {name: _truths_in(_cells(cells, parser, name, reading.label)) for name in names}
+        for now in _TRUTHS:  # an exporter spells all its truth values in one way
+            alike = [name for name in names if spelled[name] == now]
+            others = [truths for truths in _TRUTHS if alike and truths != now]
+            respellings = ((*best.truths, *((name, its) for name in alike)) for its in others)
+            best = best_of(best, *(replace(best, truths=its) for its in respellings))
     return under(best)
 
 
-def _cells(cells: Cells, parser: Parser, name: str, label: str) -> NDArray[np.uint32]:
-    def as_text() -> NDArray[np.uint32]:
+def _prints_of(truths: _Truths) -> CellPrints:
+    return cell_fingerprints(Coded(truths, np.arange(2, dtype=np.int32)))
+
+
+def _truths_in(prints: CellPrints) -> _Truths | None:
+    """How a column spells false and true, if it holds nothing else."""
+    values = np.unique(prints[prints != GAP])
+    fitting = (its for its in _TRUTHS if len(values) and np.isin(values, _prints_of(its)).all())
+    return next(fitting, None)
+
+
+def _respelled(prints: CellPrints, truths: _Truths) -> CellPrints:
+    false, true = np.transpose([_prints_of(its) for its in _TRUTHS])
+    which = [np.isin(prints, false), np.isin(prints, true)]
+    return np.asarray(np.select(which, [*_prints_of(truths)], prints), dtype=np.uint32)
+
+
+def _cells(cells: Cells, parser: Parser, name: str, label: str) -> CellPrints:
+    def as_text() -> CellPrints:
         if name == label:
             return cell_fingerprints(coded(label_text(cells, name, keep_na=False)))
         return cell_fingerprints(cells.categories(name))

@@ -6,13 +6,16 @@ person's visits do. Nothing here depends on the order of the rows.
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from collab_core.base.errors import InputError
+from collab_core.data.formats import UNKNOWN, Content
 from collab_core.data.rows import MISSING_CODE, Fingerprints, Floats, Ints
 from collab_core.tables.cells.cells import Cells, coded
+from collab_core.tables.cells.parsing import Parser
 from collab_core.tables.labels import CODE_FOR_A_GAP
 from collab_core.tables.people.fingerprints import row_fingerprints
 from collab_core.tables.people.guards import FEW_VALUES, name_words
@@ -28,7 +31,7 @@ _NAMES_PEOPLE = re.compile(
 )
 _MAY_NAME_PEOPLE = re.compile(rf"(?!pt$)({_PERSON})|id|uid|uuid|name|full name|e ?mail|pseudonym")
 _NAMES_SOMETHING = re.compile(rf"(^| )({_NUMBER})$|id$")
-_NAMES_OTHER_THINGS = re.compile(
+NAMES_OTHER_THINGS = re.compile(
     r"\b(site|ward|brand|post ?(al )?code|zip|store|shop|branch|hosp(ital)?|clinic|cent(er|re)"
     r"|facility|practice|provider|doctor|physician|surgeon|nurse|department|dept|region|district"
     r"|county|country|city|town|tract|station|school|product|category|diagnosis|procedure|drug"
@@ -37,8 +40,9 @@ _NAMES_OTHER_THINGS = re.compile(
     r"|flight|tailnum|batch|lot|day|week|month|quarter|year|hour|period|wave)"
     r"(s|id|no|nr|num|code|name|key)?\b"
 )
-_PERSONAL = re.compile(r"\b(age|sex|gender|dob|yob|birth\w*|born|height|race|ethnic\w*)\b")
-_MEASURE = r"^\d+\.\d+$|^\d{4}-\d\d-\d\d"
+PERSONAL = re.compile(r"\b(age|sex|gender|dob|yob|birth\w*|born|height|bmi|race|ethnic\w*)\b")
+_MEASURE = r"^\d+\.\d+$"
+_DATE_IN_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(\.0)?$"
 _FEWEST_NAMED = 3
 _SAME = 0.85  # how far a person's rows agree on a column, from 0 for chance to 1
 _SOME_AGREEMENT, _SMOOTH = 0.3, 0.6
@@ -73,7 +77,7 @@ def find_people(
     return People(columns, bool(named), per_site)
 
 
-def one_row_each(ids: Fingerprints, values: Fingerprints, seed: int) -> Ints:
+def random_row_each(ids: Fingerprints, values: Fingerprints, seed: int) -> Ints:
     """A random row of each id, each as likely as another, however the file is sorted."""
     known = np.flatnonzero(ids)
     ranks = (values ^ ids)[known]
@@ -121,14 +125,16 @@ def _shaped_ids(
     tried = 0
     for name in sorted(candidates, key=lambda n: (not _NAMES_SOMETHING.search(name_words(n)), n)):
         words = name_words(name)
-        names_other = bool(_NAMES_OTHER_THINGS.search(words))
-        if _PERSONAL.search(words) or (names_other and not _NAMES_SOMETHING.search(words)):
+        names_other = bool(NAMES_OTHER_THINGS.search(words))
+        if PERSONAL.search(words) or (names_other and not _NAMES_SOMETHING.search(words)):
             continue
         distinct = cells.columns[name].n_unique()
         if not FEW_VALUES < distinct <= len(cells.columns[name]) - _FEWEST_PAIRS:
             continue
         text, id_like = without_placeholders(cells.text(name)), bool(_NAMES_SOMETHING.search(words))
         levels = text.drop_nulls().unique()
+        if levels.str.contains(_DATE_IN_DIGITS).all() or _holds_dates(cells, name):
+            continue
         numbers = levels.cast(pl.Float64, strict=False)
         if is_numeric := not numbers.has_nulls():
             if not _could_number_people(numbers.to_numpy(), id_like):
@@ -141,13 +147,25 @@ def _shaped_ids(
             continue
         same = witnesses.agreeing(name, codes, ordered=is_numeric)
         is_code = id_like or (not is_numeric and levels.str.contains(r"\d").all())
-        personal = sum(bool(_PERSONAL.search(name_words(column))) for column in same)
+        personal = sum(bool(PERSONAL.search(name_words(column))) for column in same)
         tells_rows = is_code and (len(same) >= (1 if id_like else 2) or witnesses.label in same)
         # A "hospital number" is a patient's, if their age and sex go with it.
         if personal > 1 if names_other else personal or tells_rows:
             yield name, codes
         if (tried := tried + 1) == _MOST_CANDIDATES:
             return
+
+
+def _holds_dates(cells: Cells, name: str) -> bool:
+    """Or times of day. Many people can share one, so it is nobody's id."""
+    if cells.columns[name].dtype.is_numeric() or cells.is_bare_numbers(name):
+        return False
+    try:
+        parsed = Parser(replace(cells, warn=lambda _: None), lambda _: UNKNOWN).parse(name)
+    except InputError:  # values that can be read in two ways, which ids cannot
+        return True
+    is_timed = parsed.format.content in (Content.DATE, Content.TIME)
+    return is_timed and parsed.values.count() > parsed.strays.sum()
 
 
 def _could_number_people(numbers: Floats, id_like: bool) -> bool:
@@ -164,7 +182,7 @@ class _Witnesses:
         self._cells, self._sites, self.label = cells, sites, label
         self._read: dict[str, Floats | Ints] = {}
         self._names = sorted(
-            cells.readable, key=lambda n: (n != label, not _PERSONAL.search(name_words(n)), n)
+            cells.readable, key=lambda n: (n != label, not PERSONAL.search(name_words(n)), n)
         )[:_MOST_WITNESSES]
 
     def agreeing(self, name: str, ids: Ints, *, ordered: bool) -> list[str]:
@@ -173,9 +191,9 @@ class _Witnesses:
         return [
             other
             for other in self._others(name)
-            if any(_agreement(group, self._column(other)) >= _SAME for group in groups)
+            if any(agreement(group, self._column(other)) >= _SAME for group in groups)
             # What merely follows a measurement is the same for the next value too.
-            and not (ordered and _agreement(_in_fours(ids), self._column(other)) > _SMOOTH)
+            and not (ordered and agreement(_in_fours(ids), self._column(other)) > _SMOOTH)
         ]
 
     def agree_across_sites(self, name: str, ids: Ints, sites: Ints) -> bool:
@@ -184,7 +202,7 @@ class _Witnesses:
         if len(firsts) - len(np.unique(ids)) < max(_FEWEST_PAIRS, len(firsts) / 10):
             return True
         return any(
-            _agreement(ids[firsts], self._column(other)[firsts]) >= _SOME_AGREEMENT
+            agreement(ids[firsts], self._column(other)[firsts]) >= _SOME_AGREEMENT
             for other in self._others(name)
         )
 
@@ -192,8 +210,8 @@ class _Witnesses:
         """Not those that name the same thing, or something that the id belongs to."""
         for other in self._names:
             words = name_words(other)
-            is_name = _NAMES_SOMETHING.search(words) or _NAMES_OTHER_THINGS.search(words)
-            if other != name and (other == self.label or _PERSONAL.search(words) or not is_name):
+            is_name = _NAMES_SOMETHING.search(words) or NAMES_OTHER_THINGS.search(words)
+            if other != name and (other == self.label or PERSONAL.search(words) or not is_name):
                 yield other
 
     def _column(self, name: str) -> Floats | Ints:
@@ -207,7 +225,7 @@ class _Witnesses:
         return self._read[name]
 
 
-def _agreement(groups: Ints, column: Floats | Ints) -> float:
+def agreement(groups: Ints, column: Floats | Ints) -> float:
     """How much more alike two rows of a group are than any two rows: 0 by chance, at most 1."""
     is_numeric = column.dtype.kind == "f"
     present = (groups != MISSING_CODE) & (~np.isnan(column) if is_numeric else column >= 0)

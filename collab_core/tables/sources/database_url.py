@@ -6,10 +6,11 @@ SQLAlchemy's, which takes the end of a password with an @ in it for the host, an
 
 import os
 import re
+import stat
 from pathlib import Path
 from urllib.parse import quote, unquote, unquote_plus
 
-from collab_core.base.errors import InputError
+from collab_core.base.errors import InputError, explained
 
 _SCHEME = r"(?P<scheme>[A-Za-z][\w+]+)://"
 _USER = r"(?:[^:/?]*(?::(?P<password>[^@?]*))?@)?"
@@ -25,6 +26,10 @@ _DOWNLOAD = re.compile(r"(https?|s?ftp|s3|gs|file)://", re.IGNORECASE)
 
 def is_meant_as_url(location: str) -> bool:
     return bool(_MISTYPED.search(location)) and not os.path.lexists(location)
+
+
+def shows_a_password(text: str) -> bool:
+    return bool(re.match(rf"{_SCHEME}([^:/?]*:[^@?]+@|.*\?.*(password|pwd)\s*=)", text, re.I))
 
 
 class _Confidential(str):
@@ -45,8 +50,8 @@ class DatabaseUrl:
             raise InputError(
                 "The table is neither a file nor a well-formed database URL. It is not repeated "
                 "here, as it may hold a password. Write sqlite:///FILE or "
-                "postgresql://USER:PASSWORD@HOST:PORT/DATABASE. In a password or an option, write "
-                "@ as %40, ? as %3F, & as %26 and % as %25."
+                "postgresql://USER@HOST:PORT/DATABASE, and give --password-file. In a password or "
+                "an option within the URL, write @ as %40, ? as %3F, & as %26 and % as %25."
             )
         self._parts = parts.groupdict("")
 
@@ -63,6 +68,21 @@ class DatabaseUrl:
     def file(self) -> Path:
         """Of a SQLite database."""
         return Path(unquote(self._parts["database"].removeprefix("file:")))
+
+    def with_password_in(self, file: Path | str | None) -> "DatabaseUrl":
+        if file is None:
+            return self
+        if self.is_sqlite or shows_a_password(self.text):
+            raise InputError(f"{self} takes no further password. Leave out --password-file.")
+        with explained(f"Cannot read {file}", "Check --password-file."):
+            if os.name == "posix" and Path(file).stat().st_mode & stat.S_IROTH:
+                raise InputError(
+                    f"Every user of this machine can read {file}. Run `chmod 600` on it."
+                )
+            password = Path(file).read_text("utf-8-sig", "replace").rstrip("\r\n")
+        start, rest = self.text.split("://", 1)
+        user, _, server = rest.rpartition("@")
+        return DatabaseUrl(f"{start}://{user.rstrip(':')}:{quote(password, safe='')}@{server}")
 
     def absolute(self) -> str:
         if not self.is_sqlite:

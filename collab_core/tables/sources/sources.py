@@ -53,6 +53,7 @@ class FileSource(Source):
                 "--query needs a database URL in place of the file, such as sqlite:///FILE or "
                 "postgresql://USER@HOST/DATABASE. Give one, or leave --query out."
             )
+        reject("is for a database URL", {"password_file": options.password_file})
         try:
             return read_sheet(self.path, options, wanted)
         except MemoryError:
@@ -94,7 +95,7 @@ class DatabaseSource(Source):
         with needs_extra("databases", f"Reading {self}"):
             from collab_core.tables.sources.database import read_query
 
-        return read_query(self.url, options.query or "")
+        return read_query(self.url.with_password_in(options.password_file), options.query or "")
 
     def site_name(self) -> str:
         return self.url.name

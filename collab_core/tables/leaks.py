@@ -1,0 +1,58 @@
+"""Finding a column that is a copy of the label, and so would not be known when it is predicted."""
+
+import numpy as np
+
+from collab_core.data.rows import MISSING_CODE, Bools, Coded, Floats, Ints
+from collab_core.tables.people.guards import FEW_VALUES
+
+# A column is a copy if it leaves so little of the mistakes of always guessing. A gap seldom has an
+# honest reason to foretell the label, and dates of death are never all recorded.
+_BY_VALUES, _BY_GAPS = 0.02, 0.15
+_FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 10  # with fewer, an honest column could be right by luck
+
+
+def copies_the_label(column: Floats | Coded, labels: Coded, sites: Ints) -> bool:
+    """Over all the sites, or at one of them, as its own node would judge."""
+    if isinstance(column, Coded):
+        codes, is_gap = column.codes - MISSING_CODE, column.codes == MISSING_CODE
+    else:
+        codes, is_gap = np.unique(column, return_inverse=True)[1], np.isnan(column)
+    # A measurement that decides the label at some cut is only a strong predictor.
+    has_kinds = isinstance(column, Coded) or codes.max() <= FEW_VALUES
+    is_commonest = codes == np.bincount(codes).argmax()  # such as 0 days, where there is no gap
+
+    def copies_at(rows: Ints) -> bool:
+        classes = labels.codes[rows]
+        return len(rows) >= _FEWEST_ROWS and (
+            _marks_a_class(is_gap[rows], classes, _BY_GAPS)
+            or (
+                _tells_the_class(codes[rows], classes)
+                if has_kinds
+                else _marks_a_class(is_commonest[rows], classes, _BY_VALUES)
+            )
+        )
+
+    labelled = np.flatnonzero(labels.codes != MISSING_CODE)
+    in_order = labelled[np.argsort(sites[labelled], kind="stable")]
+    by_site = np.split(in_order, np.flatnonzero(np.diff(sites[in_order])) + 1)
+    return copies_at(labelled) or (len(by_site) > 1 and any(map(copies_at, by_site)))
+
+
+def _marks_a_class(is_marked: Bools, classes: Ints, leeway: float) -> bool:
+    """Whether the marked rows, or the others, are those of one class."""
+    sizes = np.bincount(classes)
+    marked = np.bincount(classes[is_marked], minlength=len(sizes))
+    differing = sizes + marked.sum() - 2 * marked
+    mistakes = np.minimum(differing, len(classes) - differing)
+    by_guessing = np.minimum(sizes, len(classes) - sizes)
+    return bool(((by_guessing >= _FEWEST_OF_A_CLASS) & (mistakes <= leeway * by_guessing)).any())
+
+
+def _tells_the_class(codes: Ints, classes: Ints) -> bool:
+    width = int(classes.max()) + 1
+    cells, counts = np.unique(codes.astype(np.int64) * width + classes, return_counts=True)
+    right = np.zeros(int(codes.max()) + 1, dtype=np.int64)
+    np.maximum.at(right, cells // width, counts)
+    mistakes = len(classes) - right[right > 1].sum()  # a value's only row is right by itself
+    by_guessing = len(classes) - np.bincount(classes).max()
+    return bool(by_guessing >= _FEWEST_OF_A_CLASS and mistakes <= _BY_VALUES * by_guessing)
