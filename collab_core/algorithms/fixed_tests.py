@@ -139,4 +139,4 @@ def reached_bins(histograms: Sequence[tuple[Floats, float]]) -> Bools:
     is_sure = rows > _SURELY_THERE * math.sqrt(2 * sum(noise**2 for _, noise in histograms))
     sure, places = np.flatnonzero(is_sure), np.arange(len(rows))
     first, last = sure.min(initial=len(rows) + _TAIL_BINS), sure.max(initial=-1 - _TAIL_BINS)
-    return (first - _TAIL_BINS <= places) & (places <= last + _TAIL_BINS)
+    return np.asarray((first - _TAIL_BINS <= places) & (places <= last + _TAIL_BINS))

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 
 from collab_core.algorithms.task import Task
 from collab_core.learners.groups.pool import TOGETHER
+from collab_core.learners.oracles.finite import FiniteClass
+from collab_core.learners.oracles.oracle import Oracle
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import Confusion, Target
 from collab_core.protocol.queries import Steps
@@ -29,6 +31,8 @@ _LOPSIDED = 10**6  # rows of one class, and a thousandth as many of the others
 def sites_with_one_answer(task: Task, models: Mapping[str, Model]) -> Steps[dict[str, str]]:
     """Among these certified sites, those whose model gives all but everyone one answer, with it."""
     found: dict[str, str] = {}
+    if isinstance(task.learner, Oracle) and isinstance(task.learner.hypotheses, FiniteClass):
+        return found  # on the paper's hard instances, one answer is the very function to learn
     for sites in [[site] for site in models] if task.personalized else [list(models)]:
         if sites and (label := (yield from _one_answer(task, sites, models[sites[0]]))):
             found |= dict.fromkeys(sites, label)

@@ -24,9 +24,10 @@ class Pooled:
 
 
 def auc_interval(found: Validation) -> tuple[float, float]:
-    """On the scale of log odds. Noise has no such skew, so with it the plain interval counts too."""
+    """On the scale of log odds. Noise is not skewed, so with it the plain interval counts too."""
     centre, variance = _on_logit_scale(found)
-    low, high = _interval(centre, ndtri(_LEVEL) * math.sqrt(variance))
+    quantile = stdtrit(max(1, _of_the_rarer_class(found) - 1), _LEVEL)
+    low, high = _interval(centre, quantile * math.sqrt(variance))
     if any(part.noise_variance for part in found.bins):
         reach = float(ndtri(_LEVEL)) * math.sqrt(found.auc_variance)
         return max(0, min(low, found.auc - reach)), min(1, max(high, found.auc + reach))
@@ -81,9 +82,13 @@ def _has_enough(histogram: RiskHistogram) -> bool:
     return bool(histogram.counts.sum(axis=1).min() >= needed)
 
 
+def _of_the_rarer_class(found: Validation) -> float:
+    return found.rows * min(found.observed_rate, 1 - found.observed_rate)
+
+
 def _on_logit_scale(found: Validation) -> tuple[float, float]:
     """An AUC of 1 has no variance, so the rarer class bounds how sure it can be."""
-    fewer = found.rows * min(found.observed_rate, 1 - found.observed_rate)
+    fewer = _of_the_rarer_class(found)
     auc = min(max(found.auc, 0.1 / fewer**2), 1 - 0.1 / fewer**2)
     variance = found.auc_variance / (auc * (1 - auc)) ** 2
     return float(logit(auc)), variance if variance else math.log(10 * fewer) ** 2 / 4

@@ -147,9 +147,8 @@ def audit(name, rate, run, ignore_noise=False):
         model = case.under_test(case, network.exchange(wave))
         overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"any": model}))
         settings = overrides.settings_to_certify(case.options | {"unseen": True})
-    return record_of(
-        KEY, checked(conduct(settings, network, "run", overrides=overrides), sites, seed)
-    )
+    result = checked(conduct(settings, network, "run", overrides=overrides), sites, seed)
+    return record_of(KEY, result)
 
 
 def on_visits(run):
@@ -163,8 +162,7 @@ def on_look_alikes(run, **declared):
 
 def _judged(result, error):
     sites = [replace(site, true_rates={metrics.ERROR: error}) for site in result.sites]
-    record = record_of(KEY, replace(result, sites=sites))
-    return record | {"certified": record["certified"] and bool(result.settings.targets)}
+    return record_of(KEY, replace(result, sites=sites))
 
 
 # Tables whose rows are not independent new people, each with its best rate.

@@ -187,9 +187,10 @@ def test_odds_ratios_get_no_intervals_that_noise_would_make_false():
         }
         for exact in (True, False)
     )
-    for name, truth in TRUE_RATIOS.items():
-        assert noisy[name].interval is None
-        assert noisy[name].log == pytest.approx(np.log(truth), abs=4 * exact[name].standard_error)
+    assert all(its.interval for its in exact.values())
+    assert {its.interval for its in noisy.values()} == {None}
+    for name in TRUE_RATIOS.keys() & noisy.keys():
+        assert noisy[name].log == pytest.approx(exact[name].log, abs=3 * exact[name].standard_error)
 
 
 def test_odds_ratios_follow_the_class_that_is_meant_and_the_calibration(best):

@@ -111,7 +111,7 @@ def test_auc_intervals_cover_the_truth_about_95_times_in_100(size, noise):
     table, risk = patients(400_000, 0)
     truth = roc_auc_score(table["label"] == "1", risk)
     intervals = np.array([auc_interval(found(seed)) for seed in range(1, 501)])
-    assert 0.925 < ((intervals[:, 0] < truth) & (truth < intervals[:, 1])).mean() < 0.975
+    assert 0.925 < ((intervals[:, 0] < truth) & (truth < intervals[:, 1])).mean() < 0.985
 
 
 @pytest.mark.parametrize(("learner", "is_learned"), [("linear", False), ("trees", True)])

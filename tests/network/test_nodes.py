@@ -136,7 +136,7 @@ def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
     rule = Trees(np.zeros(1), none[:1], none, none - 1, np.ones(leaves), none, none, none > 0)
     model = Model(Classes(("ill",)), Encoder((NumberInput("age"),)), rule)
     hub = free_address()
-    caps = f"--max-message-bytes 500000 --max-released {size}"
+    caps = f"--max-message-bytes 500000 --max-released {size} --independent-rows"
     node = serve("a", frame(size + 10), options=caps + f" --connect {hub}" * dials)
     given = {"listen": hub, "expect": ["a"]} if dials else {"node": [node.address]}
     with GrpcNetwork(Connection.from_options(given)) as network:

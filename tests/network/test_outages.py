@@ -147,7 +147,7 @@ def test_a_run_is_not_resumed_on_another_table(serve, tmp_path, monkeypatch):
     node.terminate()
     node.wait()
     shutil.copy(tmp_path / "a.csv", tmp_path / "first.csv")
-    node = serve("a", frame(500, seed=9))
+    node = serve("a", frame(500, seed=9), options="--new-people")
     done = here(f"collab-pac run --resume run --node {node.address}", tmp_path)
     assert (done.returncode, "Put back what it had" in done.stderr) == (2, True)
     assert (tmp_path / "run/journal.jsonl").exists()

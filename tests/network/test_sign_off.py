@@ -83,7 +83,7 @@ def test_certify_spends_no_row_where_the_model_knows_none_of_the_classes(options
     result = certified_as_it_is([coded, table_player("usual", frame(2_000, 2))], **options)
     assert [site.status for site in result.sites] == [
         "not_certified",
-        "certified" if options else "bounded",
+        "certified" if "epsilon" in options else "bounded",
     ]
     assert (result.sites[0].bill.total, result.advice.epsilon) == (0, None)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -225,17 +225,18 @@ class NodeAndModel(RuleBasedStateMachine):
         return rows.features.as_numbers(["x"])[:, 0].astype(int).tolist()
 
 
-def play(**options):
-    quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-    chosen = settings(max_examples=40, stateful_step_count=20, derandomize=True, **quiet, **options)
-    run_state_machine_as_test(NodeAndModel, settings=chosen)
-
-
 def test_the_ledger_follows_people_through_exports_runs_restarts_and_backups():
-    play()
+    quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+    chosen = settings(max_examples=40, stateful_step_count=20, derandomize=True, **quiet)
+    run_state_machine_as_test(NodeAndModel, settings=chosen)
 
 
 def test_the_model_notices_a_ledger_that_loses_track_of_rows(monkeypatch):
     monkeypatch.setattr(request_log.RequestLog, "renumber", lambda *_: None)
+    node = NodeAndModel()
+    node.first_start(has_ids=False)
+    node.draw_rows(25, fresh=False)
+    node.export(added=20, removed=0, back=0, declared=False, seed=0)
     with pytest.raises(AssertionError, match="marks other people"):
-        play(phases=[Phase.generate], report_multiple_bugs=False)
+        node.the_ledger_agrees()
+    node.teardown()

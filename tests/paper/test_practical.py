@@ -70,7 +70,9 @@ def test_any_run_ends_and_keeps_its_books(variant, sizes, shares, noise, epsilon
     assert sum(spend.alpha for spend in result.spends) <= 0.05
     for site in result.sites:
         assert site.bill == site.usage.bill
-        assert (site.status == "certified") == (site.error_bound <= epsilon)
+        assert (site.status == "certified") == (
+            site.error_bound <= epsilon and site.name not in result.withheld.sites
+        )
 
 
 def test_a_saved_vote_predicts(tmp_path):

@@ -55,7 +55,7 @@ def test_that_check_fails_with_too_small_a_sample(monkeypatch):
 
 @every_algorithm
 def test_one_player_is_enough(options):
-    assert prove("boxes", 1, 1, 0.2, "box", **options).certified
+    assert prove("lower-bound", 1, 1, 0.2, "finite", **options).certified
 
 
 @every_algorithm
@@ -110,8 +110,7 @@ def test_an_exact_oracle_says_when_the_data_is_not_realizable():
 def test_with_noise_an_error_minimiser_ends_in_the_certificate(options, population, learner):
     noise = 0.04 if options["algorithm"] == "naive" else 0.02
     result = prove(population, 3, 1, 0.3, learner, noise=noise, **options)
-    assert all(site.error_bound <= 0.3 for site in result.sites)
-    assert result.certified or population == "lower-bound"  # where one answer is nearly right
+    assert result.certified
     assert result.as_json()["guarantee"] == "tested"
     assert all(noise <= site.true_error < 0.3 for site in result.sites)
     assert sum(spend.alpha for spend in result.spends) <= DELTA

@@ -90,6 +90,7 @@ def test_no_seed_fixes_the_noise_of_a_real_node(exports, tmp_path):
     for out in ("one", "other"):  # with the same ledger, and so the same secret seed
         shutil.rmtree(tmp_path / "a-state")
         shutil.copytree(tmp_path / "unused", tmp_path / "a-state")
+        here("collab-node vouch --state a-state", tmp_path)
         with exports.serving(share="summaries") as node:
             replies.append(node.mistakes(ILL, 100, 1e9, "run"))
             here(f"{RUN} --node {node.address} --out {out}", tmp_path)

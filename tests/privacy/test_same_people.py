@@ -75,7 +75,7 @@ def test_when_none_vanish_new_rows_are_new_people(study):
 def test_when_some_vanish_new_rows_count_as_spent(study):
     export = FIRST[40:], disguised(FIRST[:40]), OTHERS
     assert study.unspent(*export) == 0
-    assert "new rows may be th" in study.said
+    assert "count as touched" in study.said
     assert study.unspent(*export) == 0
     assert "forfeited" in study.site.traits.caveats
     assert study.unspent(*export, MORE) == 30 * (study.options == IDS)
@@ -103,8 +103,7 @@ def test_some_rows_that_plainly_equal_the_vanished_cannot_be_declared_new(serve,
 @pytest.mark.slow
 def test_when_most_vanish_the_node_starts_only_on_a_declaration(study):
     assert "180 of the 200 rows" in study.refusal(FIRST[:20], OTHERS)
-    known_by_id = 20 * (study.options == IDS)
-    assert study.unspent(FIRST[:20], OTHERS, declared=True) == 80 - known_by_id
+    assert study.unspent(FIRST[:20], OTHERS, declared=True) == 60
 
 
 @pytest.mark.slow

@@ -52,7 +52,8 @@ async def test_the_docs_examples_run_inside_an_event_loop(spawn, tmp_path, monke
         for example in examples:
             exec(example, names)
     assert names["sign_off"].to_dict()["freshness"] == "counted"
-    done = here(f"collab-pac certify converted --node {names['nodes'][0]} --epsilon 0.3", tmp_path)
+    line = f"collab-pac certify converted --node {names['nodes'][0]} --epsilon 0.3 --unseen"
+    done = here(line, tmp_path)
     assert (done.returncode, "Assumed, not checked" in done.stdout) == (0, True)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from collab_core.base.errors import InputError
 from tests.postgres import PASSWORD, postgres, postgres_programs  # noqa: F401
-from tests.support import command, here
+from tests.support import command, here, words
 from tests.tables.forms import QUERY, VISITS, cells, model_hash, write_sqlite, write_stata
 
 pytestmark = pytest.mark.slow
@@ -79,7 +79,13 @@ def test_a_query_changes_nothing(server):
 def test_the_password_reaches_no_output_and_no_file(server, spawn, tmp_path):
     table = ["--query", QUERY, "--label", "label"]
     node = spawn(
-        ["collab-node", "serve", server.url(), *table, "--share", "rows", "--listen", "127.0.0.1:0"]
+        [
+            "collab-node",
+            "serve",
+            server.url(),
+            *table,
+            *words("--share rows --state s --listen 127.0.0.1:0"),
+        ]
     )
     announced = node.stdout.readline()
     assert announced.startswith("postgres is listening"), node.stderr.read()
