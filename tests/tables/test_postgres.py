@@ -105,7 +105,7 @@ def test_the_password_reaches_no_output_and_no_file(server, spawn, tmp_path):
     node.terminate()
     said = "".join([announced, *node.communicate(), *(d.stdout + d.stderr for d in done)])
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert {"node-state", "run", "sweep"} <= {path.name for path in tmp_path.iterdir()}
+    assert {"s", "run", "sweep"} <= {path.name for path in tmp_path.iterdir()}
     assert "hunter2" not in said + str(files)
     assert [path for path in files if b"hunter2" in path.read_bytes()] == []
 
