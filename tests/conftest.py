@@ -24,7 +24,7 @@ def one_thread():
 
 @pytest.fixture(autouse=True, scope="session")
 def own_home(tmp_path_factory):
-    """Nodes keep a key and some counts there."""
+    """Nodes keep a key and lists of their runs there."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         yield

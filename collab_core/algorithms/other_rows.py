@@ -46,7 +46,7 @@ def probe(run: RunState, *, must_be_sure: bool) -> Steps[dict[str, set[str]]]:
     spans, affordable = {}, _PROBE_SHARE * run.budget_left / len(run.sites)
     for name, site in run.sites.items():
         most = _NOISY_PROBE_ROWS if site.privacy else _PROBE_ROWS
-        paid = 0 if site.privacy else run.frontier(name)
+        paid = _reusable(run, name)
         wanted = min(most, paid + affordable, max(paid, _PROBE_SHARE * run.fresh_rows(name)))
         if (span := _span(run, name, wanted)) and run.queries_left(name) > 2:
             spans[name] = span
@@ -78,10 +78,10 @@ def not_negligible(
         spans, budget = {}, run.budget_left
         hopeful = (s for (s, _), its in in_doubt().items() if its.estimate < NEGLIGIBLE + its.error)
         for site in (site for site in dict.fromkeys(hopeful) if run.queries_left(site) > 0):
-            is_noisy, paid = bool(run.sites[site].privacy), run.frontier(site)
-            wanted = (_NOISY_PROBE_ROWS if is_noisy else _PROBE_ROWS) * 2**look
-            fresh = min(wanted if is_noisy else max(0, wanted - paid), run.fresh_rows(site), budget)
-            if span := _span(run, site, fresh + paid * (not is_noisy)):
+            wanted = (_NOISY_PROBE_ROWS if run.sites[site].privacy else _PROBE_ROWS) * 2**look
+            paid = _reusable(run, site)
+            fresh = min(max(0, wanted - paid), run.fresh_rows(site), budget)
+            if span := _span(run, site, paid + fresh):
                 spans[site], budget = span, budget - fresh
         yield from _look(run, spans)
     return in_doubt()
@@ -110,11 +110,19 @@ def _without_overlap(looks: Iterable[Counted]) -> list[Counted]:
     return kept
 
 
+def _reusable(run: RunState, site: str) -> int:
+    """Rows that are paid for. Not if their privacy is used, nor if the claim is about others."""
+    return 0 if run.sites[site].privacy or run.sites[site].is_fresh else run.frontier(site)
+
+
 def _span(run: RunState, site: str, rows: float) -> range:
-    """Rows that are paid for come first, unless their privacy allowance has been used."""
-    start = run.frontier(site) if run.sites[site].privacy else 0
+    start = run.frontier(site) - _reusable(run, site)
     return range(start, start + run.whole_blocks(site, rows))
 
 
 def _look(run: RunState, spans: Mapping[str, range]) -> Steps[None]:
-    yield from run.score(spans, dict.fromkeys(spans, Model.constant(run.reference)))
+    # Only a certifying request is sure to get untouched rows.
+    for is_fresh in (False, True):
+        its = {site: span for site, span in spans.items() if run.sites[site].is_fresh == is_fresh}
+        models = dict.fromkeys(its, Model.constant(run.reference))
+        yield from run.score(its, models, certifying=is_fresh)

@@ -46,17 +46,26 @@ class SiteValidation:
     histogram: RiskHistogram | None = None  # which counts in pooled figures, whatever its classes
 
 
+@dataclass(frozen=True, order=True)
+class OneAnswer:
+    """The only one that a model was seen to give."""
+
+    label: str
+    is_sure: bool  # or else there were too few rows left to look at
+
+
 @dataclass(frozen=True)
 class Withheld:
     """Why sites that passed their tests get no certificate. Their bounds hold all the same."""
 
-    one_answer: Mapping[str, str] = field(default_factory=dict)  # that its model gives everyone
+    one_answer: Mapping[str, OneAnswer] = field(default_factory=dict)
     # By site and subgroup: untested rows that were not shown to be few, with their likely share.
     other_rows: Mapping[tuple[str, str], float] = field(default_factory=dict)
 
-    @property
-    def sites(self) -> set[str]:
-        return {*self.one_answer, *(site for site, _ in self.other_rows)}
+    def reason_at(self, site: str) -> str | None:
+        if site in self.one_answer:
+            return "one_answer"
+        return "other_rows" if any(its == site for its, _ in self.other_rows) else None
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,20 @@ class Description:
     def is_fresh(self) -> bool:
         return self.fresh is not None and self.stream_id == self.fresh.stream_id
 
+    @property
+    def why_written_off(self) -> str | None:
+        """Where it is the ledger's caution, and not runs, that leaves too few rows or privacy."""
+        causes = {
+            Caveat.RESTORED: "was restored from a backup",
+            Caveat.CANNOT_TELL: "cannot follow its latest export",
+            Caveat.FORFEITED: "cannot tell whether its newer rows are new people",
+        }
+        cause = next((its for caveat, its in causes.items() if caveat in self.traits.caveats), None)
+        return cause and (
+            f"The ledger at {self.name} {cause}, so it has written rows off. Its node has told "
+            "its owner how `collab-node vouch`, --new-people or the earlier export can end that."
+        )
+
     def as_fresh(self) -> "Description":
         """The site as a run sees it that may certify only on untouched rows."""
         if self.fresh is None:

@@ -89,6 +89,8 @@ class PrivacyPlan:
             if site.privacy and self.allowance(name) < least * site.privacy.rho:
                 short[name] = site.privacy.rho_left / site.privacy.rho
         if used_up := [name for name, left in short.items() if left < LEAST_USEFUL]:
+            if causes := [its for name in used_up if (its := self._sites[name].why_written_off)]:
+                raise InputError("\n".join(causes))
             raise InputError(
                 f"The privacy budget at {listing(used_up)} is used up: earlier runs have spent it "
                 "for every row. Its owner can add new rows, or raise --dp-epsilon."

@@ -223,7 +223,7 @@ class RunState:
         for site, cells in (yield from self._send(spans, queries)).items():
             seen[site] = tests[site].confusion(cells, len(spans[site]))
             self.classes_seen[site] += Counter(tests[site].label_counts(cells))
-            if self.partitions:
+            if self.partitions and (certifying or not self.sites[site].is_fresh):
                 self.scored_by_subgroup[site].append(Counted(spans[site], seen[site], scales[site]))
         self.report(self._activity)
         return seen

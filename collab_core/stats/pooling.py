@@ -24,14 +24,9 @@ class Pooled:
 
 
 def auc_interval(found: Validation) -> tuple[float, float]:
-    """On the scale of log odds. Noise is not skewed, so with it the plain interval counts too."""
     centre, variance = _on_logit_scale(found)
     quantile = stdtrit(max(1, _of_the_rarer_class(found) - 1), _LEVEL)
-    low, high = _interval(centre, quantile * math.sqrt(variance))
-    if any(part.noise_variance for part in found.bins):
-        reach = float(ndtri(_LEVEL)) * math.sqrt(found.auc_variance)
-        return max(0, min(low, found.auc - reach)), min(1, max(high, found.auc + reach))
-    return low, high
+    return _interval(centre, quantile * math.sqrt(variance), noisy=_is_noisy(found))
 
 
 def pooled(sites: Sequence[RiskHistogram]) -> Pooled | None:
@@ -57,7 +52,7 @@ def pooled(sites: Sequence[RiskHistogram]) -> Pooled | None:
     spread = max(between, centres.var(ddof=1)) if count > 2 else 0
     return Pooled(
         replace(together, auc=auc, auc_variance=variance * (auc * (1 - auc)) ** 2),
-        _interval(centre, quantile * math.sqrt(variance)),
+        _interval(centre, quantile * math.sqrt(variance), noisy=_is_noisy(together)),
         math.sqrt(between) * auc * (1 - auc) if count > 1 else None,
         _interval(centre, stdtrit(count - 2, _LEVEL) * math.sqrt(variance + spread))
         if count > 2
@@ -94,5 +89,15 @@ def _on_logit_scale(found: Validation) -> tuple[float, float]:
     return float(logit(auc)), variance if variance else math.log(10 * fewer) ** 2 / 4
 
 
-def _interval(centre: float, reach: float) -> tuple[float, float]:
-    return float(expit(centre - reach)), float(expit(centre + reach))
+def _is_noisy(found: Validation) -> bool:
+    return any(part.noise_variance for part in found.bins)
+
+
+def _interval(centre: float, reach: float, *, noisy: bool = False) -> tuple[float, float]:
+    """From log odds. Noise is not skewed, so with it each side is once or twice the plain reach."""
+    auc, low, high = expit([centre, centre - reach, centre + reach])
+    if noisy:
+        plain = reach * auc * (1 - auc)
+        low = max(0, auc - np.clip(auc - low, plain, 2 * plain))
+        high = min(1, auc + np.clip(high - auc, plain, 2 * plain))
+    return float(low), float(high)

@@ -19,16 +19,19 @@ def copies_the_label(column: Floats | Coded, labels: Coded, sites: Ints) -> bool
         codes, is_gap = np.unique(column, return_inverse=True)[1], np.isnan(column)
     # A measurement that decides the label at some cut is only a strong predictor.
     has_kinds = isinstance(column, Coded) or codes.max() <= FEW_VALUES
-    is_commonest = codes == np.bincount(codes).argmax()  # such as 0 days, where there is no gap
+    # In a column of many values, 0 days or the cause "none" can stand where a gap would.
+    is_fine, is_commonest = codes.max() > FEW_VALUES, codes == np.bincount(codes).argmax()
 
     def copies_at(rows: Ints) -> bool:
         classes = labels.codes[rows]
+        filled = ~is_gap[rows]
         return len(rows) >= _FEWEST_ROWS and (
             _marks_a_class(is_gap[rows], classes, _BY_GAPS)
+            or (is_fine and _marks_a_class(is_commonest[rows], classes, _BY_VALUES))
             or (
-                _tells_the_class(codes[rows], classes)
-                if has_kinds
-                else _marks_a_class(is_commonest[rows], classes, _BY_VALUES)
+                has_kinds
+                and 2 * filled.sum() > len(rows)
+                and _tells_the_class(codes[rows][filled], classes[filled])
             )
         )
 

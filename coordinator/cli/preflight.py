@@ -67,7 +67,7 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
         until = identity.certificate.not_valid_after_utc
         yield f"{identity}, certified by {identity.issuer!r} until {until:%Y-%m-%d}"
     else:
-        yield "not authenticated: the link is plaintext"
+        yield "no certificate: the link is plaintext"
     untouched = f" ({site.fresh.rows:,} untouched)" if site.fresh else ""
     size = "endless" if site.rows is None else f"{site.rows:,}"
     yield f"{size} rows{untouched}, {len(site.columns)} columns, {site.outcome.width} classes"
@@ -117,7 +117,9 @@ def _problems(site: Description, settings: Settings) -> Iterator[str]:
     alpha = tuning.ATTEMPT_ALPHA_SHARE * settings.delta
     fewest = max((fewest_rows(target, alpha) for target in settings.targets), default=1)
     needed = math.ceil(max(fewest, site.block) / (1 - tuning.CLOSING_SHARE))
-    if rows < needed and site.privacy and site.privacy.spent_rows:
+    if rows < needed and site.why_written_off:
+        yield site.why_written_off
+    elif rows < needed and site.privacy and site.privacy.spent_rows:
         yield "Too few rows have privacy left. Its owner can add rows, or raise --dp-epsilon."
     elif rows < needed:
         yield f"Too few rows: even a perfect model needs {needed:,}. Add rows, or ease the targets."

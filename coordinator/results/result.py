@@ -249,6 +249,7 @@ class RunResult:
         return {
             "name": site.name,
             "status": site.status,
+            "withheld": self.withheld.reason_at(site.name),
             "share": site.share,
             "privacy": _privacy_json(site),
             "observed_error": site.observed_error,

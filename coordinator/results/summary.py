@@ -46,8 +46,8 @@ def print_summary(result: RunResult, alone: RunResult | None = None) -> None:
     tables += [_table(result, costs)] * per_class
     if result.subgroups:
         tables.append(_subgroup_table(result))
-    if result.validation:
-        tables.append(_table(result, list(_estimates(result))))
+    if estimated := list(_estimates(result)):
+        tables.append(_table(result, estimated))
     for table in tables:
         unfolded = console.measure(table, options=console.options.update(width=_NO_EDGE))
         if unfolded.maximum > console.width:

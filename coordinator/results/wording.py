@@ -8,6 +8,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from collab_core.algorithms.other_rows import NEGLIGIBLE
 from collab_core.algorithms.task import Withheld
 from collab_core.base.errors import WaitingError, listing
+from collab_core.base.options import flag
 from collab_core.learners.registry import LearnerName
 from collab_core.outcomes.metrics import ERROR, Target
 from collab_core.protocol.policy import ShareLevel
@@ -107,6 +108,7 @@ def notes(result: RunResult) -> Iterator[str]:
         yield f"Too few {what} for these targets, even with a good model: {needs}."
     yield from _withheld(result.withheld)
     yield from _subgroups(result)
+    yield from _unmet_targets(result)
     for metric in (metric for metric in result.limits if metric.per_class):
         tested = [site for site in result.sites if site.tally(ERROR).rows]
         if unseen := [site.name for site in tested if not site.tally(metric).rows]:
@@ -144,14 +146,35 @@ def notes(result: RunResult) -> Iterator[str]:
     yield from _assumptions(result)
 
 
+def _unmet_targets(result: RunResult) -> Iterator[str]:
+    """Where there is more than one thing that could have failed."""
+    own = result.settings.targets
+    within = [Target(its.metric.within(g), its.limit) for g in result.subgroups for its in own]
+    for target in [*own, *within] if len(own) > 1 or within else ():
+        metric, group = target.metric, target.metric.subgroup
+        tested = [site for site in result.claiming(group) if site.tally(metric).rows]
+        unmet = [site for site in tested if not result.meets(site, target)]
+        over = [s.name for s in unmet if (s.tally(metric).rate or 0) > target.limit]
+        what = f"{metric.words}{f' in {group!r}' if group else ''}"
+        if over:
+            yield f"The {what} was above its limit at {listing(over)}. Ease {flag(metric.option)}."
+        if short := [site.name for site in unmet if site.name not in over]:
+            yield f"At {listing(short)}, too few rows were tested to bound the {what} that low."
+
+
 def _withheld(withheld: Withheld) -> Iterator[str]:
-    for label in sorted(set(withheld.one_answer.values())):
-        sites = [site for site, its in withheld.one_answer.items() if its == label]
+    for answer in sorted(set(withheld.one_answer.values())):
+        sites = listing((s for s, its in withheld.one_answer.items() if its == answer), 20)
+        found = f"the model answers {answer.label!r} for everyone, or nearly"
+        if not answer.is_sure:
+            found = (
+                "always giving one answer might meet the target, and no rows or queries were left "
+                "to show that the model does more"
+            )
         yield (
-            f"At {listing(sites, 20)}, always answering {label!r} meets the target, and the model "
-            "was not seen to do more. A model that gives everyone one answer is not certified. "
-            "Name the class that matters with --positive, and give --max-miss-rate with "
-            "--max-false-alarm-rate."
+            f"At {sites}, {found}. A model that gives everyone one answer is not certified. Name "
+            "the class that matters with --positive, and give --max-miss-rate with "
+            f"--max-false-alarm-rate.{'' if answer.is_sure else ' Or allow the run more rows.'}"
         )
     for (site, subgroup), share in withheld.other_rows.items():
         yield (
@@ -191,6 +214,7 @@ def validation(result: RunResult) -> Iterator[str]:
             f"AUC {figures.auc:.3f} (95% interval {low:.3f} to {high:.3f}{spread}), Brier score "
             f"{figures.brier:.3f}, observed rate {figures.observed_rate:.3f} against "
             f"{figures.mean_predicted:.3f} predicted{slope}."
+            + ("" if result.settings.positive else " For another class, give --positive.")
         )
     lacking: dict[str, list[str]] = {}
     for site in result.sites:

@@ -15,7 +15,7 @@ def sites_that_cannot_tell(run: RunState, network: Network, trained_in: str | No
 
 def refusal(sites: Sequence[str], trained_in: str | None) -> InputError:
     cause = (
-        "knows the run that made this model"
+        "knows the run that first trained this model"
         if trained_in
         else "can be asked which run made this model, since its result.json is not beside it"
     )

@@ -38,7 +38,7 @@ def result_of(
         model = models_tested.get(name)
         if name in absent:
             status = Status.UNREACHABLE
-        elif name in conclusion.withheld.sites:
+        elif conclusion.withheld.reason_at(name):
             status = Status.NOT_CERTIFIED
         elif model and certifier.is_certified(name, model):
             status = Status.CERTIFIED if settings.targets else Status.BOUNDED

@@ -169,7 +169,7 @@ def _privacy_text(privacy: dict[str, Any]) -> Iterator[str]:
         others = f" The others have {left}." if share >= 100 * LEAST_USEFUL else ""
         yield f"{spent:,} rows are spent, and runs leave them out.{others}"
     else:
-        yield f"All rows have {left}."
+        yield f"All rows have {left}. (Dp-epsilon grows more slowly than the budget is used.)"
     if not privacy["covers_whole_ledger"]:
         yield f"But {ONLY_SINCE}"
 

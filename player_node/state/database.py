@@ -5,22 +5,20 @@ Invariants:
 - no ledger is made in a folder that has had one;
 - the file `writes` never counts more than the ledger has on disk, so a ledger that counts fewer
   has lost its end;
-- a folder that is a backup, or that counts fewer than it did in this place before, has the file
-  `backup` until the ledger has made up for that.
+- a backup has the file `backup`, until its ledger has made up for what it may have forgotten.
 """
 
-import hashlib
 import os
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from collab_core.base.errors import InputError, explained
-from collab_core.base.files import PRIVATE, locked, put_in_place, user_folder, write_atomically
+from collab_core.base.files import PRIVATE, locked, put_in_place, write_atomically
 from player_node.state import seal
 from player_node.state.old import format3
 from player_node.state.schema import FIRST_SEALED, FORMAT, has_columns_of, migrate
@@ -42,11 +40,11 @@ class Database:
     """An open ledger.sqlite that has passed its checks."""
 
     def __init__(
-        self, folder: Path, connection: sqlite3.Connection, witnesses: Sequence[BinaryIO] = ()
+        self, folder: Path, connection: sqlite3.Connection, counter: BinaryIO | None = None
     ) -> None:
-        """The `witnesses` count its writes. They are kept open, since every request is one."""
+        """`counter` is the file `writes`, kept open since every request counts in it."""
         self.folder, self.connection = folder, connection
-        self._witnesses, self._writes = witnesses, _writes(connection)
+        self._counter, self._writes = counter, _writes(connection)
         self._lock = threading.Lock()  # requests are answered on several threads
         self._settling: threading.Timer | None = None
 
@@ -60,10 +58,10 @@ class Database:
                 self.connection.execute("UPDATE seal SET writes = writes + 1")
             self._writes += 1
             # Overwritten in place and never synced, since a count that lags does no harm.
-            for witness in self._witnesses:
+            if self._counter:
                 with suppress(OSError):
-                    witness.seek(0)
-                    witness.write(_COUNT % self._writes)
+                    self._counter.seek(0)
+                    self._counter.write(_COUNT % self._writes)
             if self._settling is None:
                 self._settling = threading.Timer(_SETTLE_SECONDS, self.settle)
                 self._settling.start()
@@ -94,7 +92,9 @@ class Database:
 @contextmanager
 def opened_to_write(folder: Path) -> Iterator[Database]:
     """Open the folder, or make it, and keep other nodes out of it."""
-    taken = InputError(f"Another node is using {folder}. Give each node its own --state.")
+    taken = InputError(
+        f"Another node is using {folder}. Stop it first. Each site needs its own --state."
+    )
     with ExitStack() as stack:
         with explaining(folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -105,16 +105,14 @@ def opened_to_write(folder: Path) -> Iterator[Database]:
                 _create(folder)
             connection = stack.enter_context(_checked(folder))
             connection.rollback()
-            witnesses = [folder / _WRITES, *_outside_witness(folder, connection)]
-            is_behind = _writes(connection) < max(map(_count_in, witnesses))
-            if is_behind or format3.is_backup(connection, folder / _WRITES):
+            if format3.is_backup(connection, folder / _WRITES):
                 write_atomically(folder / _BACKUP, "", PRIVATE)
             connection.executescript(_DURABLE)
             if seal.is_present(connection):
                 seal.follow(connection)
             (folder / _WRITES).touch(mode=PRIVATE)
-            files = [stack.enter_context(path.open("r+b", buffering=0)) for path in witnesses]
-            database = Database(folder, connection, files)
+            counter = stack.enter_context((folder / _WRITES).open("r+b", buffering=0))
+            database = Database(folder, connection, counter)
         stack.callback(database.settle)
         yield database
 
@@ -211,7 +209,7 @@ def _checked(folder: Path) -> Iterator[sqlite3.Connection]:
     if not path.exists() or not path.stat().st_size:
         state = "empty" if path.exists() else "missing"
         raise unusable(folder, f"is {state}, though a node has used its folder")
-    witnessed = _count_in(folder / _WRITES)  # first, since a running node may write in between
+    counted = _count_in(folder / _WRITES)  # first, since a running node may write in between
     with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
         connection.execute("BEGIN")
         (found,) = connection.execute("PRAGMA user_version").fetchone()
@@ -227,7 +225,7 @@ def _checked(folder: Path) -> Iterator[sqlite3.Connection]:
             connection
         ):
             raise unusable(folder, "is damaged or was edited: it does not match its checksum")
-        if _writes(connection) < witnessed:
+        if _writes(connection) < counted:
             raise unusable(
                 folder,
                 f"lacks its latest entries: it is an older copy, or its {_FILE}-wal is lost or "
@@ -243,19 +241,8 @@ def _writes(connection: sqlite3.Connection) -> int:
     return int(count)
 
 
-def _outside_witness(folder: Path, connection: sqlite3.Connection) -> list[Path]:
-    """A count in the user's own folder, which stays behind when a plain copy is put back."""
-    seed = connection.execute("SELECT seed FROM node").fetchone()
-    name = hashlib.sha256(repr((seed, str(folder.resolve()))).encode()).hexdigest()
+def _count_in(file: Path) -> int:
     try:
-        (path := user_folder() / f"{name[:32]}.writes").touch(mode=PRIVATE)
-    except OSError:  # a service or a container may have no home
-        return []
-    return [path]
-
-
-def _count_in(witness: Path) -> int:
-    try:
-        return int(witness.read_bytes())
+        return int(file.read_bytes())
     except (FileNotFoundError, ValueError):  # a power cut can leave it blank
         return 0

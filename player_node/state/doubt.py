@@ -48,10 +48,11 @@ _CAUSES_AND_REMEDIES = {
         _SERVE_OTHER_PEOPLE,
     ),
     Doubt.CELLS_CHANGED: (
-        "Many rows are gone, and the new rows may be those people with other cells. They count as "
-        "touched, and the rows that did not change are no fair sample.",
+        "Over one row in 200 is gone, and the new rows may be those people with other cells. The "
+        "rows that did not change are then no fair sample.",
         "If they are other people, start once more on this export, with --new-people. If not, "
-        "serve the earlier export once with --id-column, and then this one with it.",
+        "serve the earlier export again. To take up corrections, serve it once with --id-column, "
+        "and then this one with it.",
     ),
 }
 

@@ -12,14 +12,15 @@ from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Store
 from player_node.state.database import Database
 from player_node.state.old.format3 import in_rho
+from player_node.state.witness import Witness
 
 
 class RequestLog(Store):
     """`first_stream_id` is that of the entries of format 1, which name none."""
 
-    def __init__(self, database: Database, first_stream_id: str) -> None:
+    def __init__(self, database: Database, first_stream_id: str, witness: Witness) -> None:
         self._database, self._connection = database, database.connection
-        self._first_stream_id = first_stream_id
+        self._first_stream_id, self._witness = first_stream_id, witness
 
     def history(self) -> list[tuple[str, Entry]]:
         """Every request that touched rows, with its time, oldest first."""
@@ -28,6 +29,7 @@ class RequestLog(Store):
     def append(self, entry: Entry) -> None:
         with self._database.writing():
             self.insert(entry)
+        self._witness.note(entry)
 
     def rewrite(self, run_id: str, entries: Sequence[Entry]) -> None:
         kept = {entry: entry for entry in entries}
@@ -41,6 +43,7 @@ class RequestLog(Store):
                         [_note_of(kept[stored]), row_id],
                     )
             self.insert(entries[-1])
+        self._witness.note(entries[-1])
         self._database.shrink()
 
     def insert(self, entry: Entry) -> None:

@@ -20,14 +20,17 @@ from collab_core.site.ledger import Entry, Ledger
 VOUCHED = Entry("", Action.RESTORE, range(0), detail="vouched")
 
 
-def write_off(before: Ledger, caps: Policy, known_rows: int, tables_so_far: int) -> Entry:
-    """The entry that stands for the forgotten runs."""
+def write_off(
+    before: Ledger, caps: Policy, known_rows: int, tables_so_far: int, lost: Sequence[str]
+) -> Entry:
+    """The entry that stands for the forgotten runs, of which some may be known to be `lost`."""
     most_released = known_rows if caps.max_released is None else caps.max_released
     note = {
         "forfeits": True,
         "released": max(0, most_released - before.released_count),
         "queries": max(0, (caps.max_queries or 0) - before.queries),
         "tables": tables_so_far,
+        "lost": list(lost),
     }
     return Entry("", Action.RESTORE, range(0), placed=np.arange(known_rows), note=note)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from collab_core.base.errors import InputError, RefusalError
+from collab_core.base.errors import InputError, RefusalError, listing
 from collab_core.data.bitsets import mask_of
 from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.rows import Fingerprints
@@ -39,6 +39,7 @@ from player_node.state.old import format2, format3
 from player_node.state.request_log import RequestLog
 from player_node.state.same_people import Followed, Past
 from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
+from player_node.state.witness import Witness
 
 _REFUSALS_KEPT = 1_000
 
@@ -79,7 +80,8 @@ class NodeState:
                 (self._format,) = self._database.execute("PRAGMA user_version").fetchone()
                 seed, self.stream_id = self._database.execute("SELECT * FROM node").fetchone()
                 self.seed = int(seed, 16)
-                self.requests = RequestLog(database, self.stream_id)
+                self._witness = Witness(self.folder, self.seed)
+                self.requests = RequestLog(database, self.stream_id, self._witness)
                 if self._format < FIRST_SEALED:  # with no checksum, only reading shows damage
                     _ = self.history(), self.recognition
             except (ValueError, TypeError):
@@ -179,18 +181,32 @@ class NodeState:
 
     def make_up_for_backup(self, policy: Policy, known_rows: int) -> bool:
         """Writes off what the forgotten runs could have used, if it was just restored."""
-        if not self._files.is_backup:
+        entries = self.entries()
+        if not ((lost := self._witness.unknown_to(entries)) or self._files.is_backup):
             return False
-        before, tables = Ledger(self.entries()), len(self.log("tables"))
+        tables = len(self.log("tables"))
         with explaining(self.folder):
-            self.requests.append(restoring.write_off(before, policy, known_rows, tables))
+            self.requests.append(
+                restoring.write_off(Ledger(entries), policy, known_rows, tables, lost)
+            )
             self._files.forget_backup()
         return True
 
     def vouch(self) -> None:
         """Takes the owner's word that no run was made after the backup that this came from."""
-        restorations = [entry for entry in self.entries() if entry.action is Action.RESTORE]
-        if not (self._files.is_backup or any(map(restoring.is_write_off, restorations[-1:]))):
+        entries = self.entries()
+        last = [entry for entry in entries if entry.action is Action.RESTORE][-1:]
+        written_off = [] if self._files.is_backup else [*filter(restoring.is_write_off, last)]
+        lost = [
+            *self._witness.unknown_to(entries),
+            *(r for e in written_off for r in e.note["lost"]),
+        ]
+        if lost:
+            raise InputError(
+                f"This node has answered runs that {self.folder} does not know: {listing(lost)}. "
+                "Restore a later backup, or serve this one with its rows written off."
+            )
+        if not (self._files.is_backup or written_off):
             raise InputError(f"{self.folder} is no restored backup that waits for your word.")
         if self._format < FORMAT:
             raise InputError(
@@ -198,7 +214,7 @@ class NodeState:
             )
         with explaining(self.folder):
             with self._writing():
-                if not self._files.is_backup:
+                if written_off:
                     self.requests.delete_last_restoration()
                 self.requests.insert(restoring.VOUCHED)
             self._files.forget_backup()

@@ -42,6 +42,12 @@ def _send(
         _tell({"warning": warning})
 
     table = Table.read(location, warn, options, [label])
+    if lost := [repr(name) for name in ledger.columns if table.columns.find(name) is None]:
+        raise InputError(
+            f"The ledger knows rows by {listing(lost)}, which {table.name} lacks, so it could not "
+            "tell which were used. Export such a column again (--drop keeps it at home), or "
+            "give it its old name with --rename. A new --state would forget all that has left."
+        )
     read = partial(
         labelled, table, label, seed=ledger.seed, private=bool(fixing), on_demand=on_demand
     )
@@ -64,15 +70,8 @@ def _send(
     features = reading.labelled.features
     labels = [] if on_demand else [reading.label]  # a row stays itself when it gets its label
     names = ledger.columns or sorted([*features.numeric, *features.categorical, *labels])
-    found = {name: table.columns.find(name) for name in names}
-    if lost := [repr(name) for name, now in found.items() if now is None]:
-        raise InputError(
-            f"The ledger knows rows by {listing(lost)}, which {table.name} lacks, so it could not "
-            "tell which were used. Export such a column again (--drop keeps it at home), or "
-            "give it its old name with --rename. A new --state would forget all that has left."
-        )
     coded = [reading.labelled.labels, *features.categorical.values()]
-    columns = list(filter(None, found.values()))
+    columns = list(filter(None, map(table.columns.find, names)))
     fingerprints = identities(
         table, reading, columns, ledger.seed, ledger.fingerprints, ledger.markers
     )

@@ -112,7 +112,7 @@ def test_a_formula_is_quoted(cell):
 def test_every_site_and_bound_of_a_failed_run_is_in_the_report(count):
     result = on_synthetic("shifted", count, 2, 0.1, noise=0.3)
     text = Page(render(result)).text
-    assert f"Certified at 0 of {count} synthetic site" in text
+    assert f"Not certified at {'any of ' * (count > 1)}{count} synthetic site" in text
     assert ("Appendix" in text) == (count > 24)
     assert all(site.name in text and f"{site.observed_error:.3f}" in text for site in result.sites)
 

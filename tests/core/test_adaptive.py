@@ -176,5 +176,5 @@ def test_any_run_keeps_its_books(sizes, shares, noise, epsilon, delta, budget, m
         assert charged[site.name, "train"] == site.bill.train
         assert charged[site.name, "test"] == site.bill.test
         assert (site.status == "certified") == (
-            site.error_bound <= epsilon and site.name not in result.withheld.sites
+            site.error_bound <= epsilon and not result.withheld.reason_at(site.name)
         )

@@ -9,6 +9,7 @@ import pytest
 import collab_pac
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import ERROR, MISS_RATE
+from collab_core.protocol.policy import ShareLevel
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Mode
 from coordinator.predict.predictor import Predictor
@@ -16,7 +17,7 @@ from coordinator.results.wording import notes, verdict
 from coordinator.study.conduct import conduct
 from coordinator.study.folder import open_model
 from coordinator.study.preparation import Overrides
-from tests.support import PERSONALIZED, by_name, frame, here, learn, saved, simulated
+from tests.support import PERSONALIZED, by_name, frame, here, learn, saved, simulated, table_player
 
 PER_CLASS = {"epsilon": None, "positive": "ill", "max_miss_rate": 0.4, "max_false_alarm_rate": 0.4}
 
@@ -49,14 +50,25 @@ def test_a_model_that_always_says_no_is_not_certified(share, options):
     assert {site.status for site in result.sites} == {"not_certified"}
     assert (result.exit_status, result.predictor.certified_at) == (3, ())
     assert max(site.error_bound for site in result.sites) <= 0.1
-    assert any("'well'" in note and "--max-miss-rate" in note for note in notes(result))
+    assert any("one answer" in note and "--max-miss-rate" in note for note in notes(result))
 
 
 @pytest.mark.parametrize("share", ["rows", "counts"])
 def test_nor_when_it_is_saved_and_tested_again(share):
     constant = Predictor(Mode.CENTRALIZED, {"any": Model.constant("well")})
     result = certify(constant, players([rare(3_000, 0)], share=share), epsilon=0.1)
-    assert (result.status, result.withheld.one_answer) == ("not_certified", {"a": "well"})
+    assert (result.status, result.withheld.one_answer["a"].label) == ("not_certified", "well")
+
+
+def test_nor_when_no_query_is_left_to_look():
+    constant = Predictor(Mode.CENTRALIZED, {"any": Model.constant("well")})
+    result = certify(
+        constant,
+        [table_player("a", rare(3_000, 0), ShareLevel.COUNTS, max_queries=1)],
+        epsilon=0.15,
+    )
+    assert (result.status, result.sites[0].error_bound < 0.15) == ("not_certified", True)
+    assert any("no rows or queries were left" in note for note in notes(result))
 
 
 @pytest.mark.parametrize("share", ["rows", "counts"])

@@ -95,7 +95,22 @@ def test_a_restored_ledger_takes_the_safe_side(study, tmp_path, how):
         (True, 0),
     ]
     assert "collab-node vouch" in study.stop()
+    assert "does not know" in here("collab-node vouch --state a-state", tmp_path).stderr
     assert "and written off" in here("collab-node audit --state a-state", tmp_path).stdout
+
+
+def test_a_second_plain_copy_is_noticed_after_an_older_one(study, tmp_path):
+    study.serve(TABLE)
+    for copy in ("backup", "newer", None):
+        study.train("--fresh")
+        if copy:
+            shutil.copytree(tmp_path / "a-state", tmp_path / copy)
+    for _ in range(2):
+        study.restore()
+        study.serve()
+        assert study.untouched() == 0
+        shutil.rmtree(tmp_path / "backup")
+        shutil.copytree(tmp_path / "newer", tmp_path / "backup")
 
 
 def test_a_restored_ledger_gives_no_privacy_back_and_only_declared_people_any(study, tmp_path):
@@ -106,7 +121,7 @@ def test_a_restored_ledger_gives_no_privacy_back_and_only_declared_people_any(st
     longer = pl.concat([TABLE, frame(3_000, 1).with_columns(smoker=pl.lit("f"))])
     for table in (TABLE, longer):
         study.serve(table, "summaries")
-        assert "is used up" in study.train()[0].stderr
+        assert "restored from a backup" in study.train()[0].stderr
     study.serve(share="summaries", options="--new-people")
     assert study.train()[1]["sites"][0]["rows"] == 3_000
 

@@ -71,7 +71,7 @@ def test_any_run_ends_and_keeps_its_books(variant, sizes, shares, noise, epsilon
     for site in result.sites:
         assert site.bill == site.usage.bill
         assert (site.status == "certified") == (
-            site.error_bound <= epsilon and site.name not in result.withheld.sites
+            site.error_bound <= epsilon and not result.withheld.reason_at(site.name)
         )
 
 

@@ -83,14 +83,14 @@ def test_a_finished_run_stays_finished_and_charged_after_a_restart(exports, tmp_
 
 
 @pytest.mark.slow
-def test_no_seed_fixes_the_noise_of_a_real_node(exports, tmp_path):
+def test_no_seed_fixes_the_noise_of_a_real_node(exports, tmp_path, tmp_path_factory, monkeypatch):
     with exports.serving(frame(4_000)):
         shutil.copytree(tmp_path / "a-state", tmp_path / "unused")
     replies = []
     for out in ("one", "other"):  # with the same ledger, and so the same secret seed
         shutil.rmtree(tmp_path / "a-state")
         shutil.copytree(tmp_path / "unused", tmp_path / "a-state")
-        here("collab-node vouch --state a-state", tmp_path)
+        monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))  # as on a new machine
         with exports.serving(share="summaries") as node:
             replies.append(node.mistakes(ILL, 100, 1e9, "run"))
             here(f"{RUN} --node {node.address} --out {out}", tmp_path)

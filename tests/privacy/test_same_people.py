@@ -137,7 +137,7 @@ def test_late_outcomes_without_ids_give_no_certificate_until_the_ids_are_named(s
     with exports.serving(later := first.with_columns(label=late), "--drop id", "summaries") as node:
         assert status(node, "certify model --epsilon 0.12") != 0  # its error is now about 0.2
         assert status(node, "run --epsilon 0.12") != 0
-    assert "serve the earlier export once with --id-column" in node.said
+    assert "serve it once with --id-column" in node.said
     with exports.serving(first, IDS, "summaries"):
         pass
     with exports.serving(later, IDS, "summaries") as node:

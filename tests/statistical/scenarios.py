@@ -112,6 +112,8 @@ def audited(populations, seed, **options):
 def memoriser(rows):
     """Perfect on its training rows, and far worse than the best model on others."""
     labels = rows.labels.compact()
+    if len(labels.levels) == 1:
+        return Model.constant(labels.levels[0])
     tree = DecisionTreeClassifier(max_depth=60).fit(rows.features.numbers, labels.codes)
     return Model(
         Classes(labels.levels), Encoder((NumberInput("x", 0.0),)), random_forest.export(tree)

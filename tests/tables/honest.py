@@ -63,6 +63,8 @@ def _shared(rng, rows, each, scales):
 def weather(rng, rows):
     """Each day's rows share its weather."""
     scales = {"temperature": 9, "humidity": 20, "wind": 4, "pressure": 10}
+    if rng.random() < 0.5:  # under names that no guard knows
+        scales = dict(zip(["t2m", "r2", "u10", "msl"], scales.values(), strict=True))
     days, columns = _shared(rng, rows, rng.integers(5, 40), scales)
     own = {"hour": rng.integers(0, 24, rows), "basket": rng.lognormal(3, 1, rows).round(2)}
     own |= {"age": rng.integers(18, 90, rows)} if rng.random() < 0.5 else {}
@@ -79,6 +81,13 @@ def stores(rng, rows):
     return _with_label(rng, columns | own | named)
 
 
+def shoppers(rng, rows):
+    """Many bought nothing, and so are alike in every column."""
+    is_active = rng.random(rows) > rng.uniform(0.03, 0.4)
+    spends = rng.lognormal(3, 1, (rng.integers(3, 10), rows)).round(2) * is_active
+    return _with_label(rng, {f"spend{i}": its for i, its in enumerate(spends)})
+
+
 def strong(rng, rows):
     """A measurement that all but decides the label, and a test that is right 19 times in 20."""
     table = _with_label(rng, {"marker": rng.normal(size=rows).round(3)}, strength=1_000)
@@ -86,7 +95,7 @@ def strong(rng, rows):
     return table.with_columns(age=rng.integers(18, 90, rows), rapid_test=result)
 
 
-KINDS = {kind.__name__: kind for kind in (binary, clinical, weather, stores, strong)}
+KINDS = {kind.__name__: kind for kind in (binary, clinical, weather, stores, shoppers, strong)}
 
 
 def alarms(kind, seed):

@@ -70,6 +70,8 @@ def test_under_noise_no_cell_decides_whether_copies_are_set_aside():
         (5_000, 2, ("age", "height", "sex", "risk")),
         (2_000, np.arange(2_000) % 5 // 4 * 2 + 1, ("Alter", "Groesse", "gender", "score")),
         (300, 6, ("x1", "x2", "x3", "x4")),
+        (400, 12, ("age", "blood_pressure", "region", "creatinine")),
+        (400, 12, ("Jahre", "Groesse", "region", "Risiko")),
         (150, 12, ("age", "height")),
     ],
 )
@@ -107,6 +109,10 @@ LEAKS = {
     "zero for the others": pl.when(IS_ILL).then(NUMBER % 90 + 1).otherwise(0),
     "another spelling": IS_ILL.cast(pl.Int8),
     "with a few slips": IS_ILL ^ (NUMBER % 200 == 0),
+    "with gaps of its own": pl.when(NUMBER % 20 > 0).then(IS_ILL),
+    "a cause that is none": pl.when(IS_ILL)
+    .then(pl.format("C{}", NUMBER % 250))
+    .otherwise(pl.lit("none")),
     "finer classes": pl.when(IS_ILL).then(pl.lit("died")).otherwise(pl.col("ward")),
 }
 
@@ -145,6 +151,9 @@ BORN = pl.date(1950 + NUMBER % 30, 1 + NUMBER % 12, 1 + NUMBER % 28)
     [
         ("DOB", BORN, "age"),
         ("PatientBirthDate", BORN.dt.strftime("%Y%m%d").cast(int), "age"),
+        ("PATDOB", BORN, "age"),
+        ("birth", BORN.dt.strftime("%Y%m%d").cast(int), "age"),
+        ("homezip", 10_001 + NUMBER % 15, "region"),
         ("born_on", BORN, "age"),
         ("d1", pl.date(1930 + NUMBER % 75, 3, 1 + NUMBER % 28), "age"),
         ("zip_code", 10_001 + NUMBER % 15, "region"),
@@ -167,7 +176,7 @@ def test_other_facts_about_a_birth_stay():
     table = frame(600).with_columns(
         birth_year=BORN.dt.year(), birth_weight=2_500 + NUMBER % 99 * 10
     )
-    assert not read(table)[0].unused
+    assert not read(table.with_columns(stage=pl.format("T{}N0M0", NUMBER % 4)))[0].unused
 
 
 @pytest.mark.parametrize("kind", KINDS)

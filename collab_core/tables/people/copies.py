@@ -11,10 +11,12 @@ from enum import Enum, auto
 import numpy as np
 
 from collab_core.data.rows import Bools, Fingerprints, Floats, Ints
-from collab_core.tables.people.fingerprints import CellPrints, mixed
+from collab_core.tables.people.fingerprints import GAP, CellPrints, mixed
 from collab_core.tables.people.guards import FEW_VALUES
 
 SELDOM = 0.01  # of the rows. If no more strangers match, setting them aside moves a rate no more.
+_CROWDED = 0.1  # if this share would match, and there are copies too, the table is refused
+_OUTSIZED = 4  # times the count of the twentieth commonest row
 _LEEWAY = 1.5  # how many times more rows may repeat than the rough reckoning of chance expects
 _FEW_ROWS = 100  # a table that mostly repeats so few is more like a list of kinds than of people
 _MOST_COLUMNS = 40  # that are left out in turn, so that a wide table costs little more
@@ -35,21 +37,37 @@ class Repeats:
 
 
 def find_repeats(columns: Sequence[CellPrints]) -> Repeats:
-    _, firsts, counts = np.unique(_row_hashes(columns), return_index=True, return_counts=True)
-    repeated = np.ones(len(columns[0]), dtype=bool)
+    _, firsts, kinds, counts = np.unique(
+        _row_hashes(columns), return_index=True, return_inverse=True, return_counts=True
+    )
+    repeated = np.ones(len(kinds), dtype=bool)
     repeated[firsts] = False
-    share, by_chance = repeated.mean(), _share_by_chance(columns, looks_closely=repeated.any())
     if len(firsts) < FEW_VALUES and repeated.any():  # these are kinds of row, and not people
         return Repeats(Equals.STRANGERS, repeated)
+    share, by_chance = repeated.mean(), _share_by_chance(columns, looks_closely=repeated.any())
     if by_chance >= SELDOM and share <= _LEEWAY * by_chance + 2 * SELDOM:
         # Every count being a multiple of one number is no chance. A balanced design has that too.
         is_balanced = np.ptp(counts) == 0 and all(len(np.unique(c)) < _FEW_ROWS for c in columns)
         is_multiplied = np.gcd.reduce(counts) > 1 and not is_balanced
         return Repeats(Equals.UNKNOWN if is_multiplied else Equals.STRANGERS, repeated)
+
+    # A join repeats many rows a few times. A few rows that repeat far more are a kind of person,
+    # such as those who bought nothing, and must not be set aside.
+    is_outsized = counts > _OUTSIZED * np.sort(counts)[-FEW_VALUES:][0]
+    if is_outsized[kinds].mean() >= SELDOM:
+        are_plain = all(_are_plain(cells[firsts], is_outsized) for cells in columns)
+        is_all = (repeated & ~is_outsized[kinds]).mean() <= 2 * SELDOM
+        return Repeats(Equals.STRANGERS if are_plain and is_all else Equals.UNKNOWN, repeated)
+
     if by_chance >= SELDOM:  # the copies themselves may be what made the table look crowded
         by_chance = _share_by_chance([cells[firsts] for cells in columns], looks_closely=True)
-    is_unsure = by_chance >= 2 * SELDOM or (len(firsts) < _FEW_ROWS and share > 0.5)
+    is_unsure = by_chance >= _CROWDED or (len(firsts) < _FEW_ROWS and share > 0.5)
     return Repeats(Equals.UNKNOWN if is_unsure else Equals.ONE_PERSON, repeated)
+
+
+def _are_plain(cells: CellPrints, among: Bools) -> bool:
+    """Whether those cells are zeros, gaps, or values that other rows have too."""
+    return bool((np.isin(cells[among], [0, GAP]) | np.isin(cells[among], cells[~among])).all())
 
 
 def _share_by_chance(columns: Sequence[CellPrints], *, looks_closely: bool | np.bool_) -> float:

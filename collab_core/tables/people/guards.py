@@ -23,13 +23,16 @@ _BIRTH_DATE_NAME = re.compile(
     r"(dat|datum|tag)|geboortedatum|date (de )?naissance|fecha (de )?nacimiento"
     r"|data (di )?nascita)\b"
 )
-_OF_BIRTH = re.compile(r"\b(birth|born)")
+_OF_BIRTH = re.compile(r"birth|\bborn|dob|bdate|bday|\bgeb|naiss|nacim|nasc")  # if it holds dates
+_OF_POST = re.compile(r"zip|zcta|\bpost ?(n|cd|kod)")  # if it holds short codes
+DATE_IN_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(\.0)?$"
 _LIFETIME_DAYS = 50 * 365  # no study's own dates span this, and its people's births do
 _POSTCODE_NAME = re.compile(
     r"\b(post ?(al )?codes?|post(al)? ?cd|pcode|zip ?(codes?|cd)?\d?|plz|postleitzahl|eircode"
     r"|c[oó]d(e|igo) postal|postal)\b"
 )
 # As Britain, Canada, the Netherlands and the United States write theirs, with a space or a hyphen.
+_SHORT_CODE, _TUMOUR_STAGE = r"^\d{3,5}(\.0)?$", r"(?i)^T\d ?N\d ?M\d$"
 _POSTCODE = (
     r"(?i)^([A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{4} [A-Z]{2}|\d{5}-\d{4})$"
 )
@@ -50,10 +53,20 @@ def direct_identifier(name: str, cells: pl.Series, *, holds_dates: bool) -> str 
     spans_lives = (
         holds_dates and np.ptp(np.quantile(cells.to_numpy(), [0.01, 0.99])) > _LIFETIME_DAYS
     )
-    if _BIRTH_DATE_NAME.search(words) or spans_lives or (holds_dates and _OF_BIRTH.search(words)):
+    is_of_birth = _OF_BIRTH.search(words) and (holds_dates or _mostly(cells, DATE_IN_DIGITS))
+    if _BIRTH_DATE_NAME.search(words) or spans_lives or is_of_birth:
         return BIRTH_DATES
-    has_the_form = cells.dtype == pl.String and 2 * cells.str.contains(_POSTCODE).sum() > len(cells)
-    return POSTCODES if has_the_form or _POSTCODE_NAME.search(words) else None
+    is_named = _POSTCODE_NAME.search(words) or (
+        _OF_POST.search(words) and _mostly(cells, _SHORT_CODE)
+    )
+    has_the_form = (
+        cells.dtype == pl.String and _mostly(cells, _POSTCODE) and not _mostly(cells, _TUMOUR_STAGE)
+    )
+    return POSTCODES if is_named or has_the_form else None
+
+
+def _mostly(cells: pl.Series, pattern: str) -> bool:
+    return bool(2 * cells.cast(pl.String).str.contains(pattern).sum() > len(cells))
 
 
 def why_keep_back(name: str, cells: pl.Series) -> str | None:

@@ -18,7 +18,7 @@ from collab_core.tables.cells.cells import Cells, coded
 from collab_core.tables.cells.parsing import Parser
 from collab_core.tables.labels import CODE_FOR_A_GAP
 from collab_core.tables.people.fingerprints import row_fingerprints
-from collab_core.tables.people.guards import FEW_VALUES, name_words
+from collab_core.tables.people.guards import DATE_IN_DIGITS, FEW_VALUES, name_words
 
 _PERSON = (
     "patient|patiente|paciente|patienten|pat|pt|person|subject|subj|participant|individual|customer"
@@ -40,9 +40,11 @@ NAMES_OTHER_THINGS = re.compile(
     r"|flight|tailnum|batch|lot|day|week|month|quarter|year|hour|period|wave)"
     r"(s|id|no|nr|num|code|name|key)?\b"
 )
-PERSONAL = re.compile(r"\b(age|sex|gender|dob|yob|birth\w*|born|height|bmi|race|ethnic\w*)\b")
+PERSONAL = re.compile(
+    r"\b(age|sex|gender|dob|yob|birth\w*|born|height|bmi|race|ethnic\w*|alter|geschlecht|edad|sexo"
+    r"|sexe|sesso|leeftijd|geslacht)\b"
+)
 _MEASURE = r"^\d+\.\d+$"
-_DATE_IN_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(\.0)?$"
 _FEWEST_NAMED = 3
 _SAME = 0.85  # how far a person's rows agree on a column, from 0 for chance to 1
 _SOME_AGREEMENT, _SMOOTH = 0.3, 0.6
@@ -133,7 +135,7 @@ def _shaped_ids(
             continue
         text, id_like = without_placeholders(cells.text(name)), bool(_NAMES_SOMETHING.search(words))
         levels = text.drop_nulls().unique()
-        if levels.str.contains(_DATE_IN_DIGITS).all() or _holds_dates(cells, name):
+        if levels.str.contains(DATE_IN_DIGITS).all() or _holds_dates(cells, name):
             continue
         numbers = levels.cast(pl.Float64, strict=False)
         if is_numeric := not numbers.has_nulls():

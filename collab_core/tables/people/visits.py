@@ -2,7 +2,7 @@
 
 Their rows agree on a few columns together, such as age, height and sex, far more often than chance
 explains. So do rows that share a day's weather or a store's week, which are left alone: the names
-of the columns, and whether the label goes with them, tell the two apart.
+of the columns tell the two apart, or else whether a model would gain by remembering each group.
 """
 
 import re
@@ -13,13 +13,14 @@ import numpy as np
 from collab_core.data.rows import MISSING_CODE, Coded, Floats, Ints
 from collab_core.tables.people.fingerprints import CellPrints, mixed
 from collab_core.tables.people.guards import FEW_VALUES, name_words
-from collab_core.tables.people.people import NAMES_OTHER_THINGS, PERSONAL, agreement
+from collab_core.tables.people.people import NAMES_OTHER_THINGS, PERSONAL
 
 _SURROUNDINGS = re.compile(
-    r"\b(temp|pres|dew|rain|precip|prcp|snow|wind|humid|rh\b|cloud|sun|solar|visib|weather|t ?max"
-    r"|t ?min|price|promo|discount|deal|markdown|advert|holiday|season|footfall|traffic|fuel|cpi"
-    r"|unemploy|lat|lon|sched|distance)"
+    r"\b(temp|(?<!blood )pres|dew|rain|precip|prcp|snow|wind|humid|rh\b|cloud|sun|solar"
+    r"|visib|weather|t ?max|t ?min|price|promo|discount|deal|markdown|advert|holiday|season"
+    r"|footfall|traffic|fuel|cpi|unemploy|lat|lon|sched|distance)"
 )
+_OF_A_THING = re.compile(r"\b(store|shop|branch|product|building|vehicle|machine|station)\b")
 _OF_A_POPULATION = re.compile(r"\b(mean|median|avg|average|share|pct|percent|rate)\b")
 # Times the pairs of rows that would agree by chance. Two rounded measures can share a grid, as a
 # weight and a BMI do, so they need more.
@@ -27,7 +28,8 @@ _BEYOND_CHANCE, _BEYOND_CHANCE_FOR_TWO = 4, 16
 _LEAST_LIFT = 1.3  # the same, for one more column to be worth adding
 _LEAST_SHARE = 0.05  # of the rows, that must be somebody's further ones
 _FEWEST_PEOPLE, _MOST_VISITS = 20, 100
-_AGREES, _LABEL_AGREES = 0.9, 0.5  # a share of a person's pairs of rows; and as `agreement` has it
+_AGREES = 0.9  # of a person's pairs of rows
+_WORTH_MEMORISING = 0.25  # of the label's variance
 _FOLLOWS = 0.7  # the share of a column's variance that others explain, if it is computed from them
 # So that a large table costs no more than a small one.
 _ROWS_LOOKED_AT, _MOST_STARTS, _MOST_COLUMNS, _MOST_TOGETHER = 4_000, 10, 50, 6
@@ -56,24 +58,28 @@ def columns_of_one_person(
         if (people := sample.people_from(start)) is None:
             continue
         names = sample.agreeing(people)
-        personal = sum(map(_is_personal, names))
-        is_setting = any(_is_setting(name, dates) for name in names)
-        # Once copies are gone, a person's rows may be those that differ only in their label.
-        has_one_label = abs(agreement(people, labels.codes[rows])) >= _LABEL_AGREES
-        if personal > 1 or (not is_setting and (personal or has_one_label)):
+        # A height may be a cloud's, but no day and no store has an age or a sex.
+        personal = [name for name in names if _is_personal(name)]
+        settings = [name for name in names if name not in personal and _is_setting(name, dates)]
+        if any("height" not in name_words(name) for name in personal) or (
+            personal and not settings
+        ):
+            return names
+        is_setting = 2 * len(settings) >= len(names) or any(name in dates for name in settings)
+        if not is_setting and sample.to_memorise(people, names, labels[rows]) >= _WORTH_MEMORISING:
             return names
     return []
 
 
 def _is_personal(name: str) -> bool:
     words = name_words(name)
-    return bool(PERSONAL.search(words)) and not _OF_A_POPULATION.search(words)
+    is_of_another = _OF_A_POPULATION.search(words) or _OF_A_THING.search(words)
+    return bool(PERSONAL.search(words)) and not is_of_another
 
 
 def _is_setting(name: str, dates: Collection[str]) -> bool:
     words = name_words(name)
-    is_named = NAMES_OTHER_THINGS.search(words) or _SURROUNDINGS.search(words)
-    return bool(is_named or name in dates) and not _is_personal(name)
+    return bool(NAMES_OTHER_THINGS.search(words) or _SURROUNDINGS.search(words) or name in dates)
 
 
 def _with_some_values(cells: CellPrints) -> Ints:
@@ -142,21 +148,42 @@ class _Sample:
     def _some_column_follows(self, names: Sequence[str]) -> bool:
         """Whether one of these numbers is all but computed from the others, as a BMI is."""
         _, rows = np.unique(self._grouped(names), return_index=True)
-        columns = {name: self._columns[name] for name in names}
-        numbers = {n: its[rows] for n, its in columns.items() if not isinstance(its, Coded)}
-        ranks = {name: _ranks(values) for name, values in numbers.items()}
-        bins = min(20, 2 + len(rows) // 10)
-        codes = {name: its.codes[rows] for name, its in columns.items() if isinstance(its, Coded)}
-        codes |= {name: (its * bins).astype(np.int64) for name, its in ranks.items()}
-        for name, target in ranks.items():
-            inputs = np.hstack(
-                [its[:, None] == np.unique(its) for other, its in codes.items() if other != name]
-            ).astype(float)
-            weights, _, rank, _ = np.linalg.lstsq(inputs, target)
-            left = ((target - inputs @ weights) ** 2).sum() / max(1, len(rows) - rank)
+        numeric = {n: its for n in names if not isinstance(its := self._columns[n], Coded)}
+        rows = rows[~np.isnan([its[rows] for its in numeric.values()]).any(axis=0)]
+        for name in numeric if len(rows) else ():
+            target = _ranks(numeric[name][rows])
+            fitted, terms = self._fitted(target, [other for other in names if other != name], rows)
+            left = ((target - fitted) ** 2).sum() / max(1, len(rows) - terms)
             if left < (1 - _FOLLOWS) * target.var():
                 return True
         return False
+
+    def to_memorise(self, people: Ints, names: Sequence[str], labels: Coded) -> float:
+        """The share of the label's variance that goes with the person, beyond those columns."""
+        is_usual = (labels.codes == labels.counts().argmax()).astype(float)
+        sizes, (_, rows) = np.bincount(people), np.unique(people, return_index=True)
+        means = np.bincount(people, is_usual) / sizes
+        # A second pass, over the fit's own values, lets it follow a rule that has a sharp edge.
+        _, bins = np.unique(
+            (10 * _ranks(self._fitted(means, names, rows)[0])).astype(int), return_inverse=True
+        )
+        left = is_usual - (np.bincount(bins, means) / np.bincount(bins))[bins][people]
+        products = (np.bincount(people, left) ** 2 - np.bincount(people, left**2)).sum()
+        # Once copies are gone, a person's rows may be those that differ only in their label.
+        return float(abs(products) / (2 * _pairs(people)) / max(1e-9, is_usual.var()))
+
+    def _fitted(self, target: Floats, names: Sequence[str], rows: Ints) -> tuple[Floats, int]:
+        """By a sum of steps in those columns, with the number of its terms."""
+        bins, indicators = min(20, 2 + len(rows) // (10 * len(names))), []
+        for column in (self._columns[name][rows] for name in names):
+            codes = (
+                column.codes if isinstance(column, Coded) else (bins * _ranks(column)).astype(int)
+            )
+            indicators += [codes[:, None] == np.unique(codes)]
+            indicators += [] if isinstance(column, Coded) else [_ranks(column)[:, None]]
+        inputs = np.hstack(indicators).astype(float)
+        weights, _, terms, _ = np.linalg.lstsq(inputs, target)
+        return inputs @ weights, int(terms)
 
 
 def _codes_of(column: Floats | Coded) -> Ints:
