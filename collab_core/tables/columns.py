@@ -23,6 +23,7 @@ class Columns:
         self.absent: set[str] = set()
         self._former: dict[str, str] = {}
         self._twins: dict[str, str] = {}
+        self._faults: dict[str, str] = {}
         self._source, self._options, self._lenient = source, options, lenient
         self._codebook = codebook
         self._adopt([(normalize("NFC", column.name.strip()), column) for column in sheet.frame])
@@ -42,6 +43,7 @@ class Columns:
         self._former = {
             _key(old): now[name] for name in now for old in (name, owners[name]) if old != now[name]
         }
+        self._faults = {n: sheet.faults[h] for n, h in self.in_file.items() if h in sheet.faults}
         self.unnamed = {now[name] for name in now.keys() & set(sheet.unnamed)}
         self._twins |= {
             now[name]: sheet.repeated[header]
@@ -56,8 +58,10 @@ class Columns:
             return name if name in self.series else alike[0]
         return self._former.get(_key(name))
 
-    def require_single(self, name: str) -> None:
-        """A name may stand twice in a header, as long as neither column is used."""
+    def require_usable(self, name: str) -> None:
+        """A column may be faulty, or its name stand twice, as long as it is not used."""
+        if fault := self._faults.get(name):
+            raise InputError(fault)
         if not (header := self._twins.get(name)):
             return
         copies = [repr(other) for other, its in self._twins.items() if its == header]
@@ -70,7 +74,7 @@ class Columns:
 
     def require(self, name: str, option: str) -> str:
         if found := self.find(name):
-            self.require_single(found)
+            self.require_usable(found)
             return found
         raise InputError(
             f"{self._source} has no column {name!r}. "

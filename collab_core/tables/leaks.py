@@ -18,7 +18,9 @@ def copies_the_label(column: Floats | Coded, labels: Coded, sites: Ints) -> bool
     else:
         codes, is_gap = np.unique(column, return_inverse=True)[1], np.isnan(column)
     # A measurement that decides the label at some cut is only a strong predictor.
-    has_kinds = isinstance(column, Coded) or codes.max() <= FEW_VALUES
+    has_kinds = isinstance(column, Coded) or (
+        codes.max() <= FEW_VALUES and not _is_a_scale(codes[~is_gap], labels.codes[~is_gap])
+    )
     # In a column of many values, 0 days or the cause "none" can stand where a gap would.
     is_fine, is_commonest = codes.max() > FEW_VALUES, codes == np.bincount(codes).argmax()
 
@@ -39,6 +41,14 @@ def copies_the_label(column: Floats | Coded, labels: Coded, sites: Ints) -> bool
     in_order = labelled[np.argsort(sites[labelled], kind="stable")]
     by_site = np.split(in_order, np.flatnonzero(np.diff(sites[in_order])) + 1)
     return copies_at(labelled) or (len(by_site) > 1 and any(map(copies_at, by_site)))
+
+
+def _is_a_scale(codes: Ints, classes: Ints) -> bool:
+    """Whether the usual class changes at one cut, with several values on each side of it."""
+    codes, classes = codes[classes != MISSING_CODE], classes[classes != MISSING_CODE]
+    usual = [np.bincount(classes[codes == code]).argmax() for code in np.unique(codes)]
+    cuts = np.flatnonzero(np.diff(usual))
+    return bool(len(cuts) == 1 and 0 < cuts[0] < len(usual) - 2)
 
 
 def _marks_a_class(is_marked: Bools, classes: Ints, leeway: float) -> bool:

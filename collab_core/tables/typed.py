@@ -43,7 +43,7 @@ class TypedColumns:
         self._source, self._warn = cells.source, cells.warn
 
     def add(self, name: str) -> None:
-        self._columns.require_single(name)
+        self._columns.require_usable(name)
         stated = self._parser.stated(name)
         if stated.content is None:
             self._infer(name)

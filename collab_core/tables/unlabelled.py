@@ -1,6 +1,6 @@
 """Reading new rows for a model. No cell's reading depends on another row."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -8,9 +8,10 @@ import polars as pl
 from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import UNKNOWN, ColumnFormat, Content, DateOrder, DecimalMark
 from collab_core.data.rows import Coded, Features, Floats, Ints, Kind
+from collab_core.data.truths import truth_of
 from collab_core.tables.cells.ambiguity import Readings, settled
 from collab_core.tables.cells.cells import Cells
-from collab_core.tables.cells.dates import parse_dates
+from collab_core.tables.cells.dates import last_short_year, parse_dates
 from collab_core.tables.cells.notation import parse_times, plain_timestamps, undecorated
 from collab_core.tables.cells.numbers import parse_numbers
 from collab_core.tables.cells.parsing import Parsed, Parser, typed_numbers
@@ -30,11 +31,12 @@ def features(
     formats: Mapping[str, ColumnFormat] | None,
     missing: Iterable[str] = (),
     typical: Mapping[str, float] | None = None,
+    flags: Collection[str] = (),
 ) -> Features:
     """The columns that a model reads, under its names, as its site read them.
 
     A model without `formats` gets the classic reading, in which a column is judged as a whole.
-    `typical` has the usual size of a column's values in training.
+    `typical` has the usual size of a column's values in training, where `flags` were 0 or 1.
     """
     if absent := [repr(name) for name in kinds if not table.columns.find(name)]:
         raise InputError(
@@ -50,7 +52,13 @@ def features(
         parsed = {name: classic.parse(name) for name in numeric}
     else:
         sizes = {name: (typical or {}).get(wanted) for name, wanted in numeric.items()}
-        parsed = cell_values(cells, table, {name: stored[name] for name in numeric}, sizes)
+        parsed = cell_values(
+            cells,
+            table,
+            {name: stored[name] for name in numeric},
+            sizes,
+            flags=[name for name, wanted in numeric.items() if wanted in flags],
+        )
     columns: dict[str, Floats | Coded] = {}
     for wanted, name in names.items():
         if name in parsed:
@@ -100,8 +108,10 @@ def cell_values(
     stored: Mapping[str, ColumnFormat],
     sizes: Mapping[str, float | None],
     *,
+    flags: Collection[str] = (),
     unsettled_is_gap: bool = False,
 ) -> dict[str, Parsed]:
+    """`flags` are columns of 0 and 1, which may be spelled as truth values."""
     parsed, readings, bares, texts = {}, {}, {}, {}
     for name, known in stored.items():
         told, is_number = table.stated(name), known.content not in (Content.DATE, Content.TIME)
@@ -110,6 +120,7 @@ def cell_values(
             continue
         text = texts[name] = cells.text(name)
         if is_number:
+            text = texts[name] = _with_truths_as_digits(text) if name in flags else text
             bare = bares[name] = undecorated(text)
             both = _both_marks(cells, text, bare.text if bare else text)
             readings[name] = Readings(both, told.decimal, known.decimal, sizes.get(name))
@@ -119,7 +130,10 @@ def cell_values(
         if known.content is Content.TIME:
             parsed[name] = Parsed.of(text, parse_times(text), known)
         else:
-            both = {order: parse_dates(plain_timestamps(text), order) for order in DateOrder}
+            latest = last_short_year(name, told if told.range else known)
+            both = {
+                order: parse_dates(plain_timestamps(text), order, latest) for order in DateOrder
+            }
             readings[name] = Readings(both, told.dates, known.dates)
     for name in readings:
         values = settled(cells, name, readings, unsettled_is_gap=unsettled_is_gap)
@@ -131,7 +145,12 @@ def cell_values(
         units = sorted(column.bare.units.drop_nulls().unique()) if column.bare else []
         for unit in units or [""]:
             _announce_unit(cells, name, unit, stored[name].unit, column.values)
-    return parsed
+    return {name: column.with_errors_as_gaps(cells, name) for name, column in parsed.items()}
+
+
+def _with_truths_as_digits(text: pl.Series) -> pl.Series:
+    meanings = {level: truth_of(level) for level in text.drop_nulls().unique()}
+    return text.replace({level: str(its) for level, its in meanings.items() if its is not None})
 
 
 def _both_marks(cells: Cells, text: pl.Series, digits: pl.Series) -> dict[str, pl.Series]:

@@ -12,7 +12,7 @@ from collab_core.base.errors import InputError
 from collab_core.simulation.spec import SimulationSpec, Tables
 from coordinator.options.settings import Settings
 from coordinator.options.sites import Transport
-from coordinator.predict.scoring import predict_file
+from coordinator.predict.lines import predict_file
 from coordinator.study.simulate import simulate
 from tests.support import frame
 
@@ -96,7 +96,8 @@ def learn(folder, forms, label="label", learner="linear"):
 
 
 def predictions(predictor, folder):
-    return [label.lower() for label in predict_file(predictor, folder / "north", None, None).labels]
+    labels = predict_file(predictor, folder / "north", None, None).labels
+    return [label.lower() for label in labels if label]  # an empty row keeps its line
 
 
 @pytest.fixture(scope="module")

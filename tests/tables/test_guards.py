@@ -113,6 +113,7 @@ LEAKS = {
     "a cause that is none": pl.when(IS_ILL)
     .then(pl.format("C{}", NUMBER % 250))
     .otherwise(pl.lit("none")),
+    "a grade that is 0 for the others": pl.when(IS_ILL).then(NUMBER % 4 + 1).otherwise(0),
     "finer classes": pl.when(IS_ILL).then(pl.lit("died")).otherwise(pl.col("ward")),
 }
 
@@ -125,6 +126,11 @@ def test_a_copy_of_the_label_is_kept_back_until_it_is_included(leak):
     assert "later" not in reading.rows.features.kinds() | reading.traits.formats
     assert "--include 'later'" in warnings
     assert not read(table, include=["later"])[0].unused
+
+
+def test_a_scale_that_decides_the_label_at_a_cut_stays():
+    pain = pl.when(IS_ILL).then(4 + NUMBER % 2).otherwise(1 + NUMBER % 3)
+    assert not read(frame(600).with_columns(pain=pain))[0].unused
 
 
 def test_a_copy_of_the_label_at_one_site_is_used_at_none():

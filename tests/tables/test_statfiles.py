@@ -10,10 +10,12 @@ import pyreadstat
 import pytest
 
 from collab_core.base.errors import InputError
+from collab_core.tables.labelled import labelled
 from collab_core.tables.options import DEFAULTS
 from collab_core.tables.sources import sheet as sheets
 from collab_core.tables.sources import statfiles
 from collab_core.tables.sources.sources import open_source
+from tests.support import read_table
 from tests.tables.forms import cells, sheet
 
 SAS = Path(__file__).parent / "sas"
@@ -98,9 +100,29 @@ def test_dates_are_dates(write, kind, display, number, expected):
     assert cells(path)["a"] == [None, expected]
 
 
-def test_a_date_beyond_the_calendar_is_explained(write):
-    with pytest.raises(InputError, match="column 'a' is formatted as dates"):
-        cells(write("dta", {"a": [1e12]}, variable_format={"a": "%td"}))
+def test_a_date_beyond_the_calendar_is_refused_unless_its_column_is_dropped(write):
+    columns = {"seen": [1e12, 0, 1], "dose": [1, 2, 3], "label": [*"aba"]}
+    path = write("dta", columns, variable_format={"seen": "%td"})
+    with pytest.raises(InputError, match="column 'seen' is formatted as dates"):
+        labelled(read_table(path)[0], "label")
+    assert len(labelled(read_table(path, drop=["seen"])[0], "label").rows) == 3
+
+
+def test_a_partly_labelled_scale_reads_alike_whatever_its_rows(write):
+    about = {"variable_value_labels": {"a": {1: "never", 3: "sometimes", 5: "always"}}}
+    for codes in ([1, 1, 1, 3, 5, 5, 2], [1, 2, 2, 4, 4, 4, 4]):
+        assert cells(write("sav", {"a": codes}, **about)) == {"a": [*map(str, codes)]}
+
+
+def test_two_codes_with_one_label_stay_apart(write):
+    about = {"variable_value_labels": {"a": {1: "east", 2: "other", 3: "other"}}}
+    read = cells(write("sav", {"a": [1, 2, 3]}, **about))
+    assert read == {"a": ["east", "other (2)", "other (3)"]}
+
+
+def test_a_sas_date_that_shows_only_its_year_is_a_date(write):
+    path = write("xpt", {"a": [23_376.0]}, variable_format={"a": "YEAR4."})
+    assert cells(path) == {"a": ["2024-01-01"]}
 
 
 @pytest.mark.parametrize("name", ["visits.sas7bcat", "formats.sas7bcat"])

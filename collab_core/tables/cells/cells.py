@@ -10,6 +10,7 @@ import polars as pl
 from collab_core.base.errors import InputError
 from collab_core.base.spelling import fold, tidy
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded
+from collab_core.data.truths import SPELLINGS, are_truths, truth_of
 from collab_core.tables.cells.findings import ColumnFindings, trimmed
 from collab_core.tables.cells.markers import USUAL_GAPS, Markers
 
@@ -95,6 +96,12 @@ class Cells:
         exact = {text: category for category, texts in categories.items() for text in texts}
         exact |= {category: category for category in categories}
         folded = {fold(text): category for text, category in exact.items()}
+        if are_truths(categories):
+            by_truth = {truth_of(category): category for category in categories}
+            words = (
+                (word, by_truth.get(truth)) for pair in SPELLINGS for truth, word in enumerate(pair)
+            )
+            folded = {word: category for word, category in words if category} | folded
         # A listed category is no gap, unless a marker for this very column says so.
         gaps = {fold(marker.text) for marker in self.markers.own_in(name) if marker.column}
         text = self.words(self.raw_text(name))

@@ -1,8 +1,12 @@
 """Text as dates, which a model reads as days since 1970."""
 
+import re
+from datetime import date
+
+import numpy as np
 import polars as pl
 
-from collab_core.data.formats import DateOrder
+from collab_core.data.formats import ColumnFormat, DateOrder
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +"
@@ -23,10 +27,19 @@ _BY_ORDER = {
     DateOrder.DMY: rf"(?<day>\d\d?)[-/](?<month>\d\d?)[-/]{_YEAR}",
     DateOrder.MDY: rf"(?<month>\d\d?)[-/](?<day>\d\d?)[-/]{_YEAR}",
 }
-_LAST_SHORT_YEAR = 68  # as in POSIX: 69 is 1969
+LAST_SHORT_YEAR = 68  # as in POSIX: 69 is 1969
+_OF_BIRTH = re.compile(r"(?i)birth|born|dob|bdate|geburt")
 
 
-def parse_dates(text: pl.Series, order: DateOrder) -> pl.Series:
+def last_short_year(column: str, stated: ColumnFormat) -> int:
+    """The last two-digit year that is in this century. No birth lies in the future."""
+    if stated.range:
+        first, last = (np.datetime64(int(end), "D").item().year for end in stated.range)
+        return 99 if first >= 2000 else max(-1, min(LAST_SHORT_YEAR, int(last) - 2000))
+    return date.today().year - 2000 if _OF_BIRTH.search(column) else LAST_SHORT_YEAR
+
+
+def parse_dates(text: pl.Series, order: DateOrder, latest: int = LAST_SHORT_YEAR) -> pl.Series:
     """Null where a cell is not a date. A time of day adds a fraction."""
     cell = pl.col("cell")
     frame = text.str.to_lowercase().str.replace(_WEEKDAY, "").to_frame("cell")
@@ -35,7 +48,7 @@ def parse_dates(text: pl.Series, order: DateOrder) -> pl.Series:
     for pattern in [*_UNAMBIGUOUS, _BY_ORDER[order]]:
         if days.count() < text.count():
             parts = frame["date"].str.extract_groups(f"^{pattern}$").struct.unnest()
-            days = days.fill_null(parts.select(_days()).to_series())
+            days = days.fill_null(parts.select(_days(latest)).to_series())
     return days + frame["time"].struct.unnest().select(_fraction()).to_series()
 
 
@@ -43,9 +56,9 @@ def has_short_years(text: pl.Series) -> bool:
     return not text.str.contains(r"\d{4}").all()
 
 
-def _days() -> pl.Expr:
+def _days(latest: int) -> pl.Expr:
     year, month = pl.col("year").cast(pl.Int32, strict=False), pl.col("month")
-    century = pl.when(year <= _LAST_SHORT_YEAR).then(2000).when(year < 100).then(1900).otherwise(0)
+    century = pl.when(year <= latest).then(2000).when(year < 100).then(1900).otherwise(0)
     numbers = {name: str(i) for i, name in enumerate(_MONTHS.split(), 1)}
     iso = pl.format("{}-{}-{}", year + century, month.str.slice(0, 3).replace(numbers), "day")
     return iso.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int32).cast(pl.Float64)
@@ -61,4 +74,4 @@ def _fraction() -> pl.Expr:
     zone = (60 * part("zone_hours") + part("zone_minutes")) * (
         pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     )
-    return ((60 * hour + part("minute") - zone) * 60 + part("second")) / 86_400
+    return ((60 * hour + part("minute") - zone) * 60 + part("second")) * (1 / 86_400)

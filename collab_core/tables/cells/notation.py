@@ -11,7 +11,8 @@ _DECORATED = (
     rf"^(?<limit>[<>]=?|[\u2264\u2265])?\s*(?<sign>{_MINUS})?(?:(?<before>{_CURRENCY})\s*)?"
     rf"(?<number>[-+\u2212]?[.,]?\d(?:[\d.,'\u2019\s]*\d)?)\s*(?<after>%|{_CURRENCY})?$"
 )
-_DECORATION = rf"[%<>(\u2264\u2265]|{_CURRENCY}"
+_FULL_WIDTH, _MINUS_LAST = r"[\uff10-\uff19]", rf"^([\d.,]*\d) ?{_MINUS}$"
+_DECORATION = rf"[%<>(\u2264\u2265]|{_CURRENCY}|^'[-+]|{_MINUS_LAST}|{_FULL_WIDTH}"
 _IN_BRACKETS = rf"^(?<before>{_CURRENCY})?\s*\((?<rest>[^()]+)\)$"  # as accounts write a loss
 _NUDGE = 1e-3  # of a limit, so that <5, 5 and >5 stay apart and in order
 _TIME = (
@@ -45,6 +46,9 @@ def undecorated(text: pl.Series) -> Bare | None:
     """None if there is nothing to take off."""
     if not text.str.contains(_DECORATION).any():
         return None
+    text = text.str.normalize("NFKC") if text.str.contains(_FULL_WIDTH).any() else text
+    # A spreadsheet guards a leading sign with an apostrophe, and ledgers put a minus last.
+    text = text.str.replace(r"^'([-+])", "${1}").str.replace(_MINUS_LAST, "-${1}")
     parts = text.str.replace(_IN_BRACKETS, "-${before}${rest}").str.extract_groups(_DECORATED)
     limit = pl.col("limit")
     bare = parts.struct.unnest().select(
@@ -66,7 +70,7 @@ def parse_times(text: pl.Series) -> pl.Series:
     half = pl.col("half")
     on_clock = part("hour") % 12 + 12 * (half == "p").cast(pl.Float64)
     hours = pl.when(half.is_null()).then(part("hour")).otherwise(on_clock)
-    hours += part("minute") / 60 + part("second").fill_null(0) / 3_600
+    hours += part("minute") * (1 / 60) + part("second").fill_null(0) * (1 / 3_600)
     sign = pl.when(pl.col("minus").is_null()).then(1).otherwise(-1)
     # Python and pandas write minus an hour as "-1 day, 23:00:00".
     signed = (sign * 24 * part("days") + hours).fill_null(sign * hours)

@@ -13,11 +13,20 @@ from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat, Content, DateOrder, DecimalMark
 from collab_core.data.rows import Bools
 from collab_core.tables.cells.cells import Cells
-from collab_core.tables.cells.dates import has_short_years, parse_dates
+from collab_core.tables.cells.dates import (
+    LAST_SHORT_YEAR,
+    has_short_years,
+    last_short_year,
+    parse_dates,
+)
 from collab_core.tables.cells.notation import Bare, parse_times, plain_timestamps, undecorated
 from collab_core.tables.cells.numbers import finite, parse_numbers
 
 _GLANCE = 200
+ERROR_CELLS = [
+    *("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#WERT!"),
+    *(sign + word for sign in ("", "-", "+") for word in ("INF", "INFINITY", "\u221e")),
+]
 _ONLY_WITH_POINT = re.compile(r"-?\d+\.(\d\d?|\d{4,})")
 _POINT, _COMMA = DecimalMark.POINT, DecimalMark.COMMA
 
@@ -34,6 +43,15 @@ class Parsed:
     @classmethod
     def of(cls, cells: pl.Series, values: pl.Series, found: ColumnFormat) -> "Parsed":
         return cls(values, pl.Series(_is_null(values) & ~_is_null(cells)), found)
+
+    def with_errors_as_gaps(self, cells: Cells, name: str) -> "Parsed":
+        """A failed formula or an infinity among numbers is a gap, which the user hears of."""
+        if cells.classic or not self.strays.any():
+            return self
+        errors = self.strays & cells.raw_text(name).str.to_uppercase().is_in(ERROR_CELLS)
+        if errors.any():
+            cells.warn(f"{cells.first(name, errors)}. Its {errors.sum():,} such cell(s) are gaps.")
+        return replace(self, strays=self.strays & ~errors.fill_null(False))
 
     def without(self, markers: list[float]) -> "Parsed":
         if not markers:
@@ -57,6 +75,13 @@ class Parser:
         self._cells, self.stated = cells, stated
 
     def parse(self, name: str) -> Parsed:
+        parsed = self._parse(name)
+        is_mostly_values = (
+            self.stated(name).content or 2 * parsed.values.count() > parsed.strays.sum()
+        )
+        return parsed.with_errors_as_gaps(self._cells, name) if is_mostly_values else parsed
+
+    def _parse(self, name: str) -> Parsed:
         cells, content = self._cells, self.stated(name).content
         if cells.columns[name].dtype.is_numeric() and content in (None, Content.NUMBER):
             return typed_numbers(cells, name)
@@ -166,7 +191,10 @@ class Parser:
         if not any(parse_dates(glance, order).count() for order in DateOrder):
             return Parsed.of(text, _no_values(text), ColumnFormat(Content.DATE, dates=order))
         text = self._plain(text)
-        days = {order: parse_dates(text, order) for order in ([order] if order else DateOrder)}
+        latest = LAST_SHORT_YEAR if cells.classic else last_short_year(name, self.stated(name))
+        days = {
+            order: parse_dates(text, order, latest) for order in ([order] if order else DateOrder)
+        }
         most = max(values.count() for values in days.values())
         rivals = [order for order, values in days.items() if values.count() == most]
         order, is_dates = rivals[0] if len(rivals) == 1 else None, 2 * most > text.count()
@@ -179,8 +207,8 @@ class Parser:
         best = days[order or rivals[0]]
         if is_dates and has_short_years(text.filter(best.is_not_null())):
             cells.warn(
-                f"{cells.source}: column {name!r} has years of two digits, which are read as 1969 "
-                "to 2068. If that is wrong, write them in full."
+                f"{cells.source}: column {name!r} has years of two digits, which are read as "
+                f"{1901 + latest} to {2000 + latest}. If that is wrong, write them in full."
             )
         return Parsed.of(text, best, ColumnFormat(Content.DATE, dates=order))
 

@@ -8,6 +8,7 @@ too, so those count under which the ledger recognises the most rows.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice, product
 from typing import Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from collab_core.base.errors import InputError
 from collab_core.data.formats import ColumnFormat, DateOrder, DecimalMark
 from collab_core.data.rows import Coded, Fingerprints
+from collab_core.data.truths import SPELLINGS
 from collab_core.tables.cells.cells import Cells, coded
 from collab_core.tables.cells.markers import Markers
 from collab_core.tables.cells.parsing import Parser
@@ -29,8 +31,8 @@ from collab_core.tables.people.fingerprints import (
 from collab_core.tables.reader import Table
 
 _STATED_OR_NOT: tuple[Literal["stated"] | None, ...] = ("stated", None)
+_MOST_WAYS = 256
 _Truths = tuple[str, str]
-_TRUTHS = [("f", "t"), ("false", "true"), ("0", "1"), ("no", "yes"), ("n", "y")]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class _Choice:
     decimal: DecimalMark | Literal["stated"] | None = "stated"
     dates: DateOrder | Literal["stated"] | None = "stated"
     truths: tuple[tuple[str, _Truths], ...] = ()  # how to spell those of some columns
+    former: tuple[tuple[str, int], ...] = ()  # columns to read in one of their earlier ways
 
 
 def identities(
@@ -53,6 +56,8 @@ def identities(
 ) -> Fingerprints:
     """For each labelled row, over these columns. `known` are those of the ledger's last table."""
 
+    earlier = {name: table.sheet.former.get(table.columns.in_file[name], []) for name in names}
+
     @cache
     def under(choice: _Choice) -> Fingerprints:
         def stated(name: str) -> ColumnFormat:
@@ -64,6 +69,8 @@ def identities(
 
         everywhere = Markers(choice.markers, find=lambda _: None)
         cells = replace(table.cells(reading.kept, classic=True), markers=everywhere, warn=_ignore)
+        former = {name: earlier[name][i][reading.kept] for name, i in choice.former}
+        cells = replace(cells, columns={**cells.columns, **former})
         parser = Parser(cells, stated)
         prints = {name: _cells(cells, parser, name, reading.label) for name in names}
         for name, truths in choice.truths:
@@ -85,13 +92,19 @@ def identities(
         best = best_of(best, *(replace(best, dates=order) for order in DateOrder))
     for marker in sorted(markers):
         best = best_of(best, replace(best, markers=best.markers ^ {marker}))
+    # One column's earlier reading may bring no row back without another's, so they go together.
+    ways = product(
+        *([(name, i) for i in range(-1, len(its))] for name, its in earlier.items() if its)
+    )
+    for way in islice(ways, _MOST_WAYS):
+        best = best_of(best, replace(best, former=tuple(its for its in way if its[1] >= 0)))
     if recognised(best) < len(known):
         cells = replace(table.cells(reading.kept, classic=True), warn=_ignore)
         parser = Parser(cells, table.stated)
         spelled = {name: _truths_in(_cells(cells, parser, name, reading.label)) for name in names}
-        for now in _TRUTHS:  # an exporter spells all its truth values in one way
+        for now in SPELLINGS:  # an exporter spells all its truth values in one way
             alike = [name for name in names if spelled[name] == now]
-            others = [truths for truths in _TRUTHS if alike and truths != now]
+            others = [truths for truths in SPELLINGS if alike and truths != now]
             respellings = ((*best.truths, *((name, its) for name in alike)) for its in others)
             best = best_of(best, *(replace(best, truths=its) for its in respellings))
     return under(best)
@@ -104,12 +117,12 @@ def _prints_of(truths: _Truths) -> CellPrints:
 def _truths_in(prints: CellPrints) -> _Truths | None:
     """How a column spells false and true, if it holds nothing else."""
     values = np.unique(prints[prints != GAP])
-    fitting = (its for its in _TRUTHS if len(values) and np.isin(values, _prints_of(its)).all())
+    fitting = (its for its in SPELLINGS if len(values) and np.isin(values, _prints_of(its)).all())
     return next(fitting, None)
 
 
 def _respelled(prints: CellPrints, truths: _Truths) -> CellPrints:
-    false, true = np.transpose([_prints_of(its) for its in _TRUTHS])
+    false, true = np.transpose([_prints_of(its) for its in SPELLINGS])
     which = [np.isin(prints, false), np.isin(prints, true)]
     return np.asarray(np.select(which, [*_prints_of(truths)], prints), dtype=np.uint32)
 

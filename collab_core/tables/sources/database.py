@@ -17,6 +17,11 @@ from collab_core.tables.sources.sheet import Sheet
 
 _POSTGRESQL = "postgresql+psycopg"
 _ONE_SELECT = re.compile(r"[\s(]*(select|with)\b[^;]*;?\s*", re.IGNORECASE)
+_READ_ONLY = {
+    "mysql": "START TRANSACTION READ ONLY",
+    "mariadb": "START TRANSACTION READ ONLY",
+    "oracle": "SET TRANSACTION READ ONLY",
+}
 _ROWS_AT_ONCE = 2_000
 
 
@@ -28,6 +33,8 @@ def read_query(url: DatabaseUrl, query: str) -> Sheet:
     with _reported(url, "--query failed at", remedy), connection:
         if url.is_sqlite:  # ATTACH and VACUUM INTO write files even from a read-only database
             connection.connection.driver_connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        if statement := _READ_ONLY.get(connection.dialect.name):
+            connection.exec_driver_sql(statement)
         # Streaming keeps to the size limits. On PostgreSQL it also makes the query a cursor's,
         # which is one statement, so that no COMMIT can end the read-only transaction.
         connection.execution_options(

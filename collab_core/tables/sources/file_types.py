@@ -69,6 +69,12 @@ def unpacked_stem(path: Path) -> str:
     return Path(re.sub(r"\.(gz|bz2|xz|zip)$", "", path.name)).stem
 
 
+def parquet_parts(folder: Path) -> list[Path]:
+    """Spark's own files beside them begin with a dot or an underscore."""
+    files = (path for path in folder.rglob("*.parquet") if path.is_file())
+    return sorted(f for f in files if not any(p[0] in "._" for p in f.relative_to(folder).parts))
+
+
 def sas_catalog(path: Path) -> Path | None:
     """SAS keeps value labels in a file of their own, which it names `formats` by default."""
     beside = (path.parent / f"{stem}.sas7bcat" for stem in (unpacked_stem(path), "formats"))

@@ -1,6 +1,7 @@
 """A file as a sheet of cells. Its content says which reader it goes to, not its name."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -10,8 +11,9 @@ from collab_core.base.libraries import needs_extra
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources.decoding import GUESSED_ENCODING, decode
 from collab_core.tables.sources.delimited import read_delimited
-from collab_core.tables.sources.file_types import Format, recognise, unreadable
+from collab_core.tables.sources.file_types import Format, parquet_parts, recognise, unreadable
 from collab_core.tables.sources.json_records import is_json, read_json
+from collab_core.tables.sources.other_lines import without_other_lines
 from collab_core.tables.sources.sheet import Sheet, check_size
 from collab_core.tables.sources.unpacking import read_unpacked
 from collab_core.tables.sources.workbooks import read_workbook
@@ -19,9 +21,9 @@ from collab_core.tables.sources.workbooks import read_workbook
 
 def read_sheet(path: Path, options: ReadOptions, wanted: Collection[str]) -> Sheet:
     """`wanted` holds the folded names of columns that the header should have."""
-    content = read_unpacked(path)
+    content = b"" if path.is_dir() else read_unpacked(path)
     try:
-        match recognise(path, content):
+        match Format.PARQUET if path.is_dir() else recognise(path, content):
             case None:
                 sheet = _read_text(path, content, options, wanted)
             case Format.PARQUET:
@@ -37,11 +39,24 @@ def read_sheet(path: Path, options: ReadOptions, wanted: Collection[str]) -> She
         raise unreadable(path, error) from None
     if sheet.frame.is_empty():
         raise InputError(f"{path} has no rows. Export the table with its header and its rows.")
-    return sheet
+    return without_other_lines(str(path), sheet)
 
 
 def _read_parquet(path: Path, content: bytes) -> Sheet:
-    lazy = pl.scan_parquet(content)
+    """A folder of them, as Spark writes it, is one table."""
+    if not (parts := parquet_parts(path) if path.is_dir() else content):
+        raise InputError(f"{path} is a folder with no Parquet file in it. Give a table's own file.")
+    scan = partial(pl.scan_parquet, parts, glob=False, hive_partitioning=path.is_dir() or None)
+    # Spark's timestamps would be read as nanoseconds, which overflow outside 1677 to 2262.
+    in_micros = {
+        name: pl.Datetime("us", kind.time_zone)
+        if isinstance(kind, pl.Datetime) and kind.time_unit == "ns"
+        else kind
+        for name, kind in scan().collect_schema().items()
+    }
+    lazy = scan(
+        schema=in_micros, cast_options=pl.ScanCastOptions(datetime_cast="nanosecond-downcast")
+    )
     check_size(str(path), lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
     return Sheet(lazy.collect())
 

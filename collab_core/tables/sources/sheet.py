@@ -33,11 +33,14 @@ class Sheet:
     frame: pl.DataFrame
     lines: Sequence[int] | None = None  # of each row, where the file has lines
     separator: str | None = None
-    skipped_lines: list[int] = field(default_factory=list)  # between rows
+    skipped_lines: list[int] = field(default_factory=list)  # that stand among the rows
     unnamed: list[str] = field(default_factory=list)  # columns that the header leaves blank
     notes: list[str] = field(default_factory=list)  # guesses that the owner should hear of
     repeated: dict[str, str] = field(default_factory=dict)  # columns that share this header name
     encoding: str | None = None  # of text
+    faults: dict[str, str] = field(default_factory=dict)  # columns that cannot be used, and why
+    # How earlier releases read some columns, since their ledgers know rows by that.
+    former: dict[str, list[pl.Series]] = field(default_factory=dict)
 
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -161,12 +164,14 @@ def _read_body(source: str, body: Iterable[Line], header: list[str]) -> Sheet:
     width, checked, lines = len(header), io.StringIO(), array("i")
     named = max((i + 1 for i, name in enumerate(header) if name), default=width)
     writer = csv.writer(checked, lineterminator="\n", quoting=csv.QUOTE_ALL if width == 1 else 0)
+    last_with_cells = 0  # of the empty rows. Blank lines at the end are no rows.
     sheet, most_rows = Sheet(pl.DataFrame(), lines), MAX_CELLS // width
     footer: list[Line] = []
     for number, cells in body:
         if not "".join(cells).strip() and not len(cells) == width == 1:
             # An empty row. In a table of one column, though, "" is a missing cell.
             sheet.skipped_lines.append(number)
+            last_with_cells = number if len(cells) > 1 else last_with_cells
         elif cells == header:  # exports that were joined end to end
             sheet.skipped_lines.append(number)
             sheet.notes.append(f"{source}, line {number} repeats the header, and is skipped.")
@@ -189,7 +194,8 @@ def _read_body(source: str, body: Iterable[Line], header: list[str]) -> Sheet:
     if lines:
         schema = dict.fromkeys(_column_names(header), pl.String)
         sheet.frame = pl.read_csv(checked.getvalue().encode(), has_header=False, schema=schema)
-        sheet.skipped_lines = [line for line in sheet.skipped_lines if line < lines[-1]]
+        last = max(lines[-1], 0 if footer else last_with_cells)
+        sheet.skipped_lines = [line for line in sheet.skipped_lines if line <= last]
     return sheet
 
 

@@ -12,7 +12,7 @@ from collab_core.base.libraries import needs_extra
 from collab_core.base.options import reject
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources.database_url import DatabaseUrl, is_meant_as_url
-from collab_core.tables.sources.file_types import sas_catalog, unpacked_stem
+from collab_core.tables.sources.file_types import parquet_parts, sas_catalog, unpacked_stem
 
 if TYPE_CHECKING:  # a node that only names its table does not load polars
     from collab_core.tables.sources.sheet import Sheet
@@ -71,7 +71,9 @@ class FileSource(Source):
         return not (self.path.is_fifo() or self.path.is_char_device())
 
     def fingerprint(self, options: ReadOptions) -> tuple[str, str]:
-        digest = hashlib.sha256(self.path.read_bytes())
+        digest = hashlib.sha256()
+        for file in parquet_parts(self.path) if self.path.is_dir() else [self.path]:
+            digest.update(file.read_bytes())
         if {".sas7bdat", ".xpt"} & {*self.path.suffixes} and (catalog := sas_catalog(self.path)):
             digest.update(catalog.read_bytes())
         return self.path.name, digest.hexdigest()

@@ -7,16 +7,20 @@ duration modulo 24 hours. So dates are converted here.
 
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import polars as pl
 import pyreadstat
 
 from collab_core.base.errors import InputError, listing
+from collab_core.base.spelling import fold
 from collab_core.tables.sources.cell_text import cell_text, sheet_of
 from collab_core.tables.sources.file_types import Format, sas_catalog
 from collab_core.tables.sources.sheet import MAX_CELLS, Sheet, check_size
@@ -57,7 +61,9 @@ _SPSS: dict[str, Conversion] = {
     r"DATETIME|YMDHMS": lambda count: _SPSS_EPOCH + _seconds(count),
     r"[DM]?TIME": _seconds,
 }
+_PARTS_OF_A_DATE = "YEAR|QTRR?|MONTH|MONNAME|DAY|JULDAY|WEEKDAY|DOWNAME"  # that show only one
 _SAS: dict[str, Conversion] = {
+    _PARTS_OF_A_DATE: _days,
     r"DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|JULIAN|(WEEK|WORD)DAT[EX]"
     r"|(B|E|IS)8601DA|NLDATE[LMSW]?|EURDF(DD|DE|MY|WDX|WKX)": _days,
     r"DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX)|(B|E|IS)8601D[NTXZ]|NLDATM[LMSW]?|EURDFDT": (
@@ -87,6 +93,9 @@ _READERS = {
     Format.SAS: pyreadstat.read_sas7bdat,
     Format.SAS_TRANSPORT: pyreadstat.read_xport,
 }
+_CODE_FOR_A_GAP = re.compile(r"-\d+|9+[6-9]|7{2,}|8{2,}")
+_DIGITS_FOR_A_GAP = {7, 8, 9}  # where no other code has a label
+_APART = 10  # codes such as 10, 20 and 30 leave room for others, and are no points of a scale
 _TRANSPORT_RECORD = 80  # bytes
 _FAILURES = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError)
 
@@ -94,7 +103,7 @@ _FAILURES = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError)
 def read_statfile(path: Path, content: bytes, kind: Format, encoding: str | None) -> Sheet:
     columns, about = _parse(path, content, kind, encoding)
     catalog = _catalog(path, encoding) if kind in (Format.SAS, Format.SAS_TRANSPORT) else {}
-    notes = []
+    notes, faults, former = [], {}, {}
     for name, cells in columns.items():
         display = about.original_variable_types[name] or ""
         stored_as = about.readstat_variable_types[name]
@@ -102,10 +111,20 @@ def read_statfile(path: Path, content: bytes, kind: Format, encoding: str | None
         labels = {code: label for code, label in labels.items() if label.strip()}
         if stored_as == "float":  # as a double, the 0.1 that was typed is 0.10000000149011612
             cells = [None if cell is None else float(str(np.float32(cell))) for cell in cells]
+        if labels or re.fullmatch(_PARTS_OF_A_DATE, format_name(display)):
+            former[name] = [_as_text(cells), _as_text([labels.get(cell, cell) for cell in cells])]
         if stored_as != "string" and (conversion := date_conversion(kind, display)):
-            cells = _dates(f"{path}: column {name!r}", cells, conversion, labels)
-        elif labels and (stored_as == "string" or _are_categories(cells, labels)):
-            cells = [labels.get(cell, cell) for cell in cells]
+            try:  # a labelled code, such as 0 for "never", is no date
+                cells = [None if c is None else labels.get(c) or conversion(c) for c in cells]
+            except (OverflowError, ValueError):
+                faults[name] = (
+                    f"{path}: column {name!r} is formatted as dates, and holds a number beyond the "
+                    "years 1 to 9999. Correct the cell or the format, declare that number as "
+                    "missing in the file, or leave the column out with --drop."
+                )
+        elif labels and (stored_as == "string" or _name_categories(labels)):
+            names = _told_apart(labels)
+            cells = [names.get(cell, cell) for cell in cells]
         elif labels and (codes := sorted(labels.keys() & set(cells))):
             shown = listing(f"{cell_text(code)} is {labels[code]!r}" for code in codes)
             notes.append(
@@ -114,8 +133,11 @@ def read_statfile(path: Path, content: bytes, kind: Format, encoding: str | None
             )
         columns[name] = cells
     sheet = sheet_of(str(path), list(columns), zip(*columns.values(), strict=True))
-    sheet.notes += notes
-    return sheet
+    return replace(sheet, notes=notes, faults=faults, former=former)
+
+
+def _as_text(cells: Sequence[Any]) -> pl.Series:
+    return pl.Series([cell_text(cell) or None for cell in cells], dtype=pl.String)
 
 
 def _parse(
@@ -167,23 +189,20 @@ def _catalog(path: Path, encoding: str | None) -> dict[str, _Labels]:
     return {format_name(name): labels for name, labels in about.value_labels.items()}
 
 
-def _are_categories(cells: Sequence[Any], labels: _Labels) -> bool:
-    """An age with 99 for "refused" is a measurement. A sex with one stray code is not."""
-    present = [cell for cell in cells if cell is not None]
-    unlabelled = [cell for cell in present if cell not in labels]
-    return (
-        2 * len(unlabelled) < len(present)
-        and 2 * len(set(unlabelled)) < len(set(present))
-        and all(cell % 1 == 0 for cell in unlabelled)
-    )
+def _name_categories(labels: _Labels) -> bool:
+    """By the labels alone, so that every file with them reads alike, whatever its rows.
+
+    An age with 99 for "refused" is a measurement, and so is a scale with words at 1, 3 and 5.
+    """
+    codes = sorted(code for code in labels if isinstance(code, int | float))
+    codes = [code for code in codes if not _CODE_FOR_A_GAP.fullmatch(cell_text(code))]
+    steps = np.diff([] if set(codes) <= _DIGITS_FOR_A_GAP else codes)
+    return bool((steps == 1).any() or (len(steps) > 1 and steps.min() >= _APART))
 
 
-def _dates(column: str, cells: Sequence[Any], conversion: Conversion, labels: _Labels) -> list[Any]:
-    """A labelled code, such as 0 for "never", is no date, so it keeps its label."""
-    try:
-        return [None if cell is None else labels.get(cell) or conversion(cell) for cell in cells]
-    except (OverflowError, ValueError):
-        raise InputError(
-            f"{column} is formatted as dates, and holds a number beyond the years 1 to 9999. "
-            "Correct the cell or the format, or declare that number as missing in the file."
-        ) from None
+def _told_apart(labels: _Labels) -> _Labels:
+    """Two codes with one label are two categories all the same."""
+    uses = Counter(map(fold, labels.values()))
+    return {
+        c: f"{its} ({cell_text(c)})" if uses[fold(its)] > 1 else its for c, its in labels.items()
+    }

@@ -3,7 +3,7 @@
 import io
 import re
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from collab_core.tables.sources.sheet import (
 )
 from collab_core.tables.sources.unpacking import BAD_ARCHIVE, check_bytes
 
+_Range = tuple[tuple[int, int], tuple[int, int]]  # its first and last cell, by row and column
 # A formula whose value is empty text has the type "str".
 _UNSAVED_FORMULA = re.compile(
     rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
@@ -36,10 +37,12 @@ def read_workbook(
         notes = _inspect_archive(path, content) if content.startswith(ZIP) else []
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         chosen = [name for name in book.sheet_names if options.sheet in (None, name)]
-        grids = {}
+        grids, merged = {}, {}
+        has_merges = b"opendocument" not in content[:100]  # the library cannot read an ods file's
         for name in chosen:
-            page = book.get_sheet_by_name(name)
+            page = book.get_sheet_by_name(name, load_merged_cells=has_merges)
             check_size(str(path), page.total_height, page.total_width)
+            merged[name] = page.merged_cell_ranges if has_merges else []
             rows = page.to_python(skip_empty_area=False)
             grids[name] = [[_cell_text(cell) for cell in row] for row in rows]
     except InputError:
@@ -56,7 +59,32 @@ def read_workbook(
     lines = enumerate(grids[likely[0]] if likely else [], 1)
     sheet = assemble(str(path), lines, wanted, options.header_line)
     sheet.notes += notes
+    if likely and merged[likely[0]] and not sheet.frame.is_empty():
+        _fill_merged(sheet, grids[likely[0]], merged[likely[0]])
     return sheet
+
+
+def _fill_merged(sheet: Sheet, grid: list[list[str]], ranges: Sequence[_Range]) -> None:
+    """A merged cell's value holds in its whole range, unless it is a note across a row."""
+    rows = {line - 1: row for row, line in enumerate(sheet.lines or ())}
+    body = [grid[line] for line in rows]
+    cells = sheet.frame.fill_null("")
+    # Columns with neither a name nor a cell have been dropped, so places are matched by content.
+    names, waiting = {}, list(cells.columns)
+    for place, column in enumerate(zip(*body, strict=True)):
+        if waiting and list(column) == cells[waiting[0]].to_list():
+            names[place] = waiting.pop(0)
+    changes: dict[str, dict[int, str]] = {}
+    for (top, left), (bottom, right) in ranges:
+        is_a_note = top == bottom and left == 0 and right >= max(names, default=0)
+        for place in range(left, right + 1) if top in rows and not is_a_note else ():
+            if place in names:
+                within = (rows[line] for line in range(top, bottom + 1) if line in rows)
+                changes.setdefault(names[place], {}).update(dict.fromkeys(within, grid[top][left]))
+    for name, values in changes.items():
+        sheet.former[name] = [before := sheet.frame[name]]
+        after = before.clone().scatter(sorted(values), [values[row] for row in sorted(values)])
+        sheet.frame = sheet.frame.with_columns(after)
 
 
 def _inspect_archive(path: Path, content: bytes) -> list[str]:
