@@ -78,6 +78,7 @@ class Predict(ReadOptions, _Method):
     _: KW_ONLY
     site: Any = None
     site_column: str | None = None
+    allow_gaps: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A saved or fitted model, for predicting."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from collab_core.tables.cells.cells import coded
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources.sources import Location
 from collab_pac import keywords
-from collab_pac.frames import as_series, as_table
+from collab_pac.frames import as_series, as_table, warn
 from collab_pac.keywords import takes
+from coordinator.predict.lines import predict_file
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.scoring import Predictions, codebook_for, predict
 from coordinator.study import folder as run_folder
@@ -51,7 +53,7 @@ class Model:
             Where all the rows, or each of them, come from. A personalized model needs this or
             `site_column`.
         **reading
-            The options of docs/options.md, such as ``decimal="comma"``.
+            The options of docs/options.md, such as ``decimal="comma"`` or ``allow_gaps=True``.
         """
         return np.array(self._predictions(table, site, site_column, reading).labels)
 
@@ -77,7 +79,19 @@ class Model:
         probabilities: bool = False,
     ) -> Predictions:
         predictor, options = self._predictor, ReadOptions.from_options(reading)
+        allow_gaps = bool(reading.get("allow_gaps"))
         one_site = None if site is None or np.ndim(site) else str(site)
+        if isinstance(table, str | PathLike) and not np.ndim(site):  # its lines may not all be rows
+            return predict_file(
+                predictor,
+                table,
+                one_site,
+                site_column,
+                options,
+                warn,
+                probabilities=probabilities,
+                allow_gaps=allow_gaps,
+            )
         expected, codebook = [*predictor.columns, site_column], codebook_for(predictor, options)
         rows = as_table(table, options, expected, codebook=codebook)
         sites = rows.sites(site_column, classic=not predictor.readings) if site_column else None
@@ -86,7 +100,9 @@ class Model:
             if len(names) != len(rows) or names.has_nulls():
                 raise InputError(f"There are {len(rows):,} rows. Give a site for each.")
             sites = coded(names)
-        return predict(predictor, rows, one_site, sites, probabilities=probabilities)
+        return predict(
+            predictor, rows, one_site, sites, probabilities=probabilities, allow_gaps=allow_gaps
+        )
 
     def save(self, folder: Location) -> None:
         """Write model.json into a new folder, for `predict`, `certify` and `load`."""

@@ -5,12 +5,15 @@ import zlib
 import numpy as np
 
 from collab_core.data.layout import MAX_LEVELS
-from collab_core.data.rows import Coded, Features, Rows
-from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
+from collab_core.data.rows import Features, Rows
+from collab_core.data.truths import in_one_spelling
+from collab_core.models.encoder import MAX_INPUTS, CategoryInput, Encoder, NumberInput
 from collab_core.models.model import Model
 
 # A model is saved and sent to every site, so it must not quote a value seen in only a row or two.
 MIN_LEVEL_ROWS = 3
+_FOR_OTHER_INPUTS = 6  # of a number: itself, its gap and its bends
+_LINEAR_LEVELS = 2_000  # in all, since a linear fit's time grows with the cube of its inputs
 
 
 def fit_encoder(features: Features, *, fill_missing: bool) -> Encoder:
@@ -25,7 +28,8 @@ def fit_encoder(features: Features, *, fill_missing: bool) -> Encoder:
             needs_flag = True
         if needs_flag and 0 < len(present) < len(column):
             flags.append(name)
-    levels = {name: _useful_levels(column) for name, column in features.categorical.items()}
+    room = max(0, MAX_INPUTS - _FOR_OTHER_INPUTS * len(features.numeric))
+    levels = _commonest_levels(features, min(room, _LINEAR_LEVELS) if fill_missing else room)
     categories = [CategoryInput(name, kept) for name, kept in levels.items() if kept]
     return Encoder(tuple(numbers), tuple(flags), tuple(categories))
 
@@ -37,7 +41,7 @@ def ordered_by_content(encoder: Encoder, features: Features) -> Encoder:
         return zlib.crc32(np.nan_to_num(features.as_numbers([column]), nan=np.inf).tobytes())
 
     def codes(category: CategoryInput) -> int:
-        cells = features.as_coded(category.column).codes_in(category.levels)
+        cells = category.places(features)
         return zlib.crc32(cells.astype(np.int32).tobytes())
 
     return Encoder(
@@ -52,9 +56,16 @@ def commonest_class(rows: Rows) -> Model:
     return Model.constant(rows.labels.levels[int(np.bincount(rows.labels.codes).argmax())])
 
 
-def _useful_levels(column: Coded) -> tuple[str, ...]:
-    counts = column.counts()
-    commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
-    return tuple(
-        sorted(column.levels[i] for i in commonest if MIN_LEVEL_ROWS <= counts[i] < len(column))
-    )
+def _commonest_levels(features: Features, room: int) -> dict[str, tuple[str, ...]]:
+    """By column: those that tell rows apart, up to so many in all."""
+    found: list[tuple[int, str, str]] = []
+    for name, cells in features.categorical.items():
+        column = in_one_spelling(cells)
+        counts = column.counts()
+        commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+        useful = (i for i in commonest if MIN_LEVEL_ROWS <= counts[i] < len(column))
+        found += [(-counts[i], name, column.levels[i]) for i in useful]
+    levels: dict[str, list[str]] = {name: [] for name in features.categorical}
+    for _, name, level in sorted(found)[:room]:
+        levels[name].append(level)
+    return {name: tuple(sorted(its)) for name, its in levels.items()}

@@ -11,6 +11,7 @@ from collab_core.data.layout import MAX_LEVELS, Layout
 from collab_core.data.moments import Moment
 from collab_core.data.rows import Floats, Rows
 from collab_core.data.traits import Traits
+from collab_core.data.truths import in_one_spelling, one_spelling
 from collab_core.learners.encoding import MIN_LEVEL_ROWS
 from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
 from collab_core.models.model import Model
@@ -70,7 +71,11 @@ class Survey:
             if not np.isnan(cells).all()
         }
         categories = {
-            name: {v: n / size for v, n in column.counts_by_level().items() if n >= MIN_LEVEL_ROWS}
+            name: {
+                v: n / size
+                for v, n in in_one_spelling(column).counts_by_level().items()
+                if n >= MIN_LEVEL_ROWS
+            }
             for name, column in features.categorical.items()
             if not column.is_blank
         }
@@ -83,6 +88,14 @@ class Survey:
             name: Moment.of(round(self.rows * (1 - its.gaps)), its.points.mean(), its.points.std())
             for name, its in self.numbers.items()
         }
+
+    @property
+    def gaps(self) -> dict[str, float]:
+        """Each column's share of them. A category's include its rarest values."""
+        of_categories = {
+            name: max(0, 1 - sum(its.values())) for name, its in self.categories.items()
+        }
+        return {name: its.gaps for name, its in self.numbers.items()} | of_categories
 
     def commonest_levels(self, room: int) -> tuple[CategoryInput, ...]:
         """Those that tell rows apart, up to so many in all."""
@@ -110,7 +123,11 @@ def joint_layout(offered: Iterable[Layout], released: Iterable[Rows]) -> Layout:
             levels.setdefault(name, set()).update(its_levels)
     return Layout(
         {name: (min(ends[name]), max(ends[name])) for name in sorted(ends)},
-        {name: tuple(sorted(levels[name])) for name in sorted(levels) if name not in ends},
+        {
+            name: tuple(sorted({*one_spelling(levels[name]).values()}))
+            for name in sorted(levels)
+            if name not in ends
+        },
     )
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from collab_core.base.errors import require
-from collab_core.data.rows import MISSING_CODE, Features, Floats, Kind
+from collab_core.data.rows import MISSING_CODE, Features, Floats, Ints, Kind
+from collab_core.data.truths import places_in
 
 MAX_INPUTS = 20_000
 
@@ -22,6 +23,10 @@ class NumberInput:
 class CategoryInput:
     column: str
     levels: tuple[str, ...]
+
+    def places(self, features: Features) -> Ints:
+        """Each row's level, or MISSING_CODE."""
+        return places_in(self.levels, features.as_coded(self.column))
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ class Encoder:
         offset = len(fills) + len(self.missing_flags)
         matrix[:, len(fills) : offset] = np.isnan(features.as_numbers(self.missing_flags))
         for category in self.categories:
-            codes = features.as_coded(category.column).codes_in(category.levels)
+            codes = category.places(features)
             matrix[np.arange(len(codes)), offset + codes.clip(0)] = codes != MISSING_CODE
             offset += len(category.levels)
         if self.hinges:

@@ -107,7 +107,7 @@ class ScoredRows:
                     (1 + np.searchsorted(its, cells)) * ~np.isnan(cells)
                     for its, cells in zip(cuts, numbers, strict=True)
                 ),
-                *(1 + features.as_coded(c.column).codes_in(c.levels) for c in encoder.categories),
+                *(1 + c.places(features) for c in encoder.categories),
                 np.zeros(len(self), dtype=np.int32),
             ]
             self._bins = key, np.column_stack(columns).astype(np.int32)

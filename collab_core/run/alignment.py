@@ -14,6 +14,7 @@ from collab_core.base.spelling import name_digest
 from collab_core.data.layout import Layout
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded, Features, Rows
+from collab_core.data.truths import are_truths
 from collab_core.models.model import Model
 from collab_core.outcomes.outcome import Outcome, joint_outcome
 from collab_core.protocol.description import Description
@@ -99,7 +100,7 @@ class SchemaAlignment:
             sites = Counter(level for levels in by_site.values() for level in levels)
             for site, levels in sorted(by_site.items()):
                 alone = len(by_site) > 1 and all(sites[level] == 1 for level in levels)
-                if alone and 1 < len(levels) <= _FEW_CATEGORIES:
+                if alone and not are_truths(sites) and 1 < len(levels) <= _FEW_CATEGORIES:
                     spelled = [self._levels[column, level] for level in sorted(levels)]
                     yield self.column(column), site, spelled
                     break

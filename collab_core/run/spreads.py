@@ -1,6 +1,7 @@
 """Where each numeric column's values lie at each site, from what left anyway."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_low
 
@@ -27,20 +28,35 @@ class Spreads:
         self._together: dict[str, Mapping[str, Moment]] = {}
         self._moments: dict[str, dict[str, Moment]] = {}
         self._rows: dict[str, int] = {}
+        self._gaps: defaultdict[str, Counter[str]] = defaultdict(Counter)  # in released rows
+        self._gaps_together: dict[str, Mapping[str, float]] = {}
 
     def add_rows(self, site: str, features: Features) -> None:
         features = features[: max(0, _ENOUGH_ROWS - self._rows.get(site, 0))]
         self._rows[site] = self._rows.get(site, 0) + len(features)
         moments, numbers = self._moments.setdefault(site, {}), features.numbers
         counts, totals = (~np.isnan(numbers)).sum(axis=0), np.nansum(numbers, axis=0)
+        self._gaps[site].update(dict(zip(features.numeric, len(features) - counts, strict=True)))
+        self._gaps[site].update(
+            {n: len(c) - c.counts().sum() for n, c in features.categorical.items()}
+        )
         squares = np.nansum((numbers - totals / counts.clip(1)) ** 2, axis=0)
         for name, *sums in zip(features.numeric, counts, totals, squares, strict=True):
             moments[name] = moments.get(name, Moment()) + Moment(*(x.item() for x in sums))
 
-    def add_total(self, sites: Sequence[str], moments: Mapping[str, Moment]) -> None:
+    def add_total(
+        self, sites: Sequence[str], moments: Mapping[str, Moment], gaps: Mapping[str, float]
+    ) -> None:
         """No site's own part of a total is known, so each stands for an even share of it."""
         shares = {n: Moment.of(m.count // len(sites), m.mean, m.spread) for n, m in moments.items()}
         self._together |= dict.fromkeys(sites, shares)
+        self._gaps_together |= dict.fromkeys(sites, gaps)
+
+    def gaps_at(self, site: str) -> Mapping[str, float]:
+        """Each column's share of them."""
+        if (rows := self._rows.get(site, 0)) >= FEWEST_CELLS:
+            return {name: int(gaps) / rows for name, gaps in self._gaps[site].items()}
+        return self._gaps_together.get(site, {})
 
     def at(self, site: str) -> dict[str, Moment]:
         moments = self._moments.get(site) or self._together.get(site, {})

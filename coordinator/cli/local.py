@@ -1,5 +1,6 @@
 """The commands that need no running node."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -173,19 +174,38 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add each class's probability.")
     ] = False,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL", help="Copy this column to the output. Repeat it.")
+    ] = None,
+    allow_gaps: Annotated[
+        bool, Option("--allow-gaps", help="Go on though an input has gone missing.")
+    ] = False,
     given: Given,
 ) -> None:
     """Print a prediction for each row of a table, as CSV. Needs no network."""
+    from coordinator.predict.lines import predict_file
     from coordinator.predict.predictor import Predictor
-    from coordinator.predict.scoring import predict_file
 
     reading = ReadOptions.from_options(given)
     predictor, site_column = Predictor.load(folder), given["site_column"]
-    found = predict_file(predictor, table, site, site_column, reading, probabilities=probabilities)
-    columns: list[Sequence[object]] = [["prediction", *found.labels]]
+    found = predict_file(
+        predictor,
+        table,
+        site,
+        site_column,
+        reading,
+        probabilities=probabilities,
+        keep=keep or (),
+        allow_gaps=allow_gaps,
+    )
+    columns = [
+        [name, *cells] for name, cells in (*found.kept.items(), ("prediction", found.labels))
+    ]
     if found.probabilities is not None:
         for label, chances in zip(predictor.outcome.names, found.probabilities.T, strict=True):
-            columns.append([f"probability_{label}", *(f"{chance:.6f}" for chance in chances)])
+            columns.append(
+                [f"probability_{label}", *("" if math.isnan(p) else f"{p:.6f}" for p in chances)]
+            )
     text = csv_text(zip(*columns, strict=True))
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 

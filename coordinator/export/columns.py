@@ -1,21 +1,27 @@
 """How `predict` reads each of a model's columns, as plain data that an export can follow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from collab_core.data.formats import UNKNOWN, ColumnFormat, Content
+from collab_core.data.formats import UNKNOWN, ColumnFormat, Content, DateOrder
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Kind
+from collab_core.data.truths import SPELLINGS, places_in
 from collab_core.models.encoder import Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
+from collab_core.tables.cells.parsing import ERROR_CELLS
 from collab_core.tables.reader import Table
 from collab_core.tables.unlabelled import features
 
 BLANKS = " \t\n\r\u00a0"  # what an export takes for a space
-_BOOLEAN_SPELLINGS = ("True", "TRUE", "False", "FALSE")
+# A number beyond these is no count of days since 1970: perhaps seconds, or a Julian day.
+DAYS = (-680_000, 1_000_000)
+_TRUTHS = {
+    form(word) for pair in SPELLINGS for word in pair for form in (str, str.upper, str.title)
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class NumberColumn:
     gap_texts: Sequence[str]  # in upper case
     gap_numbers: Sequence[float]
     clipped_to: tuple[float, float] | None
+    dates: DateOrder | None
+    is_flag: bool  # it holds 0 and 1, which may be spelled as truth values
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,10 @@ Column: TypeAlias = NumberColumn | CategoryColumn
 
 
 def columns_of(
-    model: Model, formats: Mapping[str, ColumnFormat] | None, missing: Sequence[str]
+    model: Model,
+    formats: Mapping[str, ColumnFormat] | None,
+    missing: Sequence[str],
+    flags: Collection[str],
 ) -> dict[str, Column]:
     """By their names in `model.exact`. Without `formats`, the reading is the classic one."""
     markers = _table(dict.fromkeys(model.columns, ())).markers_with(missing)
@@ -58,9 +69,11 @@ def columns_of(
             columns[key] = NumberColumn(
                 name,
                 Content.NUMBER if is_number else stored.content or Content.NUMBER,
-                gap_texts,
+                gap_texts if formats is None else [*gap_texts, *ERROR_CELLS],
                 markers.numbers(name) if is_number else [],
                 stored.range if stored.clipped else None,
+                stored.dates,
+                is_flag=name in flags,
             )
         else:
             levels = sorted(model.exact.levels(key))
@@ -85,10 +98,10 @@ def _spellings(
     """The reader itself says what each text means, so that its rules are not repeated here."""
     listed = (formats or {}).get(name, UNKNOWN).categories
     texts = {*model.levels(name), *listed, *(text for own in listed.values() for text in own)}
-    candidates = sorted(texts if model.case.is_ignored else {*texts, *_BOOLEAN_SPELLINGS})
+    candidates = sorted(texts | _TRUTHS)
     table, rows = _table({name: candidates}), np.arange(len(candidates))
     read = features(table, rows, {name: Kind.CATEGORICAL}, formats, missing).as_coded(name)
-    codes = model.case.cells(read).codes_in(levels).tolist()
+    codes = places_in(levels, model.case.cells(read)).tolist()
     return {t: code for t, code in zip(candidates, codes, strict=True) if code != MISSING_CODE}
 
 

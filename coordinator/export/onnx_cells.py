@@ -58,7 +58,9 @@ class GraphCells:
 
     def _number(self, column: NumberColumn) -> str:
         if column.name not in self._numbers:
-            changes = [("Equal", marker, np.nan) for marker in column.gap_numbers]
+            changes = [
+                ("Equal", marker, np.nan) for marker in (*column.gap_numbers, np.inf, -np.inf)
+            ]
             if column.clipped_to:  # Clip does not promise to keep NaN
                 low, high = column.clipped_to
                 changes += [("Less", low, low), ("Greater", high, high)]

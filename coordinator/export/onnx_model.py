@@ -7,7 +7,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from collab_core.base.errors import InputError
-from coordinator.export.columns import NumberColumn
+from collab_core.data.formats import Content
+from coordinator.export.columns import DAYS, NumberColumn
 from coordinator.export.onnx_cells import GraphCells
 from coordinator.export.onnx_graph import OPSETS, Graph
 from coordinator.export.onnx_rules import scores
@@ -30,8 +31,11 @@ def to_onnx(found: SiteModel) -> bytes:
                 "Use --format sql, or train again with --rename."
             )
     graph, classes = Graph(types), found.model.outcome.names
-    raw = _scores(graph, found, rows=graph.op("Shape", next(iter(types))))
-    graph.op("Gather", graph.constant(classes, object), _best(graph, raw), output=LABEL)
+    rows = graph.op("Shape", next(iter(types)))
+    raw = _scores(graph, found, rows)
+    is_unread = _lacks_days(graph, found, rows)
+    best = graph.op("Where", is_unread, graph.constant(len(classes), np.int64), _best(graph, raw))
+    graph.op("Gather", graph.constant([*classes, ""], object), best, output=LABEL)
     outputs = [helper.make_tensor_value_info(LABEL, TensorProto.STRING, ["N"])]
     if calibration := found.calibration:
         scaled = graph.op("Mul", raw, graph.constant(calibration.slope))
@@ -39,7 +43,14 @@ def to_onnx(found: SiteModel) -> bytes:
         placing = graph.constant(
             [[own == label for label in found.probability_names] for own in classes]
         )
-        graph.op("MatMul", graph.op("Softmax", shifted, axis=1), placing, output=PROBABILITIES)
+        chances = graph.op("MatMul", graph.op("Softmax", shifted, axis=1), placing)
+        graph.op(
+            "Where",
+            graph.as_column(is_unread),
+            graph.constant(np.nan),
+            chances,
+            output=PROBABILITIES,
+        )
         shape: list[str | int] = ["N", len(found.probability_names)]
         outputs.append(helper.make_tensor_value_info(PROBABILITIES, TensorProto.DOUBLE, shape))
     inputs = [helper.make_tensor_value_info(name, kind, ["N"]) for name, kind in types.items()]
@@ -53,6 +64,18 @@ def to_onnx(found: SiteModel) -> bytes:
     facts = {"classes": json.dumps(found.probability_names), "model_sha256": found.predictor.sha256}
     helper.set_model_props(model, facts)
     return bytes(model.SerializeToString())
+
+
+def _lacks_days(graph: Graph, found: SiteModel, rows: str) -> str:
+    """Whether a row's date is some other number. It gets no class."""
+    lacks = graph.op("Expand", graph.constant(False, bool), rows)
+    for column in found.columns.values():
+        if isinstance(column, NumberColumn) and column.content is Content.DATE:
+            for comparison, end in zip(("Less", "Greater"), DAYS, strict=True):
+                lacks = graph.op(
+                    "Or", lacks, graph.op(comparison, column.name, graph.constant(end))
+                )
+    return lacks
 
 
 def _scores(graph: Graph, found: SiteModel, rows: str) -> str:

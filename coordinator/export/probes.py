@@ -9,21 +9,22 @@ import numpy as np
 import polars as pl
 
 from collab_core.base.spelling import fold
-from collab_core.data.formats import Content
+from collab_core.data.formats import Content, DateOrder
 from collab_core.data.rows import Floats
 from collab_core.learners.trees.steps import GAPS_ONLY
 from collab_core.models.encoder import NumberInput
 from collab_core.models.rules import LEAF, Trees
+from collab_core.tables.cells.dates import parse_dates
 from collab_core.tables.cells.notation import parse_times
 from collab_core.tables.reader import Table
-from coordinator.export.columns import CategoryColumn, NumberColumn, inputs_of
+from coordinator.export.columns import DAYS, CategoryColumn, NumberColumn, inputs_of
 from coordinator.export.site_model import SiteModel
 from coordinator.predict.scoring import Predictions, model_inputs, predict
 
 _MIXED_ROWS = 500  # at least; there are more if a column has more spellings
 _SPLITS = 500  # at most so many are tried at their threshold, just below it and just above
 _LARGEST = 1e99  # `predict` refuses more
-_DAYS = (-300_000, 2_900_000)  # within the years of four digits
+_DATE_FORMS = ("%F", "%F %T", "%FT%T%.3fZ", "%F %R+01", "%F %T-03:30")
 _MAX_HOURS = 1e6
 
 
@@ -53,7 +54,12 @@ def probes_for(found: SiteModel) -> Probes:
     written, numeric = _frames(found, cells)
     has_chances = found.calibration is not None
     expected = predict(
-        found.predictor, _table(written), found.site, None, probabilities=has_chances
+        found.predictor,
+        _table(written),
+        found.site,
+        None,
+        probabilities=has_chances,
+        allow_gaps=True,
     )
     return Probes(written, numeric, expected)
 
@@ -94,7 +100,7 @@ def _add_rows_at_splits(
 ) -> None:
     """Copies of rows, each moved to the threshold of a split that the row reaches."""
     table = _table(_frames(found, cells)[0])
-    ((_, _, read),) = model_inputs(found.predictor, table, found.site, None, 0)
+    ((_, _, read),) = model_inputs(found.predictor, table, found.site, None, np.arange(len(table)))
     read = found.model.case.features(read)
     for voter in found.voters:
         trees, inputs = voter.rule, inputs_of(voter.encoder)
@@ -135,8 +141,14 @@ def _frames(found: SiteModel, cells: dict[str, list[Any]]) -> tuple[pl.DataFrame
 def _forms(values: pl.Series, content: Content) -> tuple[pl.Series, pl.Series]:
     """As written, and as numbers."""
     if content is Content.DATE:
-        days = values.clip(*_DAYS).round()
-        return days.cast(pl.Int32).cast(pl.Date).cast(pl.String), days
+        moments = pl.from_epoch(
+            (values.clip(DAYS[0] + 1, DAYS[1] - 1) * 86_400).round().cast(pl.Int64), "s"
+        )
+        forms = [moments.dt.to_string(form) for form in _DATE_FORMS]
+        written = pl.Series(
+            values.name, [forms[i % len(forms)][i] for i in range(len(values))], pl.String
+        )
+        return written, parse_dates(written, DateOrder.DMY).alias(values.name)
     if content is Content.TIME:
         minutes = (values.clip(0, _MAX_HOURS) * 60).round().cast(pl.Int64)
         clock = [None if m is None else f"{m // 60}:{m % 60:02}" for m in minutes]

@@ -11,6 +11,7 @@ from collab_core.models.rules import LEAF, Trees
 from collab_core.outcomes.calibration import Calibration
 from coordinator.export.columns import Column, columns_of
 from coordinator.predict.predictor import Predictor
+from coordinator.predict.readings import flags_in
 from coordinator.predict.scoring import conventions
 
 _MAX_NODES = 5_000_000  # far below protobuf's 2 GB and SQLite's 1 GB
@@ -39,7 +40,7 @@ class SiteModel:
             raise InputError(f"{problem}. With --site, choose from {sites}.") from None
         formats, missing, disputed = conventions(predictor, site)
         calibration = predictor.calibration_for(site) if predictor.calibrations else None
-        columns = columns_of(model, formats, missing)
+        columns = columns_of(model, formats, missing, flags_in(predictor.readings.values()))
         found = cls(predictor, site, model, columns, calibration, tuple(disputed))
         nodes = sum(_written_nodes(v.rule) for v in found.voters if isinstance(v.rule, Trees))
         if nodes > _MAX_NODES:

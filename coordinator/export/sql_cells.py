@@ -3,11 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
+from string import digits
 
 from collab_core.base.spelling import fold
 from collab_core.data.formats import Content
 from collab_core.data.rows import MISSING_CODE
-from coordinator.export.columns import BLANKS, CategoryColumn, Column, NumberColumn
+from collab_core.data.truths import SPELLINGS
+from coordinator.export.columns import BLANKS, DAYS, CategoryColumn, Column, NumberColumn
+from coordinator.export.sql_moments import read_moments
 from coordinator.export.sql_text import Steps, as_float, numbers, text
 
 STRAYS = "strays"  # how many of a row's cells should be numbers, and are not
@@ -15,7 +18,6 @@ _REPLACEMENTS_A_STEP = 12  # SQLite's parser holds about 25 calls within one ano
 _IN_SQLITE = "CAST(0.75 AS INTEGER) = 0"  # PostgreSQL rounds
 _LAST_CASED_LETTER = 0x1E943
 _INVISIBLE = "\u200b"  # `predict` drops it, so it is free for marking spaces
-_DIGITS = "0123456789"
 
 
 def read_cells(steps: Steps, columns: Mapping[str, Column]) -> None:
@@ -38,7 +40,13 @@ def _read_numbers(steps: Steps, columns: Mapping[str, NumberColumn]) -> None:
         return
     written = {name: f"{name}_text" for name in columns}
     steps.add({written[name]: _text_or_gap(name, column) for name, column in columns.items()})
-    steps.add({name: _value(name, written[name], column) for name, column in columns.items()})
+    moments = {
+        f"{n}_moment": (written[n], c)
+        for n, c in columns.items()
+        if c.content is not Content.NUMBER
+    }
+    read_moments(steps, moments)
+    steps.add({name: _value(name, written[name], c) for name, c in columns.items()}, drop=moments)
     strays = [
         f"CASE WHEN {name} IS NULL AND {written[name]} IS NOT NULL THEN 1 ELSE 0 END"
         for name in columns
@@ -55,30 +63,26 @@ def _text_or_gap(cell: str, column: NumberColumn) -> str:
 
 
 def _value(cell: str, written: str, column: NumberColumn) -> str:
-    exponent = f"ltrim(ltrim({written}, '+-'), '{_DIGITS}.')"
+    exponent = f"ltrim(ltrim({written}, '+-'), '{digits}.')"
     is_number = (
-        f"rtrim({written}, '{_DIGITS}.') <> {written} AND substr({exponent}, 1, 1) IN ('', 'E') "
-        f"AND ltrim(substr({exponent}, 2), '+-{_DIGITS}') = ''"
+        f"rtrim({written}, '{digits}.') <> {written} AND substr({exponent}, 1, 1) IN ('', 'E') "
+        f"AND ltrim(ltrim(substr({exponent}, 2), '+-'), '{digits}') = '' "
+        f"AND substr(ltrim({written}, '+-.'), 1, 1) NOT IN ('', 'E') "
+        f"AND {written} NOT LIKE '%.%.%' AND replace({written}, '+', '-') NOT LIKE '%--%'"
     )
-    if column.content is Content.DATE:
-        is_date = f"{written} LIKE '____-__-__' AND ltrim({written}, '-{_DIGITS}') = ''"
-        cases = f"WHEN {is_date} THEN {_days(written)} WHEN {is_number} THEN {as_float(written)}"
-        return f"CASE {cases} END"
     # SQLite's text of a float lacks digits. In PostgreSQL, only the text of a 4-byte 0.1 is 0.1.
-    number = f"CASE WHEN {_IN_SQLITE} THEN {as_float(cell)} ELSE {as_float(written)} END"
-    return f"CASE WHEN {is_number} THEN {number} END"
-
-
-def _days(date: str) -> str:
-    """Since 1970, by integer division. Years start in March, so that a leap day comes last."""
-    year, month, day = (
-        f"CAST(substr({date}, {start}, {length}) AS INTEGER)"
-        for start, length in [(1, 4), (6, 2), (9, 2)]
-    )
-    years = f"((12 * {year} + {month} - 3) / 12)"
-    months = f"({month} + 9 - 12 * (({month} + 9) / 12))"
-    leap_days = f"{years} / 4 - {years} / 100 + {years} / 400"
-    return as_float(f"365 * {years} + {leap_days} + (153 * {months} + 2) / 5 + {day} - 719469")
+    # PostgreSQL can cast any type to NAME, and that to a float. SQLite leaves a number as it is.
+    exact = as_float(f"CAST({cell} AS NAME)")
+    number = f"CASE WHEN {_IN_SQLITE} THEN {exact} ELSE {as_float(written)} END"
+    if column.content is Content.DATE:
+        number = f"CASE WHEN {as_float(written)} BETWEEN {DAYS[0]} AND {DAYS[1]} THEN {number} END"
+    cases = [f"WHEN {is_number} THEN {number}"]
+    for truth, words in enumerate(zip(*SPELLINGS, strict=True)) if column.is_flag else ():
+        cases.append(
+            f"WHEN {written} IN ({', '.join(text(w.upper()) for w in words)}) THEN {truth}"
+        )
+    otherwise = "" if column.content is Content.NUMBER else f" ELSE {cell}_moment"
+    return f"CASE {' '.join(cases)}{otherwise} END"
 
 
 def _bounded(cell: str, column: NumberColumn) -> str:

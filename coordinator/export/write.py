@@ -11,8 +11,6 @@ import polars as pl
 from collab_core.base.errors import InputError, explained
 from collab_core.base.files import write_atomically
 from collab_core.base.libraries import needs_extra
-from collab_core.data.formats import Content
-from coordinator.export.columns import NumberColumn
 from coordinator.export.probes import Probes, probes_for
 from coordinator.export.site_model import SiteModel
 from coordinator.export.sql import to_sql
@@ -53,6 +51,7 @@ def _write(out: Path, content: bytes) -> None:
         write_atomically(out, content)
 
 
+_NATIVE = {"0": False, "1": True}
 _TOLERANCE = 1e-9  # of a probability
 _REMEDY = "Nothing was written. Try the other --format, or use `collab-pac predict`."
 
@@ -60,18 +59,23 @@ _REMEDY = "Nothing was written. Try the other --format, or use `collab-pac predi
 def check_sql(
     statement: str, found: SiteModel, probes: Probes, table: str, keep: Sequence[str]
 ) -> None:
-    dates = [
-        probes.written[column.name]
-        for column in found.columns.values()
-        if isinstance(column, NumberColumn) and column.content is Content.DATE
+    read = probes.numeric.columns
+    others = [name for name in keep if name not in read]
+    names, marks = ", ".join(map(identifier, read + others)), ", ".join("?" * len(read + others))
+    # Every other row has dates as days, and truth values as SQLite's own 0 and 1.
+    cells = [
+        [_NATIVE.get(cell, cell) for cell in numeric] if i % 2 else list(written)
+        for i, (written, numeric) in enumerate(
+            zip(probes.written.rows(), probes.numeric.rows(), strict=True)
+        )
     ]
-    frame = probes.numeric.with_columns(dates)
-    frame = frame.with_columns(pl.lit(0).alias(name) for name in keep if name not in frame.columns)
-    names, marks = ", ".join(map(identifier, frame.columns)), ", ".join("?" * frame.width)
     try:
         with closing(sqlite3.connect(":memory:")) as database:
             database.execute(f"CREATE TABLE {identifier(table)} ({names})")
-            database.executemany(f"INSERT INTO {identifier(table)} VALUES ({marks})", frame.rows())
+            database.executemany(
+                f"INSERT INTO {identifier(table)} VALUES ({marks})",
+                (row + [0] * len(others) for row in cells),
+            )
             rows = [row[len(keep) :] for row in database.execute(statement)]
     except sqlite3.Error as error:
         raise InputError(f"SQLite cannot run the export: {error}. {_REMEDY}") from None

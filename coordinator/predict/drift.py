@@ -2,8 +2,11 @@
 
 import math
 import operator
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from functools import reduce
+from unicodedata import normalize
 
 import numpy as np
 
@@ -13,9 +16,11 @@ from collab_core.data.formats import Content
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.moments import Moment
 from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Bools, Coded, Floats
+from collab_core.data.truths import SPELLINGS, are_truths, places_in
 from collab_core.tables.codebook.breaches import value_text
 
 _MANY_UNSEEN = 0.25
+_MOST_NAMED, _CLOSE = 50, 0.75  # unknown values of a column, and how alike a misspelling is
 _STEADY = 30  # cells, from which a spread is believed
 _FAR, _MANY_FAR = 4, 0.25  # in spreads; no distribution has over a sixteenth of its cells so far
 _OTHER_UNIT, _SHRUNK = 1.8, 5  # ratios of typical values
@@ -61,7 +66,28 @@ def _rounded(value: float, content: Content | None) -> str:
 
 
 def known_cells(cells: Coded, known: Sequence[str], case: LetterCase) -> Bools:
-    return np.asarray(case.cells(cells).codes_in([*map(case.key, known)]) != MISSING_CODE)
+    return np.asarray(places_in([*map(case.key, known)], case.cells(cells)) != MISSING_CODE)
+
+
+def near_spellings(
+    cells: Coded, known: Sequence[str], case: LetterCase
+) -> Iterator[tuple[int, str]]:
+    """The first row of each unknown value that is nearly a known one, with that one."""
+
+    def bare(text: str) -> str:
+        return re.sub(r"[\W_]|[\u0300-\u036f]", "", normalize("NFKD", text)).casefold()
+
+    spellings = [text for pair in SPELLINGS for text in pair] if are_truths(known) else []
+    by_bare = {bare(level): level for level in [*spellings, *known]}
+    unknown = np.flatnonzero((cells.codes != MISSING_CODE) & ~known_cells(cells, known, case))
+    firsts = np.sort(unknown[np.unique(cells.codes[unknown], return_index=True)[1]])
+    for row in firsts[:_MOST_NAMED].tolist():
+        text = bare(cells.levels[cells.codes[row]])
+        # Codes such as ward7 and ward8 differ on purpose.
+        is_word = len(text) > 3 and text.isalpha()
+        close = get_close_matches(text, by_bare, 1, _CLOSE) if is_word else []
+        if text and (meant := by_bare.get(text) or (close and by_bare[close[0]])):
+            yield row, str(meant)
 
 
 def unknown_values(cells: Coded, known: Sequence[str], case: LetterCase) -> str | None:

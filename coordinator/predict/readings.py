@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from collab_core.data.formats import ColumnFormat, only
 from collab_core.data.moments import Moment
+from collab_core.outcomes.metrics import merged
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,18 @@ class SiteReading:
     formats: Mapping[str, ColumnFormat]
     usual: Mapping[str, Moment] = field(default_factory=dict)
     suppressed: tuple[str, ...] = ()  # in a model of 0.4: columns whose rare categories were hidden
+    gaps: Mapping[str, float] = field(default_factory=dict)  # each column's share of them
+
+    @property
+    def known_gaps(self) -> Mapping[str, float]:
+        """A model of format 3 shows only its numbers', by how many values each had."""
+        rows = max((moment.count for moment in self.usual.values()), default=0)
+        return self.gaps or {name: 1 - its.count / rows for name, its in self.usual.items() if rows}
 
     def to_json(self) -> dict[str, Any]:
         return {
             "suppressed": self.suppressed,
+            **({"gaps": {n: round(its, 2) for n, its in self.gaps.items()}} if self.gaps else {}),
             "formats": {name: found.to_json() for name, found in self.formats.items()},
             "usual": {
                 name: {
@@ -40,7 +49,28 @@ class SiteReading:
                 for name, m in given["usual"].items()
             },
             tuple(map(str, given["suppressed"])),
+            {name: float(share) for name, share in given.get("gaps", {}).items()},
         )
+
+
+def usual_together(readings: Iterable[SiteReading]) -> dict[str, Moment]:
+    return merged(pair for reading in readings for pair in reading.usual.items())
+
+
+def most_gaps(readings: Iterable[SiteReading]) -> dict[str, float]:
+    """Each column's largest share of them at any of these sites."""
+    return dict(
+        sorted((pair for r in readings for pair in r.known_gaps.items()), key=lambda p: p[1])
+    )
+
+
+def flags_in(readings: Iterable[SiteReading]) -> set[str]:
+    """The numeric columns that held only 0 and 1, as far as their moments show."""
+    return {
+        name
+        for name, its in usual_together(readings).items()
+        if 0 <= its.mean <= 1 and abs(its.spread**2 - its.mean * (1 - its.mean)) < 0.01
+    }
 
 
 def shared_formats(readings: Iterable[SiteReading]) -> dict[str, ColumnFormat]:

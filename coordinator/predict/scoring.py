@@ -3,27 +3,26 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold
-from collab_core.cli.output import warn
 from collab_core.data.formats import UNKNOWN, ColumnFormat
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.moments import Moment
 from collab_core.data.rows import NOT_AVAILABLE, Bools, Coded, Features, Floats, Ints
 from collab_core.models.model import Model
 from collab_core.tables.codebook.codebook import Codebook, read_codebook
-from collab_core.tables.options import DEFAULTS, ReadOptions
+from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
-from collab_core.tables.sources.sources import Location
 from collab_core.tables.unlabelled import features
-from coordinator.predict.drift import drift, known_cells, unknown_values
+from coordinator.predict.drift import drift, known_cells, near_spellings, unknown_values
+from coordinator.predict.gaps import lost_inputs
 from coordinator.predict.predictor import ANY_SITE, Predictor
-from coordinator.predict.readings import shared_formats
+from coordinator.predict.readings import flags_in, most_gaps, shared_formats, usual_together
 
 _VALUE = re.compile(r"[-+]?[\d.,/: -]*\d")
 
@@ -47,63 +46,52 @@ def codebook_for(predictor: Predictor, options: ReadOptions) -> Codebook:
     return replace(given, formats={**names, **given.formats})
 
 
-def predict_file(
-    predictor: Predictor,
-    location: Location,
-    site: str | None,
-    site_column: str | None,
-    options: ReadOptions = DEFAULTS,
-    warn: Callable[[str], None] = warn,
-    *,
-    probabilities: bool = False,
-) -> Predictions:
-    expected, codebook = [*predictor.columns, site_column], codebook_for(predictor, options)
-    table = Table.read(location, warn, options, expected, codebook=codebook)
-    if lines := table.sheet.skipped_lines:
-        warn(
-            f"{table.name}: {len(lines):,} empty row(s), first on line {lines[0]}, get no "
-            "prediction. Remove them before lining the predictions up with the table."
-        )
-    captions = table.captions if predictor.readings else 0  # an older model scores those too
-    if captions:
-        warn(
-            f"{table.name}: {table.captions} row(s) from {table.sheet.place(0)} on describe the "
-            "columns, and get no prediction. If they are data, correct their cells."
-        )
-    sites = table.sites(site_column, classic=not predictor.readings) if site_column else None
-    return predict(predictor, table, site, sites, captions, probabilities=probabilities)
-
-
 def predict(
     predictor: Predictor,
     table: Table,
     site: str | None,
     sites: Coded | None,
-    first_row: int = 0,
+    scored: Ints | None = None,
     *,
     probabilities: bool = False,
+    allow_gaps: bool = False,
 ) -> Predictions:
-    """In the table's order. Rows are all from `site`, or from `sites`."""
+    """For the `scored` rows, or else all, in order. They are all from `site`, or from `sites`."""
+    scored = np.arange(len(table)) if scored is None else scored
     labels, classes = np.empty(len(table), dtype=object), predictor.outcome.names
     chances = np.zeros((len(table), len(classes))) if probabilities else None
-    for name, rows, inputs in model_inputs(predictor, table, site, sites, first_row):
+    for name, rows, inputs in model_inputs(predictor, table, site, sites, scored):
         model = predictor.model_for(name)
+        if not allow_gaps:
+            _require_inputs(predictor, table, name, inputs)
         labels[rows] = model.predict(inputs).texts()
         if chances is not None:
             cells = rows[:, None], np.array([classes.index(label) for label in model.outcome.names])
             chances[cells] = predictor.calibration_for(name).probabilities(model.scores(inputs))
-    return Predictions(list(labels[first_row:]), None if chances is None else chances[first_row:])
+    return Predictions(list(labels[scored]), None if chances is None else chances[scored])
+
+
+def _require_inputs(predictor: Predictor, table: Table, site: str | None, inputs: Features) -> None:
+    readings = [*predictor.readings.values()]
+    own = predictor.readings.get(predictor.known_as(site) or "")
+    trained = most_gaps([own] if own and own.known_gaps else readings)
+    if lost := [*lost_inputs(predictor.model_for(site), inputs, trained, usual_together(readings))]:
+        raise InputError(
+            f"{table.name}{f' at {site}' if site else ''}: {listing(lost)} in training. The model "
+            "leans on that, and its certificate does not cover such rows. Check the export, or "
+            "add --allow-gaps."
+        )
 
 
 def model_inputs(
-    predictor: Predictor, table: Table, site: str | None, sites: Coded | None, first_row: int
+    predictor: Predictor, table: Table, site: str | None, sites: Coded | None, scored: Ints
 ) -> list[tuple[str | None, Ints, Features]]:
     """For each site's rows: its name, their places, and their cells as that site reads them."""
-    where: dict[str | None, Ints] = {site: np.arange(first_row, len(table))}
+    where: dict[str | None, Ints] = {site: scored}
     if sites is not None:
         if site is not None:
             raise InputError("--site and --site-column both say where rows are from. Give one.")
-        where = {name: np.flatnonzero(sites.codes == i) for i, name in enumerate(sites.levels)}
+        where = {name: scored[sites.codes[scored] == i] for i, name in enumerate(sites.levels)}
     models = {name: predictor.model_for(name) for name in where}
     named, certified = predictor.by_site if None in where else where, predictor.certified_at
     if uncertified := [repr(n) for n in named if n and fold(n) not in map(fold, certified)]:
@@ -169,9 +157,16 @@ def _read(
     kinds = dict(sorted(item for model in models for item in model.columns.items()))
     usual = {column: _usual(predictor, sites, column) for column in kinds}
     sizes = {c: math.hypot(ms[0].mean, ms[0].spread) for c, ms in usual.items() if ms}
-    inputs = features(table, rows, kinds, formats, missing, sizes)
+    inputs = features(
+        table, rows, kinds, formats, missing, sizes, flags_in(predictor.readings.values())
+    )
     for column, cells in inputs.categorical.items():
         known = _levels(models, column)
+        for row, meant in near_spellings(cells, known, predictor.case):
+            table.warn(
+                f"{table.name}, {table.sheet.place(int(rows[row]))}: {column!r} holds "
+                f"{cells.levels[cells.codes[row]]!r}, which counts as missing. Is it {meant!r}?"
+            )
         if known and (doubt := unknown_values(cells, known, predictor.case)):
             if (
                 formats is not None

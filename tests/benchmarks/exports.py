@@ -3,6 +3,7 @@
 The folder holds NAME.csv.gz for each table below, with a `site` and a `label` column.
 Each engine scores every row, and then a tenth of them again with gaps and unseen categories.
 Prints the rows on which it differs, and its seconds: the table in docs/figures.md.
+Without a folder, it measures how an export grows with a model's columns and categories.
 """
 
 import argparse
@@ -18,8 +19,9 @@ import polars as pl
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
+from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
 from coordinator.predict.predictor import Predictor
-from tests.coordinator.test_export import run_onnx, run_postgres, run_sqlite
+from tests.coordinator.test_export import as_sql, linear, run_onnx, run_postgres, run_sqlite, saved
 from tests.postgres import postgres, postgres_programs
 from tests.support import here
 
@@ -63,10 +65,33 @@ def measure(table, options, rows, database, folder):
         yield f"{differing} ({time.perf_counter() - start:.1f} s)"
 
 
+def growth():
+    def size_and_seconds(numbers, columns, levels):
+        encoder = Encoder(
+            tuple(NumberInput(f"x{i}", 0.0) for i in range(numbers)),
+            categories=tuple(
+                CategoryInput(f"c{i}", tuple(f"v{j}" for j in range(levels)))
+                for i in range(columns)
+            ),
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.process_time()
+            size = as_sql(saved(linear(encoder)), Path(folder, "sql")).stat().st_size
+            return np.array([encoder.width, size, time.process_time() - start])
+
+    size_and_seconds(1, 1, 2)  # loads what the first export needs
+    usual = size_and_seconds(10, 5, 10)
+    print("| ten times the | inputs | bytes | time to write and check |\n|---|---|---|---|")
+    for name, shape in {"columns": (100, 50, 10), "categories": (10, 5, 100)}.items():
+        print(f"| {name} |", " | ".join(f"{r:.1f}" for r in size_and_seconds(*shape) / usual), "|")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    data = parser.parse_args().data.resolve()
+    parser.add_argument("data", type=lambda text: Path(text).resolve(), nargs="?")
+    if not (data := parser.parse_args().data):
+        growth()
+        return
     print("| table | rows | learner | size | onnxruntime | SQLite | PostgreSQL |")
     print("|---|---|---|---|---|---|---|")
     with (

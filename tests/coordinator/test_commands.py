@@ -94,8 +94,8 @@ def test_falling_short_exits_3_with_bounds_advice_and_a_model(folder):
 def test_predict_announces_what_it_skips_or_does_not_know(run, folder):
     (folder / "odd.csv").write_text("age,dose,ward,spare\n50,1,annex,\n,,,\n40,0,annex,\n,,,\n")
     done = here("collab-pac predict run odd.csv --site south", folder)
-    assert done.stdout.count("\n") == 3
-    assert "1 empty row(s), first on line 3" in done.stderr
+    assert done.stdout.splitlines()[2::2] == ['""', '""']
+    assert "line(s) 3, 5 of the output are for no row" in done.stderr
     assert "In 'ward', 100% of the cells are values that the model does not know" in done.stderr
 
 

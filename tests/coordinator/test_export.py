@@ -136,7 +136,9 @@ CASES = {
 
 def expected(predictor, rows, site=None):
     table = Table(rows, "rows", lambda _: None)
-    return predict(predictor, table, site, None, probabilities=bool(predictor.calibrations))
+    return predict(
+        predictor, table, site, None, probabilities=bool(predictor.calibrations), allow_gaps=True
+    )
 
 
 def assert_agrees(answers, wanted):
@@ -174,7 +176,7 @@ def run_sqlite(path, rows, table="patients"):
         return [column[0] for column in cursor.description], cursor.fetchall()
 
 
-def run_postgres(database, path, rows):
+def run_postgres(database, path, rows, *, has_zones=False):
     """In the order of `rows`, which need not be the one in which the table stores them."""
     rows = rows.with_columns(place=pl.int_range(len(rows)))
     types = {
@@ -183,6 +185,9 @@ def run_postgres(database, path, rows):
         pl.Float32: "real",
         pl.Float64: "float8",
         pl.Date: "date",
+        pl.Boolean: "boolean",
+        pl.Time: "time",
+        pl.Datetime: "timestamptz" if has_zones else "timestamp",
     }
     columns = ", ".join(f"{quoted(cells.name)} {types[type(cells.dtype)]}" for cells in rows)
     database.execute(f"DROP TABLE IF EXISTS patients; CREATE TABLE patients ({columns})")
@@ -265,7 +270,9 @@ def test_sql_reads_numbers_and_gaps_held_as_text_and_gives_null_for_other_text(t
     path = as_sql(predictor, tmp_path / "m.sql")
     rows = pl.DataFrame({"x": ["1", " 0.25 ", "-3e-2", "", "na", "?", "."]})
     assert_agrees(run_sqlite(path, rows)[1], expected(predictor, rows))
-    strays = pl.DataFrame({"x": ["high", "1,5", "2024-01-31", "-", "<5", "e"]})
+    strays = pl.DataFrame(
+        {"x": ["high", "1,5", "2024-01-31", "-", "<5", "e", "1.2.3", "--5", "e5", "1e5-3"]}
+    )
     assert run_sqlite(path, strays)[1] == [(None, None, None)] * len(strays)
     with pytest.raises(sqlite3.OperationalError, match="no such column"):
         run_sqlite(path, rows.rename({"x": "y"}))

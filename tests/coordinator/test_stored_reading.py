@@ -15,8 +15,8 @@ from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
 from coordinator.predict.aims import Aims
+from coordinator.predict.lines import predict_file
 from coordinator.predict.predictor import Predictor
-from coordinator.predict.scoring import predict_file
 from tests.support import learn, read_table
 
 HEADER = "grams\tph\tseen\tward"
@@ -57,12 +57,20 @@ def model(folder):
     return Predictor.load(folder)
 
 
-def predict(model, folder, lines, site=None, site_column=None, header=HEADER, **options):
+def predict(
+    model, folder, lines, site=None, site_column=None, header=HEADER, *, allow_gaps=False, **options
+):
     (folder / "new.tsv").write_text("\n".join([header, *lines]))
     warnings = []
     reading = ReadOptions(**options)
     labels = predict_file(
-        model, folder / "new.tsv", site, site_column, reading, warnings.append
+        model,
+        folder / "new.tsv",
+        site,
+        site_column,
+        reading,
+        warnings.append,
+        allow_gaps=allow_gaps,
     ).labels
     return labels, " ".join(warnings)
 
@@ -117,9 +125,9 @@ CELLS = [
 @given(st.lists(st.tuples(*map(st.sampled_from, CELLS)).map("\t".join), min_size=2, max_size=5))
 @pytest.mark.slow
 def test_a_row_gets_the_same_class_alone_as_in_any_file_in_any_order(model, folder, lines):
-    alone = [predict(model, folder, [line])[0][0] for line in lines]
-    assert predict(model, folder, lines)[0] == alone
-    assert predict(model, folder, lines[::-1])[0] == alone[::-1]
+    alone = [predict(model, folder, [line], allow_gaps=True)[0][0] for line in lines]
+    assert predict(model, folder, lines, allow_gaps=True)[0] == alone
+    assert predict(model, folder, lines[::-1], allow_gaps=True)[0] == alone[::-1]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +157,7 @@ def test_another_unit_a_drift_and_empty_rows_are_named(model, folder):
     assert "another unit" in in_kilos
     later = warnings(new.with_columns(pl.col("seen").str.replace("2023", "2025")))
     assert "'seen' is typically 2025-" in later
-    labels, said = predict(model, folder, ["3.000\t\t\t", "?\t\t\tNA", ".\t\t\t"])
+    labels, said = predict(model, folder, ["3.000\t\t\t", "?\t\t\tNA", ".\t\t\t"], allow_gaps=True)
     assert (len(labels), "2 row(s), first line 3, have nothing" in said) == (3, True)
 
 

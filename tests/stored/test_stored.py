@@ -11,8 +11,8 @@ import pytest
 from collab_core.base.errors import InputError
 from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.tables.options import ReadOptions
+from coordinator.predict.lines import predict_file
 from coordinator.predict.predictor import Predictor
-from coordinator.predict.scoring import predict_file
 from player_node.state.adoption import adopt
 from player_node.state.audit import audit
 from player_node.state.loader import load_table

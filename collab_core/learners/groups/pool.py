@@ -158,7 +158,7 @@ class Pool:
         totals = self._totals(self._with_rows(list(run.sites))).within(portion)
         layout = joint_layout((site.layout for site in run.sites.values()), self._rows.values())
         self._survey = survey = yield from surveyed(totals, layout, run.outcome)
-        run.spreads.add_total(summed, survey.moments)
+        run.spreads.add_total(summed, survey.moments, survey.gaps)
         counts = np.round(survey.label_shares * survey.rows).astype(int).tolist()
         run.classes_seen[TOGETHER] = Counter(dict(zip(run.outcome.names, counts, strict=True)))
 
