@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from collab_core.base.errors import InputError, StoppedError
+from collab_core.base.errors import FaultError, InputError, StoppedError
 from collab_core.base.options import Given
 from collab_core.cli.output import say
 from collab_core.data.rows import Kind
@@ -164,6 +164,8 @@ def _on_nodes(
 def _finished(result: RunResult) -> RunResult:
     if isinstance(result.failure, StoppedError):
         raise KeyboardInterrupt
+    if isinstance(result.failure, FaultError) and result.failure.__cause__:
+        raise result.failure.__cause__
     if result.failure:
         raise result.failure
     return result

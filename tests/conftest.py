@@ -31,6 +31,16 @@ def own_home(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def faults_are_raised(monkeypatch):
+    """A run turns one into a result with a bill, which a test might take for a shortfall."""
+
+    def reraise(error):
+        raise error
+
+    monkeypatch.setattr("coordinator.study.conduct._fault", reraise)
+
+
+@pytest.fixture(autouse=True)
 def no_process_is_left_behind():
     yield
     assert psutil.Process().children(recursive=True) == []

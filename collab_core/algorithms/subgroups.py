@@ -1,7 +1,7 @@
 """From `--subgroup` to the groups that a run's claims are about."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import pairwise
@@ -11,9 +11,12 @@ from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold, tidy
 from collab_core.certify.certifier import Certifier
 from collab_core.data.formats import Content
+from collab_core.data.layout import MAX_LEVELS
 from collab_core.data.moments import ColumnFacts, Moment
 from collab_core.data.rows import Kind
+from collab_core.data.truths import are_truths, one_spelling, truth_of
 from collab_core.models.model import Model
+from collab_core.outcomes.metrics import merged
 from collab_core.protocol.partitions import MAX_GROUPS, MAX_PARTITIONS, by_cuts, by_levels
 from collab_core.protocol.queries import Steps
 from collab_core.run.alignment import SchemaAlignment
@@ -41,7 +44,8 @@ class SubgroupColumn:
         if not self.is_open:
             return self
         if self.content is Content.CATEGORY:
-            counts = facts.categories.get(self.key, {})
+            seen = facts.categories.get(self.key, {})
+            counts = merged((level, seen[its]) for its, level in one_spelling(seen).items())
             common = sorted(sorted(counts), key=lambda level: -counts[level])[:_MOST_LEVELS]
             return replace(self, levels=tuple(alignment.level(self.key, v) for v in sorted(common)))
         moment = facts.numbers.get(self.key, Moment())
@@ -55,7 +59,9 @@ class SubgroupColumn:
         """What the training rows say against the groups that it will have."""
         if self.content is not Content.CATEGORY or not (seen := facts.categories.get(self.key)):
             return None
-        if absent := [repr(level) for level in self.levels if alignment.key(level) not in seen]:
+        if absent := [
+            repr(level) for level in self.levels if not _is_among(level, seen, alignment)
+        ]:
             commonest = sorted(seen, key=lambda level: -seen[level])
             known = (repr(alignment.level(self.key, level)) for level in commonest)
             return (
@@ -123,6 +129,24 @@ def fix_subgroups(
     certifier.hold_in([name for its in run.partitions for name in its.outcome.names], unclaimed)
 
 
+def _is_among(value: str, levels: Collection[str], alignment: SchemaAlignment) -> bool:
+    return alignment.key(value) in levels or (are_truths(levels) and truth_of(value) is not None)
+
+
+def _require_offered(text: str, values: Sequence[str], key: str, run: RunState) -> None:
+    """A category that no site has enough rows of could never be certified."""
+    offers = [site.layout.levels.get(key, ()) for site in run.sites.values()]
+    offered = {level for its in offers for level in its}
+    lacking = [value for value in values if not _is_among(value, offered, run.alignment)]
+    if lacking and offered and all(len(its) < MAX_LEVELS for its in offers):
+        known = [run.alignment.level(key, level) for level in sorted(offered)]
+        raise InputError(
+            f"--subgroup {text}: no site has more than a few rows of "
+            f"{listing(map(repr, lacking))}. Check the spelling: they have "
+            f"{listing(map(repr, known), 20)}."
+        )
+
+
 def _parsed(text: str, run: RunState) -> SubgroupColumn:
     sites, alignment = list(run.sites.values()), run.alignment
     known = {fold(tidy(key)): key for key in sites[0].columns}
@@ -144,6 +168,7 @@ def _parsed(text: str, run: RunState) -> SubgroupColumn:
                 f"--subgroup {text}: no codebook lists {listing(unknown)}. Choose from "
                 f"{listing(map(repr, stated.values()), 20)}."
             )
+        _require_offered(text, values, key, run)
         levels = values or (list(stated.values()) if len(stated) <= _MOST_LEVELS else [])
         return SubgroupColumn(key, alignment.column(key), Content.CATEGORY, levels=tuple(levels))
     content = next((found.content for found in formats if found.content), Content.NUMBER)

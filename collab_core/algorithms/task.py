@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from collab_core.algorithms.subgroups import SubgroupColumn
 from collab_core.certify.certifier import Certifier
@@ -19,6 +20,11 @@ class Task(Training):
     subgroups: Sequence[SubgroupColumn] = ()
     announce: Callable[[str], None] = lambda _: None  # tells the user something
     rivals: Mapping[str, Learner] = field(default_factory=dict)  # that --best may choose instead
+    # How to get each site's latest model with no more queries, in case the run is cut short.
+    so_far: dict[str, Callable[[], Fitted]] = field(default_factory=dict)
+
+    def keep(self, fitted: Mapping[str, Fitted]) -> None:
+        self.so_far.update({site: partial(fitted.__getitem__, site) for site in fitted})
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Advice:
     personalize: bool = False
     capped: Sequence[str] = ()  # sites at which the run met a cap of the owner's
     noisy: Sequence[str] = ()  # sites whose noise blurred the model more than chance did
+    untried: Sequence[str] = ()  # learners that --best had no queries left for
     # The rows that a subgroup would need, by site and subgroup.
     small_subgroups: Mapping[tuple[str, str], int] = field(default_factory=dict)
 

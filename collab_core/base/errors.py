@@ -21,6 +21,12 @@ class StoppedError(CollabError):
     exit_status = 130
 
 
+class FaultError(CollabError):
+    """An unexpected exception, which is its cause, ended a run that had touched rows."""
+
+    exit_status = 1
+
+
 class NotRealizableError(CollabError):
     """An exact oracle answered "none"."""
 
@@ -75,9 +81,10 @@ class UnreachableError(CollabError):
 
     exit_status = 4
 
-    def __init__(self, sites: Iterable[str], message: str) -> None:
+    def __init__(self, sites: Iterable[str], message: str, answered: Iterable[str] = ()) -> None:
         super().__init__(message)
-        self.sites = tuple(sites)
+        self.sites = tuple(sites)  # by address, if their names are not known yet
+        self.answered = tuple(answered)  # the sites that did describe themselves
 
 
 class WaitingError(CollabError):

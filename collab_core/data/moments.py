@@ -59,9 +59,16 @@ class ColumnFacts:
         return cls(numbers, {n: c.counts_by_level() for n, c in features.categorical.items()})
 
     def with_offers(self, layouts: Iterable[Layout]) -> "ColumnFacts":
-        """These facts, with the categories that the layouts offer as the rarest of all."""
+        """These facts, with the layouts' categories as the rarest of all.
+
+        A range stands in for a number's moments, where noise has hidden those.
+        """
+        numbers = dict(self.numbers)
         categories = {name: dict(levels) for name, levels in self.categories.items()}
         for layout in layouts:
             for name, levels in layout.levels.items():
                 categories[name] = dict.fromkeys(levels, 0.0) | categories.get(name, {})
-        return replace(self, categories=categories)
+            for name, (low, high) in layout.ranges.items():
+                if not numbers.get(name, Moment()).spread:
+                    numbers[name] = Moment.of(2, (low + high) / 2, (high - low) / 4)
+        return replace(self, numbers=numbers, categories=categories)

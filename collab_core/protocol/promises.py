@@ -16,7 +16,10 @@ ONLY_SINCE = (
 )
 EXACT_SUMS_LEAK = "From exact sums, a coordinator can work out people's labels, and whole rows."
 _WHAT_LEAVES = {
-    ShareLevel.ROWS: "any row that is asked for is sent, with every column that is not kept back",
+    ShareLevel.ROWS: (
+        "any row that is asked for is sent, with every column that is not kept back, and so are "
+        "the names of common categories"
+    ),
     ShareLevel.TREES: (
         "the layout, counts of a model's mistakes, and sums for linear models and trees"
     ),

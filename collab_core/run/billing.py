@@ -27,7 +27,7 @@ class Billing:
         self.queries: Counter[str] = Counter()
         self.first_test: dict[str, int] = {}  # where each site's first certifying test began
         self._first_touched: defaultdict[tuple[int, str], int] = defaultdict(int)
-        self._bytes: Counter[tuple[int, str, str]] = Counter()
+        self.sent: Counter[tuple[int, str, str]] = Counter()  # bytes, by round, site and purpose
         self._passed_over: Counter[tuple[int, str, str]] = Counter()
 
     def cost(self, site: str, span: range) -> int:
@@ -52,7 +52,7 @@ class Billing:
         self._passed_over[round_, site, "train"] += more
 
     def enter_bytes(self, round_: int, site: str, purpose: str, size: int) -> None:
-        self._bytes[round_, site, purpose] += size
+        self.sent[round_, site, purpose] += size
 
     def charges(self) -> list[Charge]:
         """The bill by round, site and purpose. Its rows add up to the footprints' bills."""
@@ -61,5 +61,5 @@ class Billing:
             rows[round_, site, "train"] = (touched & self.footprints[site].trained).bit_count()
             rows[round_, site, "test"] = (touched & ~self.footprints[site].trained).bit_count()
         rows.update(self._passed_over)
-        keys = sorted(key for key in {*rows, *self._bytes} if rows[key] or self._bytes[key])
-        return [Charge(*key, rows[key], self._bytes[key]) for key in keys]
+        keys = sorted(key for key in {*rows, *self.sent} if rows[key] or self.sent[key])
+        return [Charge(*key, rows[key], self.sent[key]) for key in keys]

@@ -16,7 +16,9 @@ import numpy as np
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
+from collab_core.data.layout import Layout
 from collab_core.data.letter_case import LetterCase
+from collab_core.data.rows import Kind
 from collab_core.data.traits import told_under_noise
 from collab_core.protocol.description import FRESH, UNSPENT, Description, FreshStream, Limits
 from collab_core.protocol.labels import AskLabels
@@ -79,6 +81,9 @@ class Player:
         if policy.share is not ShareLevel.ROWS:
             layout, outcome = stream.offer(policy.min_batch)
             self._site = replace(self._site, layout=layout, outcome=outcome)
+        elif Kind.CATEGORICAL in stream.columns.values():  # so that a misspelt one costs no row
+            levels = stream.offer(policy.min_batch)[0].levels
+            self._site = replace(self._site, layout=Layout(levels=levels))
 
     @property
     def description(self) -> Description:

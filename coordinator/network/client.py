@@ -146,9 +146,7 @@ class NodeClient:
 
         started, told = time.monotonic(), 0
         while (progress := await self._persist(call)).owed:
-            later = (
-                f", and about {query.to_come:,} more are likely to follow" if query.to_come else ""
-            )
+            later = f", and {query.to_come:,} or more are likely to follow" if query.to_come else ""
             news = f"{self._site.name} owes {progress.owed:,} label(s){later}."
             if (waited := time.monotonic() - started) >= self._timeout:
                 raise WaitingError(news)

@@ -120,6 +120,7 @@ class GrpcNetwork(Network):
                 f"No answer within {self._connection.timeout:g} s from "
                 f"{listing(map(str, absent), 50)}. Check that each node is running and has the "
                 "right address, or raise --timeout.",
+                [outcome.name for outcome in outcomes if isinstance(outcome, Description)],
             )
         if waiting := [failure for failure in failures if isinstance(failure, WaitingError)]:
             raise WaitingError(

@@ -26,7 +26,10 @@ def verdict(result: RunResult) -> str:
     if isinstance(result.failure, WaitingError):
         return "Not certified yet: the run is waiting for labels."
     if result.failure:
-        return "Not certified: the run could not finish."
+        so_far = (
+            " The model is its latest, and nothing is claimed of it." if result.predictor else ""
+        )
+        return f"Not certified: the run could not finish.{so_far}"
     confidence = f"With {percent(1 - Decimal(str(settings.delta)))} confidence"
     if result.by_theorem:
         confidence = f"By theorem, which assumes the paper's model, w{confidence[1:]}"
@@ -122,6 +125,11 @@ def notes(result: RunResult) -> Iterator[str]:
         yield (
             f"The run reached the owner's --max-released or --max-queries at "
             f"{listing(advice.capped)}. Only they can raise it."
+        )
+    if advice.untried:
+        yield (
+            f"The owners' --max-queries left too few to try {listing(advice.untried)} too, so "
+            f"{result.settings.learner} may not be the best learner. Only they can raise it."
         )
     if advice.personalize:
         yield "The sites seem to need different models. Try --mode personalized."

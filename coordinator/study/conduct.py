@@ -1,9 +1,12 @@
 """One run, from the sites' descriptions to a result, over any network."""
 
 import secrets
+import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -12,12 +15,14 @@ from collab_core.algorithms.loop import learn_and_certify
 from collab_core.algorithms.task import Conclusion, Task
 from collab_core.base.errors import (
     CollabError,
+    FaultError,
     InputError,
     NotRealizableError,
     PeerError,
     StoppedError,
     UnreachableError,
     WaitingError,
+    listing,
 )
 from collab_core.certify.certifier import Certifier
 from collab_core.protocol.description import Description
@@ -58,6 +63,8 @@ def conduct(
         if not sites:
             unknown = [SiteResult(site, Status.UNREACHABLE) for site in error.sites]
             return RunResult(run_id, settings, unknown, failure=error)
+        absent = [site.name for site in sites if site.name not in error.answered] or error.sites
+        failure = UnreachableError(absent, f"The run still needs {listing(absent, 20)}. {error}")
 
     warnings: list[str] = []
 
@@ -94,7 +101,13 @@ def conduct(
             failure = error  # rows may have left their sites, so the bill is still saved
         except KeyboardInterrupt:
             failure = StoppedError(f"Run {run_id} was interrupted. Its bill so far is saved.")
+        except Exception as error:
+            if not task.run.billing.spent:
+                raise
+            failure = error if isinstance(error, CollabError) else _fault(error)
 
+    if failure and not (overrides.under_test or isinstance(failure, WaitingError)):
+        conclusion = _models_so_far(task)
     if failure and (labels := network.labels_so_far()):
         task.run.labelling.enter(labels)
     spends = task.certifier.spends
@@ -110,6 +123,22 @@ def conduct(
     for caution in result.cautions:
         listener.warn(caution)
     return replace(result, cautions=(*warnings, *result.cautions))
+
+
+def _fault(error: Exception) -> CollabError:
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    fault = FaultError(
+        f"The run met an unexpected {error!r:.300} in {where.name} ({Path(where.filename).name}, "
+        f"line {where.lineno}). Its bill is saved. If that is not your own code, please report it."
+    )
+    fault.__cause__ = error
+    return fault
+
+
+def _models_so_far(task: Task) -> Conclusion:
+    with suppress(Exception):  # there may be none yet, and the bill must be saved whatever happens
+        return Conclusion({site: task.so_far[site]() for site in task.run.sites})
+    return Conclusion({})
 
 
 def _learn(settings: Settings, task: Task, overrides: Overrides, network: Network) -> Conclusion:
@@ -130,7 +159,9 @@ class _Journaled(Network):
         return self.journal.sites
 
     def exchange(self, wave: Wave) -> Sequence[Any]:
-        self.journal.before_sending(wave, self.task.run.round, self.task.certifier.spends)
+        self.journal.before_sending(
+            wave, self.task.run.round, self.task.certifier.spends, self.task.run.billing.sent
+        )
         return self.network.exchange(wave)
 
 

@@ -11,6 +11,7 @@ Invariants:
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
@@ -38,6 +39,7 @@ from coordinator.study.folder import JOURNAL_FILE
 
 FORMAT = 2  # adds to each line a checksum of the journal up to there
 _CHECKSUM = "checksum"
+_BYTES = "bytes"  # that left since the line before. A replay need not match them.
 _HEADER = {"run_id": str, "settings": dict, "connection": dict}
 _UNREADABLE = (ValueError, TypeError, LookupError, RecursionError, json_format.Error, CollabError)
 
@@ -56,6 +58,7 @@ class Journal:
         self.header = lines[0]
         self._next = self._start  # the line that the replay should meet next
         self._claims = len(self.earlier_spends())
+        self._sent = self.billing().sent
         self._checksum = reduce(_chained, lines, "")
 
     @staticmethod
@@ -148,9 +151,14 @@ class Journal:
         for line in self._lines[: self._start if earlier else None]:
             for site, action, start, stop, _ in line.get("wave", ()):
                 billing.enter(line["round"], site, Action(action), range(start, stop))
+            for round_, site, purpose, size in line.get(_BYTES, ()):
+                billing.enter_bytes(round_, site, purpose, size)
         return billing
 
-    def before_sending(self, wave: Wave, round_: int, spends: Sequence[Spend]) -> None:
+    def before_sending(
+        self, wave: Wave, round_: int, spends: Sequence[Spend], sent: Counter[tuple[int, str, str]]
+    ) -> None:
+        """`sent` has the bytes that have left the sites so far."""
         requests = [
             [site, r.query.action, r.span.start, r.span.stop, r.fingerprint.model_sha256]
             for site, r in wave
@@ -161,8 +169,10 @@ class Journal:
         claims = [asdict(spend) for spend in spends[self._claims :]]
         line = json.loads(json.dumps({"round": round_, "claims": claims, "wave": requests}))
         if not self.is_ahead:
-            self._append(line)
-        elif line == self._lines[self._next]:
+            more = sent - self._sent
+            self._append(line | {_BYTES: [[*key, size] for key, size in more.items()]})
+            self._sent += more
+        elif line == {key: its for key, its in self._lines[self._next].items() if key != _BYTES}:
             self._next += 1
         else:
             raise DivergedError

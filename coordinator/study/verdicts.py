@@ -14,7 +14,7 @@ from collab_core.run.state import RunState
 from coordinator.options.settings import Mode, Settings
 from coordinator.predict.aims import Aims
 from coordinator.predict.predictor import Predictor
-from coordinator.predict.readings import SiteReading
+from coordinator.predict.readings import SiteReading, most_gaps, usual_together
 from coordinator.results.caveats import MERGED_CLASSES
 from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.result import RunResult, SiteResult, Status
@@ -33,7 +33,8 @@ def result_of(
     run, certifier, alignment = task.run, task.certifier, task.run.alignment
     settings = replace(settings, learner=conclusion.learner or settings.learner)
     absent = failure.sites if isinstance(failure, UnreachableError) else ()
-    sites, models_tested = [], conclusion.models
+    # A run that was cut short claims nothing, even of a model that had passed a test.
+    sites, models_tested = [], {} if failure else conclusion.models
     for name, bill in run.bills().items():
         model = models_tested.get(name)
         if name in absent:
@@ -67,7 +68,7 @@ def result_of(
             )
         )
     certified = tuple(s.name for s in sites if s.status is Status.CERTIFIED)
-    models = _to_save(models_tested, run, under_test)
+    models = _to_save(conclusion.models, run, under_test)
     missing = {n: sorted(s.traits.missing) for n, s in run.sites.items() if s.traits.missing}
     readings = {name: _reading(run, name, model, under_test) for name, model in models.items()}
     calibrations = {s: its.calibration for s, its in conclusion.fitted.items() if its.calibration}
@@ -106,7 +107,7 @@ def result_of(
         subgroups=certifier.subgroups,
         withheld=conclusion.withheld,
         aims=() if settings.targets else task.targets,
-        covariance=_covariance(task, conclusion),
+        covariance=None if failure else _covariance(task, conclusion),
         cautions=() if failure else tuple(cautions(run, targets_to_doubt)),
     )
 
@@ -143,11 +144,18 @@ def _reading(run: RunState, site: str, model: Model, under_test: Predictor | Non
     key = model.case.key
     formats = {key(name): found for name, found in run.sites[site].traits.formats.items()}
     usual = {key(name): moment for name, moment in run.spreads.at(site).items()}
+    gaps = {key(name): share for name, share in run.spreads.gaps_at(site).items()}
     if under_test and site in under_test.readings:  # no row leaves for `certify`
+        gaps = {key(name): share for name, share in under_test.readings[site].gaps.items()}
         usual = {key(name): moment for name, moment in under_test.readings[site].usual.items()}
+    elif under_test:  # a new site knows what the others did
+        readings = under_test.readings.values()
+        usual = {key(name): moment for name, moment in usual_together(readings).items()}
+        gaps = {key(name): share for name, share in most_gaps(readings).items()}
     return SiteReading(
         {name: formats.get(key(name), UNKNOWN) for name in model.columns},
         {name: usual[key(name)] for name in model.columns if key(name) in usual},
+        gaps={name: gaps[key(name)] for name in model.columns if key(name) in gaps},
     )
 
 

@@ -82,7 +82,7 @@ class Worklists(LabelBook):
         self._remember_asked(asked)
         self._write_lacking()
         if to_come:
-            self._say(f"The run expects to ask for about {to_come:,} more after these.")
+            self._say(f"The run expects to ask for {to_come:,} or more after these.")
 
     def point_out(self, rows: set[int]) -> None:
         if new := rows - self._pointed_out:

@@ -61,6 +61,7 @@ PER_CLASS = {"epsilon": None, "positive": "1", "max_miss_rate": 0.4, "max_false_
 TASKS = {
     "shifted-64": variant("shifted-64"),
     "outliers-64": variant("outliers-64"),
+    "outliers-64, uniform": variant("outliers-64", algorithm="uniform"),
     "wide": Task(Synthetic("shifted", 3, 150), {"epsilon": 0.05} | LINEAR),
     "air, tight": variant("air", epsilon=0.15),
     "air, tight, personalized": variant("air", epsilon=0.15, **OWN),
@@ -144,6 +145,9 @@ HEURISTICS = {
     ),
     "give no site up early": Heuristic(
         ["wide"], {"algorithms.tuning.EARLY_SHARE": 0}, saves="sites"
+    ),
+    "wait for an unusual site's own rows": Heuristic(
+        ["outliers-64, uniform"], {PLANNER + "_UNUSUAL": np.inf}, saves="whole runs"
     ),
     "train little after giving up": Heuristic(
         ["flights, too strict"], {PLANNER + "_GROWTH_AFTER_GIVING_UP": 10**6}

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 from joblib import Parallel, delayed
 
+from collab_core.base.errors import FaultError
 from collab_core.data.rows import Rows
 from collab_core.simulation.spec import SimulationSpec, SiteOptions, Synthetic
 from collab_core.tables.labelled import by_site
@@ -29,7 +30,10 @@ def sites_of(source, seed, **options):
 
 def run_on(sites, seed, **options):
     network = MemoryNetwork(site.player for site in sites.values())
-    return checked(conduct(Settings.from_options(options, seed=seed), network, "run"), sites, seed)
+    result = conduct(Settings.from_options(options, seed=seed), network, "run")
+    if isinstance(result.failure, FaultError):
+        raise result.failure
+    return checked(result, sites, seed)
 
 
 def run(source, seed, **options):

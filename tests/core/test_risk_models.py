@@ -8,10 +8,13 @@ import pytest
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
+from collab_core.base.errors import InputError
 from collab_core.learners.groups.site_effects import places_of
 from collab_core.protocol.policy import ShareLevel
+from collab_core.protocol.usage import Usage
 from collab_core.stats.pooling import auc_interval
 from collab_core.stats.validation import RiskHistogram, validation_of
+from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Mode
 from coordinator.predict.predictor import Predictor
 from coordinator.results.wording import verdict
@@ -131,12 +134,12 @@ def test_a_group_with_too_few_rows_to_be_seen_is_named_as_unclaimed():
     assert "Unclaimed are the rows in 'age missing'" in verdict(result)
 
 
-def test_a_misspelt_subgroup_is_told_with_the_categories_that_there_are():
-    result = learn([simulated({"a": frame(4_000)})["a"].player], 0.2, subgroup=["ward:e,West"])
-    (caution,) = (text for text in result.cautions if "Check the spelling" in text)
-    assert "is for 'e', but" in caution
-    assert "'east'" in caution
-    assert (result.certified, result.advice.rows_needed) == (False, {})
+@pytest.mark.parametrize("share", ["rows", "summaries"])
+def test_a_misspelt_subgroup_is_refused_before_any_row_is_touched(share):
+    player = simulated({"a": frame(1_000)}, share=share)["a"].player
+    with pytest.raises(InputError, match=r"rows of 'eats'.*they have 'east', 'north', 'west'"):
+        learn([player], 0.2, subgroup=["ward:eats,West"])
+    assert MemoryNetwork([player]).exchange([("a", Usage("run"))])[0].bill.total == 0
 
 
 def test_recalibration_rescues_a_model_at_a_site_that_joins_later():

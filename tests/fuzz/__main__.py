@@ -13,7 +13,7 @@ from random import Random
 
 from threadpoolctl import threadpool_limits
 
-from tests.fuzz import codecs, files, runs
+from tests.fuzz import codecs, files, options, runs
 
 # Each with its share of the time.
 TARGETS = {
@@ -24,6 +24,7 @@ TARGETS = {
     "codebooks": (files.a_codebook, 1),
     "worklists": (files.a_worklist, 1),
     "runs": (runs.a_run, 13),
+    "options": (options.a_study, 13),
 }
 _HANG_SECONDS = 60
 

@@ -5,8 +5,10 @@ from random import Random
 import pytest
 
 from collab_core.base.errors import InputError
+from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.codebook.codebook import read_codebook
-from tests.fuzz import codecs, files, runs
+from coordinator.options.settings import CertifyOptions, LearningOptions
+from tests.fuzz import codecs, files, options, runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # absurd numbers overflow
 
@@ -54,3 +56,13 @@ _EVERY_TIME = ("counts", "masked summaries", "noisy recalibration")
 def test_an_honest_run_ends_well_and_another_names_the_site(study):
     assert runs.honest(study)[0].failure is None
     for_seeds(2, runs.a_run, study)
+
+
+@pytest.mark.parametrize("seeds", [range(25), range(100, 125)])
+def test_a_run_with_any_options_ends_well_or_is_refused_untouched(seeds):
+    assert sum(options.a_study(Random(seed), print) for seed in seeds) >= 5
+
+
+def test_every_option_of_a_run_is_fuzzed():
+    known = {*LearningOptions.options(), *CertifyOptions.options(), *SiteOptions.options()}
+    assert known - options.OPTIONS == {"share", "exact_sums", "holdout"}  # chosen apart, or no part

@@ -38,8 +38,8 @@ def crash_before_wave(monkeypatch, is_the_one):
     """Just after it is journalled."""
     journal = Journal.before_sending
 
-    def before_sending(self, wave, round_, spends):
-        journal(self, wave, round_, spends)
+    def before_sending(self, wave, round_, spends, sent):
+        journal(self, wave, round_, spends, sent)
         if is_the_one(wave, spends):
             monkeypatch.setattr(Journal, "before_sending", journal)
             raise Crash
@@ -65,8 +65,8 @@ def test_a_site_that_stays_away_stops_the_run_until_it_is_resumed(serve, tmp_pat
 
     journal = Journal.before_sending
 
-    def freeze_at_the_first_test(self, wave, round_, spends):
-        journal(self, wave, round_, spends)
+    def freeze_at_the_first_test(self, wave, round_, spends, sent):
+        journal(self, wave, round_, spends, sent)
         if spends:
             south.send_signal(signal.SIGSTOP)
 
@@ -170,3 +170,19 @@ def test_a_late_node_and_slow_fits_across_relays_that_cut_idle_links(serve, tmp_
         assert len(to_north.cuts) > cuts[0]
         assert len(to_hub.cuts) > cuts[1]
     assert outcome(tmp_path / "rough") == outcome(tmp_path / "calm")
+
+
+def test_a_resumed_run_names_the_site_that_is_down_and_keeps_its_bill(serve, tmp_path, monkeypatch):
+    north, south = serve("north", frame(**EASY)), serve("south", frame(seed=1, **EASY))
+    crash_before_wave(monkeypatch, lambda _, spends: spends)
+    crash(f"{RUN} --node {north.address} --node {south.address} --out run", tmp_path)
+    south.terminate()
+    south.wait()
+    done = here("collab-pac run --resume run --timeout 2", tmp_path)
+    assert (done.returncode, "still needs south." in done.stderr) == (4, True)
+    assert [s["status"] for s in saved(tmp_path / "run")["sites"]] == [
+        "not_certified",
+        "unreachable",
+    ]
+    charges = [line.split(",") for line in (tmp_path / "run/samples.csv").read_text().split()]
+    assert {site for _, site, _, _, size in charges[1:] if int(size)} == {"north", "south"}

@@ -89,8 +89,8 @@ def test_five_runs_keep_within_the_budget_and_one_follows_appended_rows(serve, f
 def test_a_masked_run_resumes_after_a_kill_and_is_charged_once(serve, folder, monkeypatch):
     peers, journal, waves = Peers(serve, "summaries"), Journal.before_sending, count()
 
-    def kill_in_a_masked_sum(self, wave, round_, spends):
-        journal(self, wave, round_, spends)
+    def kill_in_a_masked_sum(self, wave, round_, spends, sent):
+        journal(self, wave, round_, spends, sent)
         queries = (getattr(request, "query", None) for _, request in wave)
         if any(getattr(query, "roster", None) for query in queries) and next(waves) == 3:
             peers.kill("b")

@@ -22,6 +22,7 @@ from collab_core.learners.groups.training import Fitted, models_of
 from collab_core.learners.registry import LearnerName
 from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.queries import Steps
+from collab_core.run.state import QUERIES_TO_SUM
 from collab_core.stats.estimates import chances
 from collab_core.stats.forecast import evidence_to_pass
 
@@ -79,6 +80,7 @@ class Best(StoppingPolicy):
         self._seen = dict.fromkeys(task.run.sites, Confusion())  # on held-out training rows
         self._own: dict[str, Fitted | str] = {}
         self._drowned: list[str] = []
+        self._untried: list[str] = []
 
     def train(self) -> Steps[bool]:
         task, run = self.task, self.task.run
@@ -90,14 +92,20 @@ class Best(StoppingPolicy):
         if task.noisy_sites and task.rivals:
             self._learner = _likeliest_learner(task, sum(draw.values()) / len(self._partition))
             task = _with_learner(task, self._learner)
+        elif task.rivals and not _can_compare(task):
+            *self._untried, self._learner = task.rivals  # the last can fit the most
+            task = _with_learner(task, self._learner)
         pool = pool_for(task, may_advise=False)
         yield from pool.grow(draw)
         run.report("training")
         if task.rivals:
-            self._learner, pool = yield from _best_learner(task, pool, self._partition)
+            self._learner, pool, self._untried = yield from _best_learner(
+                task, pool, self._partition
+            )
         if task.personalized and not self._alone and run.may_refit:
             self._partition = yield from regroup(pool, self._partition)
         self._fitted = yield from pool.fitted(self._partition)
+        task.keep(self._fitted)
         for sites in self._partition:
             self._seen |= (yield from pool.group(sites)).held_out
         if len(run.sites) > 1 and not self._alone:
@@ -123,7 +131,18 @@ class Best(StoppingPolicy):
                 estimates_from(self._seen, task.certifier.targets)
             )
             advice = advise(task, allowances, models, estimates)
-        return Conclusion(fitted, replace(advice, noisy=self._drowned), validated, self._learner)
+        return Conclusion(
+            fitted,
+            replace(advice, noisy=self._drowned, untried=self._untried),
+            validated,
+            self._learner,
+        )
+
+
+def _can_compare(task: Task) -> bool:
+    """Whether the simpler learners would leave the queries that the last one needs."""
+    summing = (name for name, site in task.run.sites.items() if site.share.sums)
+    return all(task.run.queries_left(site) >= 2 * QUERIES_TO_SUM for site in summing)
 
 
 def _with_learner(task: Task, name: str) -> Task:
@@ -145,8 +164,10 @@ def _likeliest_learner(task: Task, rows: float) -> str:
     return LearnerName.SPLINE if can_bend else LearnerName.LINEAR
 
 
-def _best_learner(task: Task, pool: Pool, partition: Sequence[Sites]) -> Steps[tuple[str, Pool]]:
-    """The rival with the least loss on training rows that its fit had not seen, and its pool."""
+def _best_learner(
+    task: Task, pool: Pool, partition: Sequence[Sites]
+) -> Steps[tuple[str, Pool, list[str]]]:
+    """The rival with the least loss on held-out training rows, its pool, and those not tried."""
     pools: dict[str, Pool] = {}
     losses: dict[str, float] = {}
     for name in task.rivals:
@@ -159,7 +180,7 @@ def _best_learner(task: Task, pool: Pool, partition: Sequence[Sites]) -> Steps[t
             losses[name] += group.loss * group.size
     # The rivals come simplest first, and a simpler model is worth a little loss.
     best = next(name for name, loss in losses.items() if loss <= _TIED_LOSS * min(losses.values()))
-    return best, pools[best]
+    return best, pools[best], [name for name in task.rivals if name not in pools]
 
 
 def _own_models(task: Task, pool: Pool) -> Steps[dict[str, Fitted | str]]:

@@ -47,6 +47,7 @@ class _OfAConstruction(StoppingPolicy):
 
     def _keep(self, learned: Learned) -> None:
         self._fitted = {site: Fitted(model) for site, model in learned.models.items()}
+        self.task.keep(self._fitted)
 
 
 class ByDoubling(_OfAConstruction):

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from collab_core.algorithms import tuning
 from collab_core.algorithms.allowances import Allowances
 from collab_core.algorithms.attempts import Forecast
 from collab_core.algorithms.steering.draws import Drawing, apportion
@@ -43,8 +42,9 @@ RANDOM_SHARE = 0.4
 _CANDIDATES_RANGE = (4, 40)
 # Labels that came with a table may add up to this many times a draw. Higher: more rows leave.
 _MOST_FREE = 8
-# Only for telling people: all the labels, over those of the first round or the shortest test.
-_LABELS_AFTER_FIRST = 10
+# Only for telling people what is to come: it is at most so many times a perfect model's test, or
+# the labels so far. Higher: it is nearer the truth on hard tasks, and too high on easy ones.
+_FORETOLD = 2
 _SAME_SIZE = 1.2  # fits whose sizes are within this ratio are counted together
 
 
@@ -105,7 +105,7 @@ class Asking(Drawing):
                 positions[site] = random_rows + with_free_labels
             elif (lacking := stop - labelling.labelled_to(site)) > 0:
                 queries[site], positions[site] = AskLabels(lacking), lacking
-            expected = stop + self._later(rows, estimates.get(site))
+            expected = stop + self._later(stop, estimates.get(site))
             labelling.expected[site] = min(expected, run.sites[site].capacity)
         if queries:
             elsewhere = sum(rows for site, rows in draw.items() if site not in labelling)
@@ -171,17 +171,14 @@ class Asking(Drawing):
         left = self._allowances.tests_start(site) - run.frontier(site) - passed_over
         return int(max(0, rows - passed_over, min(wanted - passed_over / 2, left, MOST_CANDIDATES)))
 
-    def _later(self, rows: int, estimate: SiteEstimate | None) -> int:
-        """The labels that a site's test will take, or at first, all that is to come."""
+    def _later(self, so_far: int, estimate: SiteEstimate | None) -> int:
+        """A low guess at a site's further labels. How hard the task is shows only later."""
         certifier = self._task.certifier
+        fewest = max(fewest_rows(target, certifier.alpha_left) for target in certifier.targets)
         if estimate is None:
-            fewest = max(fewest_rows(target, certifier.alpha_left) for target in certifier.targets)
-            if self._task.noisy_sites:  # its first stage is already most of its training
-                return int(max(rows, _LABELS_AFTER_FIRST * fewest))
-            return int(_LABELS_AFTER_FIRST * max(rows, fewest))
-        evidence = evidence_to_pass(certifier.alpha_left)
-        longest = np.array([tuning.EASY_TESTS * estimate.easy_test(evidence)])
-        return int(lengths([estimate], evidence, longest)[0])
+            return int(max(so_far / 2, _FORETOLD * fewest))
+        longest = np.array([_FORETOLD * max(so_far, fewest)], dtype=float)
+        return int(lengths([estimate], evidence_to_pass(certifier.alpha_left), longest)[0])
 
 
 def _may_choose_rows(task: Task) -> bool:

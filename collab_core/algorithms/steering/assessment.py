@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -52,6 +53,7 @@ def assess(
     estimated = []
     for sites in partition:
         group = yield from pool.group(sites)
+        task.so_far.update({site: partial(group.fitted_for, site) for site in sites})
         trend, on_random_rows = (yield from drawing.judge(group)) if drawing else (None, {})
         curve = trend or compared(group.comparison, group.size)
         others = [site for site in sites if site not in group.training_sites]

@@ -34,6 +34,9 @@ _LATER_RISK = 0.2
 _RETRY_SHARE_OF_LONGEST = 1 / 6
 # How far ahead a learning curve is believed. Higher: sites are given up later.
 _FARTHEST_GROWTH = 32
+# A site whose rate is this many times the typical one is not given up before it has trained on so
+# many rows, and so many for each column. A higher ratio gives up sooner, and more rows later.
+_UNUSUAL, _OWN_ROWS, _OWN_ROWS_A_COLUMN = 3, 200, 10
 # Once a site is given up, its group's training rows grow by at most this. Higher: more of the other
 # sites are certified, and a failed run costs more.
 _GROWTH_AFTER_GIVING_UP = 2
@@ -129,7 +132,7 @@ class Planner:
             lost |= self._used_up(group)
             if self._is_too_soon_to_tell(group):
                 continue
-            best = {site: self._best_chance(group, site) for site in group.estimates}
+            best = {site: self._best_chance(group, site) for site in self._judged(group)}
             together = 1.0
             for site in sorted(best, key=best.__getitem__, reverse=True):
                 together = best[site] * (1 if self._chained else together)
@@ -173,6 +176,18 @@ class Planner:
         is_early = group.rows < early_rows and 1 / self._most_growth(group) < tuning.EARLY_SHARE
         # More rows also mean less noise, which a learning curve does not foresee.
         return is_early or (group.is_drowned and self._rows_to_be_had(group) > 0)
+
+    def _judged(self, group: GroupEstimate) -> list[str]:
+        """The group's curve says little of a site unlike the rest, until its own rows are in."""
+        columns = len(self._run.sites[min(group.estimates)].columns)
+        enough = max(_OWN_ROWS, _OWN_ROWS_A_COLUMN * columns)
+        return [
+            site
+            for site, its in group.estimates.items()
+            if its.rate_over_limit < _UNUSUAL * group.typical_rate_over_limit
+            or self._run.frontier(site) >= enough
+            or not self._allowances.to_train(site)
+        ]
 
     def _best_chance(self, group: GroupEstimate, site: str) -> float:
         # Other sites are not drained on a hope that this one's own rows cannot back.

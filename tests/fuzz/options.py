@@ -1,0 +1,154 @@
+"""Whole runs with random small tables, share levels, policies, targets and options together."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from collab_core.base.errors import FaultError, InputError
+from collab_core.protocol.policy import ShareLevel
+from collab_core.protocol.usage import Usage
+from collab_core.simulation.spec import SiteOptions
+from collab_core.tables.labelled import labelled
+from collab_core.tables.options import ReadOptions
+from collab_core.tables.reader import Table
+from coordinator.network.driver import MemoryNetwork
+from coordinator.options.settings import Settings
+from coordinator.report.page import render
+from coordinator.results.wording import notes, verdict
+from coordinator.study.conduct import conduct
+from coordinator.study.preparation import NO_OVERRIDES, Overrides
+
+# Each option's chance of being given, and its values. A new option belongs in one of these.
+_SITES = {
+    "min_batch": (0.3, [1, 25, 100]),
+    "label_on_demand": (0.15, [True]),
+}
+_NOISE = {
+    "dp_epsilon": (0.4, [0.5, 2, 20]),
+    "min_honest": (0.15, [1, 2]),
+    "dp_delta": (0.1, [1e-9, 1e-3]),
+}
+_CAPS = {"max_queries": (0.15, [2, 20, 300]), "max_released": (0.1, [20, 200])}
+_TARGETS = {
+    "epsilon": (0.75, [0.02, 0.2, 0.3, 0.45]),
+    "delta": (0.2, [1e-4, 0.3]),
+    "budget": (0.35, [30, 150, 400, 800, 2_000]),
+    "spend": (0.2, [0.01, 0.9, 1]),
+    "subgroup": (0.25, [["ward"], ["age"], ["age:65,66"], ["ward:east"], ["age:200", "flag"]]),
+}
+_BY_CLASS = {
+    "positive": (1, ["ill"]),
+    "max_miss_rate": (0.8, [0.1, 0.5]),
+    "max_false_alarm_rate": (0.7, [0.1, 0.5]),
+    "max_false_discovery_rate": (0.2, [0.5]),
+}
+_LEARNING = {
+    "mode": (0.4, ["personalized"]),
+    "algorithm": (0.25, ["uniform", "alone", "paper", "naive", "boosting"]),
+    "learner": (0.85, ["linear", "linear", "linear", "spline", "trees"]),
+    "constants": (0.03, ["proof", "practical"]),
+    "best": (0.25, [True]),
+    "match_case": (0.1, [True]),
+}
+_CERTIFYING = {"recalibrate": (0.5, [True]), "unseen": (1, [True])}
+OPTIONS = {*_SITES, *_NOISE, *_CAPS, *_TARGETS, *_BY_CLASS, *_LEARNING, *_CERTIFYING}
+
+
+def _some(rng, options):
+    return {
+        n: rng.choice(values) for n, (chance, values) in options.items() if rng.random() < chance
+    }
+
+
+def _table(rng, classes):
+    rows, draw = (
+        rng.choice([12, 60, 300, 300, 900, 900, 1_500]),
+        np.random.default_rng(rng.getrandbits(32)),
+    )
+    dose, age = draw.normal(size=rows), draw.integers(20, rng.choice([60, 90]), rows)
+    score = rng.choice([1, 1, 1, -1, 0]) * dose + draw.normal(size=rows) * rng.choice([0.2, 1])
+    label = np.where(score > rng.choice([0, 0, 0, 1.5, 9]), "ill", "well")
+    return pl.DataFrame(
+        {
+            "dose": pl.Series(np.where(draw.random(rows) < rng.choice([0, 0.3]), np.nan, dose)),
+            "age": age,
+            "ward": draw.choice(["east", "West", "north"], rows, p=[0.6, 0.39, 0.01]),
+            "flag": draw.choice(rng.choice([["t", "f"], ["True", "False"]]), rows),
+            "late": draw.exponential(size=rows) if rng.random() < 0.8 else [None] * rows,
+            "label": np.where(age > 55, "worse", label) if classes == 3 else label,
+        }
+    )
+
+
+def _players(rng, tables, shares, log):
+    players = []
+    for share in dict.fromkeys(shares):
+        given = _some(rng, _SITES)
+        if share != ShareLevel.ROWS:
+            given |= {"exact_sums": True} if rng.random() < 0.3 else _some(rng, _NOISE)
+        caps = _some(rng, _CAPS)
+
+        class Capped(SiteOptions):
+            @property
+            def policy(self, caps=caps):
+                return replace(super().policy, **caps)
+
+        log(f"{share}: {given | caps}")
+        alike = {n: tables[n] for n, its in zip(tables, shares, strict=True) if its == share}
+        players += [
+            site.player for site in Capped(share=share, **given).table_sites(alike, 0).values()
+        ]
+    return players
+
+
+def _targets(rng):
+    return _some(rng, _TARGETS) | (_some(rng, _BY_CLASS) if rng.random() < 0.3 else {})
+
+
+def _ends_well(network, names, run_id, settings, overrides=NO_OVERRIDES):
+    """It is refused with no row touched, or its result can be saved and has the nodes' bills."""
+    try:
+        result = conduct(settings(), network, run_id, overrides=overrides)
+    except InputError:
+        result = None
+    counted = dict(zip(names, network.exchange([(n, Usage(run_id)) for n in names]), strict=True))
+    if result is None:
+        assert not any(usage.bill.total for usage in counted.values()), "A bill was lost."
+        return None
+    if result.failure:  # with nodes that stay up, it could have been foreseen
+        raise result.failure.__cause__ if isinstance(result.failure, FaultError) else result.failure
+    assert {s.name: s.bill for s in result.sites} == {n: its.bill for n, its in counted.items()}
+    json.dumps([verdict(result), result.as_json(notes(result))], allow_nan=False)
+    render(result)
+    result.predictor.to_json()
+    return result.predictor
+
+
+def a_study(rng, log):
+    """A run, and sometimes a test of its model. It gives whether the run was made."""
+    classes, levels = rng.choice([2, 2, 2, 3]), [*ShareLevel, ShareLevel.ROWS, ShareLevel.SUMMARIES]
+    names, reading = (
+        ["Ash", "Elm", "Oak", "Yew"][: rng.randint(1, 4)],
+        ReadOptions(independent_rows=True),
+    )
+    shares = (
+        [rng.choice(levels) for _ in names]
+        if rng.random() < 0.3
+        else [rng.choice(levels)] * len(names)
+    )
+    given, said = _targets(rng) | _some(rng, _LEARNING) | {"seed": 0}, []
+    try:
+        read = (Table(_table(rng, classes), name, lambda _: None, reading) for name in names)
+        tables = {table.name: labelled(table, "label").as_site() for table in read}
+        network = MemoryNetwork(_players(rng, tables, shares, said.append))
+    except InputError:
+        return False
+    log(f"{said}, {given}")
+    model = _ends_well(network, names, "run", lambda: Settings.from_options(given))
+    if model and rng.random() < 0.3:
+        overrides, given = Overrides(under_test=model), _targets(rng) | _some(rng, _CERTIFYING)
+        log(f"{said}, certify {given}")
+        _ends_well(network, names, "test", lambda: overrides.settings_to_certify(given), overrides)
+    return model is not None
