@@ -14,7 +14,7 @@ from collab_core.data.formats import Content
 from collab_core.data.layout import MAX_LEVELS
 from collab_core.data.moments import ColumnFacts, Moment
 from collab_core.data.rows import Kind
-from collab_core.data.truths import are_truths, one_spelling, truth_of
+from collab_core.data.truths import SPELLINGS, are_truths, one_spelling, truth_of
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import merged
 from collab_core.protocol.partitions import MAX_GROUPS, MAX_PARTITIONS, by_cuts, by_levels
@@ -35,6 +35,7 @@ class SubgroupColumn:
     cuts: tuple[float, ...] = ()
     levels: tuple[str, ...] = ()
     is_binary: bool = False  # its one cut is between two whole numbers
+    of_truths: bool = False  # so a level stands for all its spellings
 
     @property
     def is_open(self) -> bool:
@@ -79,7 +80,10 @@ class SubgroupColumn:
             )
         if self.levels:
             names = [*(f"{name} = {level}" for level in self.levels), f"{name} missing or other"]
-            return by_levels(self.key, [alignment.key(level) for level in self.levels], names)
+            keys = [alignment.key(level) for level in self.levels]
+            if self.of_truths:
+                keys = [k if (its := truth_of(k)) is None else SPELLINGS[0][its] for k in keys]
+            return by_levels(self.key, keys, names, of_truths=self.of_truths)
         between = [f"{low} <= {name} < {high}" for low, high in pairwise(shown)]
         names = [f"{name} < {shown[0]}", *between, f"{name} >= {shown[-1]}"]
         if self.is_binary:
@@ -170,7 +174,14 @@ def _parsed(text: str, run: RunState) -> SubgroupColumn:
             )
         _require_offered(text, values, key, run)
         levels = values or (list(stated.values()) if len(stated) <= _MOST_LEVELS else [])
-        return SubgroupColumn(key, alignment.column(key), Content.CATEGORY, levels=tuple(levels))
+        of_truths = are_truths(v for site in sites for v in site.layout.levels.get(key, ()))
+        if of_truths:  # two spellings of one truth are one group
+            levels = list(
+                {truth_of(v) if truth_of(v) is not None else v: v for v in levels}.values()
+            )
+        return SubgroupColumn(
+            key, alignment.column(key), Content.CATEGORY, levels=tuple(levels), of_truths=of_truths
+        )
     content = next((found.content for found in formats if found.content), Content.NUMBER)
     column = SubgroupColumn(key, alignment.column(key), content)
     if not values and {found.range for found in formats} == {(0, 1)}:

@@ -43,6 +43,7 @@ class ColumnFormat:
     spellings: tuple[str, ...] = ()  # of its name
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # with their spellings
     clipped: bool = False  # in some stored models: a value outside the range is its nearer end
+    of_birth: bool = False  # so a year of two digits is not in the future
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}
@@ -61,6 +62,7 @@ class ColumnFormat:
             tuple(map(str, given.get("spellings", ()))),
             {name: tuple(map(str, texts)) for name, texts in given.get("categories", {}).items()},
             bool(given.get("clipped")),
+            bool(given.get("of_birth")),
         )
 
 

@@ -10,6 +10,7 @@ from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded, Ints
 # False, and then true. A model takes the first pair that its training rows use, or stand for.
 SPELLINGS = [("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1")]
 _MEANINGS = {text: meaning for pair in SPELLINGS for meaning, text in enumerate(pair)}
+_NEITHER = {fold(NOT_AVAILABLE), "unknown", "not known", "unsure", "missing", "refused"}
 _AMBIGUOUS = {"f", "n", "0"}  # alone, these may be a sex, a direction or a grade
 
 
@@ -18,7 +19,7 @@ def truth_of(text: str) -> int | None:
 
 
 def are_truths(levels: Iterable[str]) -> bool:
-    values = {fold(level) for level in levels} - {fold(NOT_AVAILABLE)}
+    values = {fold(level) for level in levels} - _NEITHER
     return values <= _MEANINGS.keys() and bool(values - _AMBIGUOUS)
 
 

@@ -10,12 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from collab_core.base.errors import require
+from collab_core.data.truths import are_truths
 from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Linear, Node, Trees
 from collab_core.outcomes.classes import Classes
 
 MAX_PARTITIONS, MAX_GROUPS = 8, 16  # and groups in each
+_NO_CELL = "(any other value)"
 
 
 def by_cuts(column: str, cuts: Sequence[float], names: Sequence[str]) -> Model:
@@ -30,9 +32,15 @@ def by_cuts(column: str, cuts: Sequence[float], names: Sequence[str]) -> Model:
     return Model(Classes(tuple(names)), Encoder((NumberInput(column),)), rule)
 
 
-def by_levels(column: str, levels: Sequence[str], names: Sequence[str]) -> Model:
+def by_levels(
+    column: str, levels: Sequence[str], names: Sequence[str], *, of_truths: bool = False
+) -> Model:
     """A group for each level, and one for gaps and all other values."""
-    rule = Linear(np.eye(len(names), len(levels)), np.append(np.zeros(len(levels)), 0.5))
+    groups = len(levels)
+    # A level that no cell has keeps a grade T or 1 from standing for every spelling of "true".
+    levels = [*levels, _NO_CELL] if are_truths(levels) and not of_truths else levels
+    weights = np.eye(len(names), len(levels)) * (np.arange(len(levels)) < groups)
+    rule = Linear(weights, np.append(np.zeros(groups), 0.5))
     return Model(
         Classes(tuple(names)), Encoder(categories=(CategoryInput(column, tuple(levels)),)), rule
     )

@@ -42,7 +42,8 @@ class Belief:
         return float((self.scenarios < limit) @ SCENARIO_WEIGHTS)
 
     def after(self, tally: Tally) -> "Belief":
-        return Belief(self.mistakes + tally.mistakes, self.hits + tally.rows - tally.mistakes)
+        hits = max(0, tally.rows - tally.mistakes)  # with noise, a part can exceed its whole
+        return Belief(self.mistakes + tally.mistakes, self.hits + hits)
 
     def alternatives(self, epsilon: float) -> Alternatives:
         """A test that is quickest, on average, where this belief expects the error to be."""

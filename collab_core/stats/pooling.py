@@ -11,6 +11,7 @@ from collab_core.stats.validation import RiskHistogram, Validation, validation_o
 
 _LEVEL = 0.975  # for intervals of 95%
 _ENOUGH_OF_A_CLASS, _ENOUGH_OVER_NOISE = 5, 4  # rows, and standard deviations of their noise
+_ROUNDING = 1e-15  # a smaller variance is 0
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def _on_logit_scale(found: Validation) -> tuple[float, float]:
     fewer = _of_the_rarer_class(found)
     auc = min(max(found.auc, 0.1 / fewer**2), 1 - 0.1 / fewer**2)
     variance = found.auc_variance / (auc * (1 - auc)) ** 2
-    return float(logit(auc)), variance if variance else math.log(10 * fewer) ** 2 / 4
+    has_variance = found.auc_variance > _ROUNDING
+    return float(logit(auc)), variance if has_variance else math.log(10 * fewer) ** 2 / 4
 
 
 def _is_noisy(found: Validation) -> bool:

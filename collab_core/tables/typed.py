@@ -72,6 +72,7 @@ class TypedColumns:
                 unit=stated.unit or own.unit,
                 decimal=decimal if own.content is Content.NUMBER else None,
                 dates=dates if own.content is Content.DATE else None,
+                of_birth=own.of_birth,
             )
         return formats
 

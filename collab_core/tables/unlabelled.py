@@ -130,7 +130,7 @@ def cell_values(
         if known.content is Content.TIME:
             parsed[name] = Parsed.of(text, parse_times(text), known)
         else:
-            latest = last_short_year(name, told if told.range else known)
+            latest = last_short_year(told if told.range else known)
             both = {
                 order: parse_dates(plain_timestamps(text), order, latest) for order in DateOrder
             }

@@ -12,6 +12,7 @@ from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Kind
 from collab_core.data.truths import SPELLINGS, places_in
 from collab_core.models.encoder import Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
+from collab_core.tables.cells.dates import last_short_year
 from collab_core.tables.cells.parsing import ERROR_CELLS
 from collab_core.tables.reader import Table
 from collab_core.tables.unlabelled import features
@@ -34,6 +35,7 @@ class NumberColumn:
     gap_numbers: Sequence[float]
     clipped_to: tuple[float, float] | None
     dates: DateOrder | None
+    last_short_year: int
     is_flag: bool  # it holds 0 and 1, which may be spelled as truth values
 
 
@@ -73,6 +75,7 @@ def columns_of(
                 markers.numbers(name) if is_number else [],
                 stored.range if stored.clipped else None,
                 stored.dates,
+                last_short_year(stored),
                 is_flag=name in flags,
             )
         else:

@@ -9,6 +9,7 @@ from itertools import product, zip_longest
 from string import digits
 
 from collab_core.data.formats import Content, DateOrder
+from collab_core.tables.cells.dates import MONTHS
 from coordinator.export.columns import NumberColumn
 from coordinator.export.sql_text import Steps, as_float, numbers
 
@@ -19,9 +20,7 @@ _PLACE_VALUES = {"y": 10_000, "m": 100, "d": 1}
 def read_moments(steps: Steps, columns: Mapping[str, tuple[str, NumberColumn]]) -> None:
     """Adds each of these names: days or hours, from the step's column that holds its text."""
     stages = [
-        _days(name, written, column.dates)
-        if column.content is Content.DATE
-        else _hours(name, written)
+        _days(name, written, column) if column.content is Content.DATE else _hours(name, written)
         for name, (written, column) in columns.items()
     ]
     added: set[str] = set()
@@ -32,17 +31,22 @@ def read_moments(steps: Steps, columns: Mapping[str, tuple[str, NumberColumn]]) 
         steps.add({}, drop=added - columns.keys())
 
 
-def _days(name: str, written: str, order: DateOrder | None) -> _Stages:
+def _days(name: str, written: str, column: NumberColumn) -> _Stages:
     date, clock, zone = (f"{name}_{part}" for part in ("date", "clock", "zone"))
-    rest = f"ltrim({written}, '{digits}-/.')"
-    yield {date: _before(written, rest), clock: rest}
+    for number, month in enumerate(MONTHS.upper().split(), 1):
+        written = f"replace({written}, '-{month}-', '.{number:02}.')"
+    yield {date: written}
+    rest = f"ltrim({date}, '{digits}-/.')"
+    yield {date: _before(date, rest), clock: rest}
     after = f"ltrim(substr({clock}, 2), '{digits}:.')"
     yield {
-        date: _as_yyyymmdd(date, order),
+        date: _as_yyyymmdd(date, column.dates, column.last_short_year),
         clock: f"CASE WHEN {clock} = '' THEN '0:00' WHEN substr({clock}, 1, 1) IN ('T', ' ') "
         f"THEN {_before(f'substr({clock}, 2)', after)} END",
         zone: f"ltrim({after})",
     }
+    half = f"CASE WHEN substr({zone}, 1, 2) IN ('AM', 'PM') THEN substr({zone}, 1, 2) ELSE '' END"
+    yield {clock: f"{clock} || {half}", zone: f"ltrim(substr({zone}, 1 + length({half})))"}
     yield {date: _since_1970(date), zone: _minutes_ahead(zone)}
     yield from _clock_parts(name, clock, hour_digits=2)
     seconds = f"((60 * {name}_hour + {name}_minute - {zone}) * 60 + {name}_second)"
@@ -57,9 +61,13 @@ def _hours(name: str, written: str) -> _Stages:
 
 
 def _clock_parts(name: str, clock: str, hour_digits: int) -> _Stages:
-    hour, minute, second = (f"{name}_{part}" for part in ("hour", "minute", "second"))
-    rest = f"ltrim({clock}, '{digits}')"
-    yield {hour: _before(clock, rest), minute: rest, second: _shape(rest)}
+    hour, minute, second, half = (f"{name}_{part}" for part in ("hour", "minute", "second", "half"))
+    yield {
+        half: f"CASE WHEN {clock} LIKE '%AM' THEN 0 WHEN {clock} LIKE '%PM' THEN 12 END",
+        hour: f"rtrim(replace(replace({clock}, 'AM', ''), 'PM', ''))",
+    }
+    rest = f"ltrim({hour}, '{digits}')"
+    yield {hour: _before(hour, rest), minute: rest, second: _shape(rest)}
     has_fraction = f"{second} LIKE ':99:99.9%' AND ltrim(substr({second}, 8), '9') = ''"
     is_clock = (
         f"length({hour}) BETWEEN 1 AND {hour_digits} "
@@ -67,20 +75,26 @@ def _clock_parts(name: str, clock: str, hour_digits: int) -> _Stages:
     )
     parts = {hour: hour, minute: f"substr({minute}, 2, 2)", second: f"'0' || substr({minute}, 5)"}
     yield {n: f"CASE WHEN {is_clock} THEN {as_float(part)} END" for n, part in parts.items()}
-    yield {hour: f"CASE WHEN {minute} < 60 AND {second} < 60 THEN {hour} END"}
+    on_clock = f"COALESCE(CAST({hour} AS INTEGER) % 12 + {half}, {hour})"
+    yield {hour: f"CASE WHEN {minute} < 60 AND {second} < 60 THEN {on_clock} END"}
 
 
-def _as_yyyymmdd(date: str, order: DateOrder | None) -> str:
+def _as_yyyymmdd(date: str, order: DateOrder | None, last_short_year: int) -> str:
     """With dots the day leads. With others, it takes the sites' convention to tell."""
     orders = [("ymd", "-"), ("ymd", "."), ("dmy", "."), *([(order.value, "-")] if order else [])]
     cases = []
-    for (fields, mark), month, day in product(orders, (2, 1), (2, 1)):
-        layout = mark.join(field * {"y": 4, "m": month, "d": day}[field] for field in fields)
+    for (fields, mark), year, month, day in product(orders, (4, 2), (2, 1), (2, 1)):
+        if year == 2 and fields == "ymd":
+            continue
+        layout = mark.join(field * {"y": year, "m": month, "d": day}[field] for field in fields)
         shape = "".join(c if c == mark else "9" for c in layout)
         total = " + ".join(
             f"{value} * {_integer(date, layout.index(field) + 1, layout.count(field))}"
             for field, value in _PLACE_VALUES.items()
         )
+        if year == 2:
+            is_recent = f"{_integer(date, layout.index('y') + 1, 2)} <= {last_short_year}"
+            total += f" + CASE WHEN {is_recent} THEN 20000000 ELSE 19000000 END"
         cases.append(f"WHEN '{shape}' THEN {total}")
     return f"CASE replace({_shape(date)}, '/', '-') {' '.join(cases)} END"
 

@@ -20,6 +20,7 @@ from collab_core.data.truths import SPELLINGS, are_truths, places_in
 from collab_core.tables.codebook.breaches import value_text
 
 _MANY_UNSEEN = 0.25
+_RENAMED, _SEVERAL = 0.05, 3  # a value with such a share and count would have been seen in training
 _MOST_NAMED, _CLOSE = 50, 0.75  # unknown values of a column, and how alike a misspelling is
 _STEADY = 30  # cells, from which a spread is believed
 _FAR, _MANY_FAR = 4, 0.25  # in spreads; no distribution has over a sixteenth of its cells so far
@@ -95,8 +96,12 @@ def unknown_values(cells: Coded, known: Sequence[str], case: LetterCase) -> str 
     folded = {fold(level) for level in known}
     expected = known_cells(cells, [*known, NOT_AVAILABLE, fold(NOT_AVAILABLE)], case)
     unseen = (cells.codes != MISSING_CODE) & ~expected
-    strangers = sorted(cells[unseen].compact().levels, key=lambda v: fold(v) not in folded)
-    if not strangers or (unseen.mean() <= _MANY_UNSEEN and fold(strangers[0]) not in folded):
+    counts = cells[unseen].compact().counts_by_level()
+    strangers = sorted(counts, key=lambda v: (fold(v) not in folded, -counts[v]))
+    if not strangers:
+        return None
+    is_common = counts[strangers[0]] >= max(_SEVERAL, _RENAMED * len(cells))
+    if not (unseen.mean() > _MANY_UNSEEN or is_common or fold(strangers[0]) in folded):
         return None
     return (
         f"{unseen.mean():.0%} of the cells are values that the model does not know, such as "

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from scipy.special import bdtrc
 
+from collab_core.base.spelling import fold
 from collab_core.data.moments import Moment
-from collab_core.data.rows import MISSING_CODE, Coded, Features, Floats, Kind
+from collab_core.data.rows import MISSING_CODE, NOT_AVAILABLE, Coded, Features, Floats, Kind
 from collab_core.models.model import Model, Opaque
 
-_FAR_MORE = 0.3  # of the cells that were filled in training, which are now empty
+_FAR_MORE = 0.2  # of the cells that were filled in training, which are now empty
 _BY_CHANCE, _RAREST = 0.002, 0.1  # a few rows can all have a gap that one in so many has
 _MATTERS = 0.03  # the share of the scores' variance that goes with a column's gap
 _MADE_UP_ROWS = 500
@@ -23,7 +24,10 @@ def lost_inputs(
         if name in inputs.numeric:
             gaps = int(np.isnan(inputs.as_numbers([name])).sum())
         else:
-            gaps = int((inputs.as_coded(name).codes == MISSING_CODE).sum())
+            cells, known = inputs.as_coded(name), {*map(fold, model.levels(name))}
+            gaps = int((cells.codes == MISSING_CODE).sum())
+            if fold(NOT_AVAILABLE) not in known:  # as R writes a gap
+                gaps += cells.counts_by_level().get(NOT_AVAILABLE, 0)
         rows, before = len(inputs), trained[name]
         is_far_more = gaps > rows * (before + _FAR_MORE * (1 - before))
         is_sure = is_far_more and bdtrc(gaps - 1, rows, max(before, _RAREST)) < _BY_CHANCE

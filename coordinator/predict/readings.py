@@ -69,7 +69,7 @@ def flags_in(readings: Iterable[SiteReading]) -> set[str]:
     return {
         name
         for name, its in usual_together(readings).items()
-        if 0 <= its.mean <= 1 and abs(its.spread**2 - its.mean * (1 - its.mean)) < 0.01
+        if 0 < its.mean < 1 and math.isclose(its.spread**2, its.mean * (1 - its.mean), rel_tol=0.05)
     }
 
 
@@ -98,6 +98,7 @@ def _shared(formats: Sequence[ColumnFormat]) -> ColumnFormat:
         tuple(sorted({spelling for found in formats for spelling in found.spellings})),
         categories,
         any(found.clipped for found in formats),
+        any(found.of_birth for found in formats),
     )
 
 

@@ -97,7 +97,16 @@ def test_a_truth_value_is_one_thing_however_it_is_spelled(folder, truths):
 
 @pytest.mark.parametrize(
     "form",
-    ["%F", "%FT%T", "%F %T%.6f+00", "%FT%RZ", "%F %T -0530", "%Y/%-m/%-d", "%d.%m.%Y %-H:%M"],
+    [
+        "%F",
+        "%FT%T",
+        "%F %T%.6f+00",
+        "%FT%RZ",
+        "%F %T -0530",
+        "%Y/%-m/%-d",
+        "%d.%m.%Y %-H:%M",
+        "%d-%b-%y %I:%M:%S %p",
+    ],
 )
 def test_sql_reads_timestamps_in_their_usual_spellings(folder, form):
     rows = as_text(NEW, form=form).with_columns(NEW["smokes"], NEW["treated"])
@@ -120,7 +129,8 @@ def test_postgresqls_own_types(folder, postgres):  # noqa: F811
     with postgres.connect() as database:
         database.execute("SET TIME ZONE 'Asia/Kolkata'")
         assert firsts(run_postgres(database, path, NEW)) == wanted
-        assert firsts(run_postgres(database, path, as_text(NEW, TRUTHS[1]))) == wanted
+        text = as_text(NEW, TRUTHS[1], form="%d-%b-%y %I:%M:%S %p")
+        assert firsts(run_postgres(database, path, text)) == wanted
         zoned = NEW.with_columns(pl.col("seen").dt.replace_time_zone(str(UTC)))
         assert firsts(run_postgres(database, path, zoned, has_zones=True)) == wanted
         unreadable = as_text(NEW[:6]).with_columns(seen=pl.Series(UNREADABLE))
@@ -151,6 +161,23 @@ def test_an_input_that_matters_and_has_gone_missing_is_refused(folder):
     assert predict(folder, lost, "--allow-gaps").returncode == 0
     assert len(classes(folder, lost[0])) == 1
     assert len(classes(folder, as_text(NEW).with_columns(spare=None))) == len(NEW)
+
+
+def test_gaps_as_r_writes_them_and_a_renamed_category_are_noticed(folder):
+    assert "'smokes' is empty" in predict(folder, as_text(NEW, ("NA", "NA"))).stderr
+    renamed = as_text(NEW).with_columns(pl.col("smokes").shift(20, fill_value="pipe"))
+    assert "such as 'pipe'" in predict(folder, renamed).stderr
+
+
+def test_a_model_keeps_the_century_of_its_births(tmp_path):
+    years = np.arange(400) % 60 + 30
+    born = [f"{1 + i % 28:02}-MAR-{year}" for i, year in enumerate(years)]
+    labels = np.where(years < 55, "ill", "well")
+    pl.DataFrame({"born": born, "label": labels}).write_csv(tmp_path / "a.csv")
+    options = "--label label --include born --independent-rows --best --transport memory"
+    here(f"collab-pac simulate a.csv {options} --learner linear --seed 1 --out run", tmp_path)
+    rows = pl.DataFrame({"born": ["14-MAR-35", "1935-03-14", "14-MAR-80"]})
+    assert classes(tmp_path, rows) == ["ill", "ill", "well"]
 
 
 def test_a_near_spelling_is_named_with_its_line(folder):

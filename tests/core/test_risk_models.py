@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from collab_core.base.errors import InputError
 from collab_core.learners.groups.site_effects import places_of
+from collab_core.outcomes.metrics import ERROR
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.usage import Usage
 from collab_core.stats.pooling import auc_interval
@@ -140,6 +141,15 @@ def test_a_misspelt_subgroup_is_refused_before_any_row_is_touched(share):
     with pytest.raises(InputError, match=r"rows of 'eats'.*they have 'east', 'north', 'west'"):
         learn([player], 0.2, subgroup=["ward:eats,West"])
     assert MemoryNetwork([player]).exchange([("a", Usage("run"))])[0].bill.total == 0
+
+
+@pytest.mark.parametrize(("levels", "group"), [(["True", "False"], "0"), (["1", "y", "b"], "1")])
+def test_a_subgroup_has_other_spellings_only_in_a_column_of_truth_values(levels, group):
+    table = frame(3_000).with_columns(kind=np.resize(levels, 3_000))
+    player = simulated({"a": table})["a"].player
+    (site,) = learn([player], None, best=True, subgroup=[f"kind:{group}"]).sites
+    share = site.tally(ERROR.within(f"kind = {group}")).rows / site.tally(ERROR).rows
+    assert share == pytest.approx(1 / len(levels), abs=0.07)
 
 
 def test_recalibration_rescues_a_model_at_a_site_that_joins_later():

@@ -39,12 +39,12 @@ def _interrupt(*_):
 
 def fuzz(name, first_seed, seconds):
     """Gives the number of failures. Those at one line are shown once."""
-    failures, deadline = Counter(), time.monotonic() + seconds
+    made, failures, deadline = 0, Counter(), time.monotonic() + seconds
     for seed in itertools.count(first_seed):
         changes = ["no change yet"]
         signal.alarm(_HANG_SECONDS)
         try:
-            TARGETS[name][0](Random(seed), changes.append)
+            made += TARGETS[name][0](Random(seed), changes.append) is not False
         except (Exception, Hang) as error:
             last = traceback.extract_tb(error.__traceback__)[-1]
             failures[place := (last.filename, last.lineno)] += 1
@@ -55,7 +55,10 @@ def fuzz(name, first_seed, seconds):
         signal.alarm(0)
         if time.monotonic() >= deadline:
             break
-    print(f"{name}: seeds {first_seed} to {seed}, {failures.total()} failed", flush=True)
+    print(
+        f"{name}: seeds {first_seed} to {seed}, {made} got through, {failures.total()} failed",
+        flush=True,
+    )
     return failures.total()
 
 

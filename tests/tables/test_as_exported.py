@@ -33,6 +33,9 @@ def read(tmp_path):
         [*ROWS, "Grand total:,318,6", ",,", "* doses are in mg,,"],
         [*ROWS[:6], "Subtotal,105,3", *ROWS[6:], "Subtotal,213,3", "TOTAL,318,6"],
         [*ROWS, ",318,6"],
+        [*ROWS, "All,318,6"],
+        [*ROWS, "Average,26.5,"],
+        ["Total,318,6", *ROWS],
         ["----,----,-----", *ROWS, "", "(12 rows affected)"],
     ],
 )
@@ -44,6 +47,8 @@ def test_totals_footnotes_and_rules_are_no_rows(read, lines):
 
 def test_a_category_that_is_called_total_stays(read):
     assert len(read(HEADER, *ROWS[:6], "Total,12,1", *ROWS[6:], "Total hip,15,0")[0]) == 14
+    hips = ["Partial hip,1,a", "Partial hip,1,b", "Total hip,2,a"]
+    assert len(read(HEADER, *hips * 4)[0]) == 12
 
 
 @pytest.mark.parametrize("cell", ["'-18.59", "18.59-", "\u221218.59", "-\uff11\uff18.59"])

@@ -180,3 +180,9 @@ def test_a_missing_extra_is_named(write, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(InputError, match=r"pip install '\.\[statfiles\]'"):
         cells(path)
+
+
+def test_the_reading_that_an_earlier_ledger_knows_is_kept(write):
+    about = {"variable_value_labels": {"a": {1: "never", 5: "always"}}}
+    read = sheet(write("sav", {"a": [1, 5, 5]}, **about))
+    assert (read.frame["a"][0], read.former["a"][0]) == ("1", "never")

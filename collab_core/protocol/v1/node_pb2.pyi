@@ -559,6 +559,7 @@ class ColumnFormat(google.protobuf.message.Message):
     RANGE_FIELD_NUMBER: builtins.int
     SPELLINGS_FIELD_NUMBER: builtins.int
     CATEGORIES_FIELD_NUMBER: builtins.int
+    OF_BIRTH_FIELD_NUMBER: builtins.int
     content: builtins.str
     """"number", "date" (days since 1970), "time" (hours) or "category"."""
     unit: builtins.str
@@ -567,6 +568,8 @@ class ColumnFormat(google.protobuf.message.Message):
     """"point" or "comma"."""
     dates: builtins.str
     """"dmy" or "mdy"."""
+    of_birth: builtins.bool
+    """Judged by the column's name: a year of two digits is not in the future."""
     @property
     def range(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The rest is what the codebook states: the least and the most, other spellings of the name, and
@@ -587,8 +590,9 @@ class ColumnFormat(google.protobuf.message.Message):
         range: collections.abc.Iterable[builtins.float] | None = ...,
         spellings: collections.abc.Iterable[builtins.str] | None = ...,
         categories: collections.abc.Iterable[Global___Category] | None = ...,
+        of_birth: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["categories", b"categories", "content", b"content", "dates", b"dates", "decimal", b"decimal", "range", b"range", "spellings", b"spellings", "unit", b"unit"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["categories", b"categories", "content", b"content", "dates", b"dates", "decimal", b"decimal", "of_birth", b"of_birth", "range", b"range", "spellings", b"spellings", "unit", b"unit"]) -> None: ...
 
 Global___ColumnFormat: typing_extensions.TypeAlias = ColumnFormat
 

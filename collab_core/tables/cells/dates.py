@@ -8,7 +8,7 @@ import polars as pl
 
 from collab_core.data.formats import ColumnFormat, DateOrder
 
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +"
 _TIME = (
     r"(?:t|,? +)(?<hour>\d\d?):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:\.\d+)?))?"
@@ -28,15 +28,15 @@ _BY_ORDER = {
     DateOrder.MDY: rf"(?<month>\d\d?)[-/](?<day>\d\d?)[-/]{_YEAR}",
 }
 LAST_SHORT_YEAR = 68  # as in POSIX: 69 is 1969
-_OF_BIRTH = re.compile(r"(?i)birth|born|dob|bdate|geburt")
+OF_BIRTH = re.compile(r"(?i)birth|geburt|(?<![a-z])(born|dob|bdate)")
 
 
-def last_short_year(column: str, stated: ColumnFormat) -> int:
+def last_short_year(stated: ColumnFormat) -> int:
     """The last two-digit year that is in this century. No birth lies in the future."""
     if stated.range:
         first, last = (np.datetime64(int(end), "D").item().year for end in stated.range)
         return 99 if first >= 2000 else max(-1, min(LAST_SHORT_YEAR, int(last) - 2000))
-    return date.today().year - 2000 if _OF_BIRTH.search(column) else LAST_SHORT_YEAR
+    return date.today().year - 2000 if stated.of_birth else LAST_SHORT_YEAR
 
 
 def parse_dates(text: pl.Series, order: DateOrder, latest: int = LAST_SHORT_YEAR) -> pl.Series:
@@ -59,7 +59,7 @@ def has_short_years(text: pl.Series) -> bool:
 def _days(latest: int) -> pl.Expr:
     year, month = pl.col("year").cast(pl.Int32, strict=False), pl.col("month")
     century = pl.when(year <= latest).then(2000).when(year < 100).then(1900).otherwise(0)
-    numbers = {name: str(i) for i, name in enumerate(_MONTHS.split(), 1)}
+    numbers = {name: str(i) for i, name in enumerate(MONTHS.split(), 1)}
     iso = pl.format("{}-{}-{}", year + century, month.str.slice(0, 3).replace(numbers), "day")
     return iso.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int32).cast(pl.Float64)
 

@@ -46,7 +46,9 @@ def undecorated(text: pl.Series) -> Bare | None:
     """None if there is nothing to take off."""
     if not text.str.contains(_DECORATION).any():
         return None
-    text = text.str.normalize("NFKC") if text.str.contains(_FULL_WIDTH).any() else text
+    text = text.str.normalize("NFKC").zip_with(
+        text.str.contains(_FULL_WIDTH).fill_null(False), text
+    )
     # A spreadsheet guards a leading sign with an apostrophe, and ledgers put a minus last.
     text = text.str.replace(r"^'([-+])", "${1}").str.replace(_MINUS_LAST, "-${1}")
     parts = text.str.replace(_IN_BRACKETS, "-${before}${rest}").str.extract_groups(_DECORATED)

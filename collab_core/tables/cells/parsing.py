@@ -15,6 +15,7 @@ from collab_core.data.rows import Bools
 from collab_core.tables.cells.cells import Cells
 from collab_core.tables.cells.dates import (
     LAST_SHORT_YEAR,
+    OF_BIRTH,
     has_short_years,
     last_short_year,
     parse_dates,
@@ -191,7 +192,9 @@ class Parser:
         if not any(parse_dates(glance, order).count() for order in DateOrder):
             return Parsed.of(text, _no_values(text), ColumnFormat(Content.DATE, dates=order))
         text = self._plain(text)
-        latest = LAST_SHORT_YEAR if cells.classic else last_short_year(name, self.stated(name))
+        of_birth = bool(OF_BIRTH.search(name)) and not cells.classic
+        stated = replace(self.stated(name), of_birth=of_birth)
+        latest = LAST_SHORT_YEAR if cells.classic else last_short_year(stated)
         days = {
             order: parse_dates(text, order, latest) for order in ([order] if order else DateOrder)
         }
@@ -210,7 +213,7 @@ class Parser:
                 f"{cells.source}: column {name!r} has years of two digits, which are read as "
                 f"{1901 + latest} to {2000 + latest}. If that is wrong, write them in full."
             )
-        return Parsed.of(text, best, ColumnFormat(Content.DATE, dates=order))
+        return Parsed.of(text, best, ColumnFormat(Content.DATE, dates=order, of_birth=of_birth))
 
     @cached_property
     def _date_order(self) -> DateOrder | None:

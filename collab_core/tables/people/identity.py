@@ -8,7 +8,6 @@ too, so those count under which the ledger recognises the most rows.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice, product
 from typing import Literal
 
 import numpy as np
@@ -31,7 +30,6 @@ from collab_core.tables.people.fingerprints import (
 from collab_core.tables.reader import Table
 
 _STATED_OR_NOT: tuple[Literal["stated"] | None, ...] = ("stated", None)
-_MOST_WAYS = 256
 _Truths = tuple[str, str]
 
 
@@ -43,7 +41,7 @@ class _Choice:
     decimal: DecimalMark | Literal["stated"] | None = "stated"
     dates: DateOrder | Literal["stated"] | None = "stated"
     truths: tuple[tuple[str, _Truths], ...] = ()  # how to spell those of some columns
-    former: tuple[tuple[str, int], ...] = ()  # columns to read in one of their earlier ways
+    is_former: bool = False  # whether to read columns as an earlier release did
 
 
 def identities(
@@ -56,7 +54,8 @@ def identities(
 ) -> Fingerprints:
     """For each labelled row, over these columns. `known` are those of the ledger's last table."""
 
-    earlier = {name: table.sheet.former.get(table.columns.in_file[name], []) for name in names}
+    as_before, in_file = table.sheet.former, table.columns.in_file
+    earlier = {name: as_before[in_file[name]] for name in names if in_file[name] in as_before}
 
     @cache
     def under(choice: _Choice) -> Fingerprints:
@@ -69,7 +68,7 @@ def identities(
 
         everywhere = Markers(choice.markers, find=lambda _: None)
         cells = replace(table.cells(reading.kept, classic=True), markers=everywhere, warn=_ignore)
-        former = {name: earlier[name][i][reading.kept] for name, i in choice.former}
+        former = {name: its[reading.kept] for name, its in earlier.items() if choice.is_former}
         cells = replace(cells, columns={**cells.columns, **former})
         parser = Parser(cells, stated)
         prints = {name: _cells(cells, parser, name, reading.label) for name in names}
@@ -92,12 +91,8 @@ def identities(
         best = best_of(best, *(replace(best, dates=order) for order in DateOrder))
     for marker in sorted(markers):
         best = best_of(best, replace(best, markers=best.markers ^ {marker}))
-    # One column's earlier reading may bring no row back without another's, so they go together.
-    ways = product(
-        *([(name, i) for i in range(-1, len(its))] for name, its in earlier.items() if its)
-    )
-    for way in islice(ways, _MOST_WAYS):
-        best = best_of(best, replace(best, former=tuple(its for its in way if its[1] >= 0)))
+    if earlier:
+        best = best_of(best, replace(best, is_former=True))
     if recognised(best) < len(known):
         cells = replace(table.cells(reading.kept, classic=True), warn=_ignore)
         parser = Parser(cells, table.stated)

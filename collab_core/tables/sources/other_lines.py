@@ -14,13 +14,14 @@ from collab_core.tables.cells.numbers import parse_numbers
 from collab_core.tables.sources.sheet import Sheet
 
 _RULE = re.compile(r"[-=+_ ]{2,}|-")
-_TOTAL = (
-    r"(?i)^\s*((grand|sub|overall)[- ]?)?(totals?|totale|totaal|totaux|sum|summe|gesamt(summe)?"
-    r"|insgesamt|somme|suma)\b.{0,30}$|^.{1,30}\s(total|gesamt)\s*$"
+_WORDS = (
+    r"((grand|sub|overall)[- ]?)?(totals?|totale|totaal|totaux|sum|summe|gesamt(summe|ergebnis)?"
+    r"|insgesamt|somme|suma|all|overall|average|mean)"
 )
-_ONLY_TOTAL = re.compile(r"(?i)((grand|overall) )?(totals?|gesamt(summe)?|summe)\s*:?")
+_TOTAL = rf"(?i)^\s*{_WORDS}\b.{{0,30}}$|^.{{1,30}}\s(total|gesamt|ergebnis)\s*$"
+_ONLY_TOTAL = re.compile(rf"(?i){_WORDS}\s*:?")
 _FOOTNOTE = re.compile(r"(?i)[*\u2020(\[].*[a-z].*|(notes?|sources?)\b.*|\S+(\s+\S+){3,}")
-_NAMING_COLUMNS = 3  # the word for a total stands in one of the first so many
+_NAMING_COLUMNS = 5  # the word for a total stands in one of the first so many
 _MOST_TOTALS = 1_000  # a word that is commoner is a category
 
 
@@ -48,7 +49,7 @@ def without_other_lines(source: str, sheet: Sheet) -> Sheet:
         [*sheet.skipped_lines, *(lines[r] for its in skipped.values() for r in its)]
     )
     sheet.frame, sheet.lines = frame[kept], np.asarray(lines)[kept].tolist()
-    sheet.former = {name: [its[kept] for its in others] for name, others in sheet.former.items()}
+    sheet.former = {name: its[kept] for name, its in sheet.former.items()}
     return sheet
 
 
@@ -65,18 +66,22 @@ def _totals(frame: pl.DataFrame) -> Iterator[int]:
     if len(rows) > _MOST_TOTALS or not (rows or is_last_unnamed):
         return
     numbers = np.column_stack([_numbers(column) for column in frame])
-    is_data, start = np.ones(frame.height, dtype=bool), 0
+    is_data, start, found, ordinary = np.ones(frame.height, dtype=bool), 0, {}, set()
     for row in [*rows, *[last] * is_last_unnamed]:
-        since, above = numbers[start:row], numbers[:row][is_data[:row]]
-        adding_up = max(_adding_up(since, numbers[row]), _adding_up(above, numbers[row]))
-        words = [cell.strip() for cell in frame.row(row) if cell and cell.strip()]
-        is_alone = rows == [row] == [last] and bool(_ONLY_TOTAL.fullmatch(words[0]))
-        has_only_numbers = np.isfinite(numbers[row]).sum() == len(words) - 1
-        if adding_up > (row not in rows) or (
-            is_alone and has_only_numbers and len(words) < frame.width
-        ):
-            is_data[row], start = False, row + 1
-            yield row
+        cells = [(cell or "").strip() for cell in frame.row(row)]
+        words = [c for c, x in zip(cells, numbers[row], strict=True) if c and not np.isfinite(x)]
+        # Other text may say what it is a total of, and then comes before the word.
+        name = words[-1] if row in rows and re.search(_TOTAL, words[-1]) else ""
+        is_bare = bool(_ONLY_TOTAL.fullmatch(name))
+        parts = [numbers[start:row], numbers[:row][is_data[:row]]] if row else [numbers[1:]]
+        adding_up = max(_adding_up(part, numbers[row]) for part in parts)
+        is_alone = row == last and is_bare and len(words) == 1 and not all(cells)
+        if (name or not words) and (adding_up > (not name) or is_alone):
+            is_data[row], start, found[row] = False, row + 1, name
+        else:
+            ordinary.add(name)
+    # Where some rows with that word are ordinary, the others add up by chance.
+    yield from (row for row, name in found.items() if not (name and name in ordinary))
 
 
 def _numbers(text: pl.Series) -> Floats:

@@ -40,7 +40,7 @@ class Sheet:
     encoding: str | None = None  # of text
     faults: dict[str, str] = field(default_factory=dict)  # columns that cannot be used, and why
     # How earlier releases read some columns, since their ledgers know rows by that.
-    former: dict[str, list[pl.Series]] = field(default_factory=dict)
+    former: dict[str, pl.Series] = field(default_factory=dict)
 
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"

@@ -111,8 +111,11 @@ def read_statfile(path: Path, content: bytes, kind: Format, encoding: str | None
         labels = {code: label for code, label in labels.items() if label.strip()}
         if stored_as == "float":  # as a double, the 0.1 that was typed is 0.10000000149011612
             cells = [None if cell is None else float(str(np.float32(cell))) for cell in cells]
-        if labels or re.fullmatch(_PARTS_OF_A_DATE, format_name(display)):
-            former[name] = [_as_text(cells), _as_text([labels.get(cell, cell) for cell in cells])]
+        is_a_part = re.fullmatch(_PARTS_OF_A_DATE, format_name(display))
+        if is_a_part or (labels and not date_conversion(kind, display)):
+            was_named = stored_as == "string" or _were_categories(cells, labels)
+            as_named = _as_text([labels.get(cell, cell) for cell in cells])
+            former[name] = as_named if was_named else _as_text(cells)
         if stored_as != "string" and (conversion := date_conversion(kind, display)):
             try:  # a labelled code, such as 0 for "never", is no date
                 cells = [None if c is None else labels.get(c) or conversion(c) for c in cells]
@@ -198,6 +201,17 @@ def _name_categories(labels: _Labels) -> bool:
     codes = [code for code in codes if not _CODE_FOR_A_GAP.fullmatch(cell_text(code))]
     steps = np.diff([] if set(codes) <= _DIGITS_FOR_A_GAP else codes)
     return bool((steps == 1).any() or (len(steps) > 1 and steps.min() >= _APART))
+
+
+def _were_categories(cells: Sequence[Any], labels: _Labels) -> bool:
+    """Up to 0.4 the rows decided, and ledgers know rows by that reading."""
+    present = [cell for cell in cells if cell is not None]
+    unlabelled = [cell for cell in present if cell not in labels]
+    return (
+        2 * len(unlabelled) < len(present)
+        and 2 * len(set(unlabelled)) < len(set(present))
+        and all(cell % 1 == 0 for cell in unlabelled)
+    )
 
 
 def _told_apart(labels: _Labels) -> _Labels:

@@ -82,7 +82,7 @@ def _fill_merged(sheet: Sheet, grid: list[list[str]], ranges: Sequence[_Range]) 
                 within = (rows[line] for line in range(top, bottom + 1) if line in rows)
                 changes.setdefault(names[place], {}).update(dict.fromkeys(within, grid[top][left]))
     for name, values in changes.items():
-        sheet.former[name] = [before := sheet.frame[name]]
+        sheet.former[name] = before = sheet.frame[name]
         after = before.clone().scatter(sorted(values), [values[row] for row in sorted(values)])
         sheet.frame = sheet.frame.with_columns(after)
 
