@@ -21,7 +21,7 @@ from collab_core.tables.codebook.breaches import value_text
 
 _MANY_UNSEEN = 0.25
 _RENAMED, _SEVERAL = 0.05, 3  # a value with such a share and count would have been seen in training
-_MOST_NAMED, _CLOSE = 50, 0.75  # unknown values of a column, and how alike a misspelling is
+_MOST_NAMED, _CLOSE = 50, 0.8  # unknown values of a column, and how alike a misspelling is
 _STEADY = 30  # cells, from which a spread is believed
 _FAR, _MANY_FAR = 4, 0.25  # in spreads; no distribution has over a sixteenth of its cells so far
 _OTHER_UNIT, _SHRUNK = 1.8, 5  # ratios of typical values

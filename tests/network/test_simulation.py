@@ -1,8 +1,11 @@
 """`simulate`'s node processes: the same result as in memory, and always cleaned up."""
 
+import gc
 import signal
 import threading
+import time
 
+import numpy as np
 import polars as pl
 import psutil
 import pytest
@@ -43,13 +46,19 @@ def test_repeated_runs_leak_no_thread_or_descriptor():
         simulate(
             SimulationSpec(Synthetic("shifted", 1, 2), seed=1), settings, Transport.GRPC, "run"
         )
-        return threading.active_count(), psutil.Process().num_fds()
+        return counts()
 
-    threads, descriptors = after_a_run()
+    def counts():
+        gc.collect()
+        return np.array([threading.active_count(), psutil.Process().num_fds()])
+
+    first = after_a_run()
     for _ in range(3):
-        now = after_a_run()
-    assert now[0] <= threads
-    assert now[1] <= descriptors
+        after_a_run()
+    deadline = time.monotonic() + 20  # gRPC winds down by itself, a moment after its last channel
+    while (counts() > first).any() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert (counts() <= first).all()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
