@@ -24,6 +24,7 @@ def shrink(
     doubt on those rows is steadier, and is followed as far as it explains the mistakes.
     """
     mistakes, rows = np.array(list(counts.values()), dtype=float).T
+    mistakes = np.minimum(mistakes, rows)  # with noise, a part can exceed its whole
     hits, doubts = rows - mistakes, doubts or {}
     usual = np.mean([*doubts.values()] or [1.0])
     relative = np.array([doubts.get(site, usual) / usual for site in counts]).clip(0.1, 10)
