@@ -174,7 +174,13 @@ def _parsed(text: str, run: RunState) -> SubgroupColumn:
             )
         _require_offered(text, values, key, run)
         levels = values or (list(stated.values()) if len(stated) <= _MOST_LEVELS else [])
-        of_truths = are_truths(v for site in sites for v in site.layout.levels.get(key, ()))
+        offered = [level for site in sites for level in site.layout.levels.get(key, ())]
+        if not (levels or offered) and any(site.privacy for site in sites):
+            raise InputError(
+                f"--subgroup {text}: no site has enough rows of any of its categories to name "
+                "one. Leave it out, or serve more rows."
+            )
+        of_truths = are_truths(offered)
         if of_truths:  # two spellings of one truth are one group
             levels = list(
                 {truth_of(v) if truth_of(v) is not None else v: v for v in levels}.values()
