@@ -1,5 +1,6 @@
 """One call for each way to make a run. Options are named as on the command line."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from collab_core.base.errors import FaultError, InputError, StoppedError
-from collab_core.base.options import Given
+from collab_core.base.options import Given, reject
 from collab_core.cli.output import say
 from collab_core.data.rows import Kind
 from collab_core.data.traits import SiteTable
@@ -26,9 +27,12 @@ from collab_pac.model import Model, load
 from collab_pac.own_learner import OwnLearner
 from collab_pac.result import Result
 from collab_pac.session import play
+from coordinator.monitor import nightly
+from coordinator.monitor.nightly import LocalSites
+from coordinator.monitor.repairs import Whereabouts
 from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
-from coordinator.options.connection import Connection
+from coordinator.options.connection import Connection, LinkOptions
 from coordinator.options.settings import CUSTOM, Settings
 from coordinator.options.study_file import with_study_file
 from coordinator.results.result import RunResult
@@ -122,7 +126,7 @@ def certify(
     out: Location | None = None,
     **options: Any,
 ) -> Result:
-    """Test a model at running nodes, on rows that no run has touched.
+    """Test a model at running nodes, on rows that no run has touched, or else on a `table`.
 
     It takes the options of ``collab-pac certify``. With no target, it gives the tightest bounds
     that `budget` allows.
@@ -131,10 +135,61 @@ def certify(
     if not model.sha256:
         raise InputError("Nodes run no code, so they cannot test your own estimator. `convert` it.")
     given = _with_nodes(nodes, options)
-    overrides = Overrides(under_test=model._predictor, trained_in=model._trained_in)
-    return _on_nodes(
-        Connection.from_options(given), overrides.settings_to_certify(given), overrides, out
+    overrides = Overrides(under_test=model._predictor, origin=model._origin)
+    settings = overrides.settings_to_certify(given)
+    if (sites := _tables_to_test(given, model._origin.label)) is None:
+        return _on_nodes(Connection.from_options(given), settings, overrides, out)
+    built = SiteOptions.from_options(given).table_sites(sites, settings.seed)
+    network = MemoryNetwork(site.player for site in built.values())
+    found = _finished(conduct(settings, network, new_run_id(), _LISTENER, overrides))
+    result = Result(checked(found, built, settings.seed), given["table"])
+    if out is not None:
+        result.save(out)
+    return result
+
+
+@takes(keywords.Monitor)
+def monitor(folder: Location, nodes: Sequence[str] = (), **options: Any) -> dict[str, Any]:
+    """Check the rows that have come since a model's certificate, at nodes or in a `table`.
+
+    It takes the options of ``collab-pac monitor``, writes the same files into the run's folder,
+    and gives what monitor.json holds.
+    """
+    given = _with_nodes(nodes, options)
+    tables = _tables_to_test(given, load(folder)._origin.label, keeps_all=True)
+    if tables is None:
+        connection = Connection.from_options(given)
+        named = {name: options.get(name) for name in LinkOptions.options()} | {"node": list(nodes)}
+        sites: Connection | LocalSites = connection
+        whereabouts = Whereabouts.of(connection, named)
+    else:
+        sites = LocalSites(SiteOptions.from_options(given), tables)
+        named = {name: given.get(name) for name in ("label", "site_column", "time_column")}
+        whereabouts = Whereabouts(named, ["TABLE"])
+    found = nightly.monitor(
+        Path(folder), sites, nightly.options_for(given, options), whereabouts, _LISTENER
     )
+    return dict(json.loads(json.dumps(found.to_json())))
+
+
+def _tables_to_test(
+    given: Given, own_label: str | None, *, keeps_all: bool = False
+) -> dict[str, SiteTable] | None:
+    """None if the sites are nodes."""
+    if given.get("table") is None:
+        of_tables = {*SiteOptions.options(), *ReadOptions.options(), "label", "site_column"}
+        reject(
+            "is for a table, and a node's owner sets it",
+            {n: given.get(n) for n in of_tables - {"codebook"}},
+        )
+        return None
+    reject(
+        "is for nodes, and cannot go with a table",
+        {n: given.get(n) for n in ("node", "study", "listen")},
+    )
+    reading, private = ReadOptions.from_options(given), SiteOptions.from_options(given).is_private
+    named = given["table"], given.get("label") or own_label, given.get("site_column")
+    return _site_tables(*named, reading, 0, private=private, on_demand=keeps_all)[0]
 
 
 def _settings(given: Given) -> tuple[Settings, Overrides]:
@@ -177,22 +232,21 @@ def _site_tables(
     site_column: str | None,
     options: ReadOptions,
     seed: int,
-    *,
-    private: bool,
+    **how: bool,
 ) -> tuple[dict[str, SiteTable], Table]:
     """Also gives one of the tables as it was read."""
     if not isinstance(table, Mapping):
         if site_column is None:
             raise InputError("There are no sites. Give site_column, or a table for each by name.")
         whole = as_table(table, options, [label, site_column])
-        return by_site(whole, label, site_column, seed, private=private), whole
+        return by_site(whole, label, site_column, seed, **how), whole
     if site_column is not None or not table:
         raise InputError(
             "Give either one table with site_column, or a table for each site by name."
         )
     each = {str(name): as_table(t, options, [label], f"Site {name!r}") for name, t in table.items()}
     sites = {
-        name: labelled(read, label, seed=seed, private=private).as_site()
+        name: labelled(read, label, None, seed, fixed=None, **how).as_site()
         for name, read in each.items()
     }
     return sites, next(iter(each.values()))

@@ -15,7 +15,8 @@ from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.options import CellOptions, ColumnOptions, ReadOptions
 from collab_core.tables.sources.sources import Location
 from coordinator.options.connection import LinkOptions
-from coordinator.options.settings import CertifyOptions, LearningOptions, Settings
+from coordinator.options.monitoring import MonitorOptions
+from coordinator.options.settings import CertifyOptions, LearningOptions, Settings, StudyOptions
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -46,7 +47,7 @@ class _Seeded(_Objects):
 
 
 @dataclass(frozen=True)
-class Simulate(_Seeded, ReadOptions, SiteOptions, LearningOptions):
+class Simulate(_Seeded, ReadOptions, SiteOptions, StudyOptions, LearningOptions):
     table: Any
     _: KW_ONLY
     label: str | None = None
@@ -64,12 +65,24 @@ class Resume(LinkOptions):
     nodes: Sequence[str] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class _OnTables(ReadOptions, SiteOptions):
+    table: Any = None
+    label: str | None = None
+    site_column: str | None = None
+    positive: Any = None
+
+
 @dataclass(frozen=True)
-class Certify(_Out, LinkOptions, CertifyOptions):
+class Certify(_Out, _OnTables, LinkOptions, CertifyOptions):
     model: Any
     nodes: Sequence[str] = ()
-    _: KW_ONLY
-    positive: Any = None
+
+
+@dataclass(frozen=True)
+class Monitor(_OnTables, LinkOptions, MonitorOptions, CertifyOptions):
+    folder: Location
+    nodes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

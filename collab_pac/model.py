@@ -16,6 +16,7 @@ from collab_pac import keywords
 from collab_pac.frames import as_series, as_table, warn
 from collab_pac.keywords import takes
 from coordinator.predict.lines import predict_file
+from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.scoring import Predictions, codebook_for, predict
 from coordinator.study import folder as run_folder
@@ -24,8 +25,8 @@ from coordinator.study import folder as run_folder
 class Model:
     """A run's classifier, for every site. Get one from a result, from `load` or from `convert`."""
 
-    def __init__(self, predictor: Predictor, trained_in: str | None = None) -> None:
-        self._predictor, self._trained_in = predictor, trained_in
+    def __init__(self, predictor: Predictor, origin: Origin | None = None) -> None:
+        self._predictor, self._origin = predictor, origin or Origin()
 
     @property
     def sha256(self) -> str | None:

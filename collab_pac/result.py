@@ -28,7 +28,7 @@ class Result:
 
     @property
     def status(self) -> str:
-        """``certified``, or ``bounded`` if there was no target, or else ``not_certified``."""
+        """``certified``, or ``bounded`` if there was no target, ``draft``, or ``not_certified``."""
         return str(self._result.status)
 
     @property
@@ -63,8 +63,7 @@ class Result:
         result = self._result
         if result.predictor is None:
             raise InputError("The run did not finish, so there is no model. Resume it.")
-        made_in = result.trained_in if result.settings.algorithm == "certify" else result.run_id
-        return Model(result.predictor, made_in)
+        return Model(result.predictor, result.origin)
 
     def to_dict(self) -> dict[str, Any]:
         """What result.json holds."""

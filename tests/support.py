@@ -21,6 +21,7 @@ import player_node.cli.main
 from collab_core.certify.certifier import Certifier
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Coded, Features, Rows
+from collab_core.data.seeds import derive_seed
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
@@ -45,7 +46,10 @@ from coordinator.options.settings import Mode, Settings
 from coordinator.options.sites import Transport
 from coordinator.study.conduct import conduct
 from coordinator.study.simulate import simulate
+from player_node.state.adoption import adopt, examine
+from player_node.state.loader import Fixing
 from player_node.state.store import state_to_serve
+from player_node.state.table_helper import loaded_from, recognition_of
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -214,3 +218,28 @@ def read_table(table, **options):
 def empty_state(folder):
     with state_to_serve(folder / "empty-state"):
         return folder / "empty-state"
+
+
+def take_up(state, loaded, policy, reserve=0, new_people=False, **options):
+    """As a node does at its start, but with no reserve unless one is given."""
+    examined = examine(state, loaded, reserve=reserve, new_people=new_people)
+    return adopt(state, examined, policy, **options)
+
+
+def player_on(state, table, policy=None, name="a", reserve=0, new_people=False, **options):
+    """A node's player for a frame, without the node's helper process."""
+    policy = state.with_privacy(policy or Policy(ShareLevel.ROWS))
+    fixing = Fixing(policy.min_batch) if policy.dp_epsilon else None
+    loaded = loaded_from(
+        read_table(table, **options)[0], "label", recognition_of(state), fixing, False
+    )
+    adopted = take_up(state, loaded, policy, reserve, new_people)
+    noise = SeededNoise(derive_seed(state.seed, adopted.ledger.changes))
+    player = Player(name, adopted.stream, adopted.policy, adopted.ledger, noise=noise)
+    player.adopted = adopted
+    return player
+
+
+def stream_for(player, run):
+    """The stream that a run has: it asks for it once, before it touches a row."""
+    return vars(player).setdefault("streams", {}).setdefault(run, player.description.stream_id)

@@ -29,12 +29,12 @@ def advise(task: Task, allowances: Allowances, models: _Models, estimates: _Esti
     evidence = evidence_to_pass(sum(spend.alpha for spend in certifier.spends) / 2)
     shortages = _Shortages()
     for site, estimate in informed.items():
-        size = run.sites[site].rows
+        size = run.sites[site].test_rows
         if size is None or certifier.is_certified(site, models[site]):
             continue
         for rate in estimate.rates:
             if _table_may_be_to_blame(task, site, models[site], rate.target, seen[site]):
-                counted = _rows_needed(rate, size, evidence) / allowances.test_share
+                counted = _rows_needed(rate, size, evidence) / allowances.test_share_at(site)
                 shortages.note(site, size, rate, counted, seen[site], run.lacks_positives(site))
     testable = all(run.queries_left(site) > 1 for site in run.sites)
     epsilon = _likely_epsilon(task, allowances, informed, evidence) if testable else None

@@ -43,13 +43,14 @@ class Allowances:
         # Without noise, any personalized site may come to need a model of its own.
         self._each_needs_own_rows = alone if self._noisy else task.personalized
         self._budget = 0 if run.budget is None else run.budget_left
-        self._starts = {name: run.frontier(name) for name in run.sites}
+        self._starts = {name: run.rows_used(name) for name in run.sites}
         counted = _RAREST_CLASS if run.positive is not None or task.subgroups else 1
         endless = int(_ENDLESS_MISTAKES / task.certifier.epsilon / counted)
-        self.sizes = {
+        self._test_rows = {
             name: min(most_a_site, endless if site.rows is None else run.fresh_rows(name))
             for name, site in run.sites.items()
         }
+        self.sizes = {s: rows + trains * run.spare_rows(s) for s, rows in self._test_rows.items()}
         self._most_to_train = self._training_rows(task) if trains and task.targets else {}
         self._one_block_each = sum(site.block for site in run.sites.values())
         if run.budget_left < (least := (2 if trains else 1) * self._one_block_each):
@@ -62,7 +63,7 @@ class Allowances:
     def start(self, site: str) -> int:
         return self._starts[site]
 
-    def spare(self, site: str) -> None:
+    def leave_out(self, site: str) -> None:
         """Take no more of its rows."""
         self.sizes[site] = 0
 
@@ -80,9 +81,19 @@ class Allowances:
     def tests_start(self, site: str) -> int:
         """The position from which the site's rows are kept for tests."""
         share = tuning.TRAINING_SHARE * self.sizes[site]
-        return self.start(site) + self._run.whole_blocks(
-            site, min(share, self._most_to_train.get(site, share))
-        )
+        rows = self._run.whole_blocks(site, min(share, self._most_to_train.get(site, share)))
+        spare = self._run.sites[site].spare
+        return min(max(spare, self.start(site) + rows), self._run.training_end(site))
+
+    def test_share_at(self, site: str) -> float:
+        """Of the rows that could test there, the share that training leaves to the tests."""
+        described = self._run.sites[site]
+        for_tests = self.test_share * ((described.test_rows or 1) + described.spare)
+        return 1 if described.scope.is_split else min(1, for_tests / (described.test_rows or 1))
+
+    def free_to_train(self, site: str) -> int:
+        """The rows that a first draw takes in any case, since their labels are paid for."""
+        return self._run.spare_rows(site) * self._run.sites[site].on_demand
 
     def _training_rows(self, task: Task) -> dict[str, float]:
         """The most rows that each site can train on and still be tested.
@@ -118,7 +129,9 @@ class Allowances:
         return min(usual, left) if to_divide >= fewest else usual
 
     def _kept_to_close(self, site: str) -> float:
-        return min(tuning.CLOSING_ROWS, tuning.CLOSING_SHARE * self.sizes[site])
+        return min(
+            tuning.CLOSING_ROWS, tuning.CLOSING_SHARE * min(self.sizes[site], self._test_rows[site])
+        )
 
     def to_train(self, site: str) -> int:
         """Fresh rows that training may still take."""
@@ -139,7 +152,7 @@ class Allowances:
         return self._run.whole_blocks(site, self.to_close(site) - self._kept_to_close(site))
 
     def to_close(self, site: str) -> int:
-        left = self.start(site) + self.sizes[site] - self._run.frontier(site)
+        left = self.start(site) + self.sizes[site] - self._run.rows_used(site)
         return max(0, min(left, self._run.fresh_rows(site)))
 
     @property
@@ -164,7 +177,7 @@ class Allowances:
     ) -> dict[str, int]:
         """So many `rows` for each group's training sites, evenly as far as their tables allow."""
         run, draw = self._run, {}
-        spare = max(0, self.for_training - self._one_block_each) / len(run.sites)
+        extra = max(0, self.for_training - self._one_block_each) / len(run.sites)
         for sites in partition:
             training_sites = [site for site in sites if self.can_train(site)]
             if not training_sites:
@@ -175,7 +188,8 @@ class Allowances:
             for i, site in enumerate(sorted(training_sites, key=self.to_train)):
                 block = run.sites[site].block
                 wanted = max(1, math.ceil(left / (len(training_sites) - i) / block)) * block
-                draw[site] = run.whole_blocks(site, min(wanted, block + spare, self.to_train(site)))
+                wanted = max(wanted, self.free_to_train(site))
+                draw[site] = run.whole_blocks(site, min(wanted, block + extra, self.to_train(site)))
                 left -= draw[site] if self._noisy else left / (len(training_sites) - i)
         return dict(sorted(draw.items()))
 
@@ -188,6 +202,6 @@ class Allowances:
         return InputError(
             f"There are no rows to train on at {listing(sites)}. A site's rows train only at a "
             "--share level that the learner can use, within its --max-released and --max-queries, "
-            f"and if it has {2 * min(map(self.step, sites)):,} or more after any holdout and, with "
-            "--fresh, untouched."
+            f"and if it has {2 * min(map(self.step, sites)):,} or more outside any holdout and "
+            "its reserve. With a time column, they must be from before --test-from."
         )

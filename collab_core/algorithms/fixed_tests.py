@@ -48,22 +48,54 @@ def bound_and_validate(
     `own` has each site's model from its rows alone, or why there is none.
     """
     run, certifier = task.run, task.certifier
-    obstacles = {site: _obstacle(task, site, fitted[site]) for site in sizes}
-    validated = {s for s in sizes if run.sites[s].privacy and not obstacles[s]}
-    starts = {site: run.frontier(site) for site in sizes}
+    starts = {site: run.test_frontier(site) for site in sizes}
     plans = {
-        site: FixedPlan(fitted[site].model, rows, 1 - _FOR_VALIDATION * (site in validated))
+        site: FixedPlan(fitted[site].model, rows, _portion_to_test(task, site, fitted[site]))
         for site, rows in sizes.items()
     }
     chain = tuning.ATTEMPT_ALPHA_SHARE * certifier.alpha_left if certifier.targets else 0
     metrics = default_metrics(run.positive, task.targets)
     yield from certifier.bound_each(plans, certifier.alpha_left - chain, metrics, chain)
 
-    spans = {site: range(start, run.frontier(site)) for site, start in starts.items()}
-    spans = {site: span for site, span in spans.items() if not obstacles[site]}
+    spans = {site: range(start, run.test_frontier(site)) for site, start in starts.items()}
     findings = {site: certifier.finding(site, fitted[site].model) for site in spans}
     tested = {site: finding.seen for site, finding in findings.items() if finding}
-    histograms = yield from _histograms(run, spans, fitted, tested)
+    return (yield from _validate(task, fitted, spans, tested, own, untouched=True))
+
+
+def score_and_validate(
+    task: Task,
+    fitted: Mapping[str, Fitted],
+    spans: Mapping[str, range],
+    own: Mapping[str, Fitted | str],
+) -> Steps[tuple[dict[str, Confusion], dict[str, SiteValidation]]]:
+    """The same estimates with no bounds, from rows that need not be untouched."""
+    run = task.run
+    asked = yield from run.labelled({s: its for s, its in spans.items() if run.queries_left(s) > 0})
+    portions = {site: _portion_to_test(task, site, fitted[site]) for site in asked}
+    seen = yield from run.score(asked, models_of(fitted), portions=portions)
+    seen = {site: its.possible() for site, its in seen.items()}
+    spans = {site: asked.get(site, range(0)) for site in run.sites}
+    return seen, (yield from _validate(task, fitted, spans, seen, own, untouched=False))
+
+
+def _portion_to_test(task: Task, site: str, fitted: Fitted) -> float:
+    is_shared = task.run.sites[site].privacy and not _obstacle(task, site, fitted)
+    return 1 - _FOR_VALIDATION if is_shared else 1
+
+
+def _validate(
+    task: Task,
+    fitted: Mapping[str, Fitted],
+    spans: Mapping[str, range],
+    tested: Mapping[str, Confusion],
+    own: Mapping[str, Fitted | str],
+    *,
+    untouched: bool,
+) -> Steps[dict[str, SiteValidation]]:
+    run, obstacles = task.run, {site: _obstacle(task, site, fitted[site]) for site in spans}
+    spans = {site: span for site, span in spans.items() if not obstacles[site]}
+    histograms = yield from _histograms(run, spans, fitted, tested, untouched=untouched)
     joint = {site: shown_estimate(histograms.get(site)) for site in spans}
     able = {
         s: its
@@ -72,7 +104,7 @@ def bound_and_validate(
     }
     again = {s: spans[s] for s in able if not isinstance(joint[s], str) and run.queries_left(s) > 1}
     seen_alone = yield from run.score(again, models_of(able))
-    counted_alone = yield from _histograms(run, again, able, seen_alone)
+    counted_alone = yield from _histograms(run, again, able, seen_alone, untouched=untouched)
     alone = {site: shown_estimate(counted_alone.get(site)) for site in again}
     why_not = {
         site: its if isinstance(its, str) else "its rows alone gave no model"
@@ -113,13 +145,15 @@ def _histograms(
     spans: Mapping[str, range],
     fitted: Mapping[str, Fitted],
     tested: Mapping[str, Confusion],
+    *,
+    untouched: bool,
 ) -> Steps[dict[str, RiskHistogram]]:
     """Of each site's log odds, on rows that have just been `tested`."""
     asked, found = {}, {}
     for site in (site for site, span in spans.items() if span and run.queries_left(site) > 0):
         edges = tuple(log_odds_edges(noisy=bool(run.sites[site].privacy)).tolist())
         margins = Margins(fitted[site].model, run.reference, edges, fitted[site].calibration)
-        asked[run.privacy.alone(site, untouched=True)] = margins
+        asked[run.privacy.alone(site, untouched=untouched)] = margins
     cells = yield from run.ask(asked, spans, _FOR_VALIDATION, action=Action.SCORE)
     counts = {party: asked[party].values(its).reshape(2, -1) for party, its in cells.items()}
     noise = {p: p.scale(m.sensitivity, _FOR_VALIDATION) * m.unit for p, m in asked.items()}

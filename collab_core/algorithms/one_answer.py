@@ -115,13 +115,14 @@ def _spans(task: Task, sites: Sequence[str], rows: float, *, again: bool) -> dic
     """So many fresh rows in all, or `again` those that are paid for, where no noise forbids it."""
     run = task.run
     able = [site for site in sites if run.queries_left(site) > 0]
-    exact = {s: run.frontier(s) for s in able if run.frontier(s) and not run.sites[s].privacy}
+    paid = {s: range(run.sites[s].spare, run.test_frontier(s)) for s in able}
+    exact = {site: span for site, span in paid.items() if span and not run.sites[site].privacy}
     if again and exact:
         most = _MOST_ROWS / task.certifier.epsilon
-        return {s: range(run.whole_blocks(s, stop - most), stop) for s, stop in exact.items()}
+        return {s: span[run.whole_blocks(s, len(span) - most) :] for s, span in exact.items()}
     spans, budget = {}, run.budget_left
     for site in able:
-        each, start = rows / len(able) + run.sites[site].block - 1, run.frontier(site)
+        each, start = rows / len(able) + run.sites[site].block - 1, run.test_frontier(site)
         if size := run.whole_blocks(site, min(each, run.fresh_rows(site), budget)):
             spans[site], budget = range(start, start + size), budget - size
     return spans
@@ -130,8 +131,7 @@ def _spans(task: Task, sites: Sequence[str], rows: float, *, again: bool) -> dic
 def _count(task: Task, spans: Mapping[str, range], test: Mistakes) -> Steps[_Answers]:
     run = task.run
     spans = yield from run.labelled(spans)
-    # Only a certifying request is sure to get untouched rows, and so to leave others' privacy be.
-    is_new = all(span.start >= run.frontier(site) for site, span in spans.items())
+    is_new = all(span.start >= run.test_frontier(site) for site, span in spans.items())
     parties = {run.privacy.alone(site, untouched=is_new): site for site in spans}
     action = Action.CERTIFY if is_new else Action.SCORE
     cells = yield from run.ask(dict.fromkeys(parties, test), spans, action=action)

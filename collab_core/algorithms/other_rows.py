@@ -112,17 +112,21 @@ def _without_overlap(looks: Iterable[Counted]) -> list[Counted]:
 
 def _reusable(run: RunState, site: str) -> int:
     """Rows that are paid for. Not if their privacy is used, nor if the claim is about others."""
-    return 0 if run.sites[site].privacy or run.sites[site].is_fresh else run.frontier(site)
+    described = run.sites[site]
+    return 0 if described.privacy or described.trains_on_other_rows else run.frontier(site)
 
 
 def _span(run: RunState, site: str, rows: float) -> range:
-    start = run.frontier(site) - _reusable(run, site)
-    return range(start, start + run.whole_blocks(site, rows))
+    is_apart = run.sites[site].trains_on_other_rows
+    start = (run.test_frontier if is_apart else run.frontier)(site) - _reusable(run, site)
+    stop = start + run.whole_blocks(site, rows)
+    return range(start, stop if is_apart else min(stop, run.training_end(site)))
 
 
 def _look(run: RunState, spans: Mapping[str, range]) -> Steps[None]:
-    # Only a certifying request is sure to get untouched rows.
     for is_fresh in (False, True):
-        its = {site: span for site, span in spans.items() if run.sites[site].is_fresh == is_fresh}
+        its = {
+            s: span for s, span in spans.items() if run.sites[s].trains_on_other_rows == is_fresh
+        }
         models = dict.fromkeys(its, Model.constant(run.reference))
         yield from run.score(its, models, certifying=is_fresh)

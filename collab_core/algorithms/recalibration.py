@@ -17,12 +17,14 @@ _SHARE, _MOST_ROWS = 0.3, 3_000
 
 
 def recalibrated(task: Task, models: Mapping[str, Model]) -> Steps[dict[str, Fitted]]:
-    """Fits each model to untouched rows, since it may have been trained on the others."""
+    """Fits each model to rows that it was not trained on: untouched ones, or a monitor's."""
     run, spans = task.run, {}
     budget = _SHARE * run.budget_left / len(models)
     for site in models:
         rows = min(_SHARE * run.fresh_rows(site), _MOST_ROWS, budget)
-        spans[site] = range(run.frontier(site), run.frontier(site) + run.whole_blocks(site, rows))
+        spare = min(run.spare_rows(site), _MOST_ROWS, budget)
+        start = 0 if spare >= rows else run.test_frontier(site)
+        spans[site] = range(start, start + run.whole_blocks(site, max(rows, spare)))
     if empty := [site for site, span in spans.items() if not span]:
         raise InputError(
             f"There are too few untouched rows, or too small a --budget, to recalibrate at "
@@ -30,14 +32,13 @@ def recalibrated(task: Task, models: Mapping[str, Model]) -> Steps[dict[str, Fit
         )
     spans = yield from run.labelled(spans)
     asked = {
-        run.privacy.alone(site, untouched=True): margins_of(
+        run.privacy.alone(site, untouched=span.start >= run.sites[site].spare): margins_of(
             models[site], run.reference, noisy=bool(run.sites[site].privacy)
         )
-        for site in spans
+        for site, span in spans.items()
     }
     fitted = {site: Fitted(model) for site, model in models.items()}
-    # A node gives untouched rows only to a certifying request.
-    for party, cells in (yield from run.ask(asked, spans, action=Action.CERTIFY)).items():
+    for party, cells in (yield from run.ask(asked, spans, action=Action.SCORE)).items():
         (site,), margins = party.sites, asked[party]
         table = table_of(margins, Total(margins.values(cells), 0, len(spans[site])))
         group = SummedGroup(task, {site: len(spans[site])}, models[site], {site: table})

@@ -9,6 +9,7 @@ from collab_core.certify.certifier import Certifier
 from collab_core.learners.groups.training import Fitted, Training, models_of
 from collab_core.learners.learner import Learner
 from collab_core.models.model import Model
+from collab_core.outcomes.metrics import Metric
 from collab_core.stats.validation import RiskHistogram, Validation
 
 
@@ -84,6 +85,7 @@ class Conclusion:
     validated: Mapping[str, SiteValidation] = field(default_factory=dict)
     learner: str | None = None  # if the algorithm chose it
     withheld: Withheld = field(default_factory=Withheld)
+    estimated: Mapping[str, Mapping[Metric, float]] = field(default_factory=dict)  # by a draft
 
     @property
     def models(self) -> dict[str, Model]:

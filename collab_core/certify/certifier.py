@@ -294,7 +294,7 @@ class Certifier:
             paid = run.paid_for(site)
             affordable = paid + max(0, rows_left)
             if rows := run.whole_blocks(site, min(wanted, run.fresh_rows(site), affordable)):
-                spans[site] = range(run.frontier(site), run.frontier(site) + rows)
+                spans[site] = range(start := run.test_frontier(site), start + rows)
                 rows_left -= max(0, rows - paid)
         return spans
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from collab_core.data.formats import UNKNOWN, ColumnFormat
-from collab_core.data.rows import Rows
+from collab_core.data.rows import Ints, Rows
 
 
 class Caveat(StrEnum):
@@ -27,11 +27,13 @@ class Caveat(StrEnum):
     FORFEITED = "forfeited"
     RESTORED = "restored"
     VOUCHED = "vouched"
+    NO_DAY = "no_day"
+    BAD_EXPORT = "bad_export"
 
 
 def told_under_noise(caveats: Mapping[str, int]) -> dict[str, int]:
     """Those that follow from a layout. The others depend on cells, and stay with the owner."""
-    counted = {Caveat.NO_LABEL, Caveat.CAPTION}
+    counted = {Caveat.NO_LABEL, Caveat.NO_DAY, Caveat.CAPTION}
     uncounted = {Caveat.GUESSED_ID, Caveat.ID_OVERRULED, Caveat.DRAFTED}
     of_the_ledger = {Caveat.NEW_PEOPLE, Caveat.CANNOT_TELL, Caveat.FORFEITED}
     told = counted | uncounted | of_the_ledger | {Caveat.RESTORED, Caveat.VOUCHED}
@@ -74,3 +76,4 @@ class SiteTable:
     label: str
     traits: Traits
     stated_classes: tuple[str, ...] = ()  # by a codebook
+    days: Ints | None = None  # each row's, by the time column

@@ -23,7 +23,7 @@ class ScoredRows:
     """It remembers the inputs, bins and boosted scores of the latest model."""
 
     def __init__(self, rows: Rows, *, steady: bool = False) -> None:
-        self.labels, self._features, self._steady = rows.labels, rows.features, steady
+        self.labels, self.features, self._steady = rows.labels, rows.features, steady
         self._read_by: Encoder | None = None
         self._inputs = np.zeros(0)
         self._bins: tuple[object, Ints] | None = None
@@ -53,14 +53,14 @@ class ScoredRows:
 
     def inputs(self, model: Model) -> Floats:
         if self._read_by != model.encoder:
-            self._inputs = model.encoder.matrix_of(self._features)
+            self._inputs = model.encoder.matrix_of(self.features)
             self._read_by, self._boosted = model.encoder, None
         return self._inputs
 
     def scores(self, model: Model) -> Floats:
         rule = model.rule
         if not self._steady or isinstance(rule, Opaque):
-            return model.scores(self._features)
+            return model.scores(self.features)
         if isinstance(rule, Vote):
             return rule.count(model.outcome, lambda m: m.outcome.predictions(self.scores(m)))
         if isinstance(rule, Trees):
@@ -100,7 +100,7 @@ class ScoredRows:
         """Each row's bin in each number and category of the model, and a last column of zeros."""
         key = model.encoder, [its.tobytes() for its in cuts]
         if self._bins is None or self._bins[0] != key:
-            encoder, features = model.encoder, self._features
+            encoder, features = model.encoder, self.features
             numbers = features.as_numbers([number.column for number in encoder.numbers]).T
             columns = [
                 *(

@@ -1,7 +1,7 @@
 """A site's account of itself, which touches no row."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.formats import ColumnFormat
@@ -18,10 +18,10 @@ from collab_core.protocol.policy import (
     Privacy,
     ShareLevel,
 )
+from collab_core.protocol.scope import Scope, Stock, Supply, Use
 from collab_core.protocol.v1 import node_pb2 as pb
 
-REVISION = 3  # of the protocol, as in node.proto
-FRESH, UNSPENT = "-fresh", "-unspent"  # end the ids of a table's two other streams
+REVISION = 4  # of the protocol, as in node.proto
 _ENDLESS = 10**15
 _MAX_NAME_LENGTH = 200
 _KINDS = {kind: pb.Kind.Value(f"KIND_{kind.name}") for kind in Kind}
@@ -59,15 +59,6 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class FreshStream:
-    """A second stream, whose certifying tests get rows that no run has touched."""
-
-    stream_id: str
-    rows: int
-    reusable: int  # rows that were released before, which it gives to training first
-
-
-@dataclass(frozen=True)
 class Description:
     """A site's columns, outcome, size and policy. `rows` is None at an endless, synthetic site."""
 
@@ -81,12 +72,14 @@ class Description:
     share: ShareLevel
     traits: Traits = field(default_factory=Traits)
     limits: Limits = field(default_factory=Limits)
-    fresh: FreshStream | None = None
+    stock: Stock | None = None
+    supply: Supply = field(default_factory=Supply)
     revision: int = REVISION
     layout: Layout = field(default_factory=Layout)
     privacy: Privacy | None = None
     peering: Peering | None = None
     on_demand: bool = False  # its rows get their labels when a run asks
+    lost_columns: tuple[str, ...] = ()  # that an export lacked, which was refused for that
 
     def __post_init__(self) -> None:
         check_site_name(self.name)
@@ -98,8 +91,26 @@ class Description:
         return rows - rows % self.block
 
     @property
-    def is_fresh(self) -> bool:
-        return self.fresh is not None and self.stream_id == self.fresh.stream_id
+    def scope(self) -> Scope:
+        return self.supply.scope
+
+    @property
+    def spare(self) -> int:
+        """The rows at the start of the stream, which cannot test."""
+        return self.scope.spare
+
+    @property
+    def test_rows(self) -> int | None:
+        return None if self.rows is None else self.rows - self.spare
+
+    @property
+    def trains_on_other_rows(self) -> bool:
+        """Whether its training rows may be no fair sample of those that a claim is about."""
+        return self.spare > 0 and self.scope.use is not Use.DRAFT
+
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.stock and self.stock.days)
 
     @property
     def why_written_off(self) -> str | None:
@@ -114,24 +125,6 @@ class Description:
             f"The ledger at {self.name} {cause}, so it has written rows off. Its node has told "
             "its owner how `collab-node vouch`, --new-people or the earlier export can end that."
         )
-
-    def as_fresh(self) -> "Description":
-        """The site as a run sees it that may certify only on untouched rows."""
-        if self.fresh is None:
-            raise InputError(f"{self.name} is endless, and has no ledger. Leave out --fresh.")
-        limits = replace(self.limits, reusable=self.fresh.reusable)
-        return replace(self, stream_id=self.fresh.stream_id, rows=self.fresh.rows, limits=limits)
-
-    def without_spent_rows(self) -> "Description":
-        """The site as a run sees it that leaves out the rows whose privacy budget is spent."""
-        if not (self.privacy and self.privacy.spent_rows and self.rows):
-            return self
-        # A label desk knows no third stream. And where the ledger cannot tell which rows are
-        # touched, those that are left are no fair sample either.
-        if self.on_demand or Caveat.CANNOT_TELL in self.traits.caveats:
-            return self.as_fresh()
-        rows = self.capacity - self.privacy.spent_rows
-        return replace(self, stream_id=self.stream_id + UNSPENT, rows=rows)
 
 
 def encode_description(site: Description) -> pb.Description:
@@ -149,7 +142,9 @@ def encode_description(site: Description) -> pb.Description:
         peering=pb.Peering(**asdict(site.peering)) if site.peering else None,
         privacy=pb.Privacy(**asdict(site.privacy)) if site.privacy else None,
         limits=pb.Limits(**asdict(site.limits)),
-        fresh=pb.FreshStream(**asdict(site.fresh)) if site.fresh else None,
+        stock=site.stock.encode() if site.stock else None,
+        supply=site.supply.encode(),
+        lost_columns=site.lost_columns,
         withheld=sorted(traits.withheld),
         missing=sorted(traits.missing),
         revision=site.revision,
@@ -168,7 +163,6 @@ def decode_description(message: pb.Description) -> Description:
         raise malformed("it declares no block size, or no stream")
     require_distinct((column.name for column in message.columns), "column")
     require_distinct(message.classes, "class")
-    fresh = FreshStream(*(getattr(message.fresh, field.name) for field in fields(FreshStream)))
     site = Description(
         name=message.name,
         stream_id=message.stream_id,
@@ -192,7 +186,9 @@ def decode_description(message: pb.Description) -> Description:
             dict(sorted(message.caveats.items())),
         ),
         limits=Limits(**{field.name: value for field, value in message.limits.ListFields()}),
-        fresh=fresh if message.HasField("fresh") else None,
+        stock=Stock.decode(message.stock) if message.HasField("stock") else None,
+        supply=Supply.decode(message.supply) if message.HasField("supply") else Supply(),
+        lost_columns=tuple(message.lost_columns),
         revision=message.revision,
     )
     _check_sizes(site)
@@ -204,10 +200,16 @@ def decode_description(message: pb.Description) -> Description:
 def _check_sizes(site: Description) -> None:
     if (site.block if site.rows is None else site.rows) > MOST_ROWS:
         raise malformed(f"it declares more than {MOST_ROWS:,} rows")
-    if site.privacy and site.privacy.spent_rows > site.capacity:
+    if site.privacy and site.privacy.spent_rows > (
+        site.stock.rows if site.stock else site.capacity
+    ):
         raise malformed("it has more spent rows than rows")
-    if site.fresh and site.fresh.rows + site.fresh.reusable > (site.rows or 0):
-        raise malformed("its untouched and released rows are more than its table has")
+    if site.spare > site.capacity or site.spare % site.block or (site.spare and not site.stock):
+        raise malformed("its spare rows are none that it can have")
+    if site.stock and not (site.rows or 0) <= site.stock.rows >= site.supply.claimed:
+        raise malformed("its stream has more rows than its table")
+    if site.stock and (site.scope.claim_cohort or 0) >= max(1, len(site.stock.cohorts)):
+        raise malformed("its claim is about a cohort that it lacks")
     if site.limits.max_message_bytes < MIN_MESSAGE_BYTES:
         raise malformed(f"it accepts no message of {MIN_MESSAGE_BYTES:,} bytes")
 

@@ -21,11 +21,26 @@ from collab_core.protocol.statistics.derivatives import Curvature, Gradient
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.odd_cells import OddCells
 from collab_core.protocol.statistics.statistic import Statistic
 from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
 
-STATISTICS: list[type[Statistic]] = [Mistakes, Margins, Histograms, Gradient, Curvature, Residuals]
+STATISTICS: list[type[Statistic]] = [
+    Mistakes,
+    Margins,
+    Histograms,
+    Gradient,
+    Curvature,
+    Residuals,
+    OddCells,
+]
+# How those may be billed that are not only for training.
+_ACTIONS: dict[type[Statistic], list[Action]] = {
+    Mistakes: [Action.SUM, Action.SCORE, Action.CERTIFY, Action.WATCH],
+    Margins: [Action.SUM, Action.SCORE, Action.CERTIFY],
+    OddCells: [Action.WATCH],
+}
 FEWEST_PEERS = 3  # of two sites, each could take its own part from the total
 # A sum of discrete Gaussians of this scale or more is as private as a single one, to within 1e-60
 # (Kairouz, Liu and Steinke, "The Distributed Discrete Gaussian Mechanism", 2021).
@@ -129,9 +144,7 @@ class Sum(Query[Ints]):
     roster: Roster | None = None
 
     def __post_init__(self) -> None:
-        is_test = isinstance(self.statistic, Mistakes | Margins)
-        allowed = (Action.SUM, Action.SCORE, Action.CERTIFY) if is_test else (Action.SUM,)
-        if self.action not in allowed:
+        if self.action not in _ACTIONS.get(type(self.statistic), [Action.SUM]):
             raise malformed("its sum cannot be billed in that way")
         least = LEAST_SHARED_SCALE if self.honest > 1 else _LEAST_SCALE
         if self.scale and not least <= self.scale <= _MOST_SCALE:

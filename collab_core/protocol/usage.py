@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 
 from collab_core.protocol.codec import MOST_ROWS, malformed
+from collab_core.protocol.scope import Scope, Stock
 from collab_core.protocol.v1 import node_pb2 as pb
 
 
@@ -15,6 +16,7 @@ class Action(StrEnum):
     SUM = "sum"
     SCORE = "score"
     CERTIFY = "certify"
+    WATCH = "watch"  # a monitor's
     LABEL = "label"  # gives rows positions, and nothing about them leaves
     CHOOSE = "choose"  # among candidates, the rows to label for training
     JOIN = "join"  # makes the site's key for a run's masks
@@ -29,7 +31,7 @@ class Action(StrEnum):
     @property
     def is_query(self) -> bool:
         """Whether its reply rests on labels, and counts toward an owner's cap."""
-        return self in (Action.SAMPLE, Action.SUM, Action.SCORE, Action.CERTIFY)
+        return self in (Action.SAMPLE, Action.SUM, Action.SCORE, Action.CERTIFY, Action.WATCH)
 
     @property
     def trains(self) -> bool:
@@ -85,6 +87,13 @@ class AboutRun:
     run_id: str
 
 
+@dataclass(frozen=True)
+class Select(AboutRun):
+    """Asks how the site looks to a run that is about these rows."""
+
+    scope: Scope
+
+
 class Usage(AboutRun):
     """Asks for the site's own count of the run."""
 
@@ -114,6 +123,8 @@ class RunUsage:
     earlier_runs: int
     changed_labels: int = 0  # of its rows, after they had been used
     privacy: PrivacyUsed | None = None
+    scope: Scope | None = None
+    stock: Stock | None = None
 
 
 def encode_usage(usage: RunUsage) -> pb.RunUsage:
@@ -122,6 +133,8 @@ def encode_usage(usage: RunUsage) -> pb.RunUsage:
         earlier_runs=usage.earlier_runs,
         changed_labels=usage.changed_labels,
         privacy=pb.PrivacyUsed(**asdict(usage.privacy)) if usage.privacy else None,
+        scope=usage.scope.encode() if usage.scope else None,
+        stock=usage.stock.encode() if usage.stock else None,
     )
 
 
@@ -140,4 +153,6 @@ def decode_usage(message: pb.RunUsage) -> RunUsage:
         message.earlier_runs,
         message.changed_labels,
         used if message.HasField("privacy") else None,
+        Scope.decode(message.scope) if message.HasField("scope") else None,
+        Stock.decode(message.stock) if message.HasField("stock") else None,
     )

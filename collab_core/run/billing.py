@@ -25,7 +25,6 @@ class Billing:
         self.spent = 0
         self.footprints: defaultdict[str, Footprint] = defaultdict(Footprint)
         self.queries: Counter[str] = Counter()
-        self.first_test: dict[str, int] = {}  # where each site's first certifying test began
         self._first_touched: defaultdict[tuple[int, str], int] = defaultdict(int)
         self.sent: Counter[tuple[int, str, str]] = Counter()  # bytes, by round, site and purpose
         self._passed_over: Counter[tuple[int, str, str]] = Counter()
@@ -40,8 +39,6 @@ class Billing:
         self.queries[site] += action.is_query
         self._first_touched[round_, site] |= bitset_of(span) & ~self.footprints[site].touched
         self.footprints[site].add(bitset_of(span), action)
-        if action is Action.CERTIFY:
-            self.first_test.setdefault(site, span.start)
 
     def bill(self, site: str) -> Bill:
         passed_over = sum(n for (_, its, _), n in self._passed_over.items() if its == site)

@@ -34,7 +34,7 @@ class Labelling:
     def __init__(self, run: "RunState") -> None:
         self._run = run
         self.progress = {
-            name: LabelProgress() for name, site in run.sites.items() if site.on_demand
+            name: LabelProgress(site.spare) for name, site in run.sites.items() if site.on_demand
         }
         self.expected: dict[str, int] = {}  # a guess at the last position that the run will need
         self._rounds = 0

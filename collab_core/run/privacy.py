@@ -49,10 +49,10 @@ class PrivacyPlan:
         self.masked_with: dict[str, set[str]] = {}
 
     def allowance(self, site: str, *, untouched: bool = False) -> float:
-        """In rho. A fresh run's tests are on `untouched` rows, which have their whole budget."""
+        """In rho. Tests are on `untouched` rows, which have their whole budget."""
         if not (privacy := self._sites[site].privacy):
             return math.inf
-        left = privacy.rho if untouched and self._sites[site].is_fresh else privacy.rho_left
+        left = privacy.rho if untouched else privacy.rho_left
         return _MARGIN * self._spend * left
 
     def alone(self, site: str, *, untouched: bool = False) -> Party:
@@ -86,7 +86,8 @@ class PrivacyPlan:
         short = {}
         for name, site in self._sites.items():
             least = _TO_TRAIN if name in training else _TO_TEST
-            if site.privacy and self.allowance(name) < least * site.privacy.rho:
+            allowance = self.allowance(name, untouched=name not in training)
+            if site.privacy and allowance < least * site.privacy.rho:
                 short[name] = site.privacy.rho_left / site.privacy.rho
         if used_up := [name for name, left in short.items() if left < LEAST_USEFUL]:
             if causes := [its for name in used_up if (its := self._sites[name].why_written_off)]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from collab_core.base.errors import InputError, PeerError, listing
+from collab_core.data.bitsets import bitset_of
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Ints, Rows
 from collab_core.models.model import Model
@@ -113,19 +114,47 @@ class RunState:
         return self.labelling.looks
 
     def frontier(self, site: str) -> int:
-        """The position from which this run has touched nothing."""
-        return self.billing.footprints[site].touched.bit_length()
+        """The position from which training would go on. It has touched nothing from there on.
+
+        A stream starts with its spare rows, and tests come after them. So while there are spare
+        rows left, training and tests each have a frontier of their own.
+        """
+        touched, described = self.billing.footprints[site].touched, self.sites[site]
+        if not (described.spare or described.scope.is_split):
+            return touched.bit_length()
+        in_spare = (touched & bitset_of(range(described.spare))).bit_length()
+        is_apart = described.scope.is_split or in_spare < described.spare
+        return in_spare if is_apart else touched.bit_length()
+
+    def test_frontier(self, site: str) -> int:
+        """The position from which a test gets rows that no run has touched."""
+        return max(self.sites[site].spare, self.billing.footprints[site].touched.bit_length())
+
+    def spare_rows(self, site: str) -> int:
+        """Those that training can still take at no cost to the tests."""
+        return max(0, self.sites[site].spare - self.frontier(site))
+
+    def rows_used(self, site: str) -> int:
+        return self.billing.footprints[site].touched.bit_count()
+
+    def training_end(self, site: str) -> int:
+        """The position that training cannot pass for now, whatever the owner allows."""
+        described = self.sites[site]
+        has_tested_apart = self.spare_rows(site) and self.test_frontier(site) > described.spare
+        is_held = described.scope.is_split or has_tested_apart
+        return described.spare if is_held else described.capacity
 
     def trained_to(self, site: str) -> int:
         """The position from which it has trained on nothing."""
         return self.billing.footprints[site].trained.bit_length()
 
     def fresh_rows(self, site: str) -> int:
-        return max(0, self.labelling.end_of(site) - self.frontier(site))
+        """Those that are left to test on."""
+        return max(0, self.labelling.end_of(site) - self.test_frontier(site))
 
     def paid_for(self, site: str) -> int:
         """Untouched rows that have been charged to the budget already."""
-        return max(0, self.probe_stop(site, 0) - self.frontier(site))
+        return max(0, self.probe_stop(site, 0) - self.test_frontier(site))
 
     def probe_stop(self, site: str, wanted: int) -> int:
         """Where a look that only steers should stop. It is not worth a wait for people."""
@@ -174,11 +203,9 @@ class RunState:
         if site.share is ShareLevel.COUNTS or not (self.may_steer(name) and self.may_refit):
             return self.trained_to(name)
         if site.share.sums or site.limits.release_room is None:
-            return site.capacity
-        reusable = site.limits.reusable
-        if site.is_fresh:  # a test's rows were never released
-            reusable = min(reusable, self.billing.first_test.get(name, reusable))
-        return self.whole_blocks(name, reusable + site.limits.release_room)
+            return self.training_end(name)
+        most = self.whole_blocks(name, site.limits.reusable + site.limits.release_room)
+        return min(most, self.training_end(name))
 
     def bills(self) -> dict[str, Bill]:
         return {name: self.billing.bill(name) for name in self.sites}
@@ -223,7 +250,7 @@ class RunState:
         for site, cells in (yield from self._send(spans, queries)).items():
             seen[site] = tests[site].confusion(cells, len(spans[site]))
             self.classes_seen[site] += Counter(tests[site].label_counts(cells))
-            if self.partitions and (certifying or not self.sites[site].is_fresh):
+            if self.partitions and (certifying or not self.sites[site].trains_on_other_rows):
                 self.scored_by_subgroup[site].append(Counted(spans[site], seen[site], scales[site]))
         self.report(self._activity)
         return seen

@@ -6,13 +6,13 @@ it, so no row is copied to disk and both transports serve the same streams.
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Annotated, Self
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.options import Option, OptionGroup
-from collab_core.data.rows import Rows
+from collab_core.data.rows import Ints
 from collab_core.data.seeds import derive_seed, shuffled_order
 from collab_core.data.traits import SiteTable
 from collab_core.protocol.description import check_site_name
@@ -64,7 +64,7 @@ class SimulatedSite:
     """A player, and what only a simulation knows about it."""
 
     player: Player
-    held_out: Rows | None = None
+    held_out: SiteTable | None = None
     population: SyntheticSite | None = None
 
 
@@ -94,20 +94,29 @@ class SiteOptions(Protection):
         protection = {name: getattr(self, name) for name in Protection.options()}
         return Policy(ShareLevel(self.share), **protection)
 
-    def table_sites(self, tables: Mapping[str, SiteTable], seed: int) -> dict[str, SimulatedSite]:
+    def table_sites(
+        self, tables: Mapping[str, SiteTable], seed: int, noise_seed: int = 0
+    ) -> dict[str, SimulatedSite]:
         streams, held_out = {}, {}
         for name, table in tables.items():
             check_site_name(name)
-            rows = table.rows
+            rows, days = table.rows, table.days
             if kept := int(self.holdout * len(rows)):
                 order = shuffled_order(derive_seed(seed, "holdout", name), len(rows))
-                held_out[name], rows = rows[order[:kept]], rows[order[kept:]]
+                held_out[name] = replace(
+                    table, rows=rows[order[:kept]], days=_of(days, order[:kept])
+                )
+                rows, days = rows[order[kept:]], _of(days, order[kept:])
             its_seed, classes = derive_seed(seed, "stream", name), table.stated_classes
-            streams[name] = TableStream(rows, table.label, its_seed, table.traits, None, classes)
-        players = self.players(streams, seed)
+            streams[name] = TableStream(
+                rows, table.label, its_seed, table.traits, None, classes, days
+            )
+        players = self.players(streams, seed, noise_seed)
         return {name: SimulatedSite(player, held_out.get(name)) for name, player in players.items()}
 
-    def players(self, streams: Mapping[str, Stream], seed: int) -> dict[str, Player]:
+    def players(
+        self, streams: Mapping[str, Stream], seed: int, noise_seed: int = 0
+    ) -> dict[str, Player]:
         """Where they add noise, they are all peers. Their noise and keys follow from the seed."""
         players, masks = {}, {}
         if self.is_private:
@@ -122,7 +131,7 @@ class SiteOptions(Protection):
                 self.policy,
                 labels=labels,
                 masks=masks.get(name),
-                noise=SeededNoise(stream.secret),
+                noise=SeededNoise(stream.secret + noise_seed),
             )
         return players
 
@@ -152,8 +161,15 @@ class SimulationSpec(SiteOptions):
         if isinstance(source, Synthetic):
             sites = self._synthetic_sites(population(source.name, source.shape(self.seed)))
         else:
-            sites = self.table_sites(_read(source, self.seed, warn, self.is_private), self.seed)
+            sites = self.table_sites(self.tables(warn), self.seed)
         return {name: site for name, site in sites.items() if self.only in (None, name)}
+
+    def tables(
+        self, warn: Callable[[str], None], *, keeps_all: bool = False
+    ) -> dict[str, SiteTable]:
+        """`keeps_all` rows, with a label or not."""
+        assert not isinstance(self.source, Synthetic)
+        return _read(self.source, self.seed, warn, private=self.is_private, on_demand=keeps_all)
 
     def _synthetic_sites(self, sites: Sequence[SyntheticSite]) -> dict[str, SimulatedSite]:
         streams = {
@@ -164,8 +180,12 @@ class SimulationSpec(SiteOptions):
         return {s.name: SimulatedSite(players[s.name], population=s) for s in sites}
 
 
+def _of(days: Ints | None, rows: Ints) -> Ints | None:
+    return None if days is None else days[rows]
+
+
 def _read(
-    source: Tables | Flights, seed: int, warn: Callable[[str], None], private: bool
+    source: Tables | Flights, seed: int, warn: Callable[[str], None], **how: bool
 ) -> dict[str, SiteTable]:
     # Imported here so that synthetic nodes do not pay for polars.
     from collab_core.simulation import flights
@@ -188,14 +208,8 @@ def _read(
         # An option may name a column that only some of several files have.
         table = Table.read(location, warn, source.options, expected, lenient=len(named) > 1)
         if source.site_column is not None:
-            return by_site(
-                table,
-                source.label,
-                source.site_column,
-                seed,
-                private=private,
-            )
-        tables[name] = labelled(table, source.label, seed=seed, private=private).as_site()
+            return by_site(table, source.label, source.site_column, seed, **how)
+        tables[name] = labelled(table, source.label, None, seed, fixed=None, **how).as_site()
         absent.append(table.columns.absent)
     if nowhere := sorted(set.intersection(*absent)):
         raise InputError(f"No table has the column of {listing(nowhere)}. Check its spelling.")

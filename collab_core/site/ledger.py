@@ -1,7 +1,6 @@
 """A site's own record of the rows that each run has touched.
 
-Rows are numbered by their position in the table's stream. Rows that were touched and have since
-left the table keep numbers beyond its end, so they still count.
+A row has its number in the site's roll, and keeps it after it has left the table.
 """
 
 import math
@@ -10,15 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from collab_core.base.errors import Reason, RefusalError
-from collab_core.data.bitsets import bitset_of, mask_of
+from collab_core.data.bitsets import bitset_of
 from collab_core.data.rows import Ints
-from collab_core.data.seeds import shuffled_order
 from collab_core.protocol.usage import Action, Bill, Footprint, RunUsage
+from collab_core.protocol.watch import Watched
 
-_UNPLACED = -1
 _UNKNOWN_RUN = "?"  # which no run can have as its id
 
 
@@ -65,7 +61,6 @@ class _Run:
     askers: dict[Entry, set[str]] = field(default_factory=dict)
     firsts: dict[Entry, Entry] = field(default_factory=dict)  # each request, as first recorded
     earlier_runs: set[str] = field(default_factory=set)
-    places: dict[str, Ints] = field(default_factory=dict)  # each position's row, by stream
     is_finished: bool = False
 
     def add(self, entry: Entry, rows: int) -> None:
@@ -73,11 +68,6 @@ class _Run:
         self.firsts.setdefault(entry, entry)
         self.askers.setdefault(entry, set()).add(entry.who)
         self.is_finished |= entry.action is Action.FINISH
-        if entry.placed is not None and entry.action.is_query:
-            places = self.places.get(entry.stream_id, np.zeros(0, dtype=np.int64))
-            lacking = max(0, entry.span.stop - len(places))
-            self.places[entry.stream_id] = places = np.append(places, np.full(lacking, _UNPLACED))
-            places[entry.span.start : entry.span.stop] = entry.placed
 
 
 class Ledger:
@@ -95,7 +85,9 @@ class Ledger:
         as_if_touched: int = 0,
         as_if_spent: int = 0,
     ) -> None:
-        self._as_if_touched = as_if_touched
+        self.written_off = as_if_touched | as_if_spent  # they count as touched, if only for safety
+        self.changes = 0  # grows with every entry
+        self._candidates = 0  # among which models chose rows to label
         self.forfeited = as_if_spent  # the rows that have lost their whole budget
         self.queries = 0
         self._released_unseen = 0  # rows that runs may have taken which a backup has forgotten
@@ -118,7 +110,17 @@ class Ledger:
 
     @property
     def touched(self) -> int:
-        return self._lifetime.touched | self._as_if_touched | self.forfeited
+        return self._lifetime.touched | self.written_off
+
+    @property
+    def asked(self) -> int:
+        """The rows that some request has really touched."""
+        return self._lifetime.touched
+
+    @property
+    def labelled_at_random(self) -> int:
+        """The rows whose labels some run has used, and that no model chose."""
+        return self.labels_used & ~self._candidates
 
     @property
     def released(self) -> int:
@@ -188,30 +190,6 @@ class Ledger:
         run.firsts = {entry: entry for entry in kept.values()}
         self._apply(ending)
 
-    def place(self, entry: Entry, capacity: int, block: int, sources: Sequence[int]) -> Entry:
-        """Give rows to a stream's positions as its run first asks for each, from these in turn."""
-        run = self._runs.get(entry.run_id, _Run())
-        placed = np.full(len(entry.span), _UNPLACED)
-        known = run.places.get(entry.stream_id, placed[:0])[entry.span.start : entry.span.stop]
-        placed[: len(known)] = known
-        if not (wanted := np.count_nonzero(placed == _UNPLACED)):
-            return replace(entry, placed=placed)
-
-        masks = np.array([mask_of(rows & ~run.use.touched, capacity) for rows in sources])
-        # After a change of table, the untouched rows near the start are not a fair sample.
-        blocks = masks.reshape(-1, block)
-        in_blocks = (blocks.all(axis=1) == blocks.any(axis=1)).all()
-        order = np.arange(capacity) if in_blocks else shuffled_order(0, capacity)
-        free = np.concatenate([order[mask[order]] for mask in masks])
-        if len(free) < wanted:
-            raise RefusalError(
-                Reason.NOT_FRESH,
-                "Another run has used this site's untouched rows since this one began. "
-                "Start again when that run has ended.",
-            )
-        placed[placed == _UNPLACED] = free[:wanted]
-        return replace(entry, placed=placed)
-
     def _apply(self, entry: Entry) -> None:
         run, action = self._runs[entry.run_id], entry.action
         rows = bitset_of(entry.rows) if action.touches and len(entry.rows) else 0
@@ -220,10 +198,14 @@ class Ledger:
         run.add(entry, rows)
         self._lifetime.add(rows, action)
         self.queries += entry.queries
-        if action.is_query:
+        self.changes += 1
+        if action.is_query and entry.stream_id not in (Watched.INPUTS, Watched.USUAL):
             self.labels_used |= rows
+        if action is Action.CHOOSE:
+            self._candidates |= rows
         if entry.note.get("forfeits"):
             self.forfeited |= bitset_of(entry.rows)
+            self.written_off |= 0 if action.is_query else bitset_of(entry.rows)
         self._released_unseen += entry.note.get("released", 0)
 
     def _note_earlier_runs(self, run: _Run, test_rows: int) -> None:

@@ -9,6 +9,8 @@ Invariants:
 
 import re
 import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,20 +20,25 @@ from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.layout import Layout
 from collab_core.data.letter_case import LetterCase
-from collab_core.data.rows import Kind
-from collab_core.data.traits import told_under_noise
-from collab_core.protocol.description import FRESH, UNSPENT, Description, FreshStream, Limits
+from collab_core.data.rows import Ints, Kind
+from collab_core.data.traits import Caveat, told_under_noise
+from collab_core.protocol.description import Description, Limits
 from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.policy import Policy, ShareLevel
-from collab_core.protocol.queries import Query, Request
+from collab_core.protocol.queries import Request
+from collab_core.protocol.scope import Scope, Supply, Use, scope_of, table_of
 from collab_core.protocol.sums import Sum
-from collab_core.protocol.usage import AboutRun, Action, Finish, Join, RunUsage
+from collab_core.protocol.usage import AboutRun, Action, Finish, Join, RunUsage, Select
+from collab_core.protocol.watch import Watch
 from collab_core.site.labels.book import LabelBook
 from collab_core.site.labels.desk import LabelDesk
 from collab_core.site.ledger import Entry, Ledger
+from collab_core.site.placing import Placer
 from collab_core.site.release.noise import Noise, SystemNoise
 from collab_core.site.release.release import Release
+from collab_core.site.selection import Selector
 from collab_core.site.streams import Stream
+from collab_core.site.watching import WatchDesk
 
 if TYPE_CHECKING:
     from collab_core.site.release.masks import Masks
@@ -58,9 +65,17 @@ class Player:
         self._stream = stream
         self._ledger = ledger or Ledger()
         self._ledger_lock = threading.Lock()
+        self._is_paused = False
         self._release = Release(name, stream, policy, self._ledger, noise or SystemNoise(), masks)
         self._budget = self._release.budget
-        self._desk = labels and LabelDesk(stream, labels, self._ledger, policy.min_batch)
+        self._selector = self._placer = self._watch_desk = None
+        if (roll := stream.roll) is not None:
+            self._selector = Selector(roll, self._ledger, self._budget)
+            self._placer = Placer(self._selector, self._ledger, len(roll))
+            self._watch_desk = WatchDesk(roll, self._ledger, self._budget, policy.min_batch)
+        self._desk = labels and LabelDesk(
+            stream, labels, self._ledger, self._selector, policy.min_batch
+        )
         caveats = {c: n if n >= policy.min_batch else 0 for c, n in stream.traits.caveats.items()}
         if self._budget:
             caveats = told_under_noise(caveats)
@@ -87,36 +102,31 @@ class Player:
 
     @property
     def description(self) -> Description:
-        policy, ledger, fresh = self.policy, self._ledger, None
-        limits = Limits(max_message_bytes=policy.max_message_bytes)
+        """As a run sees the site that is about all of its rows."""
         with self._ledger_lock:
-            if policy.max_queries is not None:
-                limits = replace(limits, queries_left=max(0, policy.max_queries - ledger.queries))
-            if policy.max_released is not None:
-                room = max(0, policy.max_released - ledger.released_count)
-                released = mask_of(ledger.released, ledger.released.bit_length())
-                reusable = int((released & (np.cumsum(~released) <= room)).sum())
-                limits = replace(limits, release_room=room, reusable=0 if self._desk else reusable)
-            privacy = self._budget.privacy(self._size) if self._budget else None
-            if self._size is not None:
-                table = bitset_of(range(self._site.capacity))
-                untouched, again = (
-                    table & ~ledger.touched,
-                    0 if self._desk else table & ledger.released,
-                )
-                counts = map(int.bit_count, (untouched, again))
-                fresh = FreshStream(self._site.stream_id + FRESH, *counts)
-        return replace(self._site, limits=limits, fresh=fresh, privacy=privacy)
+            return self._described(Scope())
+
+    def pause(self, *, is_paused: bool = True) -> None:
+        """While it is paused, it adds nothing to its ledger, and asks its callers to wait."""
+        with self._ledger_lock:
+            self._is_paused = is_paused
+
+    def note_bad_export(self, lost_columns: Iterable[str]) -> None:
+        """Its descriptions will say that a later export was refused, and what that one lacked."""
+        caveats = {**self._site.traits.caveats, Caveat.BAD_EXPORT: 0}
+        traits = replace(self._site.traits, caveats=caveats)
+        lost = tuple(sorted(self._site.columns.keys() & set(lost_columns)))
+        self._site = replace(self._site, traits=traits, lost_columns=lost)
 
     def answer(self, request: Request | AboutRun, caller: str = "") -> Any:
         """The reply to a request, or a RefusalError. The ledger records who the caller is."""
         if not _RUN_ID.fullmatch(request.run_id):
             raise InputError("Bad run id. Use 1 to 64 letters, digits, hyphens and underscores.")
         if isinstance(request, AboutRun):
-            with self._ledger_lock:
+            with self._recording():
                 return self._about_run(request, caller)
         query = request.query
-        self._check_share(query)
+        self._check_share(request)
         self._check_range(request)
         for model in query.models():
             model.check_columns(self._columns[request.case])
@@ -130,7 +140,7 @@ class Player:
             caller,
             detail,
         )
-        with self._ledger_lock:
+        with self._recording():
             self._ledger.require_unfinished(request.run_id)
             if isinstance(query, AskLabels) and self._desk:
                 return self._desk.answer(entry, query, request.case)
@@ -139,12 +149,48 @@ class Player:
             return self._release.reply(entry, query, request.case)
         return self._stream.read(entry.rows).compact()
 
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        with self._ledger_lock:
+            if self._is_paused:
+                raise RefusalError(Reason.BUSY, "This node is taking up a new export. Ask again.")
+            yield
+
+    def _described(self, scope: Scope) -> Description:
+        policy, ledger, site = self.policy, self._ledger, self._site
+        limits = Limits(max_message_bytes=policy.max_message_bytes)
+        if policy.max_queries is not None:
+            limits = replace(limits, queries_left=max(0, policy.max_queries - ledger.queries))
+        privacy = self._budget.privacy(self._usable) if self._budget else None
+        site, reusable = replace(site, supply=Supply(scope)), ledger.released.bit_count()
+        if self._selector:
+            scope, rows = self._selector.pinned(scope, site.block)
+            reusable = int(mask_of(ledger.released, self._stream.size or 0)[rows.spare].sum())
+            site = replace(
+                site,
+                stream_id=scope.stream_id(site.stream_id),
+                rows=scope.spare + len(rows.fair),
+                stock=self._selector.stock(),
+                supply=self._selector.supply(scope),
+            )
+            if privacy and self._budget and site.rows:
+                of_stream = self._budget.privacy(np.append(rows.spare, rows.fair))
+                privacy = replace(privacy, rho_left=of_stream.rho_left)
+        if policy.max_released is not None:
+            room = max(0, policy.max_released - ledger.released_count)
+            limits = replace(limits, release_room=room, reusable=reusable)
+        return replace(site, limits=limits, privacy=privacy)
+
     @property
-    def _size(self) -> int | None:
-        """The rows that can be asked for, unless they are endless."""
-        return None if self._site.rows is None else self._site.capacity
+    def _usable(self) -> Ints | None:
+        """The rows that runs can ask for, unless they are endless."""
+        return None if (roll := self._stream.roll) is None else np.flatnonzero(roll.is_usable)
 
     def _about_run(self, request: AboutRun, caller: str) -> Any:
+        if isinstance(request, Select):
+            return self._described(request.scope)
+        if isinstance(request, Watch):
+            return self._watching().agenda(request)
         if isinstance(request, Finish):
             return self._ledger.finish(request.run_id, caller)
         if isinstance(request, Join):
@@ -152,19 +198,30 @@ class Player:
             return self._release.run_key(request.run_id, caller)
         return self._usage(request.run_id)
 
+    def _watching(self) -> WatchDesk:
+        if self._watch_desk is None:
+            raise InputError("This site is endless, and has no days or cohorts. Watch a table.")
+        return self._watch_desk
+
     def _usage(self, run_id: str) -> RunUsage:
-        return replace(
+        usage = replace(
             self._ledger.usage(run_id),
             changed_labels=self._desk.changed_labels(run_id) if self._desk else 0,
-            privacy=self._budget.used(self._size) if self._budget else None,
+            privacy=self._budget.used(self._usable) if self._budget else None,
         )
+        if self._selector is None:
+            return usage
+        streams = [e.stream_id for e in self._ledger.entries_of(run_id) if e.action.touches]
+        stock = replace(self._selector.stock(), cohorts=(), days={})
+        return replace(usage, scope=scope_of(streams[-1]) if streams else None, stock=stock)
 
-    def _check_share(self, query: Query[Any]) -> None:
-        share, problem = self.policy.share, None
+    def _check_share(self, request: Request) -> None:
+        query, share, problem = request.query, self.policy.share, None
         if isinstance(query, AskLabels):
             if not self._desk:
                 raise InputError("This site has all its labels. Ask for none.")
-            if query.model and (self._budget or share is ShareLevel.COUNTS):
+            signs_off = scope_of(request.stream_id).use is Use.SIGN_OFF
+            if query.model and (self._budget or share is ShareLevel.COUNTS or signs_off):
                 problem = "lets no model choose its rows"
         elif share not in query.levels:
             lacking = "answers with no such sum" if isinstance(query, Sum) else "releases no rows"
@@ -185,31 +242,37 @@ class Player:
             return first
         entry = self._placed(entry)
         self._check_released(entry)
-        ledger.require_fresh(entry)
+        self._require_fresh(entry)
         if isinstance(request.query, Sum):
             entry = self._release.prepared(entry, request, request.query)
         ledger.record(entry)
         if self._budget:
             self._budget.enter(entry)
+        if self._placer and entry.action is not Action.WATCH:
+            self._placer.enter(entry)
         return entry
 
     def _placed(self, entry: Entry) -> Entry:
         """With its rows, where those are not simply its positions."""
-        site, ledger = self._site, self._ledger
-        if self._desk:
-            return self._desk.place(entry)
-        if entry.stream_id == site.stream_id:
-            return entry
-        is_spent = self._budget.spent_rows(site.capacity) if self._budget else np.zeros(0, bool)
-        spent = bitset_of(np.flatnonzero(is_spent))
-        if entry.stream_id.endswith(UNSPENT):
-            sources = [~spent]
-        elif entry.action is Action.CERTIFY:
-            sources = [~ledger.touched]
-        else:  # rows that have already said the most, so that a fresh run uses up the fewest
-            reused = ledger.touched & ~spent
-            sources = [reused & ledger.released, reused & ~ledger.released, ~ledger.touched]
-        return ledger.place(entry, site.capacity, site.block, sources)
+        if entry.action is Action.WATCH:
+            return self._watching().place(entry)
+        labelled = self._desk.rows_for(entry) if self._desk else None
+        if self._placer:
+            return self._placer.place(entry, labelled)
+        span = entry.span
+        return (
+            entry if labelled is None else replace(entry, placed=labelled[span.start : span.stop])
+        )
+
+    def _require_fresh(self, entry: Entry) -> None:
+        self._ledger.require_fresh(entry)
+        is_of_a_table = entry.action is Action.CERTIFY and self._selector
+        if is_of_a_table and bitset_of(entry.rows) & self._ledger.touched:
+            raise RefusalError(
+                Reason.NOT_FRESH,
+                "The rows that were labelled for this test have been touched since. Start again "
+                "when no other run is going on.",
+            )
 
     def _check_queries(self) -> None:
         policy = self.policy
@@ -233,13 +296,17 @@ class Player:
 
     def _check_range(self, request: Request) -> None:
         site, start, stop = self._site, request.span.start, request.span.stop
-        endings = [""] if self._size is None else ["", FRESH, *[UNSPENT] * (not self._desk)]
-        if request.stream_id not in [site.stream_id + ending for ending in endings]:
+        if request.query.action is Action.WATCH:  # its desk knows each unit
+            return
+        if table_of(request.stream_id) != site.stream_id:
             raise RefusalError(
                 Reason.OTHER_STREAM,
                 "The request is for another table or shuffle than this node serves. If the node "
-                "was restarted with a new table or --state, start a new run.",
+                "has taken up a changed table, or another --state, start a new run.",
             )
+        scope = scope_of(request.stream_id)
+        if site.on_demand and scope.is_split:
+            raise InputError("This site labels on demand, and cannot split its rows by time.")
         # On a roster, a site that lends no rows still adds its share of the noise.
         fewest = 0 if isinstance(request.query, Sum) and request.query.roster else 1
         is_within = 0 <= start <= stop - fewest and stop <= site.capacity

@@ -1,4 +1,4 @@
-"""A site's rows, served by position."""
+"""A site's rows, read by number."""
 
 import hashlib
 import json
@@ -8,20 +8,22 @@ from typing import Protocol
 
 import numpy as np
 
+from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import ColumnFormat, Content, DecimalMark
 from collab_core.data.layout import Layout, common_levels
-from collab_core.data.rows import Ints, Kind, Rows
+from collab_core.data.rows import MISSING_CODE, Ints, Kind, Rows
 from collab_core.data.seeds import derive_seed, generator, shuffled_order
 from collab_core.data.traits import Traits
 from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.outcome import Outcome
+from collab_core.site.roll import Roll
 
 _SYNTHETIC_CHUNK = 256
 _GLANCE = 4_000
 
 
 class Stream(Protocol):
-    """A site's rows in a fixed random order. No row has two positions."""
+    """A site's rows, by their numbers."""
 
     stream_id: str
     columns: Mapping[str, Kind]
@@ -30,6 +32,7 @@ class Stream(Protocol):
     size: int | None
     secret: int  # never leaves the site
     traits: Traits = Traits()
+    roll: Roll | None = None  # unless it is endless
 
     def read(self, span: range | Ints) -> Rows: ...
 
@@ -48,11 +51,15 @@ class TableStream(Stream):
         traits: Traits | None = None,
         order: Ints | None = None,
         stated_classes: Sequence[str] = (),
+        days: Ints | None = None,
     ) -> None:
         self._stated_classes = tuple(sorted(stated_classes))
-        self._rows = rows[shuffled_order(seed, len(rows)) if order is None else order].compact()
+        order = shuffled_order(seed, len(rows)) if order is None else order
+        self._rows = rows[order].compact()
+        self._has_label = self._rows.labels.codes != MISSING_CODE
+        self.roll = Roll.of_one_export(self._has_label, None if days is None else days[order])
         self.traits = traits or Traits()
-        self.stream_id = _fingerprint(self._rows, seed)
+        self.stream_id = digest_of(self._labelled, seed)
         self.columns = self._rows.features.kinds()
         self.label = label
         self.outcome = Classes(self._rows.labels.levels)
@@ -61,10 +68,16 @@ class TableStream(Stream):
 
     def offer(self, fewest: int) -> tuple[Layout, Outcome]:
         classes = self._stated_classes or tuple(sorted(common_levels(self._rows.labels, fewest)))
-        return Layout.of(self._rows, self.traits, fewest), Classes(classes)
+        return Layout.of(self._labelled, self.traits, fewest), Classes(classes)
 
     def read(self, span: range | Ints) -> Rows:
         return self._rows[slice(span.start, span.stop) if isinstance(span, range) else span]
+
+    @property
+    def _labelled(self) -> Rows:
+        """Rows that wait for their labels shape nothing that the site says of itself."""
+        has_all_or_none = self._has_label.all() or not self._has_label.any()
+        return self._rows if has_all_or_none else self._rows[self._has_label].compact()
 
 
 class SyntheticStream(Stream):
@@ -97,29 +110,34 @@ class SyntheticStream(Stream):
         return rows[offset : offset + len(span)]
 
 
-class FixedStream(Stream):
-    """A stream whose description was fixed beforehand, and so depends on none of today's cells."""
+class NodeStream(Stream):
+    """A node's table, under the numbers of its roll. `inner` has the rows that are still served.
+
+    What is `fixed` describes it at a site with a privacy budget, so that no cell of today does.
+    """
+
+    roll: Roll
 
     def __init__(
-        self,
-        inner: Stream,
-        stream_id: str,
-        columns: Mapping[str, Kind],
-        layout: Layout,
-        outcome: Outcome,
+        self, inner: Stream, roll: Roll, stream_id: str, fixed: FixedReading | None
     ) -> None:
-        self.stream_id, self.columns, self.outcome = stream_id, columns, outcome
-        self.label, self.size, self.secret = inner.label, inner.size, inner.secret
-        self.traits, self._inner, self._layout = inner.traits, inner, layout
+        self.stream_id, self.roll, self.size = stream_id, roll, len(roll)
+        self.label, self.secret, self.traits = inner.label, inner.secret, inner.traits
+        self.columns, self.outcome = inner.columns, inner.outcome
+        if fixed:
+            self.columns = {name: fixed.kinds[name] for name in sorted(inner.traits.formats)}
+            self.outcome = Classes(tuple(sorted(fixed.classes)))
+        self._inner, self._fixed = inner, fixed
+        self._places = None if roll.is_served.all() else np.cumsum(roll.is_served) - 1
 
     def read(self, span: range | Ints) -> Rows:
-        return self._inner.read(span)
+        return self._inner.read(span if self._places is None else self._places[np.asarray(span)])
 
     def offer(self, fewest: int) -> tuple[Layout, Outcome]:
-        return self._layout, self.outcome
+        return (self._fixed.layout, self.outcome) if self._fixed else self._inner.offer(fewest)
 
 
-def _fingerprint(rows: Rows, seed: int) -> str:
+def digest_of(rows: Rows, seed: int) -> str:
     """Changes with any cell or with the shuffle. A node's seed is secret, and salts it."""
     features = rows.features
     digest = hashlib.sha256(str(seed).encode())

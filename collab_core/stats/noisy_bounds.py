@@ -81,7 +81,7 @@ class NoisyEvidence:
         self._metric, self._noise = metric, noise
         self._units = [unit for unit in noise.units if metric.tally(unit) != Tally()]
 
-    def log_evidence(self, seen: Confusion, looks: int, limits: Floats) -> Floats:
+    def log_evidence(self, seen: Confusion, looks: float, limits: Floats) -> Floats:
         """If the rate is at least a limit, this ever reaches ln(1/alpha) with chance <= alpha."""
         per_hit = -np.log1p(limits[:, None] * np.expm1(self._tilts))
 
@@ -94,7 +94,7 @@ class NoisyEvidence:
             np.logaddexp.reduce(exponent(seen) - looks * noise + self._log_weights, axis=1)
         )
 
-    def upper_bound(self, seen: Confusion, looks: int, alpha: float) -> float:
+    def upper_bound(self, seen: Confusion, looks: float, alpha: float) -> float:
         """The least point of a fixed grid from which all the higher ones are rejected."""
         accepted = self.log_evidence(seen, looks, _GRID) < -math.log(alpha)
         return float(np.append(_GRID, 1.0)[np.flatnonzero(accepted).max(initial=-1) + 1])

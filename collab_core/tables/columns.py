@@ -105,6 +105,7 @@ class Columns:
         named = [
             ("--drop", options.drop),
             ("--id-column", [options.id_column]),
+            ("--time-column", [options.time_column]),
             ("--site-column", [site_column]),
         ]
         for option, names in named:

@@ -10,6 +10,7 @@ import numpy as np
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import name_digest
 from collab_core.data.fixed_reading import FixedReading
+from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.layout import Layout, common_levels
 from collab_core.data.rows import (
     MISSING_CODE,
@@ -25,6 +26,7 @@ from collab_core.data.traits import Caveat, SiteTable, Traits
 from collab_core.tables.cells.cells import Cells
 from collab_core.tables.cells.parsing import Parser
 from collab_core.tables.codebook.breaches import Breaches, rare_in
+from collab_core.tables.dated import days_of, time_column
 from collab_core.tables.fixed import by_codebook, fixed_columns, kept_back, require_as_fixed
 from collab_core.tables.labels import read_labels
 from collab_core.tables.leaks import copies_the_label
@@ -38,11 +40,13 @@ SET_ASIDE = {
     Caveat.CAPTION: "describe the columns",
     Caveat.NO_LABEL: "have no label",
     Caveat.MARKED_LABEL: "have a --missing marker as their label",
+    Caveat.NO_DAY: "have no date",
     Caveat.NO_ID: "have no id",
     Caveat.REPEATED_ID: "repeat an id",
     Caveat.COPIES: "are exact copies of others",
     Caveat.GUESSED_ID: "repeat what looks like a person's id",
 }
+_ANNOUNCED = Caveat.NO_LABEL, Caveat.NO_DAY, Caveat.NO_ID, Caveat.REPEATED_ID, Caveat.COPIES
 
 
 @dataclass(frozen=True)
@@ -61,13 +65,18 @@ class Reading:
     stated_classes: tuple[str, ...] = ()  # by a codebook
     fixed: FixedReading | None = None  # that it went by
     copies_are_one: bool = False  # equal rows are taken for one person, and not for strangers
+    days: Floats | None = None  # of every row of the table, by the time column
 
     @property
     def rows(self) -> Rows:
         return self.labelled if len(self.chosen) == len(self.kept) else self.labelled[self.chosen]
 
     def as_site(self) -> SiteTable:
-        return SiteTable(self.rows, self.label, self.traits, self.stated_classes)
+        return SiteTable(self.rows, self.label, self.traits, self.stated_classes, self.chosen_days)
+
+    @property
+    def chosen_days(self) -> Ints | None:
+        return None if self.days is None else self.days[self.kept[self.chosen]].astype(np.int32)
 
 
 def labelled(
@@ -127,21 +136,28 @@ def to_fix(table: Table, reading: Reading, fewest: int) -> FixedReading:
 
 
 def by_site(
-    table: Table, label: str | None, site_column: str, seed: int = 0, *, private: bool = False
+    table: Table,
+    label: str | None,
+    site_column: str,
+    seed: int = 0,
+    *,
+    private: bool = False,
+    on_demand: bool = False,
 ) -> dict[str, SiteTable]:
     sites = table.sites(site_column)
-    reading = labelled(table, label, site_column, seed, private=private)
-    codes, rows = sites.codes[reading.kept[reading.chosen]], reading.rows
+    reading = labelled(table, label, site_column, seed, private=private, on_demand=on_demand)
+    codes, rows, days = sites.codes[reading.kept[reading.chosen]], reading.rows, reading.chosen_days
     counts = {caveat: sites[places].counts() for caveat, places in reading.caveats.items()}
     order = np.argsort(codes, kind="stable")
     starts = np.searchsorted(codes[order], np.arange(len(sites.levels) + 1))
     tables = {}
     for i, site in enumerate(sites.levels):
-        its_rows = rows[order[starts[i] : starts[i + 1]]]
+        own = order[starts[i] : starts[i + 1]]
         caveats = {str(caveat): int(n[i]) for caveat, n in counts.items() if n[i]}
         drafted = {c: 0 for c in reading.traits.caveats if c == Caveat.DRAFTED}
         traits = replace(reading.traits, caveats=caveats | drafted)
-        tables[site] = SiteTable(its_rows, reading.label, traits, reading.stated_classes)
+        its_days = None if days is None else days[own]
+        tables[site] = SiteTable(rows[own], reading.label, traits, reading.stated_classes, its_days)
     if unlabelled := [repr(site) for site, its in tables.items() if not len(its.rows)]:
         raise InputError(
             f"{table.name}: no row of site {listing(unlabelled)} has a label"
@@ -181,10 +197,14 @@ class _Reader:
             require_as_fixed(table, self._label, fixed, self._unused)
             self._fixed, self._breaches = fixed, Breaches(math.inf)
         kept, labels = self._labelled_rows()
+        timing, days = {}, None
+        if name := time_column(table):
+            days = days_of(table, name, kept)
+            self._note(Caveat.NO_DAY, kept, has_none := np.isnan(days[kept]))
+            kept, labels = kept[~has_none], labels[~has_none]
+            timing = {name: days[kept]}
         cells = table.cells(kept)
         sites = table.sites(self._site_column)[kept] if self._site_column else None
-        if self._on_demand and not stated_id(table):
-            raise InputError("A worklist names rows by their ids. Add --id-column.")
         people = Chooser(table, cells, sites, fixed, self._seed)
         people.find_ids(self._label, self._site_column)
         self._unused = people.kept_back | self._unused
@@ -196,10 +216,14 @@ class _Reader:
                 "that is kept back."
             )
         rows = Rows(Features.from_columns(columns, len(kept)), labels)
-        chosen = people.choose(columns, labels, traits, private=private)
+        # Rows on different days are no copies, and may be one person's visits.
+        dated = {**traits.formats, **dict.fromkeys(timing, ColumnFormat(Content.DATE))}
+        chosen = people.choose(
+            columns | timing, labels, replace(traits, formats=dated), private=private
+        )
         for caveat, marked in people.caveats.items():
             self._note(caveat, kept, np.broadcast_to(marked, len(kept)))
-        for caveat in (Caveat.NO_LABEL, Caveat.NO_ID, Caveat.REPEATED_ID, Caveat.COPIES):
+        for caveat in _ANNOUNCED:
             if caveat in self._caveats:
                 count = len(self._caveats[caveat])
                 table.warn(f"{table.name}: {count:,} row(s) {SET_ASIDE[caveat]} and are set aside.")
@@ -233,6 +257,7 @@ class _Reader:
             classes,
             fixed,
             chosen.copies_are_one,
+            days,
         )
 
     def _as_fixed(self, cells: Cells, fixed: FixedReading) -> tuple[_Columns, Traits]:

@@ -59,6 +59,9 @@ class ColumnOptions(OptionGroup):
         str | None,
         _columns("The column of people's ids. One random row of each is used.", metavar="COL"),
     ] = None
+    time_column: Annotated[
+        str | None, _columns("The date on which each row arose. It is no input.", metavar="COL")
+    ] = None
     independent_rows: Annotated[
         bool, _columns("Use every row, though some look like one person's.", metavar=None)
     ] = False

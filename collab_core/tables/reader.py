@@ -65,7 +65,13 @@ class Table:
         """The `expected` columns help to find the header."""
         require_threads_of("polars")
         codebook = codebook or read_codebook(options.codebook)
-        names = [*expected, *options.rename, options.id_column, *dict(codebook.names())]
+        names = [
+            *expected,
+            *options.rename,
+            options.id_column,
+            options.time_column,
+            *dict(codebook.names()),
+        ]
         source = open_source(location)
         sheet = source.read(options, {fold(name.strip()) for name in names if name})
         return cls(sheet, str(source), warn, options, codebook=codebook, lenient=lenient)

@@ -11,6 +11,7 @@ from collab_core.data.traits import Caveat
 from collab_core.data.worklist_form import Form, id_key
 from collab_core.tables.labelled import Reading
 from collab_core.tables.options import ReadOptions
+from collab_core.tables.people.one_row_each import stated_id
 from collab_core.tables.reader import Table
 
 
@@ -25,6 +26,11 @@ class Answers:
     labels: dict[str, str] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)  # where each id is first labelled
     problems: dict[str, str | None] = field(default_factory=dict)  # each with its id's key, if any
+
+
+def require_ids(table: Table) -> None:
+    if not stated_id(table):
+        raise InputError("A worklist names rows by their ids. Add --id-column.")
 
 
 def form_for(table: Table, reading: Reading, earlier: Iterable[str]) -> Form:

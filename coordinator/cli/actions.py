@@ -40,11 +40,14 @@ def run(
     return _finish(result, folder)
 
 
-def certify(connection: Connection, saved: Path, given: Given, out: Path | None) -> int:
-    model, trained_in = run_folder.open_model(saved)
-    overrides = Overrides(under_test=model, trained_in=trained_in)
+def certify(sites: Connection | SimulationSpec, saved: Path, given: Given, out: Path | None) -> int:
+    model, origin = run_folder.open_model(saved)
+    overrides = Overrides(under_test=model, origin=origin)
     settings = overrides.settings_to_certify(given)
-    return run(connection, settings, out, overrides)
+    if isinstance(sites, Connection):
+        return run(sites, settings, out, overrides)
+    # No model is trained, so nodes in processes of their own would show nothing more.
+    return _finish(*_simulated(sites, settings, Transport.MEMORY, DEFAULT_TIMEOUT, out, overrides))
 
 
 def resume(folder: Path, given: Given) -> int:
@@ -78,13 +81,20 @@ def demo(chosen: Demo, seed: int, out: Path | None) -> int:
 
 
 def _simulated(
-    spec: SimulationSpec, settings: Settings, transport: Transport, timeout: float, out: Path | None
+    spec: SimulationSpec,
+    settings: Settings,
+    transport: Transport,
+    timeout: float,
+    out: Path | None,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> tuple[RunResult, Path]:
     run_id = new_run_id()
     folder = out or Path("runs", run_id)
     with run_folder.claimed(folder):
         with showing_progress() as listener:
-            result = simulation.simulate(spec, settings, transport, run_id, listener, timeout)
+            result = simulation.simulate(
+                spec, settings, transport, run_id, listener, timeout, overrides
+            )
         run_folder.save(result, folder)
     return result, folder
 

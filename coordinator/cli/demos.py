@@ -12,6 +12,7 @@ class DemoName(StrEnum):
     HOSPITALS = "hospitals"
     BRANCHES = "branches"
     FLIGHTS = "flights"
+    MONITOR = "monitor"  # which is more than one run
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,14 @@ from collab_core.simulation.spec import SiteOptions, Synthetic
 from collab_core.tables.options import CellOptions, FileOptions, ReadOptions
 from coordinator.cli.demos import DEMOS, DemoName
 from coordinator.options.connection import LinkOptions
-from coordinator.options.settings import Mode, SeededOptions, Settings, TargetOptions
+from coordinator.options.settings import Mode, SeededOptions, Settings, StudyOptions, TargetOptions
 from coordinator.options.sites import SourceOptions, Transport, default_learner, simulation_of
 
 _T = TypeVar("_T")
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="A new folder for the result.", show_default="runs/ID")
 ]
-_Tables = Annotated[
+Tables = Annotated[
     list[str] | None,
     Argument(help=f"{TABLE_HELP} Give one table with --site-column, or one for each site."),
 ]
@@ -52,14 +52,19 @@ _BASELINES = [AlgorithmName.ADAPTIVE, AlgorithmName.UNIFORM, AlgorithmName.ALONE
 @with_flags("seed", given=[Settings.options()["seed"]])
 def demo(
     *,
-    name: Annotated[DemoName, Argument(help="flights is real data.")] = DemoName.HOSPITALS,
+    name: Annotated[
+        DemoName, Argument(help="flights is real data. monitor watches a model in use.")
+    ] = DemoName.HOSPITALS,
     given: Given,
     out: Out = None,
 ) -> None:
     """Watch a run over real node processes, beside each site learning alone."""
-    from coordinator.cli import actions
+    from coordinator.cli import actions, monitoring
 
-    raise Exit(actions.demo(DEMOS[name], SeededOptions.from_options(given).seed, out))
+    seed = SeededOptions.from_options(given).seed
+    if name is DemoName.MONITOR:
+        raise Exit(monitoring.demo(seed, out))
+    raise Exit(actions.demo(DEMOS[name], seed, out))
 
 
 @with_flags(
@@ -70,10 +75,10 @@ def demo(
     "mode",
     "share",
     "seed",
-    given=[*_SIMULATION, LinkOptions.options()["timeout"]],
+    given=[*_SIMULATION, *flags(StudyOptions), LinkOptions.options()["timeout"]],
 )
 def simulate(
-    *, tables: _Tables = None, given: Given, transport: _Transport = Transport.GRPC, out: Out = None
+    *, tables: Tables = None, given: Given, transport: _Transport = Transport.GRPC, out: Out = None
 ) -> None:
     """Start a node for each site on this machine, and learn across them."""
     settings = Settings.from_options(given, learner=given["learner"] or default_learner(given))
@@ -100,7 +105,7 @@ def _swept(option: options.Option) -> options.Option:
 )
 def compare(
     *,
-    tables: _Tables = None,
+    tables: Tables = None,
     given: Given,
     seeds: Annotated[int, Option(min=1, metavar="N", help="How many seeds to run each with.")] = 10,
     seed: Annotated[int, Option(metavar="N", help="The first seed.", rich_help_panel=MORE)] = 1,

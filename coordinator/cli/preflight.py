@@ -7,6 +7,7 @@ from dataclasses import replace
 from collab_core.algorithms import tuning
 from collab_core.base.errors import CollabError, InputError, UnreachableError, listing
 from collab_core.cli.output import show
+from collab_core.data.days import Period
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import ShareLevel
 from collab_core.run.compatibility import other_stated_units, reading_differences
@@ -18,13 +19,23 @@ from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
 from coordinator.options.settings import Settings
 from coordinator.results.caveats import caveat_text
+from coordinator.results.course import shown_time
 from coordinator.study.preparation import prepare
+from coordinator.study.scoping import scopes_to_train, selected
 
 
 def check_sites(connection: Connection, settings: Settings, listener: Listener) -> int:
     """Prints what it finds, and gives an exit status."""
     with GrpcNetwork(connection, listener) as network:
-        outcomes = network.describe_each()
+        outcomes = [attendance.answer for attendance in network.roll_call()]
+        sites, unfit = [its for its in outcomes if isinstance(its, Description)], None
+        warnings: list[str] = []
+        try:
+            scopes = scopes_to_train(settings, sites, warnings.append) if sites else {}
+            sites = selected(network, "preflight", scopes)
+        except InputError as error:
+            unfit = error
+    for_the_run = {site.name: site for site in sites}
     unsuitable = absent = False
     for client, outcome in zip(network.clients, outcomes, strict=True):
         if isinstance(outcome, UnreachableError):
@@ -33,17 +44,16 @@ def check_sites(connection: Connection, settings: Settings, listener: Listener) 
         elif isinstance(outcome, CollabError):
             unsuitable = True
             show(f"{client}: REFUSED\n  {outcome}")
-        elif isinstance(outcome, BaseException):
-            raise outcome
         else:
-            problems = list(_problems(outcome, settings))
+            problems = list(_problems(for_the_run[outcome.name], settings))
             problems += filter(None, [connection.codebook_problem(outcome)])
             unsuitable |= bool(problems)
             verdict = "reachable, but UNSUITABLE" if problems else "reachable"
             show("\n  ".join([f"{client}: {verdict}", *_facts(outcome, client.link), *problems]))
-    if sites := [outcome for outcome in outcomes if isinstance(outcome, Description)]:
+    if sites:
         try:
-            warnings: list[str] = []
+            if unfit:
+                raise unfit
             _, task = prepare(settings, sites, "preflight", replace(listener, warn=warnings.append))
             differences = list(reading_differences(sites, task.run.alignment))
             for warning in (warning for warning in warnings if warning not in differences):
@@ -68,9 +78,14 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
         yield f"{identity}, certified by {identity.issuer!r} until {until:%Y-%m-%d}"
     else:
         yield "no certificate: the link is plaintext"
-    untouched = f" ({site.fresh.rows:,} untouched)" if site.fresh else ""
-    size = "endless" if site.rows is None else f"{site.rows:,}"
-    yield f"{size} rows{untouched}, {len(site.columns)} columns, {site.outcome.width} classes"
+    size = "endless" if site.stock is None else f"{site.stock.rows:,}"
+    yield f"{size} rows, {len(site.columns)} columns, {site.outcome.width} classes"
+    if stock := site.stock:
+        yield f"left: {stock}"
+        if len(stock.cohorts) > 1:
+            yield f"{len(stock.cohorts):,} cohorts, the last {shown_time(stock.cohorts[-1].time)}"
+        if stock.days:
+            yield f"dated from {Period(min(stock.days), max(stock.days))}"
     caps = [(site.limits.release_room, "more rows"), (site.limits.queries_left, "more queries")]
     left = "".join(f", at most {cap:,} {what}" for cap, what in caps if cap is not None)
     yield _reading(site)
@@ -113,7 +128,9 @@ def _reading_verdict(sites: Sequence[Description], differences: Sequence[str]) -
 
 
 def _problems(site: Description, settings: Settings) -> Iterator[str]:
-    rows = site.fresh.rows if settings.fresh and site.fresh else site.without_spent_rows().capacity
+    rows = site.capacity - site.spare
+    if settings.draft or not (settings.targets or settings.best):  # a sign-off has the reserve too
+        rows += site.stock.reserve if site.stock else 0
     alpha = tuning.ATTEMPT_ALPHA_SHARE * settings.delta
     fewest = max((fewest_rows(target, alpha) for target in settings.targets), default=1)
     needed = math.ceil(max(fewest, site.block) / (1 - tuning.CLOSING_SHARE))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from collab_core.base.options import Given, reject
 from collab_core.cli.flags import flags, with_flags
@@ -12,7 +12,7 @@ from collab_core.outcomes.metrics import METRICS
 from collab_core.run.listener import Listener
 from coordinator.cli.local import Out
 from coordinator.options.connection import Connection, NodeOptions
-from coordinator.options.settings import CERTIFY, CertifyOptions, Settings
+from coordinator.options.settings import CERTIFY, Settings
 from coordinator.options.study_file import with_study_file
 
 _PREFLIGHT_SECONDS = 10
@@ -24,7 +24,7 @@ _PREFLIGHT_SECONDS = 10
     "epsilon",
     "best",
     "mode",
-    "fresh",
+    "draft",
     asked=flags(Settings),
     link=flags(NodeOptions),
 )
@@ -43,6 +43,8 @@ def run(
         from coordinator.cli import actions
 
         raise Exit(actions.resume(resume, with_study_file(link)))
+    if asked["draft"]:
+        reject("cannot go with --draft, which certifies nothing", {"fresh": asked["fresh"]})
     given = with_study_file({**asked, **link})
     connection, settings = Connection.from_options(given), Settings.from_options(given)
     from coordinator.cli import actions
@@ -51,27 +53,10 @@ def run(
 
 
 @with_flags(
-    "study", "node", "epsilon", "unseen", "budget", given=flags(CertifyOptions) + flags(NodeOptions)
-)
-def certify(
-    *,
-    folder: Annotated[Path, Argument(help="A run's folder, or a saved model's.")],
-    given: Given,
-    out: Out = None,
-) -> None:
-    """Test a saved model on rows that no run has touched. With no target, only bound it."""
-    given = with_study_file(given)
-    connection = Connection.from_options(given)
-    from coordinator.cli import actions
-
-    raise Exit(actions.certify(connection, folder, given, out))
-
-
-@with_flags(
     "study",
     "node",
     "epsilon",
-    given=flags(Settings, without=["budget", "seed"]) + flags(NodeOptions),
+    given=flags(Settings, without=["budget", "seed", "replaces"]) + flags(NodeOptions),
 )
 def preflight(*, given: Given) -> None:
     """Say whether each site is reachable and suits the study, without touching a row."""

@@ -33,8 +33,9 @@ from collab_core.protocol.labels import (
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import RowAssembler, Sample, decode_rows
 from collab_core.protocol.sums import RunKey, Sum, decode_cells, decode_key, encode_sum
-from collab_core.protocol.usage import AboutRun, Join, RunUsage, Usage, decode_usage
+from collab_core.protocol.usage import AboutRun, Join, RunUsage, Select, Usage, decode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.protocol.watch import Agenda, Watch
 from collab_core.run.listener import Listener
 from coordinator.network.link import Link, Receive
 
@@ -156,7 +157,12 @@ class NodeClient:
             await asyncio.sleep(max(_RETRY_SECONDS, pause))
         return progress
 
-    async def _about_run(self, about: AboutRun) -> RunUsage | RunKey | None:
+    async def _about_run(self, about: AboutRun) -> Description | Agenda | RunUsage | RunKey | None:
+        if isinstance(about, Select):
+            return await self._select(about)
+        if isinstance(about, Watch):
+            agenda = await self._one("Watch", [about.encode().SerializeToString()], pb.Agenda)
+            return Agenda.decode(agenda, about.known)
         request = [pb.RunRequest(run_id=about.run_id).SerializeToString()]
         if isinstance(about, Usage):
             return decode_usage(await self._one("Usage", request, pb.RunUsage))
@@ -164,6 +170,16 @@ class NodeClient:
             return decode_key(await self._one("Join", request, pb.RunKey))
         await self._one("Finish", request, pb.Done)
         return None
+
+    async def _select(self, select: Select) -> Description:
+        request = pb.SelectRequest(run_id=select.run_id, scope=select.scope.encode())
+        reply = await self._one("Select", [request.SerializeToString()], pb.Description)
+        site, asked = decode_description(reply), select.scope
+        is_as_asked = (site.scope.use, site.scope.test_from) == (asked.use, asked.test_from)
+        if site.name != self._site.name or not is_as_asked:
+            raise malformed("it is about other rows than were asked for")
+        self._site = site
+        return site
 
     async def _one(self, method: str, requests: Sequence[bytes], kind: type[_M]) -> _M:
         replies: list[bytes] = []

@@ -4,9 +4,16 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
-from collab_core.base.errors import InputError, PeerError, UnreachableError, WaitingError, listing
+from collab_core.base.errors import (
+    CollabError,
+    InputError,
+    PeerError,
+    UnreachableError,
+    WaitingError,
+    listing,
+)
 from collab_core.protocol.description import Description
 from collab_core.protocol.labels import LabelProgress
 from collab_core.protocol.queries import Wave
@@ -14,7 +21,7 @@ from collab_core.run.listener import SILENT, Listener
 from collab_core.transport.tls.credentials import Credentials
 from collab_core.transport.tls.roles import Role
 from coordinator.network.client import NodeClient
-from coordinator.network.driver import Network
+from coordinator.network.driver import Attendance, Network
 from coordinator.network.hub import Hub
 from coordinator.network.link import DialledLink
 from coordinator.options.connection import Connection
@@ -68,6 +75,15 @@ class GrpcNetwork(Network):
     def exchange(self, wave: Wave) -> Sequence[Any]:
         calls = (self._by_name[site].ask(query) for site, query in wave)
         return self._all_or_error(self._call(_gather(calls)))
+
+    def roll_call(self) -> list[Attendance]:
+        answers = zip(self.clients, _expected(self.describe_each()), strict=True)
+        found = [Attendance(client.link.place, client.link.name, its) for client, its in answers]
+        self._by_name = {c.link.name: c for c in self.clients if c.link.name}
+        return found
+
+    def try_exchange(self, wave: Wave) -> Sequence[Any]:
+        return _expected(self._call(_gather(self._by_name[s].ask(query) for s, query in wave)))
 
     def labels_so_far(self) -> dict[str, LabelProgress]:
         return {site: its.labels for site, its in self._by_name.items() if its.labels}
@@ -129,6 +145,14 @@ class GrpcNetwork(Network):
                 ),
             )
         return [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
+
+
+def _expected(outcomes: Sequence[_T | BaseException]) -> list[_T | CollabError]:
+    """Raises any failure that is a fault of ours."""
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException) and not isinstance(outcome, CollabError):
+            raise outcome
+    return cast("list[_T | CollabError]", outcomes)
 
 
 async def _gather(calls: Iterable[Awaitable[_T]]) -> list[_T | BaseException]:

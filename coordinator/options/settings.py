@@ -6,6 +6,7 @@ The names of the fields are keys of study.toml, result.json and journals: never 
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from functools import partial
 from typing import Annotated
@@ -13,6 +14,7 @@ from typing import Annotated
 from collab_core.algorithms.registry import FROM_THE_PAPER, AlgorithmName
 from collab_core.base.errors import InputError
 from collab_core.base.options import Option, OptionGroup, flag
+from collab_core.data.days import day_of
 from collab_core.learners.registry import LearnerName
 from collab_core.outcomes.metrics import (
     ERROR,
@@ -27,6 +29,7 @@ from collab_core.protocol.policy import DEFAULT_SPEND
 
 CERTIFY = "certify"  # in place of an algorithm, in a run that only tests a model
 CUSTOM = "custom"  # in place of an algorithm or a learner that is the user's own
+ALL_ROWS = "all"  # in place of a date
 _SMALLEST_RATE = 1e-9
 _target, _learning = partial(Option, panel="Targets"), partial(Option, panel="Learning")
 
@@ -81,7 +84,15 @@ class TargetOptions(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CertifyOptions(TargetOptions):
+class SinceOption(OptionGroup):
+    since: Annotated[
+        str | None,
+        Option("Use only the rows from this day on, or `all` of them.", "DATE", "Time"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CertifyOptions(SinceOption, TargetOptions):
     """And how to test a saved model."""
 
     recalibrate: Annotated[
@@ -132,10 +143,26 @@ class SeededOptions(LearningOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(SeededOptions):
+class StudyOptions(SinceOption):
+    """A run's place in a longer study."""
+
+    draft: Annotated[bool, Option("Train and estimate, and claim nothing.")] = False
+    test_from: Annotated[
+        str | None,
+        Option("The first day of the test period.", "DATE", "Time", "the last 30% of the rows"),
+    ] = None
+    replaces: Annotated[
+        str | None, Option("The folder of the model that this one is to replace.", "DIR", "Time")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(StudyOptions, SeededOptions):
     """All of a run's options, checked against each other."""
 
-    fresh: Annotated[bool, Option("Certify only on rows that no run has touched.")] = False
+    fresh: Annotated[
+        bool, Option("Certify only on rows that no run has touched, as all but a draft do.")
+    ] = False
     # These two are as in CertifyOptions.
     recalibrate: bool = False
     unseen: bool = False
@@ -149,6 +176,7 @@ class Settings(SeededOptions):
                 )
         if not 0 < self.spend <= 1:
             raise InputError(f"--spend is {self.spend:g}. Give a share above 0 and up to 1.")
+        self._settle_study()
         if not (self.targets or self.best or self.algorithm == CERTIFY):
             limits = " or ".join(flag(metric.option) for metric in METRICS if metric.per_class)
             raise InputError(
@@ -176,3 +204,21 @@ class Settings(SeededOptions):
             )
         if self.budget is not None and self.budget < 1:
             raise InputError(f"--budget is {self.budget}. Give a positive number of rows.")
+
+    def _settle_study(self) -> None:
+        object.__setattr__(self, "fresh", not self.draft)
+        object.__setattr__(self, "best", self.best or (self.draft and not self.targets))
+        if self.draft and (self.algorithm == CUSTOM or self.constants == ConstantsName.PROOF):
+            raise InputError(
+                "--draft claims nothing, and proof constants or your own algorithm would. Leave "
+                "one of them out."
+            )
+        since = None if self.since == ALL_ROWS else self.since
+        for name, text in (("since", since), ("test_from", self.test_from)):
+            try:
+                day_of(text or "1970-01-01")
+                datetime.fromisoformat(text or "1970-01-01")
+            except ValueError:
+                raise InputError(
+                    f"{flag(name)} is {text!r}. Give a date as year, month and day: 2024-01-31."
+                ) from None

@@ -1,6 +1,6 @@
 """The sites of a simulation, from the options of `simulate` and `compare`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Annotated
@@ -15,6 +15,7 @@ from collab_core.simulation.spec import SIMULATED, SimulationSpec, Synthetic, Ta
 from collab_core.tables.codebook.codebook import read_codebook
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources.sources import open_source
+from coordinator.options.connection import Connection
 from coordinator.options.settings import ConstantsName
 
 
@@ -50,6 +51,25 @@ def simulation_of(
         epsilon = epsilon or Synthetic.epsilon
         source = Synthetic.from_options(given, name=chosen.synthetic, epsilon=epsilon)
     return SimulationSpec.from_options(given, source=source, seed=seed)
+
+
+def sites_to_test(
+    tables: Sequence[str],
+    given: Given,
+    link: Given,
+    of_tables: Given,
+    own_label: Callable[[], str | None],
+) -> Connection | SimulationSpec:
+    """Nodes, or else tables, whose label is by default the one that the model was trained on."""
+    if not tables:
+        reject("is for tables, and a node's owner sets it", of_tables)
+        return Connection.from_options(given)
+    of_nodes = {name: its for name, its in link.items() if name not in ("codebook", "timeout")}
+    reject("is for nodes, and cannot go with a table", of_nodes)
+    reading = ReadOptions.from_options({**of_tables, "codebook": link.get("codebook")})
+    label = of_tables.get("label") or read_codebook(reading.codebook).label or own_label()
+    source = _tables(tables, SourceOptions.from_options(of_tables, label=label), reading)
+    return SimulationSpec.from_options(of_tables, source=source, seed=0)
 
 
 def default_learner(given: Given) -> LearnerName:

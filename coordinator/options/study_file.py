@@ -1,6 +1,7 @@
 """study.toml: a study's sites, credentials and targets, as the options that they stand for."""
 
 from collections.abc import Sequence
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from collab_core.base.errors import InputError
 from collab_core.base.options import Given
 from collab_core.base.toml_file import read_toml, require_known_keys
 from coordinator.options.connection import LinkOptions
+from coordinator.options.monitoring import MonitorOptions
 from coordinator.options.settings import CertifyOptions, Settings
 
 FORMAT = 1
@@ -15,11 +17,20 @@ _NAMING_SITES = ("study", "expect")  # the file has a [sites.NAME] table for eac
 _KEYS = {
     name: option
     for name, option in (
-        CertifyOptions.options() | Settings.options() | LinkOptions.options()
+        CertifyOptions.options()
+        | Settings.options()
+        | MonitorOptions.options()
+        | LinkOptions.options()
     ).items()
     if name not in _NAMING_SITES
 }
-_TOML_TYPES = {float: (float, int), int: (int,), bool: (bool,), str: (str, int), Sequence: (list,)}
+_TOML_TYPES = {
+    float: (float, int),
+    int: (int,),
+    bool: (bool,),
+    str: (str, int, date, datetime),
+    Sequence: (list,),
+}
 
 
 def with_study_file(given: Given) -> dict[str, Any]:
@@ -40,8 +51,8 @@ def _read(path: Path) -> dict[str, Any]:
             raise InputError(f"{path}: {key} has the wrong type. Give {_KEYS[key].wanted}.")
     if not isinstance(sites, dict):
         raise InputError(f"{path}: sites has the wrong type. Give a [sites.NAME] table for each.")
-    for key in options.keys() & {"credentials", "codebook"}:
-        options[key] = path.parent / options[key]
+    for key in options.keys() & {"credentials", "codebook", "replaces"}:
+        options[key] = path.parent / str(options[key])
     return options | {"sites": {name: _address(path, name, site) for name, site in sites.items()}}
 
 

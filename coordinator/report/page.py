@@ -15,6 +15,7 @@ from coordinator.report import bounds, card, sampling
 from coordinator.report.curves import curves_of
 from coordinator.report.effects import effects_of
 from coordinator.report.forest import forest_of
+from coordinator.results import course
 from coordinator.results import wording as words
 from coordinator.results.result import RunResult
 
@@ -26,7 +27,7 @@ def render(result: RunResult, *, whole_page: bool = True) -> str:
     """Without `whole_page`, only the verdict and the sites' figures, to embed in a notebook."""
     sites = sorted(result.sites, key=lambda site: site.status.is_success)
     pooled, predictor = result.validation, result.predictor
-    template = _environment().get_template("page.html.jinja")
+    template = templates().get_template("page.html.jinja")
     return template.render(
         result=result,
         settings=result.settings,
@@ -41,6 +42,7 @@ def render(result: RunResult, *, whole_page: bool = True) -> str:
         effects=effects_of(result) if whole_page else None,
         kinds_of_model=card.kinds_of_model(predictor) if predictor else [],
         disclosures=card.disclosures(result),
+        left=list(course.what_is_left(result)),
         rounds=sampling.rounds_of(result),
         sent=sampling.bytes_sent(result),
         most_rows=max(1, *(site.bill.total for site in sites)),
@@ -49,7 +51,7 @@ def render(result: RunResult, *, whole_page: bool = True) -> str:
 
 
 @cache
-def _environment() -> Environment:
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("coordinator.report"),
         autoescape=True,

@@ -7,6 +7,9 @@ _WORDS: dict[str, str] = {
     Caveat.NO_LABEL: "{rows} had no label and were set aside, so the claim is about labelled rows.",
     Caveat.MARKED_LABEL: "{rows} were set aside because a --missing marker matched their label. "
     "If that was a class, the claim leaves it out.",
+    Caveat.NO_DAY: "{rows} had no date and were set aside, so the claim is about rows with one.",
+    Caveat.BAD_EXPORT: "Its latest export could not be used, so it serves an earlier one. The node "
+    "has told its owner why.",
     Caveat.CAPTION: "{rows} under the header described the columns, and were set aside.",
     Caveat.NO_ID: "{rows} had no id and were set aside, so the claim is about people with one.",
     Caveat.REPEATED_ID: "{rows} repeated a person's id and were set aside.",

@@ -10,16 +10,20 @@ from collab_core.algorithms.task import Advice, SiteValidation, Withheld
 from collab_core.base.errors import CollabError
 from collab_core.certify.account import Spend
 from collab_core.certify.certifier import Finding
+from collab_core.data.days import Period
 from collab_core.data.rows import Floats
 from collab_core.data.traits import Caveat
 from collab_core.outcomes.metrics import ERROR, METRICS, Metric, Tally, Target, default_metrics
 from collab_core.protocol.labels import LabelProgress
 from collab_core.protocol.policy import Privacy, ShareLevel
+from collab_core.protocol.scope import Cohort, Supply
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
 from collab_core.run.labelling import LabelBill
 from collab_core.stats.pooling import Pooled
 from coordinator.options.settings import Settings
+from coordinator.predict.aims import Aims
+from coordinator.predict.origin import Origin, period_json
 from coordinator.predict.predictor import Predictor
 from coordinator.results import estimates
 from coordinator.results.caveats import caveat_text
@@ -34,13 +38,14 @@ _DECLARATIONS = {Caveat.NEW_PEOPLE, Caveat.VOUCHED}
 class Status(StrEnum):
     CERTIFIED = "certified"
     BOUNDED = "bounded"  # the run had no target
+    DRAFT = "draft"  # it claims nothing
     NOT_CERTIFIED = "not_certified"
     TOO_FEW_ROWS = "too_few_rows"
     UNREACHABLE = "unreachable"
 
     @property
     def is_success(self) -> bool:
-        return self in (Status.CERTIFIED, Status.BOUNDED)
+        return self in (Status.CERTIFIED, Status.BOUNDED, Status.DRAFT)
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,22 @@ class SiteResult:
     unclaimed: Collection[str] = ()  # subgroups of gaps and other values, of which it has few
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
     holdout_rates: Mapping[Metric, float] = field(default_factory=dict)
+    estimated_rates: Mapping[Metric, float] = field(default_factory=dict)  # of a draft
+    supply: Supply = field(default_factory=Supply)
+    cohorts: Sequence[Cohort] = ()
+
+    @property
+    def test_days(self) -> Period | None:
+        return self.supply.test_days
+
+    @property
+    def arrived_since(self) -> str | None:
+        """When the first rows of its claim were taken up, if there are earlier ones."""
+        first = max(self.supply.scope.first_cohort, self.supply.scope.claim_cohort or 0)
+        return self.cohorts[first].time if 0 < first < len(self.cohorts) else None
+
+    def observed(self, metric: Metric) -> float | None:
+        return self.estimated_rates.get(metric, self.tally(metric).rate)
 
     def tally(self, metric: Metric) -> Tally:
         """In its final test."""
@@ -70,14 +91,15 @@ class SiteResult:
 
     def shown_rate(self, metric: Metric) -> float | None:
         """A test stops as soon as it passes, so the rate of a short one flatters the model."""
-        return tally.rate if (tally := self.tally(metric)).rows >= FEWEST_SHOWN else None
+        is_short = self.tally(metric).rows < FEWEST_SHOWN
+        return self.estimated_rates.get(metric) if is_short else self.observed(metric)
 
     def bound(self, metric: Metric) -> float | None:
         return self.finding.bounds.get(metric) if self.finding else None
 
     @property
     def observed_error(self) -> float | None:
-        return self.tally(ERROR).rate
+        return self.observed(ERROR)
 
     @property
     def error_bound(self) -> float | None:
@@ -112,8 +134,12 @@ class RunResult:
     authenticated: bool = False
     synthetic: bool = False
     simulated: bool = False
-    trained_in: str | None = None  # after `certify`: the run that made the model
-    origin_unknown_at: Sequence[str] = ()  # and the sites whose ledgers do not know that run
+    tested: Origin | None = None  # after `certify`: where the model came from
+    origin_unknown_at: Sequence[
+        str
+    ] = ()  # and the sites that cannot tell whether it saw their rows
+    replaces: Mapping[str, str | None] | None = None  # an earlier model's hash, and its run
+    label: str | None = None
     reference: str = ""  # the class whose risk is meant
     subgroups: Sequence[str] = ()  # in each of which every claim holds too
     withheld: Withheld = field(default_factory=Withheld)
@@ -125,6 +151,32 @@ class RunResult:
         """The run's own: certified or bounded only if every site is."""
         statuses = {site.status for site in self.sites}
         return min(statuses) if all(its.is_success for its in statuses) else Status.NOT_CERTIFIED
+
+    @property
+    def origin(self) -> Origin:
+        """Of its model, as a later run will read it."""
+        tested, supplies = self.tested, [site.supply for site in self.sites]
+        is_changed = tested is None or self.settings.recalibrate
+        return Origin(
+            self.run_id,
+            tested.trained_in if tested else self.run_id,
+            tested.fitted_in if tested and not is_changed else self.run_id,
+            self.label,
+            tested.train_days if tested else _spanning(its.train_days for its in supplies),
+            _spanning(its.test_days for its in supplies),
+            Aims(self.settings.targets, self.settings.positive),
+            self.replaces,
+        )
+
+    @property
+    def earlier_tests(self) -> int:
+        """The other runs that tested on rows which a claim of this one is about."""
+        return max(site.supply.earlier_tests for site in self.sites)
+
+    @property
+    def delta_over_all_runs(self) -> float:
+        """The chance that this run, or one of those, has claimed something false."""
+        return min(1, self.settings.delta + max(s.supply.earlier_delta for s in self.sites))
 
     @property
     def certified(self) -> bool:
@@ -189,6 +241,7 @@ class RunResult:
         return self.failure.exit_status if self.failure else 0 if self.status.is_success else 3
 
     def as_json(self, notes: Iterable[str] = ()) -> dict[str, Any]:
+        origin = self.origin
         return {
             "format": FORMAT,
             "version": version("collab-pac"),
@@ -199,7 +252,13 @@ class RunResult:
             "certified": self.certified,
             "guarantee": "theorem" if self.by_theorem else "tested",
             "freshness": "assumed" if self.freshness_is_assumed else "counted",
-            "trained_in": self.trained_in,
+            "trained_in": self.tested and self.tested.trained_in,
+            "fitted_in": self.tested and origin.fitted_in,
+            "replaces": self.replaces,
+            "label": self.label,
+            "period": period_json(origin.train_days, origin.test_days),
+            "earlier_tests": self.earlier_tests,
+            "delta_over_all_runs": None if self.settings.draft else self.delta_over_all_runs,
             "rounds": self.rounds,
             "round_trips": self.round_trips,
             "model_sha256": self.model_sha256,
@@ -219,7 +278,7 @@ class RunResult:
             {
                 "kind": metric.name,
                 "limit": limit,
-                "observed": site.tally(metric).rate,
+                "observed": site.observed(metric),
                 "bound": site.bound(metric),
                 "met": limit and self.meets(site, Target(metric, limit)),
                 "rows": site.tally(metric).rows,
@@ -240,7 +299,7 @@ class RunResult:
             for group in self.subgroups
             if group not in site.unclaimed
         ]
-        observed = {metric: site.tally(metric).rate for metric in self.metrics}
+        observed = {metric: site.observed(metric) for metric in self.metrics}
         complements = {
             metric.complement.lower(): None if (rate := observed.get(metric)) is None else 1 - rate
             for metric in METRICS
@@ -259,6 +318,11 @@ class RunResult:
             "holdout_error": site.holdout_error,
             "earlier_runs": site.usage.earlier_runs if site.usage else None,
             "rows": site.rows,
+            "period": period_json(
+                self.tested.train_days if self.tested else site.supply.train_days, site.test_days
+            ),
+            "arrived_since": site.arrived_since,
+            "left": site.usage.stock.to_json() if site.usage and site.usage.stock else None,
             "rows_needed": self.advice.rows_needed.get(site.name),
             "positives_needed": self.advice.positives_needed.get(site.name, (None, None))[1],
             "suppressed": [],  # format 1 has this key, and no column is hidden from a sum
@@ -272,6 +336,11 @@ class RunResult:
             "labels": _labels_json(site),
             "node_samples": site.usage.bill.as_dict() if site.usage else None,
         }
+
+
+def _spanning(periods: Iterable[Period | None]) -> Period | None:
+    days = [day for period in periods for day in period or ()]
+    return Period(min(days), max(days)) if days else None
 
 
 def _privacy_json(site: SiteResult) -> dict[str, Any] | None:

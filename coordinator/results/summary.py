@@ -11,7 +11,7 @@ from rich.text import Text
 
 from collab_core.cli.output import printable
 from collab_core.outcomes.metrics import ERROR, Tally
-from coordinator.results import estimates
+from coordinator.results import course, estimates
 from coordinator.results import wording as words
 from coordinator.results.result import FEWEST_SHOWN, RunResult, Status
 
@@ -25,9 +25,7 @@ _ESTIMATES = {
     "calibration_slope": "calibration\nslope",
 }
 _Column = tuple[str, list[str], str]  # a heading, a cell for each site, and a total
-_plain_table = partial(
-    Table, box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True
-)
+plain_table = partial(Table, box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
 def stdout_console() -> Console:
@@ -44,7 +42,7 @@ def print_summary(result: RunResult, alone: RunResult | None = None) -> None:
     per_class = result.settings.positive is not None
     tables = [_table(result, rates if per_class else rates + costs, with_status=True)]
     tables += [_table(result, costs)] * per_class
-    if result.subgroups:
+    if result.subgroups and not result.settings.draft:
         tables.append(_subgroup_table(result))
     if estimated := list(_estimates(result)):
         tables.append(_table(result, estimated))
@@ -58,11 +56,13 @@ def print_summary(result: RunResult, alone: RunResult | None = None) -> None:
         console.print(printable(paragraph))
     if alone:
         console.print(_comparison(result, alone))
+    for line in course.what_is_left(result):
+        console.print(printable(line))
 
 
 def _table(result: RunResult, columns: list[_Column], *, with_status: bool = False) -> Table:
     totals = any(total for _, _, total in columns)
-    table = _plain_table(show_footer=totals)
+    table = plain_table(show_footer=totals)
     table.add_column("site", "all", overflow="fold")
     if with_status:
         table.add_column("status", no_wrap=True)
@@ -81,8 +81,9 @@ def _rates(result: RunResult) -> Iterator[_Column]:
     for metric in result.metrics:
         name, flipped = metric.complement or metric.words, bool(metric.complement)
         shown = words.complement if flipped else words.rate
-        yield f"observed\n{name}", [shown(site.shown_rate(metric)) for site in sites], ""
-        if metric in result.limits:
+        how = "estimated" if result.settings.draft else "observed"
+        yield f"{how}\n{name}", [shown(site.shown_rate(metric)) for site in sites], ""
+        if metric in result.limits and not result.settings.draft:
             bounds = [words.bound(site.bound(metric), from_below=flipped) for site in sites]
             yield "at\nleast" if flipped else "bound", bounds, ""
         short = f"{name[:4]}." if len(name) > len("error") else name
@@ -94,7 +95,7 @@ def _rates(result: RunResult) -> Iterator[_Column]:
 
 def _subgroup_table(result: RunResult) -> Table:
     """A row a group, since a row for each at each site would not fit. result.json has them all."""
-    table = _plain_table()
+    table = plain_table()
     table.add_column("subgroup", overflow="fold")
     headings = ["holds at\nsites" if result.settings.targets else "bounded\nat sites", "test\nrows"]
     for metric in result.limits:

@@ -1,6 +1,5 @@
 """A result in words and figures, for the terminal and the report alike."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
@@ -14,6 +13,7 @@ from collab_core.outcomes.metrics import ERROR, Target
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.sums import FEWEST_PEERS
+from coordinator.results import course
 from coordinator.results.caveats import caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.result import FEWEST_SHOWN, RunResult, SiteResult, Status
@@ -22,6 +22,10 @@ _NEARLY_ALL = 0.985  # of a dp-epsilon: a row that has used more is surely spent
 
 
 def verdict(result: RunResult) -> str:
+    return "\n".join([_claim(result), *(() if result.failure else course.about_rows(result))])
+
+
+def _claim(result: RunResult) -> str:
     settings, count = result.settings, len(result.sites)
     if isinstance(result.failure, WaitingError):
         return "Not certified yet: the run is waiting for labels."
@@ -30,6 +34,11 @@ def verdict(result: RunResult) -> str:
             " The model is its latest, and nothing is claimed of it." if result.predictor else ""
         )
         return f"Not certified: the run could not finish.{so_far}"
+    if settings.draft:
+        return (
+            "This is a draft: nothing is certified, and every figure is an estimate. To sign it "
+            "off, give its folder to `collab-pac certify`."
+        )
     confidence = f"With {percent(1 - Decimal(str(settings.delta)))} confidence"
     if result.by_theorem:
         confidence = f"By theorem, which assumes the paper's model, w{confidence[1:]}"
@@ -96,6 +105,8 @@ def _new_cases(result: RunResult) -> str:
     """What the claim is about."""
     by_person = [site.name for site in result.sites if site.by_person]
     origin = "" if result.synthetic else " from the population that the site's table was drawn from"
+    if any(site.test_days or site.arrived_since for site in result.sites):
+        origin = " from the population of the rows that are named below"
     if len(by_person) == len(result.sites):
         return f"one random row of a new person{origin}"
     if by_person:
@@ -106,9 +117,10 @@ def _new_cases(result: RunResult) -> str:
 def notes(result: RunResult) -> Iterator[str]:
     advice = result.advice
     if small := [s for s in result.sites if s.status is Status.TOO_FEW_ROWS]:
-        what = "untouched rows" if result.settings.fresh else "rows"
+        what = "rows" if result.simulated else "untouched rows"
         needs = listing(_shortage(result, site) for site in small)
         yield f"Too few {what} for these targets, even with a good model: {needs}."
+    yield from course.next_steps(result)
     yield from _withheld(result.withheld)
     yield from _subgroups(result)
     yield from _unmet_targets(result)
@@ -136,7 +148,7 @@ def notes(result: RunResult) -> Iterator[str]:
     if advice.epsilon:
         yield (
             f"--epsilon {advice.epsilon:g} is likely to succeed (an estimate, not a guarantee). "
-            "It comes from this run's test rows, so certify it on others: on nodes, add --fresh."
+            "It comes from this run's test rows, so certify it on others. On nodes, a new run does."
         )
     tallies = (site.tally(metric) for site in result.sites for metric in result.metrics)
     if any(0 < tally.rows < FEWEST_SHOWN for tally in tallies):
@@ -266,10 +278,6 @@ def _privacy(result: RunResult) -> Iterator[str]:
     if result.simulated:
         yield "A simulation's noise follows from its seed, so this model is no private release."
         return
-    used = {site.name: site.usage.privacy for site in noisy if site.usage and site.usage.privacy}
-    left = (f"{math.floor(100 * its.share_left)}% at {name}" for name, its in used.items())
-    if used:
-        yield f"Of its privacy budget, each row that is not spent has at least {listing(left, 20)}."
     if now_spent := [s.name for s in noisy if _has_spent_rows(s)]:
         yield f"Some rows at {listing(now_spent)} are spent, and later runs leave them out."
     if spent := [
@@ -320,11 +328,12 @@ def _caveats(result: RunResult) -> Iterator[str]:
 
 
 def _assumptions(result: RunResult) -> Iterator[str]:
-    if earlier := max(site.usage.earlier_runs if site.usage else 0 for site in result.sites):
+    if result.earlier_tests and not result.settings.draft:
+        confidence = percent(1 - Decimal(str(round(result.delta_over_all_runs, 9))))
         yield (
-            f"At least {earlier} earlier run(s) touched rows that this run tested on. The "
-            "guarantee is for one run: it is void if their results shaped this one, and the best "
-            "of n runs risks n times delta. For a sign-off, use --fresh."
+            f"{result.earlier_tests} earlier run(s) tested on other rows of these cohorts, and "
+            f"each try has its own risk. Over all of them and this one, the confidence is "
+            f"{confidence}. Drafts risk nothing."
         )
     if result.origin_unknown_at:
         yield (
@@ -332,7 +341,7 @@ def _assumptions(result: RunResult) -> Iterator[str]:
             f"{listing(result.origin_unknown_at)}, as --unseen declares. No ledger there knows the "
             "run that made it."
         )
-    if result.has_no_ledger and not result.failure:
+    if result.has_no_ledger and not (result.failure or result.settings.draft):
         yield "Assumed, not checked: no earlier run on these rows shaped this one's settings."
 
 

@@ -2,10 +2,11 @@
 
 import secrets
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,10 @@ from collab_core.run.listener import SILENT, Listener
 from coordinator.network.driver import Network, drive
 from coordinator.options.settings import ConstantsName, Settings
 from coordinator.results.result import RunResult, SiteResult, Status
-from coordinator.study import freshness
+from coordinator.study.folder import open_model
 from coordinator.study.journal import DivergedError, Journal
 from coordinator.study.preparation import NO_OVERRIDES, Overrides, prepare, stopping_policy
+from coordinator.study.scoping import SignOff, scopes_to_train, selected
 from coordinator.study.verdicts import result_of
 
 _LEAST_USEFUL_ALPHA = 1e-6  # of delta
@@ -55,9 +57,25 @@ def conduct(
 ) -> RunResult:
     """Make one run. With a `journal` it is written down as it goes, or resumed from there."""
     failure: CollabError | None = None
+    warnings: list[str] = []
+
+    def warn_and_keep(warning: str) -> None:
+        listener.warn(warning)
+        warnings.append(warning)
+
+    replaces, sign_off = _replaced_by(settings, overrides), None
     try:
-        sites = network.describe()
-        sites = journal.recognise(sites) if journal else sites
+        whole = network.describe()
+        if overrides.under_test:
+            sign_off = SignOff.asked(network, whole, overrides.origin)
+            scopes = partial(sign_off.scopes, settings, whole)
+        else:
+            scopes = partial(scopes_to_train, settings, whole, warn_and_keep)
+
+        def select() -> list[Description]:
+            return selected(network, run_id, scopes())
+
+        sites = journal.recognise(whole, select) if journal else select()
     except UnreachableError as error:
         failure, sites = error, journal.sites if journal else []
         if not sites:
@@ -66,25 +84,15 @@ def conduct(
         absent = [site.name for site in sites if site.name not in error.answered] or error.sites
         failure = UnreachableError(absent, f"The run still needs {listing(absent, 20)}. {error}")
 
-    warnings: list[str] = []
-
-    def warn_and_keep(warning: str) -> None:
-        listener.warn(warning)
-        warnings.append(warning)
-
     asked = settings
     settings, task = prepare(asked, sites, run_id, replace(listener, warn=warn_and_keep), overrides)
     conclusion, unknown_at = Conclusion({}), []
+    if sign_off and (unknown_at := sign_off.sites_that_cannot_tell(sites)) and not settings.unseen:
+        raise sign_off.refusal(unknown_at)
     while not (failure or conclusion.fitted):
         if journal:
             task = _after_earlier_attempts(settings, task, journal)
         try:
-            if overrides.under_test:
-                unknown_at = freshness.sites_that_cannot_tell(
-                    task.run, network, overrides.trained_in
-                )
-            if unknown_at and not settings.unseen:
-                raise freshness.refusal(unknown_at, overrides.trained_in)
             # One thread is faster on small fits, and sums in the same order on every machine.
             with threadpool_limits(1):
                 sites_network = _Journaled(network, journal, task) if journal else network
@@ -118,11 +126,22 @@ def conduct(
     result = replace(
         result_of(settings, task, conclusion, usage, failure, overrides.under_test), spends=spends
     )
+    result = replace(result, replaces=replaces)
     if overrides.under_test and not failure:
-        result = replace(result, trained_in=overrides.trained_in, origin_unknown_at=unknown_at)
+        result = replace(result, tested=overrides.origin, origin_unknown_at=unknown_at)
     for caution in result.cautions:
         listener.warn(caution)
     return replace(result, cautions=(*warnings, *result.cautions))
+
+
+def _replaced_by(settings: Settings, overrides: Overrides) -> Mapping[str, str | None] | None:
+    """The model that this run's takes the place of. One that is only tested keeps its own."""
+    model, origin = overrides.under_test, overrides.origin
+    if settings.replaces:
+        model, origin = open_model(Path(settings.replaces))
+    elif not settings.recalibrate:
+        return origin.replaces
+    return {"model_sha256": model.sha256, "run_id": origin.run_id} if model else None
 
 
 def _fault(error: Exception) -> CollabError:
@@ -176,7 +195,7 @@ def _after_earlier_attempts(settings: Settings, task: Task, journal: Journal) ->
     if spent or settings.constants == ConstantsName.PROOF:
         raise InputError(
             "This run cannot be replayed as it was, and has already spent its delta. Start a new "
-            "run, with --fresh."
+            "run."
         )
     return replace(task, certifier=certifier)
 

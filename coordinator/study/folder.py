@@ -12,6 +12,7 @@ from collab_core.base.files import locked, write_atomically
 from collab_core.base.safe_csv import csv_text
 from collab_core.run.billing import Charge
 from coordinator.predict.aims import Aims
+from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import MODEL_FILE, Predictor
 from coordinator.report.page import render
 from coordinator.results.result import RESULT_FILE, RunResult
@@ -64,17 +65,17 @@ def discard_model(folder: Path) -> None:
     (folder / MODEL_FILE).unlink(missing_ok=True)
 
 
-def open_model(saved: Path) -> tuple[Predictor, str | None]:
-    """A saved model, and the id of the run that made it, if its result is there too."""
+def open_model(saved: Path) -> tuple[Predictor, Origin]:
+    """A saved model, and what is known of the runs behind it, if its result is there too."""
     predictor, folder = Predictor.load(saved), saved if saved.is_dir() else saved.parent
-    with suppress(OSError, ValueError, LookupError, TypeError):
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         result = json.loads((folder / RESULT_FILE).read_bytes())
-        run_id = result["trained_in" if result["algorithm"] == "certify" else "run_id"]
-        if result["model_sha256"] == predictor.sha256 and isinstance(run_id, str | None):
+        if result["model_sha256"] == predictor.sha256:
+            origin = Origin.from_result(result)
             # Up to format 3, only the result had the targets.
-            aims = Aims.from_json(result) if predictor.aims == Aims() else predictor.aims
-            return replace(predictor, aims=aims), run_id
-    return predictor, None
+            aims = origin.aims if predictor.aims == Aims() else predictor.aims
+            return replace(predictor, aims=aims), origin
+    return predictor, Origin()
 
 
 def _require_empty(folder: Path) -> None:

@@ -12,7 +12,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import reduce
@@ -32,6 +32,7 @@ from collab_core.protocol.description import (
     encode_description,
 )
 from collab_core.protocol.queries import Request, Wave
+from collab_core.protocol.scope import table_of
 from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.run.billing import Billing
@@ -119,11 +120,15 @@ class Journal:
         )
         return [decode_description(message) for message in messages]
 
-    def recognise(self, sites: Sequence[Description]) -> list[Description]:
+    def recognise(
+        self, sites: Sequence[Description], select: Callable[[], list[Description]]
+    ) -> list[Description]:
+        """The sites as the run sees them. Only a run that has just begun may `select` its rows."""
         if not (first := self.sites):
-            self._append({"sites": [_as_json(site) for site in sites]})
-            return list(sites)
-        now, then = ({s.name: (s.stream_id, s.block) for s in group} for group in (sites, first))
+            return self._begin(select())
+        now, then = (
+            {s.name: (table_of(s.stream_id), s.block) for s in group} for group in (sites, first)
+        )
         if changed := sorted(name for name in now | then if now.get(name) != then.get(name)):
             site = changed[0]
             if site not in now or site not in then:
@@ -134,10 +139,13 @@ class Journal:
             raise PeerError(f"This run began {problem}. Put back what it had, or start a new run.")
         if any(site.revision != REVISION for site in first):
             # The sites answer differently now, so the run starts over. What it spent stays spent.
-            self._append({"sites": [_as_json(site) for site in sites]})
-            self._claims = len(self.earlier_spends())
-            return list(sites)
+            return self._begin(select())
         return first
+
+    def _begin(self, sites: list[Description]) -> list[Description]:
+        self._append({"sites": [_as_json(site) for site in sites]})
+        self._claims = len(self.earlier_spends())
+        return sites
 
     def earlier_spends(self) -> list[Spend]:
         """What the run paid before it last started over."""
@@ -218,8 +226,7 @@ def _chained(checksum: str, line: _Line) -> str:
 
 def damaged(folder: Path) -> InputError:
     return InputError(
-        f"{folder / JOURNAL_FILE} is damaged. Restore it, or start a new run with --fresh and "
-        "another --out."
+        f"{folder / JOURNAL_FILE} is damaged. Restore it, or start a new run with another --out."
     )
 
 

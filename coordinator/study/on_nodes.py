@@ -12,6 +12,7 @@ from coordinator.network.driver import Network
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
 from coordinator.options.settings import CERTIFY, CUSTOM, Settings
+from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import Predictor
 from coordinator.results.result import RunResult
 from coordinator.study import folder as run_folder
@@ -28,12 +29,15 @@ def start(
     folder: Path,
     listener: Listener,
 ) -> RunResult:
+    replaced = settings.replaces
     with run_folder.claimed(folder):
         header = {
             "run_id": run_id,
-            "settings": asdict(settings),
+            "settings": asdict(settings)
+            | {"replaces": replaced and str(Path(replaced).absolute())},
             "connection": connection.as_options(),
-            "trained_in": overrides.trained_in,
+            "trained_in": overrides.origin.trained_in,
+            "origin": overrides.origin.as_result(),
         }
         if overrides.under_test:
             run_folder.save_model(replace(overrides.under_test, certified_at=()), folder)
@@ -70,10 +74,14 @@ def resume(folder: Path, given: Given, listener: Listener) -> RunResult:
                 recalibrate=bool(saved.get("recalibrate")),
                 unseen=bool(saved.get("unseen", saved["algorithm"] == CERTIFY)),  # 0.4 assumed it
             )
-        except InputError:
+            trained_in = journal.header["trained_in"]
+            origin = Origin(None, trained_in, trained_in)
+            if "origin" in journal.header:
+                origin = Origin.from_result(journal.header["origin"])
+        except (ValueError, LookupError, TypeError):
             raise damaged(folder) from None
         under_test = Predictor.load(folder) if settings.algorithm == CERTIFY else None
-        overrides = Overrides(under_test=under_test, trained_in=journal.header["trained_in"])
+        overrides = Overrides(under_test=under_test, origin=origin)
         return _carry_on(connection, settings, overrides, journal, folder, listener)
 
 

@@ -1,7 +1,7 @@
 """From settings and the sites' descriptions to a task, with every check that needs no row."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from collab_core.algorithms.loop import StoppingPolicy
 from collab_core.algorithms.policies.saved_model import SavedModel
@@ -28,8 +28,10 @@ from collab_core.run.state import RunState
 from coordinator.network.driver import Network
 from coordinator.options.settings import CERTIFY, CertifyOptions, ConstantsName, Mode, Settings
 from coordinator.predict.aims import Aims
+from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.readings import shared_formats
+from coordinator.study.shortage import check_untouched_rows
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,14 @@ class Overrides:
     learner: Learner | None = None
     algorithm: Callable[[Task, Network], Conclusion] | None = None
     under_test: Predictor | None = None  # to certify, learning nothing
-    trained_in: str | None = None  # the run that made it
+    origin: Origin = field(default_factory=Origin)  # of that model
 
     def settings_to_certify(self, given: Given) -> Settings:
         assert self.under_test is not None
         fixed: dict[str, object] = {
             "algorithm": CERTIFY,
             "mode": self.under_test.mode,
-            "fresh": True,
+            "draft": False,
             "seed": 0,
         }
         asked, aims = CertifyOptions.from_options(given), self.under_test.aims
@@ -58,7 +60,8 @@ class Overrides:
             # A threshold that was fitted for the error alone would throw a rare class away.
             kept = _own_targets(aims, asked.positive or aims.positive)
             fixed |= {its.metric.option: its.limit for its in kept if its.metric.per_class}
-        return Settings.from_options(given, **fixed, learner=None, constants=None)
+        unused = dict.fromkeys(["learner", "constants", "test_from", "replaces"])
+        return Settings.from_options(given, **fixed, **unused)
 
 
 NO_OVERRIDES = Overrides()
@@ -72,7 +75,6 @@ def prepare(
     overrides: Overrides = NO_OVERRIDES,
 ) -> tuple[Settings, Task]:
     """The settings as they will be recorded, and the task that they come to."""
-    sites = [site.as_fresh() if settings.fresh else site.without_spent_rows() for site in sites]
     warn, saved = listener.warn, overrides.under_test
     _check_protection(settings, sites, warn)
     learner: Learner = Guessing()
@@ -110,6 +112,7 @@ def prepare(
         rivals=rivals,
     )
     run.privacy.check(task.noisy_sites)
+    check_untouched_rows(settings, sites, warn)
     for warning in run.privacy.warnings() if task.noisy_sites else ():
         warn(warning)
     return settings, task
@@ -121,7 +124,9 @@ def stopping_policy(settings: Settings, task: Task, saved: Predictor | None) -> 
         on_keys = {site: replace(its, model=its.model.exact) for site, its in fitted.items()}
         return SavedModel(task, on_keys, recalibrate=settings.recalibrate)
     by_proof = settings.constants == ConstantsName.PROOF
-    return policy_for(task, settings.algorithm, best=settings.best, by_proof=by_proof)
+    return policy_for(
+        task, settings.algorithm, best=settings.best, by_proof=by_proof, draft=settings.draft
+    )
 
 
 def _own_targets(aims: Aims, positive: str | None) -> tuple[Target, ...]:

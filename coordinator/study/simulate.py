@@ -10,6 +10,7 @@ from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import fold
 from collab_core.protocol.description import Description
 from collab_core.protocol.queries import Wave
+from collab_core.protocol.scope import table_of
 from collab_core.run.listener import SILENT, Listener
 from collab_core.simulation.populations import DOMAINS
 from collab_core.simulation.spec import SimulatedSite, SimulationSpec, Synthetic
@@ -23,7 +24,7 @@ from coordinator.options.sites import Transport
 from coordinator.results.result import RunResult, SiteResult
 from coordinator.study.cluster import local_nodes
 from coordinator.study.conduct import conduct
-from coordinator.study.preparation import Overrides
+from coordinator.study.preparation import NO_OVERRIDES, Overrides
 
 
 def simulate(
@@ -33,9 +34,10 @@ def simulate(
     run_id: str,
     listener: Listener = SILENT,
     timeout: float = DEFAULT_TIMEOUT,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> RunResult:
     """Make the sites, start their nodes unless they stay in memory, and make one run."""
-    source, sites, overrides = spec.source, spec.build(listener.warn), Overrides()
+    source, sites = spec.source, spec.build(listener.warn)
     if isinstance(source, Synthetic) and source.name in DOMAINS:
         overrides = Overrides(domain=DOMAINS[source.name](source.shape(spec.seed)))
     with ExitStack() as stack:
@@ -65,7 +67,11 @@ class _SameRows(Network):
     def describe(self) -> list[Description]:
         served = self.network.describe()
         own = {name: site.player.description.stream_id for name, site in self.sites.items()}
-        if others := [repr(site.name) for site in served if site.stream_id != own[site.name]]:
+        if others := [
+            repr(site.name)
+            for site in served
+            if table_of(site.stream_id) != table_of(own[site.name])
+        ]:
             raise InputError(
                 f"The table of site {listing(others)} gave other rows, or another order, when its "
                 "node read it again. End a --query with ORDER BY on a unique key, and keep the "
@@ -91,7 +97,9 @@ def checked(result: RunResult, sites: Mapping[str, SimulatedSite], seed: int) ->
         if simulated.population:
             return replace(site, true_rates=true_rates(simulated.population, model, seed, positive))
         if simulated.held_out:
-            return replace(site, holdout_rates=measured_rates(simulated.held_out, model, positive))
+            rows, days, period = simulated.held_out.rows, simulated.held_out.days, site.test_days
+            rows = rows if days is None or period is None else rows[days >= period.first]
+            return replace(site, holdout_rates=measured_rates(rows, model, positive))
         return site
 
     synthetic = any(site.population for site in sites.values())

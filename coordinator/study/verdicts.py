@@ -39,6 +39,8 @@ def result_of(
         model = models_tested.get(name)
         if name in absent:
             status = Status.UNREACHABLE
+        elif model and settings.draft:
+            status = Status.DRAFT
         elif conclusion.withheld.reason_at(name):
             status = Status.NOT_CERTIFIED
         elif model and certifier.is_certified(name, model):
@@ -54,7 +56,10 @@ def result_of(
                 name,
                 status,
                 bill,
-                rows=site.rows,
+                rows=site.rows if settings.draft else site.test_rows,
+                supply=site.supply,
+                cohorts=site.stock.cohorts if site.stock else (),
+                estimated_rates=conclusion.estimated.get(name, {}),
                 finding=finding,
                 usage=usage.get(name),
                 share=site.share,
@@ -103,6 +108,7 @@ def result_of(
         charges=run.billing.charges(),
         advice=advice,
         failure=failure,
+        label=next(iter(run.sites.values())).label,
         reference=alignment.label(run.reference),
         subgroups=certifier.subgroups,
         withheld=conclusion.withheld,

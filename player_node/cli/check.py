@@ -8,6 +8,7 @@ import numpy as np
 from collab_core.base.errors import InputError, explained, listing
 from collab_core.base.files import write_atomically
 from collab_core.cli.output import printable, warn
+from collab_core.data.days import Period
 from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import Content
 from collab_core.data.layout import MAX_LEVELS
@@ -27,6 +28,7 @@ from collab_core.tables.codebook.draft import draft_codebook
 from collab_core.tables.labelled import SET_ASIDE, Reading, labelled, to_fix
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
+from collab_core.tables.worklist import require_ids
 
 
 def check(
@@ -45,6 +47,8 @@ def check(
             f"{draft} exists, and is never overwritten. Give --write-codebook a new file."
         )
     table = Table.read(location, warn, options, [label])
+    if on_demand:
+        require_ids(table)
     is_private = share is not None and protection.adds_noise(share)
     reading = labelled(table, label, private=is_private, on_demand=on_demand)
     set_aside = "".join(
@@ -57,6 +61,7 @@ def check(
         "",
         *_aligned([("column", "kind", "missing", "values"), *_columns(table, reading)]),
         *_blanked(table, reading),
+        *_timing(reading),
         "",
         *_classes(reading.rows.labels.respelled(), epsilon),
         "",
@@ -169,6 +174,12 @@ def _blanked(table: Table, reading: Reading) -> Iterator[str]:
         counts = {name: marked_by(marker, cells.raw_text(name)).sum() for name in names}
         where = ", ".join(f"{count:,} in {name!r}" for name, count in counts.items() if count)
         yield f"The marker {str(marker)!r} blanks {where or 'no cell'}."
+
+
+def _timing(reading: Reading) -> Iterator[str]:
+    if (days := reading.chosen_days) is not None:
+        period = Period(int(days.min()), int(days.max()))
+        yield f"Its rows are from {period}. How many there are of each day leaves without noise."
 
 
 def _levels(column: Coded) -> str:

@@ -23,6 +23,15 @@ class ServeOptions(OptionGroup):
     state: Annotated[
         Path | None, Option("The ledger's folder. Give the same one for every export.", "DIR")
     ] = None
+    reserve: Annotated[
+        float | None,
+        Option(
+            "The share of each export that only `certify` may touch.",
+            "SHARE",
+            "What may leave",
+            default_help="0.2",
+        ),
+    ] = None
     new_people: Annotated[
         bool, Option("This table's new rows are of people who were in no earlier one.")
     ] = False
@@ -49,6 +58,8 @@ class ServeOptions(OptionGroup):
     insecure: Annotated[bool, _link("Answer anyone who can reach the node, in plaintext.")] = False
 
     def __post_init__(self) -> None:
+        if self.reserve is not None and not 0 <= self.reserve <= 1:
+            raise InputError(f"--reserve is {self.reserve:g}. Give a share, such as 0.2 for 20%.")
         if self.listen and self.connect:
             raise InputError("A node either listens or dials out. Give --listen or --connect.")
         if self.peers and not self.credentials:

@@ -3,8 +3,9 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,15 +27,15 @@ from collab_core.tables.sources.sources import open_source
 from collab_core.transport.channels import Address
 from collab_core.transport.same_user import UserKey
 from collab_core.transport.tls.roles import Role
+from player_node.cli.exports import Exports
 from player_node.cli.options import ServeOptions
 from player_node.serving.coordinators import Coordinators
 from player_node.serving.dialer import Dialer
 from player_node.serving.server import serving
 from player_node.serving.service import NodeService
-from player_node.state.adoption import adopt
+from player_node.state.adoption import Adopted, Examined, adopt, examine
 from player_node.state.loader import Fixing, load_table
 from player_node.state.store import NodeState, state_to_serve
-from player_node.state.worklists import Worklists
 
 if TYPE_CHECKING:
     from collab_core.transport.tls.credentials import Credentials
@@ -75,26 +76,27 @@ def serve_table(
     with state_to_serve(folder) as state:
         policy = state.with_privacy(policy)
         fewest = min_batch or state.min_batch
-        fixing = Fixing(fewest, node.renew_layout) if policy.dp_epsilon else None
-        loaded = load_table(
-            table, label, options, folder, fixing=fixing, on_demand=bool(node.worklist)
-        )
-        adopted = adopt(
-            state,
-            loaded,
-            policy,
-            min_batch=min_batch,
-            new_people=node.new_people,
-            worklist=node.worklist,
-            say=say,
-        )
-        if adopted.news:
-            warn(adopted.news)
-        policy = adopted.policy
-        player = Player(
-            name, adopted.stream, policy, adopted.ledger, labels=adopted.labels, masks=masks
-        )
-        site, past = player.description, adopted.ledger.lifetime
+        fixing = Fixing(fewest) if policy.dp_epsilon else None
+        load = partial(load_table, table, label, options, folder, on_demand=bool(node.worklist))
+        adopted: Adopted
+
+        def serve(examined: Examined) -> Player:
+            nonlocal adopted
+            adopted = adopt(
+                state, examined, policy, min_batch=min_batch, worklist=node.worklist, say=say
+            )
+            if adopted.news:
+                warn(adopted.news)
+            served = adopted.stream, adopted.policy, adopted.ledger
+            return Player(name, *served, labels=adopted.labels, masks=masks)
+
+        exports = Exports(open_source(table), state, partial(load, fixing=fixing), serve)
+        loaded = load(warn, fixing=fixing and Fixing(fewest, node.renew_layout))
+        player = serve(examine(state, loaded, reserve=node.reserve, new_people=node.new_people))
+        exports.note_served(loaded)
+        del loaded  # the stream has its own copy of the rows
+        policy, site, past = player.policy, player.description, adopted.ledger.lifetime
+        assert site.stock is not None
         cap = "" if policy.max_released is None else f" of at most {policy.max_released:,}"
         if policy.max_queries is not None:
             cap += f"; {adopted.ledger.queries:,} queries of at most {policy.max_queries:,}"
@@ -104,9 +106,9 @@ def serve_table(
         if keys:
             coordinators, whom = _coordinators(keys, node, state)
         say(
-            f"{site.rows:,} rows, {len(site.columns)} feature columns, {site.outcome.width} "
+            f"{site.stock.rows:,} rows, {len(site.columns)} feature columns, {site.outcome.width} "
             f"classes. Ledger in {folder}: {past.total:,} rows touched so far, and "
-            f"{past.released:,} released{cap}.\nIt answers {whom}.\n"
+            f"{past.released:,} released{cap}. Left: {site.stock}.\nIt answers {whom}.\n"
             f"{_promise(site)}"
         )
         if policy.exact_sums and policy.share is not ShareLevel.ROWS:
@@ -119,11 +121,21 @@ def serve_table(
                 "from now on, or each export's layout will."
             )
         if node.new_people:
-            warn("Leave out --new-people from now on. It would speak for later exports too.")
+            warn(
+                "--new-people speaks for this export, and for none that the node takes up as it "
+                "runs. Leave it out from now on, or it would speak at the next start too."
+            )
         if Caveat.DRAFTED in site.traits.caveats:
             warn("The codebook is still marked `drafted`. The noise does not hide what it says.")
         service = NodeService(player, note_refusal=state.note_refusal)
-        with _watching(adopted.labels):
+        service.catch_up = exports.catch_up
+
+        def look() -> None:
+            if adopted.labels:
+                adopted.labels.look()
+            exports.look(service)
+
+        with _watching(look):
             asyncio.run(_until_stopped(service, address, coordinators or user, node))
 
 
@@ -146,14 +158,14 @@ def _coordinators(
 
 
 @contextmanager
-def _watching(worklists: Worklists | None) -> Iterator[None]:
+def _watching(look: Callable[[], None]) -> Iterator[None]:
     stopped, last_problem = threading.Event(), ""
 
     def watch() -> None:
         nonlocal last_problem
-        while worklists and not stopped.wait(_LOOK_SECONDS):
+        while not stopped.wait(_LOOK_SECONDS):
             try:
-                worklists.look()
+                look()
             except (CollabError, OSError) as error:  # a full disk, say: the files keep the labels
                 if str(error) != last_problem:
                     warn(last_problem := str(error))

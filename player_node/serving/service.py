@@ -18,11 +18,14 @@ from collab_core.protocol.model_codec import model_from
 from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample, encode_rows
+from collab_core.protocol.scope import Scope
 from collab_core.protocol.statistics.statistic import Statistic
 from collab_core.protocol.sums import Roster, Sum, decode_statistic, decode_sum, encode_cells
-from collab_core.protocol.usage import AboutRun, Finish, Join, Usage, encode_usage
+from collab_core.protocol.usage import AboutRun, Finish, Join, Select, Usage, encode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.protocol.watch import Watch
 from collab_core.site.player import Player
+from player_node.serving.activity import Activity
 from player_node.serving.blobs import Blobs
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Node"]
@@ -41,12 +44,16 @@ class NodeService:
         note_refusal: Callable[[str, str, RefusalError], None] = lambda *_: None,
     ) -> None:
         self.player = player
+        self.activity = Activity()
+        self.catch_up: Callable[[], None] = lambda: None  # with a new export, if one is there
         self._blobs = blobs or Blobs()
         self._note_refusal = note_refusal
         self._chunk_bytes = chunk_bytes(player.policy.max_message_bytes)
         self._calls = 0
         self._methods: dict[str, Callable[[bytes, str], Awaitable[Iterable[bytes]]]] = {
             "Describe": self._describe,
+            "Select": self._select,
+            "Watch": self._watch,
             "Sample": self._sample,
             "Sum": self._sum,
             "Load": self._load,
@@ -105,14 +112,31 @@ class NodeService:
         data = request if isinstance(request, bytes) else await _joined(request)
         return await self._methods[method](data, who)
 
+    def _answer(self, request: Request | AboutRun, who: str) -> Any:
+        reply = self.player.answer(request, who)
+        self.activity.note(request)
+        return reply
+
     async def _describe(self, data: bytes, _: str) -> list[bytes]:
         check_revisions(REVISION, parse(pb.DescribeRequest, data).revision)
+        await asyncio.to_thread(self.catch_up)
         site = await asyncio.to_thread(lambda: self.player.description)
         return [encode_description(site).SerializeToString()]
 
+    async def _select(self, data: bytes, who: str) -> list[bytes]:
+        message = parse(pb.SelectRequest, data)
+        request = Select(message.run_id, Scope.decode(message.scope))
+        site = await asyncio.to_thread(self._answer, request, who)
+        return [encode_description(site).SerializeToString()]
+
+    async def _watch(self, data: bytes, who: str) -> list[bytes]:
+        request = Watch.decode(parse(pb.WatchRequest, data))
+        agenda = await asyncio.to_thread(self._answer, request, who)
+        return [agenda.encode().SerializeToString()]
+
     async def _sample(self, data: bytes, who: str) -> Iterable[bytes]:
         request = Request.about(parse(pb.SampleRequest, data).range, Sample())
-        rows = await asyncio.to_thread(self.player.answer, request, who)
+        rows = await asyncio.to_thread(self._answer, request, who)
         return encode_rows(rows, self._chunk_bytes)
 
     async def _load(self, data: bytes, _: str) -> list[bytes]:
@@ -133,9 +157,9 @@ class NodeService:
         request, query = decoded() if is_known else await asyncio.to_thread(decoded)
         rows = request.span.stop - request.span.start + query.statistic.size
         if rows * query.statistic.work_per_row < _QUICK_WORK and not query.scale:
-            cells = self.player.answer(request, who)
+            cells = self._answer(request, who)
         else:
-            cells = await asyncio.to_thread(self.player.answer, request, who)
+            cells = await asyncio.to_thread(self._answer, request, who)
         return [pb.Cells(data=encode_cells(cells)).SerializeToString()]
 
     async def _join(self, data: bytes, who: str) -> list[bytes]:
@@ -151,12 +175,12 @@ class NodeService:
 
     async def _about_run(self, kind: type[AboutRun], data: bytes, who: str) -> Any:
         request = kind(parse(pb.RunRequest, data).run_id)
-        return await asyncio.to_thread(self.player.answer, request, who)
+        return await asyncio.to_thread(self._answer, request, who)
 
     async def _label(self, data: bytes, who: str) -> list[bytes]:
         def work() -> list[bytes]:
             request = decode_label_request(parse(pb.LabelRequest, data))
-            return [encode_progress(self.player.answer(request, who)).SerializeToString()]
+            return [encode_progress(self._answer(request, who)).SerializeToString()]
 
         return await asyncio.to_thread(work)
 

@@ -7,16 +7,23 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from collab_core.base.errors import InputError, listing
 from collab_core.data.fixed_reading import FixedReading
+from collab_core.data.rows import Ints
 from collab_core.protocol.policy import LEAST_USEFUL
 from collab_core.protocol.promises import ONLY_SINCE
+from collab_core.protocol.scope import Stock
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.release.budget import PrivacyBudget
+from collab_core.site.roll import Roll
+from collab_core.site.selection import Selector
+from player_node.state.adoption import doubt_in_force, ledger_of
 from player_node.state.label_log import Asked
 from player_node.state.restoring import VOUCHED
-from player_node.state.store import state_to_read
+from player_node.state.store import NodeState, state_to_read
 
 _FORMAT = 1
 _REFUSALS_SHOWN = 10
@@ -25,6 +32,7 @@ _WHAT_LEFT = {
     Action.SUM: "sums",
     Action.SCORE: "counts",
     Action.CERTIFY: "counts",
+    Action.WATCH: "counts",
     Action.LABEL: "counts of labels",
     Action.CHOOSE: "nothing",
 }
@@ -39,8 +47,7 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
             stored.labels.asked(),
             stored.labels.answers(),
         )
-        layouts, block = stored.log("layouts"), stored.min_batch
-    ledger = Ledger(entry for _, entry in history)
+        layouts, (ledger, roll) = stored.log("layouts"), _ledger_and_roll(stored)
     by_run: defaultdict[str, list[tuple[str, Entry]]] = defaultdict(list)
     for time, entry in history:
         if entry.action in _WHAT_LEFT:
@@ -61,7 +68,9 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
     own = ledger if run_id is None else Ledger(ledger.entries_of(run_id))
     privacy = None
     if budgets:
-        privacy = _privacy(budgets[-1], ledger, own, tables[-1]["rows"] // block * block)
+        rows = np.arange(tables[-1]["rows"]) if roll is None else np.flatnonzero(roll.is_usable)
+        privacy = _privacy(budgets[-1], ledger, own, rows)
+    left = None if roll is None else Selector(roll, ledger, None).stock()
     if run_id is None:
         lifetime = {"samples": ledger.lifetime.as_dict(), "queries": ledger.queries}
         changes = [
@@ -70,6 +79,8 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
             if a.changes_used
         ]
         logs = {
+            "left": left and left.to_json(),
+            "cohorts": left and [cohort._asdict() for cohort in left.cohorts],
             "labels": _labels(asked),
             "changed_labels": changes,
             "runs": [*runs.values()],
@@ -121,6 +132,8 @@ def audit_text(report: dict[str, Any]) -> str:
     )
     events.sort(key=lambda line: line.split()[0])
     totals = [f"Distinct rows in all: {_bill(report)}"]
+    if left := report.get("left"):
+        totals.append(f"Left: {Stock(**left)}.")
     if changes := report.get("changed_labels"):
         totals.append(
             f"Labels changed after a run had used them: {listing((c['id'] for c in changes), 20)}"
@@ -128,6 +141,16 @@ def audit_text(report: dict[str, Any]) -> str:
     if privacy := report["privacy"]:
         totals += _privacy_text(privacy)
     return "\n".join([*events, *requests, *totals])
+
+
+def _ledger_and_roll(state: NodeState) -> tuple[Ledger, Roll | None]:
+    """A ledger from an earlier release gets its roll when its node starts."""
+    entries = state.entries()
+    if not state.log("reserves"):
+        return Ledger(entries), None
+    known = state.stored_rows()
+    doubt = doubt_in_force(state.doubt(entries, known), entries, known)
+    return ledger_of(entries, known, doubt), known.roll(state.reserve)
 
 
 def _labels(asked: list[Asked]) -> dict[str, int] | None:
@@ -139,7 +162,7 @@ def _layout(time: str, reading: str) -> dict[str, Any]:
     return {"time": time, "classes": fixed.classes, **asdict(fixed.layout)}
 
 
-def _privacy(given: dict[str, Any], whole: Ledger, counted: Ledger, rows: int) -> dict[str, Any]:
+def _privacy(given: dict[str, Any], whole: Ledger, counted: Ledger, rows: Ints) -> dict[str, Any]:
     """What the `counted` entries have spent, and what the `whole` ledger has left."""
     budget = given["dp_epsilon"], given["dp_delta"]
     told, used = (

@@ -29,7 +29,7 @@ class Doubt(IntEnum):
     @property
     def explanation(self) -> str:
         cause, remedy = _CAUSES_AND_REMEDIES[self]
-        return f"{cause} All count as touched, so --fresh and `certify` find none. {remedy}"
+        return f"{cause} All count as touched, so nothing can be certified. {remedy}"
 
 
 _CAUSES_AND_REMEDIES = {

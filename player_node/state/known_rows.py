@@ -1,44 +1,65 @@
 """Recognising a table's rows in its next export.
 
-Each row has a random sort key for life, and the stream is the table in the order of those keys.
-So a new export of the same rows gives the same stream, and new rows fall in at random places.
+A row keeps its number, its random key and its cohort for life. An export's new rows get the next
+numbers. A row is still itself when its label arrives, or is corrected.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from collab_core.base.errors import InputError
-from collab_core.data.rows import Bools, Fingerprints, Ints
-from collab_core.data.seeds import sort_keys
+from collab_core.data.rows import Bools, Fingerprints, Floats, Ints
+from collab_core.data.seeds import generator, shuffled_order
+from collab_core.site.roll import NOT_YET, Roll
 from player_node.state.loader import Loaded
 
 _NOBODY = -1
-_ABSENT = 2**62  # the place of a row that has left the table
+ABSENT = 2**62  # the place of a row that has left the table
 _FEW_COINCIDENCES = 0.001  # of the untouched rows, which is also the most that they move a rate
 _ENOUGH_UNIQUE = 20  # rows without a twin, to tell whether a table's rows are here again
 
 
+class Export(NamedTuple):
+    """One that brought rows or labels. `stop` is the number after its last row."""
+
+    time: str
+    stop: int
+
+
 @dataclass(frozen=True)
 class KnownRows:
-    """In the ledger's numbering: the stream, then rows that are no longer in it."""
+    """Every row that the ledger has had, by number. `Roll` explains the keys and cohorts."""
 
-    keys: Fingerprints
+    keys: Floats
     fingerprints: Fingerprints
+    unlabelled: Fingerprints  # the same without the label, or 0 if that is not known
     ids: Fingerprints  # 0 where there is none
     places: Ints  # in the file, to tell identical rows apart
+    arrivals: Ints
+    cohorts: Ints
+    exports: tuple[Export, ...]
 
     def __len__(self) -> int:
         return len(self.keys)
 
     @property
     def is_current(self) -> Bools:
-        return np.asarray(self.places != _ABSENT)
+        return np.asarray(self.places != ABSENT)
 
     @property
     def current(self) -> Fingerprints:
-        """The fingerprints of the rows in the stream."""
+        """The fingerprints of the rows that are served."""
         return np.asarray(self.fingerprints[self.is_current])
+
+    def roll(self, reserve: float) -> Roll:
+        """As far as the ledger knows it without the table."""
+        has_label = self.is_current & (self.cohorts != NOT_YET)
+        times = [export.time for export in self.exports]
+        numbers = self.keys, self.arrivals, self.cohorts
+        return Roll(*numbers, self.is_current, has_label, times, reserve=reserve)
 
     def of_same_people(self, marked: Bools, *, copies_are_one: bool) -> Bools:
         """The marked rows, and all other rows of those people."""
@@ -54,11 +75,9 @@ class Recognised:
     """How a table's rows match the known ones, and what the ledger knows from now on."""
 
     known: KnownRows
-    order: Ints  # the loaded rows that make the stream
-    renumbered: Ints  # each earlier number's new one; only touched rows are sure to have one
-    new: Ints  # the rows of the stream that the ledger did not know
+    new: Ints  # the rows that the ledger did not know
     has_look_alikes: bool  # identical rows leave it unknown which are touched
-    unchanged: bool  # no row is new, and none has left
+    unchanged: bool  # no labelled row is new, and no row has left
     were_visits: bool  # rows that were touched one by one have turned out to be people's visits
 
     @property
@@ -66,15 +85,27 @@ class Recognised:
         return len(self.new)
 
 
-def as_first_shuffled(table: Loaded, rows: Ints, seed: int) -> KnownRows:
-    """A ledger's first stream. `rows` says where each of its rows is in `table`, if it is."""
-    keys = sort_keys(seed, len(rows))
-    order = np.argsort(keys, kind="stable")
-    rows = rows[order]
-    fingerprints, ids = (
-        np.append(values, np.uint64(0))[rows] for values in (table.fingerprints, table.ids)
+def rising_keys(size: int, reserve: float, rng: np.random.Generator) -> Floats:
+    """Random ones, of which the reserve has as nearly its share as whole rows allow."""
+    reserved = min(size, int(reserve * size + rng.random()))
+    below = rng.random(size - reserved) * (1 - reserve)
+    return np.sort(np.append(below, 1 - reserve * rng.random(reserved)))
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def as_first_shuffled(table: Loaded, rows: Ints, seed: int, reserve: float) -> KnownRows:
+    """A ledger's first rows. `rows` says where each is in `table`, if it is."""
+    rows = rows[shuffled_order(seed, len(rows))]
+    fingerprints, unlabelled, ids = (
+        np.append(values, np.uint64(0))[rows]
+        for values in (table.fingerprints, table.unlabelled, table.ids)
     )
-    return KnownRows(keys[order], fingerprints, ids, np.where(rows == _NOBODY, _ABSENT, rows))
+    keys, first = rising_keys(len(rows), reserve, generator(seed, "keys")), np.zeros_like(rows)
+    places, exports = np.where(rows == _NOBODY, ABSENT, rows), (Export(now(), len(rows)),)
+    return KnownRows(keys, fingerprints, unlabelled, ids, places, first, first, exports)
 
 
 def recognise(
@@ -82,6 +113,7 @@ def recognise(
     known: KnownRows,
     touched: Bools,
     *,
+    reserve: float,
     new_people: bool = False,
     keeps_budgets: bool = False,
 ) -> Recognised:
@@ -100,8 +132,10 @@ def recognise(
         is_extended = not unchanged and _is_extended(table, known, was)
         require_strangers(table.fingerprints[table.chosen], earlier, is_extended)
     elif not unchanged:
+        has_another_label = (was != _NOBODY) & (table.fingerprints != known.fingerprints[was])
+        is_coarser = (has_another_label & ~by_id & (known.cohorts[was] != NOT_YET)).any()
         has_look_alikes = may_be_look_alikes(
-            known.fingerprints,
+            known.unlabelled if is_coarser and known.unlabelled.all() else known.fingerprints,
             touched,
             matched=np.isin(np.arange(len(known)), was),
             by_value=np.isin(np.arange(len(known)), was[~by_id]),
@@ -115,20 +149,30 @@ def recognise(
     is_known = was != _NOBODY
     first_ids = table.ids[is_known & (known.ids[was] == 0)]  # of rows that had none before
     were_visits = bool(touched.any()) and _are_visits(first_ids)
-    now, order, renumbered = _reshuffled(table, known, touched, was)
-    new = np.flatnonzero(~is_known[order])
-    return Recognised(now, order, renumbered, new, has_look_alikes, unchanged, were_visits)
+    after = _extended(table, known, was, reserve)
+    new = np.arange(len(known), len(after))
+    return Recognised(after, new, has_look_alikes, unchanged, were_visits)
 
 
 def _matches(table: Loaded, known: KnownRows, *, by_id_alone: bool) -> tuple[Ints, Bools]:
     """The known row that each of the table's rows was, or _NOBODY; and whether its id said so."""
-    was = np.full(len(table.fingerprints), _NOBODY)
+    was, had_label = np.full(len(table.fingerprints), _NOBODY), known.cohorts != NOT_YET
     if by_id_alone:
-        is_served = np.isin(np.arange(len(was)), table.chosen)
+        is_served = np.isin(np.arange(len(was)), table.served)
         _pair(was, table.ids * is_served, known.ids, known.places, among=known.ids != 0)
         by_id, ignores_ids = was != _NOBODY, False
     else:  # by the id and the cells together
-        _pair(was, table.fingerprints ^ table.ids, known.fingerprints ^ known.ids, known.places)
+        _pair(
+            was,
+            table.fingerprints ^ table.ids,
+            known.fingerprints ^ known.ids,
+            known.places,
+            had_label,
+        )
+        has_both = (known.ids != 0) & (known.unlabelled != 0)
+        _pair(
+            was, table.unlabelled ^ table.ids, known.unlabelled ^ known.ids, known.places, has_both
+        )
         by_id = (was != _NOBODY) & (table.ids != 0)
         unmatched = np.setdiff1d(np.flatnonzero(known.is_current), was[by_id])
         # The ids may have been dropped, or made anew for the same people.
@@ -136,36 +180,61 @@ def _matches(table: Loaded, known: KnownRows, *, by_id_alone: bool) -> tuple[Int
             table.fingerprints[~by_id], known.fingerprints[unmatched]
         )
     by_cells_alone = (known.ids == 0) | ignores_ids
-    _pair(was, table.fingerprints, known.fingerprints, known.places, among=by_cells_alone)
+    _pair(was, table.fingerprints, known.fingerprints, known.places, by_cells_alone & had_label)
+    _pair(was, table.unlabelled, known.unlabelled, known.places, by_cells_alone & known.is_current)
+    _pair(was, table.fingerprints, known.fingerprints, known.places, by_cells_alone)
     return was, by_id
 
 
-def _reshuffled(
-    table: Loaded, known: KnownRows, touched: Bools, was: Ints
-) -> tuple[KnownRows, Ints, Ints]:
-    """What the ledger knows now, the table's rows in stream order, and each old row's number."""
-    is_known = was != _NOBODY
-    keys = np.where(is_known, known.keys[was], np.random.PCG64().random_raw(len(was)))
-    ids = np.where(is_known & (table.ids == 0), known.ids[was], table.ids)
-    order = table.chosen[np.argsort(keys[table.chosen], kind="stable")]
-    renumbered = np.full(len(known), _NOBODY)
-    renumbered[was[order][is_known[order]]] = np.flatnonzero(is_known[order])
+def _extended(table: Loaded, known: KnownRows, was: Ints, reserve: float) -> KnownRows:
+    """What the ledger knows once it has this table too."""
+    rng, export = np.random.default_rng(), len(known.exports)
+    new = rng.permutation(table.served[was[table.served] == _NOBODY])
+    numbers = was.copy()
+    numbers[new] = len(known) + np.arange(len(new))
+    served = numbers[table.served]
 
-    # Touched rows are remembered for good. So are the latest untouched ones to leave, up to a
-    # table's worth, so that a wrong export can be put right again.
-    has_left = renumbered == _NOBODY
-    is_recent = np.cumsum(has_left & ~touched) <= max(len(order), known.is_current.sum())
-    remembered = np.flatnonzero(has_left & (touched | is_recent))
-    renumbered[remembered] = len(order) + np.arange(len(remembered))
-    latest_ids = known.ids.copy()
-    latest_ids[was[is_known]] = ids[is_known]
-    now = KnownRows(
-        keys=np.append(keys[order], known.keys[remembered]),
-        fingerprints=np.append(table.fingerprints[order], known.fingerprints[remembered]),
-        ids=np.append(ids[order], latest_ids[remembered]),
-        places=np.append(order, np.full(len(remembered), _ABSENT)),
+    def extended(old: Any, fill: object, latest: Any = None) -> Any:
+        values = np.append(old, np.full(len(new), fill, old.dtype))
+        if latest is not None:
+            values[served] = latest[table.served]
+        return values
+
+    # Rows that are in the file and not served, such as a person's other visits, get its ids too.
+    ids, has_id = extended(known.ids, 0), (numbers != _NOBODY) & (table.ids != 0)
+    ids[numbers[has_id]] = table.ids[has_id]
+    keys, arrivals = extended(known.keys, 0), extended(known.arrivals, export)
+    cohorts = extended(known.cohorts, NOT_YET)
+
+    # A person who is known by id keeps their place in the shuffle, whatever their cells are now.
+    earlier = {its: row for row, its in enumerate(known.ids.tolist()) if its} if len(new) else {}
+    before = np.array([earlier.get(its, _NOBODY) for its in table.ids[new].tolist()], dtype=int)
+    is_stranger, its_numbers = before == _NOBODY, numbers[new]
+    keys[its_numbers[is_stranger]] = rising_keys(int(is_stranger.sum()), reserve, rng)
+    for values in (keys, arrivals, cohorts):
+        values[its_numbers[~is_stranger]] = values[before[~is_stranger]]
+
+    now_usable = numbers[table.chosen][cohorts[numbers[table.chosen]] == NOT_YET]
+    cohorts[now_usable] = export
+    added = (Export(now(), len(keys)),) if len(new) or len(now_usable) else ()
+    return KnownRows(
+        keys,
+        extended(known.fingerprints, 0, table.fingerprints),
+        extended(known.unlabelled, 0, table.unlabelled),
+        ids,
+        extended(np.full(len(known), ABSENT), ABSENT, np.arange(len(was))),
+        arrivals,
+        cohorts,
+        known.exports + added,
     )
-    return now, order, renumbered
+
+
+def as_one_export(known: KnownRows) -> KnownRows:
+    """For a ledger's first table with cohorts, whose rows without labels came with the others."""
+    first = np.zeros_like(known.arrivals)
+    cohorts = np.where(known.cohorts == NOT_YET, NOT_YET, first)
+    exports = (Export(known.exports[0].time, len(known)),)
+    return replace(known, arrivals=first, cohorts=cohorts, exports=exports)
 
 
 def may_be_look_alikes(
@@ -198,7 +267,7 @@ def _are_visits(ids: Fingerprints) -> bool:
 
 def _is_extended(table: Loaded, known: KnownRows, was: Ints) -> bool:
     """Whether the last table is here again with further rows, however coarse its rows are."""
-    current = np.flatnonzero(known.is_current)
+    current = np.flatnonzero(known.is_current & (known.cohorts != NOT_YET))
     old, places, new = known.fingerprints[current], known.places[current], table.fingerprints
     if len(old) < _ENOUGH_UNIQUE or np.unique(old, return_counts=True)[1].max() > len(old) / 2:
         return False

@@ -4,11 +4,12 @@ The table library takes more memory than all the rest of a node, and keeps what 
 helper reads the file and pipes back plain arrays, and the node that stays up never loads it.
 """
 
+import hashlib
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
@@ -18,11 +19,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collab_core.base.errors import CollabError, InputError
-from collab_core.cli.output import warn
+from collab_core.cli import output
 from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows
 from collab_core.data.traits import Traits
 from collab_core.data.worklist_form import Form
+from collab_core.site.streams import digest_of
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources.sources import Location
 
@@ -34,21 +36,43 @@ _LONGEST_VARIABLE = 30_000  # Windows allows 32,767 characters, and Linux 128 Ki
 
 @dataclass(frozen=True)
 class Loaded:
-    """The labelled rows in the file's order, with a fingerprint and an id for each."""
+    """The rows in the file's order, with fingerprints and an id for each."""
 
     rows: Rows
     label: str
     traits: Traits
     columns: Sequence[str]  # that the fingerprints cover
     fingerprints: Fingerprints
+    unlabelled: Fingerprints  # the same without the label
     ids: Fingerprints
-    chosen: Ints  # one row a person
+    chosen: Ints  # that runs may use: one labelled row a person
+    waiting: Ints  # for their labels
     first_rows: Ints  # for a ledger of format 1: where each of its rows is now, or -1
     markers: Sequence[str] = ()  # of gaps, in this table or an earlier one
     stated_classes: Sequence[str] = ()  # by a codebook
     form: Form | None = None  # with labels on demand; the rows then include those that have none
     fixed: FixedReading | None = None  # at a site with a privacy budget
     copies_are_one: bool = False  # its rows are so rich that equal ones are taken for one person
+    days: Ints | None = None
+
+    @property
+    def served(self) -> Ints:
+        return np.append(self.chosen, self.waiting)
+
+    @property
+    def digest(self) -> str:
+        """Whether two readings are of one table."""
+        parts = (self.fingerprints, self.ids, self.served, self.days)
+        content = b"".join(part.tobytes() for part in parts if part is not None)
+        return hashlib.sha256(content + digest_of(self.rows, 0).encode()).hexdigest()
+
+
+class UnusableTableError(InputError):
+    """It may be for the lack of some columns that the ledger knows rows by."""
+
+    def __init__(self, message: str, lacking: Sequence[str]) -> None:
+        super().__init__(message)
+        self.lacking = lacking
 
 
 class Fixing(NamedTuple):
@@ -63,6 +87,7 @@ def load_table(
     label: str | None,
     options: ReadOptions,
     state: Path,
+    warn: Callable[[str], None] = output.warn,
     *,
     fixing: Fixing | None = None,
     on_demand: bool = False,
@@ -80,9 +105,9 @@ def load_table(
         while "warning" in (header := json.loads(_read_line(helper.stdout))):
             warn(header["warning"])
         if "error" in header:
-            raise InputError(header["error"])
+            raise UnusableTableError(header["error"], header["lacking"])
         numbers, codes, *others = (_read_array(helper.stdout, *form) for form in header["arrays"])
-    fingerprints, ids, chosen, first_rows = others
+    fingerprints, unlabelled, ids, chosen, waiting, first_rows, *days = others
     labels, *columns = map(Coded, map(tuple, header["levels"]), codes)
     categorical = dict(zip(header["categorical"], columns, strict=True))
     rows = Rows(Features(tuple(header["numeric"]), numbers, categorical), labels)
@@ -93,14 +118,17 @@ def load_table(
         traits,
         header["columns"],
         fingerprints,
+        unlabelled,
         ids,
         chosen,
+        waiting,
         first_rows,
         header["markers"],
         header["classes"],
         header["form"] and Form(**header["form"]),
         header["fixed"] and FixedReading.from_json(header["fixed"]),
         header["copies_are_one"],
+        *days,
     )
 
 

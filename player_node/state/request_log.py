@@ -14,6 +14,9 @@ from player_node.state.database import Database
 from player_node.state.old.format3 import in_rho
 from player_node.state.witness import Witness
 
+# A fit asks about one span hundreds of times. Its rows are stored with the first of those entries.
+_AS_BEFORE = b""
+
 
 class RequestLog(Store):
     """`first_stream_id` is that of the entries of format 1, which name none."""
@@ -21,6 +24,7 @@ class RequestLog(Store):
     def __init__(self, database: Database, first_stream_id: str, witness: Witness) -> None:
         self._database, self._connection = database, database.connection
         self._first_stream_id, self._witness = first_stream_id, witness
+        self._placed: set[tuple[str, str, range]] = set()  # spans whose rows are stored
 
     def history(self) -> list[tuple[str, Entry]]:
         """Every request that touched rows, with its time, oldest first."""
@@ -29,6 +33,8 @@ class RequestLog(Store):
     def append(self, entry: Entry) -> None:
         with self._database.writing():
             self.insert(entry)
+        if entry.action.is_query and entry.placed is not None:
+            self._placed.add(_span_of(entry))
         self._witness.note(entry)
 
     def rewrite(self, run_id: str, entries: Sequence[Entry]) -> None:
@@ -48,6 +54,8 @@ class RequestLog(Store):
 
     def insert(self, entry: Entry) -> None:
         """Within the caller's transaction."""
+        placed = None if entry.placed is None else entry.placed.astype("<i8").tobytes()
+        is_as_before = entry.action.is_query and _span_of(entry) in self._placed
         values = [
             datetime.now(UTC).isoformat(timespec="seconds"),
             entry.run_id,
@@ -58,7 +66,7 @@ class RequestLog(Store):
             entry.stream_id,
             entry.who,
             entry.detail,
-            None if entry.placed is None else entry.placed.astype("<i8").tobytes(),
+            _AS_BEFORE if is_as_before else placed,
             _note_of(entry),
             entry.reply or None,
         ]
@@ -82,17 +90,8 @@ class RequestLog(Store):
             [Action.RESTORE],
         )
 
-    def renumber(self, renumbered: Ints) -> None:
-        """Give each entry its rows' new numbers, within the caller's transaction."""
-        for row_id, _, entry in self._read():
-            before = np.asarray(entry.rows, dtype=np.int64)
-            if ((after := renumbered[before]) != before).any():
-                self._connection.execute(
-                    "UPDATE requests SET placed = ? WHERE rowid = ?",
-                    [after.astype("<i8").tobytes(), row_id],
-                )
-
     def _read(self, run_id: str | None = None) -> list[tuple[int, str, Entry]]:
+        latest: dict[tuple[str, str, range], Ints] = {}
         found, query = [], "SELECT rowid, * FROM requests WHERE run_id = coalesce(?, run_id)"
         for row in self._connection.execute(f"{query} ORDER BY rowid", [run_id]).fetchall():
             row_id, time, run, action, start, stop, model, *later = row
@@ -100,11 +99,19 @@ class RequestLog(Store):
             stream_id, who, detail, blob, note, reply = later + defaults[len(later) :]
             placed = None if blob is None else np.frombuffer(blob, "<i8")
             entry = Entry(run, Action(action), range(start, stop), model, stream_id, who, detail)
+            if entry.action.is_query and placed is not None:
+                if blob != _AS_BEFORE or not entry.span:
+                    latest[_span_of(entry)] = placed
+                placed = latest[_span_of(entry)]
             note = in_rho(json.loads(note or "{}"), self._connection, time)
             found.append(
                 (row_id, time, replace(entry, placed=placed, note=note, reply=reply or b""))
             )
         return found
+
+
+def _span_of(entry: Entry) -> tuple[str, str, range]:
+    return entry.run_id, entry.stream_id, entry.span
 
 
 def _note_of(entry: Entry) -> str | None:

@@ -52,9 +52,12 @@ class Followed:
     restored: bool = False  # the owner has declared that the rows last forfeited are new people
 
 
-def follow(table: Loaded, known: KnownRows, past: Past, *, new_people: bool) -> Followed:
+def follow(
+    table: Loaded, known: KnownRows, past: Past, reserve: float, *, new_people: bool
+) -> Followed:
+    has_budgets = past.has_budgets or bool(table.fixed)
     match = partial(
-        recognise, table, known, past.touched, keeps_budgets=past.has_budgets or bool(table.fixed)
+        recognise, table, known, past.touched, reserve=reserve, keeps_budgets=has_budgets
     )
     if not past.touched.any():
         return Followed(match(new_people=new_people), all_new=new_people)
@@ -64,7 +67,7 @@ def follow(table: Loaded, known: KnownRows, past: Past, *, new_people: bool) -> 
     unexplained = moves.vanished + max(0, past.unexplained - moves.returned)
     strangers = rows.new[~np.isin(rows.known.ids[rows.new], known.ids[known.ids != 0])]
     if not new_people:
-        if rows.has_look_alikes and not (past.has_budgets or table.fixed):
+        if rows.has_look_alikes and not has_budgets:
             return Followed(rows)  # the ledger is in doubt, and counts every row as touched
         if moves.have_most_vanished:
             raise InputError(
@@ -98,9 +101,8 @@ class _Moves:
 def _moves(table: Loaded, known: KnownRows, touched: Bools, rows: Recognised) -> _Moves:
     same_people = partial(KnownRows.of_same_people, copies_are_one=table.copies_are_one)
     were_here = same_people(known, touched) & known.is_current
-    is_remembered = rows.renumbered >= 0
-    are_served = is_remembered & rows.known.is_current[rows.renumbered]
-    are_here = is_remembered & same_people(rows.known, rows.known.is_current)[rows.renumbered]
+    are_served = rows.known.is_current[: len(known)]
+    are_here = same_people(rows.known, rows.known.is_current)[: len(known)]
     vanished, are_back = int((were_here & ~are_here).sum()), are_served & ~known.is_current
     # Going back to an earlier export makes the rows that stood in for its own vanish.
     is_most = 2 * (vanished - are_back.sum()) > were_here.sum()
@@ -110,7 +112,7 @@ def _moves(table: Loaded, known: KnownRows, touched: Bools, rows: Recognised) ->
 def may_have_changed(known: KnownRows, forfeited: Bools) -> bool:
     """Whether so many rows may be left out for a change in their cells that a test would mislead.
 
-    A row without an id is known by its cells. So a late outcome makes it vanish, and come back new.
+    A row without an id is known by its cells. So a corrected input makes it vanish, and come back.
     """
     changed = min(
         np.count_nonzero(~known.is_current), np.count_nonzero(forfeited & known.is_current)

@@ -42,9 +42,16 @@ _STEPS = [
         # How many touched rows have left, and may yet come back changed.
         "ALTER TABLE tables ADD unexplained INT NOT NULL DEFAULT 0",
     ],
+    [
+        # A line for each export, with the rows that it added. They replace those in `known`.
+        "CREATE TABLE cohorts (time TEXT, keys BLOB, fingerprints BLOB, unlabelled BLOB, ids BLOB, "
+        "places BLOB, arrivals BLOB, cohorts BLOB)",
+        "ALTER TABLE known ADD digest TEXT",
+        "CREATE TABLE reserves (time TEXT, share REAL)",
+    ],
 ]
 FORMAT = len(_STEPS)
-FIRST_SEALED = 3
+FIRST_SEALED, FIRST_WITH_COHORTS = 3, 5
 
 
 def migrate(database: sqlite3.Connection, found: int) -> None:

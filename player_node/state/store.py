@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from collab_core.protocol.policy import BLOCK, DP_DELTA, DP_EPSILON, Policy
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.release.budget import PrivacyBudget
-from player_node.state import restoring
+from player_node.state import restoring, row_log
 from player_node.state.database import (
     Database,
     explaining,
@@ -30,18 +30,19 @@ from player_node.state.database import (
 from player_node.state.doubt import Doubt
 from player_node.state.known_rows import (
     KnownRows,
-    Recognised,
     as_first_shuffled,
 )
 from player_node.state.label_log import LabelLog
 from player_node.state.loader import Loaded
-from player_node.state.old import format2, format3
+from player_node.state.old import format2, format3, format4
 from player_node.state.request_log import RequestLog
 from player_node.state.same_people import Followed, Past
-from player_node.state.schema import FIRST_SEALED, FORMAT, migrate
+from player_node.state.schema import FIRST_SEALED, FIRST_WITH_COHORTS, FORMAT, migrate
 from player_node.state.witness import Witness
 
+RESERVE = 0.2
 _REFUSALS_KEPT = 1_000
+_FIRST_WITH = {"privacy": 3, "layouts": 4, "coordinators": 4, "reserves": 5}  # formats, by log
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class NodeState:
 
     def log(self, table: str) -> list[dict[str, Any]]:
         """The lines of one of the ledger's logs, such as the `tables` that it has served."""
-        if self._format < {"privacy": 3, "layouts": 4, "coordinators": 4}.get(table, 2):
+        if self._format < _FIRST_WITH.get(table, 2):
             return []
         rows = self._database.execute(f"SELECT * FROM {table} ORDER BY rowid")
         return [
@@ -123,7 +124,7 @@ class NodeState:
         markers = "markers" if self._format > 2 else "'[]'"
         stored = self._database.execute(f"SELECT columns, {markers} FROM known").fetchone()
         columns, markers = map(json.loads, stored)
-        return Recognition(self.seed, columns, self._stored_rows().current, markers)
+        return Recognition(self.seed, columns, self.stored_rows().current, markers)
 
     @property
     def has_asked_for_labels(self) -> bool:
@@ -131,17 +132,40 @@ class NodeState:
         declared = [served["time"] for served in self.log("tables") if served.get("new_people")]
         return bool(self.labels.asked()) and self.log("asked")[-1]["time"] >= max(["", *declared])
 
-    def known_rows(self, table: Loaded) -> KnownRows:
+    @property
+    def reserve(self) -> float:
+        """As the owner last gave it."""
+        return float(self._latest("reserves").get("share", RESERVE))
+
+    @property
+    def has_cohorts(self) -> bool:
+        """Whether it goes on from the rows that it has stored."""
+        return self._format >= FIRST_WITH_COHORTS and not self._is_unused
+
+    @property
+    def digest(self) -> str:
+        """Of the rows that runs could use in its last table."""
+        return str(self._latest("known").get("digest") or self.stream_id)
+
+    def known_rows(self, table: Loaded, reserve: float) -> KnownRows:
         """The rows that it knows. One that has answered nothing yet starts from this table."""
         if self._is_unused:
-            return as_first_shuffled(table, table.chosen, self.seed)
+            return as_first_shuffled(table, table.chosen, self.seed, reserve)
         if self._format == 1:
-            return as_first_shuffled(table, table.first_rows, self.seed)
-        return self._stored_rows()
+            return self._migrated(as_first_shuffled(table, table.first_rows, self.seed, 0), reserve)
+        return (
+            self.stored_rows() if self.has_cohorts else self._migrated(self.stored_rows(), reserve)
+        )
+
+    def stored_rows(self) -> KnownRows:
+        is_current = self._format >= FIRST_WITH_COHORTS
+        return (row_log.read_rows if is_current else format4.stored_rows)(self._database)
 
     def past(self, entries: list[Entry], known: KnownRows) -> Past:
         forfeits = (entry for entry in entries if entry.action is Action.FORFEIT)
-        last = next((entry.rows for entry in forfeits if entry.stream_id == self.stream_id), ())
+        last = next(
+            (entry.rows for entry in forfeits if entry.stream_id == self._export_id(known)), ()
+        )
         return Past(
             touched=mask_of(Ledger(entries).touched, len(known)),
             has_budgets=any("cost" in entry.note for entry in entries),
@@ -157,21 +181,21 @@ class NodeState:
         return Doubt(self._latest("tables").get("doubtful", Doubt.NONE))
 
     def store_table(
-        self, table: Loaded, followed: Followed, served: ServedTable, *, is_news: bool
+        self, table: Loaded, followed: Followed, served: ServedTable, digest: str, *, is_news: bool
     ) -> None:
         """Stores what became of the rows, and migrates an older ledger, in one transaction.
 
         The log of tables gets a line only if there `is_news`, so a plain restart adds none.
         """
-        fixed_before = self.fixed_reading
+        fixed_before, known = self.fixed_reading, followed.rows.known
         is_unrecorded_doubt = served.doubtful and self._format < FIRST_SEALED
         with explaining(self.folder), self._writing():
             migrate(self._database, self._format)
-            self._store_rows(table, followed.rows)
+            self._store_rows(table, known, digest)
             if followed.restored:
-                self.requests.delete_forfeit(self.stream_id)
+                self.requests.delete_forfeit(self._export_id(known))
             if len(followed.forfeited):
-                self.requests.insert_forfeit(served.stream_id, followed.forfeited)
+                self.requests.insert_forfeit(self._export_id(known), followed.forfeited)
             if is_news or is_unrecorded_doubt:
                 self._database.execute("UPDATE node SET stream_id = ?", [served.stream_id])
                 self._insert("tables", *served)
@@ -218,6 +242,11 @@ class NodeState:
                     self.requests.delete_last_restoration()
                 self.requests.insert(restoring.VOUCHED)
             self._files.forget_backup()
+
+    def keep_reserve(self, share: float) -> None:
+        if share != self._latest("reserves").get("share"):
+            with explaining(self.folder), self._writing():
+                self._insert("reserves", share)
 
     def keep_coordinators(self, given: Sequence[str]) -> Sequence[str]:
         """The names that it answers. Until others are given, they stay as they were."""
@@ -281,19 +310,21 @@ class NodeState:
         """The last line of a log, which is empty if there is none."""
         return (self.log(table) or [{}])[-1]
 
-    def _stored_rows(self) -> KnownRows:
-        *fingerprints, places = self._database.execute("SELECT * FROM known").fetchone()[1:5]
-        keys, values, ids = (np.frombuffer(blob, "<u8") for blob in fingerprints)
-        return KnownRows(keys, values, ids, np.frombuffer(places, "<i8"))
+    def _migrated(self, known: KnownRows, reserve: float) -> KnownRows:
+        touched = mask_of(Ledger(self.entries()).asked, len(known))
+        return format4.with_keys(known, touched, self.seed, reserve)
 
-    def _store_rows(self, table: Loaded, rows: Recognised) -> None:
-        blobs = [array.astype("<u8").tobytes() for array in astuple(rows.known)]
+    @staticmethod
+    def _export_id(known: KnownRows) -> str:
+        return f"export {len(known.exports)}"
+
+    def _store_rows(self, table: Loaded, known: KnownRows, digest: str) -> None:
+        row_log.write_rows(self._database, known)
         self._database.execute("DELETE FROM known")
         self._database.execute(
-            "INSERT INTO known VALUES (?, ?, ?, ?, ?, ?)",
-            [json.dumps(table.columns), *blobs, json.dumps(table.markers)],
+            "INSERT INTO known (columns, markers, digest) VALUES (?, ?, ?)",
+            [json.dumps(table.columns), json.dumps(table.markers), digest],
         )
-        self.requests.renumber(rows.renumbered)
 
     def _insert(self, table: str, *values: object) -> int:
         now = datetime.now(UTC).isoformat(timespec="seconds")

@@ -21,6 +21,7 @@ from collab_core.base.safe_csv import csv_text
 from collab_core.data.rows import Coded, Ints
 from collab_core.data.worklist_form import IMPOSSIBLE, Form, id_key
 from collab_core.site.labels.book import Ask, LabelBook
+from player_node.state.known_rows import ABSENT
 from player_node.state.label_log import FROM_TABLE, Answer, Asked, LabelLog
 
 if TYPE_CHECKING:
@@ -32,14 +33,15 @@ _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 
 
 class Worklists(LabelBook):
-    """A served table's labels. Row i of its stream is row `order[i]` of the table."""
+    """A served table's labels. Its row number i is row `order[i]` of the table, or ABSENT."""
 
     def __init__(
         self, folder: Path, form: Form, order: Ints, log: LabelLog, say: Callable[[str], None]
     ) -> None:
         super().__init__(form.classes)
         self._folder, self._form, self._order, self._log, self._say = folder, form, order, log, say
-        self._rows = {id_key(form.ids[place]): row for row, place in enumerate(order.tolist())}
+        self._served = np.flatnonzero(order != ABSENT).tolist()
+        self._rows = {id_key(form.ids[order[row]]): row for row in self._served}
         self._worklists: dict[int, list[str]] = {}  # each one's ids
         self._said: dict[tuple[str, str], str] = {}  # by each source, of each id
         self._current: dict[str, str] = {}
@@ -64,7 +66,7 @@ class Worklists(LabelBook):
         self._is_used = is_used
         with explained(f"Cannot use {self._folder}", "Choose another --worklist."):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        cells = enumerate(labels[self._order].texts())
+        cells = zip(self._served, labels[self._order[self._served]].texts(), strict=True)
         self.with_table = {
             row: c for row, text in cells if text and (c := self._form.meaning(text))
         }

@@ -40,6 +40,7 @@ from coordinator.study.preparation import Overrides
 from coordinator.study.simulate import checked
 from tests.statistical.people import LOOK_ALIKE_ERROR, certify_after_a_large_table, run_on_visits
 from tests.statistical.scenarios import SCENARIOS, audit_scenario
+from tests.statistical.studies import STUDIES, audit_study
 from tests.support import simulated
 
 LIMIT, EASY_RATE, RATES = 0.2, 0.1, (0.175, 0.201)
@@ -191,13 +192,13 @@ def row(name, rate, records):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, help="for each row of the table")
-    parser.add_argument("--case", action="append", choices=[*CASES, *SCENARIOS, *PEOPLE])
+    parser.add_argument("--case", action="append", choices=[*CASES, *SCENARIOS, *STUDIES, *PEOPLE])
     parser.add_argument("--rate", action="append", type=float, help="the hard site's best")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--ignore-noise", action="store_true", help="to see the audit fail")
     arguments = parser.parse_args()
     rates = arguments.rate or RATES
-    chosen = arguments.case or [*CASES, *SCENARIOS, *PEOPLE]
+    chosen = arguments.case or [*CASES, *SCENARIOS, *STUDIES, *PEOPLE]
     print(
         "| run | best rate | runs | attempted | certified | false certificate | any false bound |"
     )
@@ -208,8 +209,9 @@ def main():
             runs = arguments.runs or (2_000 if CASES[name].under_test is best else 250)
             work = (delayed(audit)(name, rate, run, arguments.ignore_noise) for run in range(runs))
             row(name, rate, Parallel(arguments.jobs)(work))
-    for name, rate in product([name for name in chosen if name in SCENARIOS], rates):
-        work = (delayed(audit_scenario)(name, rate, run) for run in range(arguments.runs or 250))
+    for name, rate in product([name for name in chosen if name in SCENARIOS | STUDIES], rates):
+        one_run = audit_study if name in STUDIES else audit_scenario
+        work = (delayed(one_run)(name, rate, run) for run in range(arguments.runs or 250))
         row(name, rate, Parallel(arguments.jobs)(work))
     for name in (name for name in chosen if name in PEOPLE):
         one_run, rate = PEOPLE[name]

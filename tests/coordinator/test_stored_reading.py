@@ -167,8 +167,9 @@ def test_another_unit_a_drift_and_empty_rows_are_named(model, folder):
 def test_a_run_warns_of_a_site_in_another_unit(options):
     ounces = pl.col("grams").str.replace(".", "", literal=True).cast(float) / 28.35
     tables = {"a": births(1_500, 1), "b": births(1_500, 2)}
-    assert run(tables, **options).cautions == ()
+    (of_dates,) = run(tables, **options).cautions
+    assert "'seen' holds dates, and there is no --time-column" in of_dates
     tables["c"] = births(1_500, 3).with_columns(ounces)
-    (caution,) = run(tables, **options).cautions
+    _, caution = run(tables, **options).cautions
     times = re.match(r"'grams' is about (.*) times lower at c than", caution)[1]
     assert float(times) == pytest.approx(28.35, rel=0.1)

@@ -54,7 +54,7 @@ def test_with_ids_the_claim_is_about_a_new_person(tmp_path):
 def test_no_assumption_hides_another():
     result = learn([table_player("a", frame(1_000))])
     (site,) = result.sites
-    site = replace(site, usage=replace(site.usage, earlier_runs=1))
+    site = replace(site, supply=replace(site.supply, earlier_tests=1))
     result = replace(result, sites=[site], origin_unknown_at=["a"], simulated=True)
     notes = " ".join(wording.notes(result))
     for text in ("1 earlier run(s)", "No ledger there knows", "no earlier"):
@@ -74,7 +74,7 @@ def test_no_epsilon_is_suggested_that_guessing_or_the_bounds_already_meet():
     results = [learn([table_player("a", frame(20_000, s, noise=0.12))], 0.1) for s in range(3, 8)]
     suggesting = [result for result in results if result.advice.epsilon]
     assert all(0.1 < r.advice.epsilon < r.sites[0].error_bound for r in suggesting)
-    assert "--fresh" in " ".join(wording.notes(suggesting[0]))
+    assert "certify it on others" in " ".join(wording.notes(suggesting[0]))
 
 
 def test_a_rate_from_a_handful_of_rows_is_not_shown():

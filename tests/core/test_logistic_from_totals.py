@@ -217,7 +217,7 @@ def test_with_exact_sums_a_repeated_run_gets_the_same_model():
         run(f"run-{i}", 0.1 + i / 100, ["linear", "spline"][i % 2]).certified for i in range(2)
     )
     again = run("again", 0.08, "linear")
-    assert (again.model_sha256, again.bill) == (first.model_sha256, first.bill)
+    assert (again.model_sha256, again.bill.train) == (first.model_sha256, first.bill.train)
 
 
 @pytest.mark.parametrize("blank", [None, "NA"])

@@ -12,7 +12,7 @@ from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import Action, Bill, Finish, Usage
-from tests.support import frame, noisy_player, table_player, threshold_model
+from tests.support import frame, noisy_player, stream_for, table_player, threshold_model
 
 ILL, WELL = Model.constant("ill"), Model.constant("well")
 
@@ -23,13 +23,13 @@ def player():
 
 
 def sample(player, start, stop, run="a"):
-    return player.answer(Request(run, player.description.stream_id, range(start, stop), Sample()))
+    return player.answer(Request(run, stream_for(player, run), range(start, stop), Sample()))
 
 
 def score(player, start, stop, model=ILL, run="a", certifying=False, scale=0):
-    test, site = Mistakes(model, "ill", counted_labels=("ill", "well")), player.description
+    test = Mistakes(model, "ill", counted_labels=("ill", "well"))
     query = Sum(test, Action.CERTIFY if certifying else Action.SCORE, scale)
-    cells = player.answer(Request(run, site.stream_id, range(start, stop), query))
+    cells = player.answer(Request(run, stream_for(player, run), range(start, stop), query))
     return test.confusion(cells, stop - start), test.label_counts(cells)
 
 
@@ -41,7 +41,7 @@ def test_a_table_is_served_shuffled_and_without_replacement(player):
     everything = ids(sample(player, 0, 100))
     assert len(set(everything)) == 100
     assert everything != sorted(everything)
-    assert ids(sample(player, 20, 40, run="b")) == everything[20:40]
+    assert ids(sample(player, 0, 40, run="b")) == everything[:40]
 
 
 def test_the_shuffle_never_changes_since_ledgers_refer_to_it():
@@ -84,13 +84,14 @@ def test_a_certifying_test_needs_fresh_rows_or_an_identical_repeat(player):
         assert refusal.value.reason is Reason.NOT_FRESH
 
 
-def test_it_counts_the_earlier_runs_that_touched_the_test_rows(player):
-    sample(player, 0, 30, run="overlaps")
-    sample(player, 0, 10, run="elsewhere")
-    score(player, 20, 40, certifying=True)
-    score(player, 40, 50, certifying=True)
-    sample(player, 0, 100, run="later")
-    assert player.answer(Usage("a")).earlier_runs == 1
+def test_a_later_run_trains_on_touched_rows_and_cannot_test_on_them(player):
+    first = ids(sample(player, 0, 30, run="first"))
+    assert (player.description.spare, ids(sample(player, 0, 20))) == (30, first[:20])
+    with pytest.raises(RefusalError, match="spare rows cannot certify"):
+        score(player, 20, 40, certifying=True)
+    score(player, 30, 50, certifying=True)
+    assert set(ids(sample(player, 30, 50))).isdisjoint(first)
+    assert player.answer(Usage("a")).earlier_runs == 0
 
 
 @pytest.mark.parametrize(("start", "stop"), [(0, 0), (20, 10), (0, 5), (5, 10), (100, 110)])

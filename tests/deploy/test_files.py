@@ -68,7 +68,8 @@ def test_kubernetes(shared, spawn, tmp_path):
     address = free_address()
 
     def command(kind, keys):
-        (container,) = objects[kind]["spec"]["template"]["spec"]["containers"]
+        job = objects[kind]["spec"].get("jobTemplate", objects[kind])
+        (container,) = job["spec"]["template"]["spec"]["containers"]
         places = {
             mount["mountPath"]: tmp_path / mount["name"] for mount in container["volumeMounts"]
         }
@@ -83,6 +84,17 @@ def test_kubernetes(shared, spawn, tmp_path):
     finish(command("Job", "hub"), tmp_path)
     assert saved(tmp_path / "runs/first")["samples"]["released"] == 0
     assert "already finished" in finish(command("Job", "hub"), tmp_path)
+    assert "No alarm" in finish(command("CronJob", "hub"), tmp_path)
+
+    timer, unit = (DEPLOY / f"systemd/collab-monitor.{kind}" for kind in ("timer", "service"))
+    assert "OnCalendar" in timer.read_text()
+    line = re.search(r"ExecStart=(.*)", unit.read_text().replace("\\\n", ""))[1]
+    places = {
+        "/opt/collab-pac/bin": BIN,
+        "/var/lib/collab-pac/in-use": tmp_path / "runs/first",
+        "/etc/collab-pac": tmp_path / "study",
+    }
+    assert "No alarm" in finish(shlex.split(mapped(line, places)), tmp_path)
 
 
 def test_systemd(shared, spawn, tmp_path):

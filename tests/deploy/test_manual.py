@@ -1,5 +1,6 @@
 """The manual is true to the product: its tutorial runs, and its links and options are current."""
 
+import json
 import re
 import runpy
 import shlex
@@ -27,10 +28,16 @@ def test_the_tutorial_works_as_it_is_written(spawn, tmp_path, monkeypatch):
             addresses[words[-1]] = node.stdout.readline().split()[-1]
         else:
             done = here(words, tmp_path)
-            assert done.returncode == 0, f"{line}\n{done.stdout}\n{done.stderr}"
+            assert done.returncode == (6 if words[1] == "monitor" else 0), (
+                f"{line}\n{done.stdout}\n{done.stderr}"
+            )
             if redirected:
                 (tmp_path / redirected).write_text(done.stdout)
-    assert all(saved(tmp_path / run)["certified"] for run in ("trial", "study", "at-west"))
+    assert all(
+        saved(tmp_path / run)["certified"] for run in ("trial", "study", "at-west", "repaired")
+    )
+    watched = json.loads((tmp_path / "study/monitor.json").read_text())["sites"]
+    assert [site["status"] for site in watched] == ["holds", "breached"]
     assert saved(tmp_path / "study")["samples"]["released"] == 0
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 6_001
     assert "arrivals" in (tmp_path / "model.sql").read_text()

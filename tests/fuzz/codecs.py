@@ -26,10 +26,12 @@ from collab_core.protocol.partitions import by_cuts
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample, decode_rows, encode_rows
+from collab_core.protocol.scope import Scope, Use
 from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradient
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.odd_cells import OddCells
 from collab_core.protocol.sums import (
     Fold,
     Member,
@@ -40,8 +42,9 @@ from collab_core.protocol.sums import (
     encode_cells,
     encode_sum,
 )
-from collab_core.protocol.usage import Join, Usage, decode_usage, encode_usage
+from collab_core.protocol.usage import Action, Join, Select, Usage, decode_usage, encode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.protocol.watch import Agenda, Watch, Watched
 from collab_core.simulation.spec import SiteOptions
 from collab_core.site.streams import TableStream
 from player_node.serving.service import SERVICE, NodeService
@@ -72,12 +75,13 @@ def statistics():
         Gradient(linear, basis, 2.0),
         Curvature(linear, basis, 2.0, 1.0),
         Residuals(trees, cuts, shape, np.array([[0, 2], [1, 3]]), 0.5),
+        OddCells(trees, np.array([30.0, -1]), np.array([70.0, 1]), 2),
     ]
     return {statistic.field: statistic for statistic in examples}
 
 
 def kinds():
-    return ["Describe", "Usage", "Join", "Label", "Sample", *statistics()]
+    return ["Describe", "Select", "Watch", "Usage", "Join", "Label", "Sample", *statistics()]
 
 
 def asking(kind, release="noisy"):
@@ -89,13 +93,20 @@ def asking(kind, release="noisy"):
     stream_id, span = players["a"].description.stream_id, range(SIZE)
     if kind in ("Usage", "Join"):
         return players["a"], {"Usage": Usage, "Join": Join}[kind]("run")
+    if kind == "Select":
+        return players["a"], Select("run", Scope(Use.DRAFT, 0.1))
+    if kind == "Watch":
+        return players["a"], Watch("run", Watched.LABELS, spend=0.2)
     if kind == "Label":
         query = AskLabels(20, statistics()["mistakes"].model, 30, 200, 100)
     elif kind == "Sample":
         query = Sample()
     else:
         statistic = statistics()["mistakes" if kind == "Describe" else kind]
-        query = Sum(statistic, scale=0 if exact else 3 * statistic.sensitivity)
+        action = Action.WATCH if kind == "odd_cells" else Action.SUM
+        query = Sum(statistic, action, scale=0 if exact else 3 * statistic.sensitivity)
+    if kind == "odd_cells":
+        stream_id = players["a"].answer(Watch("run", Watched.INPUTS)) and Watched.INPUTS
     if release == "masked":
         members = [Member(n, p.answer(Join("run")), stream_id, span) for n, p in players.items()]
         query = replace(query, roster=Roster(members, 2), fold=Fold(3, 1, others=True))
@@ -136,6 +147,10 @@ def _reply(kind, release):
     match kind:
         case "Describe":
             return encode_description(site), lambda m: encode_description(decode_description(m))
+        case "Select":
+            return encode_description(reply), lambda m: encode_description(decode_description(m))
+        case "Watch":
+            return reply.encode(), lambda m: Agenda.decode(m, 0).encode()
         case "Usage":
             return encode_usage(reply), lambda m: encode_usage(decode_usage(m))
         case "Join":
@@ -178,6 +193,10 @@ def a_request(rng, log, kind=None):
         method, message = kind, encode_label_request(request, request.query)
     elif kind == "Sample":
         method, message = kind, pb.SampleRequest(range=request.encode_range())
+    elif kind == "Select":
+        method, message = kind, pb.SelectRequest(run_id="run", scope=request.scope.encode())
+    elif kind == "Watch":
+        method, message = kind, request.encode()
     elif kind == "Describe":
         method, message = kind, pb.DescribeRequest(revision=REVISION)
     else:

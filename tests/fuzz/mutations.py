@@ -35,7 +35,10 @@ def mutate(message, rng):
         change = mutate(inner := _MESSAGES[field.name].FromString(old.data), rng)
         old.data = inner.SerializeToString()
     elif field.message_type and field.message_type.GetOptions().map_entry:
-        key = rng.choice([*sorted(old), *_TEXTS])
+        keys = field.message_type.fields_by_name["key"]
+        key = rng.choice(
+            [*sorted(old), *(_TEXTS if keys.type == keys.TYPE_STRING else [-(10**9), 0])]
+        )
         old[key] = _value(field.message_type.fields_by_name["value"], old[key], rng)
         change = f"{key!r:.20}: {old[key]!r:.30}"
     elif field.is_repeated:

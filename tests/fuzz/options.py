@@ -2,19 +2,27 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from collab_core.base.errors import FaultError, InputError
+from collab_core.outcomes.metrics import ERROR, Target
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.usage import Usage
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
+from coordinator.monitor.nightly import findings_of, visit_all
+from coordinator.monitor.page import render as monitor_page
+from coordinator.monitor.record import Record, Terms
+from coordinator.monitor.visit import Errand
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Settings
+from coordinator.predict.aims import Aims
+from coordinator.predict.origin import Origin
 from coordinator.report.page import render
 from coordinator.results.wording import notes, verdict
 from coordinator.study.conduct import conduct
@@ -52,8 +60,13 @@ _LEARNING = {
     "best": (0.25, [True]),
     "match_case": (0.1, [True]),
 }
-_CERTIFYING = {"recalibrate": (0.5, [True]), "unseen": (1, [True])}
-OPTIONS = {*_SITES, *_NOISE, *_CAPS, *_TARGETS, *_BY_CLASS, *_LEARNING, *_CERTIFYING}
+_STUDY = {
+    "draft": (0.25, [True]),
+    "test_from": (0.1, ["2024-03-01", "2024-12-20"]),
+    "since": (0.08, ["all", "2024-02-01"]),
+}
+_CERTIFYING = {"recalibrate": (0.5, [True]), "unseen": (1, [True]), "since": _STUDY["since"]}
+OPTIONS = {*_STUDY, *_SITES, *_NOISE, *_CAPS, *_TARGETS, *_BY_CLASS, *_LEARNING, *_CERTIFYING}
 
 
 def _some(rng, options):
@@ -77,6 +90,7 @@ def _table(rng, classes):
             "ward": draw.choice(["east", "West", "north"], rows, p=[0.6, 0.39, 0.01]),
             "flag": draw.choice(rng.choice([["t", "f"], ["True", "False"]]), rows),
             "late": draw.exponential(size=rows) if rng.random() < 0.8 else [None] * rows,
+            "day": np.datetime64("2024-01-01") + draw.integers(0, rng.choice([3, 200, 366]), rows),
             "label": np.where(age > 55, "worse", label) if classes == 3 else label,
         }
     )
@@ -127,28 +141,47 @@ def _ends_well(network, names, run_id, settings, overrides=NO_OVERRIDES):
 
 
 def a_study(rng, log):
-    """A run, and sometimes a test of its model. It gives whether the run was made."""
+    """Some runs, and sometimes a test or a watch of the last one's model, if that was made."""
     classes, levels = rng.choice([2, 2, 2, 3]), [*ShareLevel, ShareLevel.ROWS, ShareLevel.SUMMARIES]
+    timing = rng.choice([{"time_column": "day"}, {"drop": ["day"]}, {"drop": ["day"]}])
     names, reading = (
         ["Ash", "Elm", "Oak", "Yew"][: rng.randint(1, 4)],
-        ReadOptions(independent_rows=True),
+        ReadOptions(independent_rows=True, **timing),
     )
     shares = (
         [rng.choice(levels) for _ in names]
         if rng.random() < 0.3
         else [rng.choice(levels)] * len(names)
     )
-    given, said = _targets(rng) | _some(rng, _LEARNING) | {"seed": 0}, []
+    said = [timing]
     try:
         read = (Table(_table(rng, classes), name, lambda _: None, reading) for name in names)
         tables = {table.name: labelled(table, "label").as_site() for table in read}
         network = MemoryNetwork(_players(rng, tables, shares, said.append))
     except InputError:
         return False
-    log(f"{said}, {given}")
-    model = _ends_well(network, names, "run", lambda: Settings.from_options(given))
+    for run_id in ["first", "second", "third"][: rng.choice([1, 2, 3])]:
+        given = _targets(rng) | _some(rng, _LEARNING) | _some(rng, _STUDY) | {"seed": 0}
+        log(f"{said}, {given}")
+        model = _ends_well(network, names, run_id, partial(Settings.from_options, given))
     if model and rng.random() < 0.3:
         overrides, given = Overrides(under_test=model), _targets(rng) | _some(rng, _CERTIFYING)
         log(f"{said}, certify {given}")
         _ends_well(network, names, "test", lambda: overrides.settings_to_certify(given), overrides)
+    if model and rng.random() < 0.3:
+        _watches_well(rng, network, model)
     return model is not None
+
+
+def _watches_well(rng, network, model):
+    aims = model.aims if model.aims.targets else Aims((Target(ERROR, 0.3),))
+    record = Record(Terms(model.sha256, aims, 0.05, 365))
+    errand = Errand(model, Origin(), aims.positive, rng.choice([0.01, 0.25, 1]), 30, unseen=True)
+    errors = visit_all(record, errand, network)
+    assert all("--max-queries" in str(error) for error in errors.values()), errors
+    findings = findings_of(record, model)
+    assert (
+        Record.from_json(json.loads(json.dumps(findings.to_json(), allow_nan=False))["record"])
+        == record
+    )
+    monitor_page(findings)

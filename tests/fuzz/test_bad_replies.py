@@ -54,7 +54,9 @@ def every_cell(value):
 LIES = [
     ("Describe", put("rows", 2**64 - 1), "more than 1,000,000,000 rows"),
     ("Describe", put("stream_id", ""), "no stream"),
-    ("Describe", put("fresh.rows", SIZE + 1), "more than its table"),
+    ("Describe", put("stock.untouched", SIZE + 1), "more rows left than its table"),
+    ("Describe", put("supply.scope.spare", 5), "spare rows"),
+    ("Describe", put("supply.scope.claim_cohort", 1), "cohort that it lacks"),
     ("Describe", put("classes.0", "well"), "'well' twice"),
     ("Describe", put("columns.0.name", "dose"), "'dose' twice"),
     ("Describe", put("limits.max_message_bytes", 1), "accepts no message"),

@@ -7,7 +7,7 @@ import pytest
 from collab_core.base.errors import InputError
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.codebook.codebook import read_codebook
-from coordinator.options.settings import CertifyOptions, LearningOptions
+from coordinator.options.settings import CertifyOptions, LearningOptions, StudyOptions
 from tests.fuzz import codecs, files, options, runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # absurd numbers overflow
@@ -65,4 +65,5 @@ def test_a_run_with_any_options_ends_well_or_is_refused_untouched(seeds):
 
 def test_every_option_of_a_run_is_fuzzed():
     known = {*LearningOptions.options(), *CertifyOptions.options(), *SiteOptions.options()}
+    known |= StudyOptions.options().keys() - {"replaces"}  # which only names a model
     assert known - options.OPTIONS == {"share", "exact_sums", "holdout"}  # chosen apart, or no part

@@ -17,12 +17,11 @@ from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import Action, Usage
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
-from player_node.state.adoption import adopt
 from player_node.state.audit import audit
 from player_node.state.loader import Fixing, load_table
 from player_node.state.store import state_to_serve
 from tests.labels.labellers import BOOK, SAVES, ids_in, plain, unlabelled, with_ids
-from tests.support import here
+from tests.support import here, stream_for, take_up
 
 TABLE = with_ids(300)
 TRUTH = dict(zip(TABLE["id"], TABLE["label"], strict=True))
@@ -36,7 +35,7 @@ class Site:
         self.player = Player("a", adopted.stream, policy, adopted.ledger, labels=adopted.labels)
 
     def request(self, query, rows, run="run"):
-        return self.player.answer(Request(run, self.player.description.stream_id, rows, query))
+        return self.player.answer(Request(run, stream_for(self.player, run), rows, query))
 
     def ask(self, run="run"):
         for _ in range(2):  # a file is read once it has stopped changing
@@ -70,7 +69,7 @@ def started(loaded, tmp_path):
     def start():
         with state_to_serve(tmp_path / "state") as state:
             said, table = [], loaded(tmp_path / "state")
-            adopted = adopt(
+            adopted = take_up(
                 state, table, Policy(ShareLevel.ROWS), worklist=tmp_path / "labels", say=said.append
             )
             yield Site(tmp_path, adopted, said)
@@ -173,12 +172,11 @@ def test_a_row_that_a_run_has_stepped_over_is_not_put_first_once_it_gets_a_label
 
 def test_a_fresh_test_is_refused_rows_that_another_run_touched_while_it_waited(site):
     def fresh(run, query):
-        stream = site.player.description.fresh.stream_id
+        stream = stream_for(site.player, run)
         return site.player.answer(Request(run, stream, range(20), query))
 
     fresh("waiting", AskLabels(20))
-    for number in (1, 2):
-        plain(*site.worklist(number))
+    plain(*site.worklist())
     site.ask()
     assert [fresh(run, AskLabels(20)).ready for run in ("waiting", "other")] == [20, 20]
     model = fit_linear(fresh("other", Sample()))
@@ -193,7 +191,7 @@ def serve_without_worklist(folder, table, private=False, **declared):
     with state_to_serve(folder / "state") as state:
         path, fixing = str(folder / "a.csv"), Fixing(10) if private else None
         loaded = load_table(path, "label", options, folder / "state", fixing=fixing)
-        return adopt(state, loaded, Policy(ShareLevel.ROWS), **declared)
+        return take_up(state, loaded, Policy(ShareLevel.ROWS), **declared)
 
 
 @pytest.mark.parametrize("private", [False, True])
@@ -219,8 +217,10 @@ def test_only_other_people_can_be_served_without_worklists(started, tmp_path):
         serve_without_worklist(tmp_path, TABLE, new_people=True)
     time.sleep(1)  # the ledger's times are in seconds
     others = with_ids(200, seed=50)
-    assert serve_without_worklist(tmp_path, others, new_people=True).stream.size == 200
-    assert serve_without_worklist(tmp_path, others).stream.size == 200
+    assert (
+        serve_without_worklist(tmp_path, others, new_people=True).stream.roll.is_served.sum() == 200
+    )
+    assert serve_without_worklist(tmp_path, others).stream.roll.is_served.sum() == 200
 
 
 def test_a_site_with_no_labels_can_check_its_table_and_draft_a_codebook(tmp_path):

@@ -123,7 +123,7 @@ def test_a_restored_ledger_gives_no_privacy_back_and_only_declared_people_any(st
         study.serve(table, "summaries")
         assert "restored from a backup" in study.train()[0].stderr
     study.serve(share="summaries", options="--new-people")
-    assert study.train()[1]["sites"][0]["rows"] == 3_000
+    assert study.train()[1]["sites"][0]["rows"] == 2_400
 
 
 @pytest.mark.parametrize("starts_first", [False, True])
@@ -149,7 +149,7 @@ def test_truth_values_are_the_same_in_any_spelling(study, tmp_path, truths):
     touched = study.train()[1]["samples"]["total"]
     respelled = TABLE.with_columns(pl.col("smoker").replace(dict(zip("ft", truths, strict=True))))
     study.serve(respelled)
-    assert study.train("--fresh")[1]["sites"][0]["rows"] == 3_000 - touched
+    assert study.train("--fresh")[1]["sites"][0]["rows"] == 2_400 - touched
 
 
 def test_a_respelled_export_is_the_same_people(study, tmp_path):

@@ -66,9 +66,9 @@ def test_the_bill_equals_each_nodes_own_audit(serve, tmp_path):
                 f"collab-node audit --state {site['name']}-state --run {result['run_id']} --json"
             )
             assert json.loads(here(audit, tmp_path).stdout)["samples"] == site["samples"]
-            assert site["earlier_runs"] == earlier
+            assert (site["earlier_runs"], result["earlier_tests"]) == (0, earlier)
         assert result["sites"][2]["samples"]["released"] == 0
-    assert "1 earlier run(s)" in second.stdout
+    assert "Over all of them and this one, the confidence is 90%" in second.stdout
     assert "0 released" in here("collab-node audit --state c-state", tmp_path).stdout
 
     twice = here(f"{line} --node {nodes[0].address}", tmp_path)

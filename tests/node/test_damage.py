@@ -14,12 +14,11 @@ from collab_core.protocol.sample import Sample
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
 from player_node.state import schema
-from player_node.state.adoption import adopt
 from player_node.state.audit import audit
 from player_node.state.database import back_up, opened_to_read, opened_to_write
 from player_node.state.loader import load_table
 from player_node.state.store import state_to_read, state_to_serve
-from tests.support import ROOT, frame, here
+from tests.support import ROOT, frame, here, take_up
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +27,7 @@ def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     frame(60).write_csv(folder / "t.csv")
     with state_to_serve(state := folder / "state") as opened:
-        adopted = adopt(
+        adopted = take_up(
             opened,
             load_table(folder / "t.csv", "label", ReadOptions(), state),
             Policy(ShareLevel.ROWS),
@@ -37,7 +36,7 @@ def study(tmp_path_factory):
         player = Player("a", adopted.stream, policy, adopted.ledger)
         player.answer(Request("a", adopted.stream.stream_id, range(10), Sample()))
         back_up(state, folder / "backup")
-        player.answer(Request("b", adopted.stream.stream_id, range(30), Sample()))
+        player.answer(Request("b", player.description.stream_id, range(30), Sample()))
         shutil.copytree(state, folder / "killed")
     return folder
 

@@ -31,20 +31,16 @@ from collab_core.models.model import Model
 from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
+from collab_core.protocol.scope import Scope, Use
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.sums import Sum
-from collab_core.protocol.usage import Action, Finish, Usage
-from collab_core.site.player import Player
-from collab_core.tables.labelled import labelled
-from collab_core.tables.people.identity import identities
-from player_node.state import request_log
-from player_node.state.adoption import adopt
+from collab_core.protocol.usage import Action, Finish, Select, Usage
+from player_node.state import known_rows
 from player_node.state.database import back_up
-from player_node.state.loader import Loaded
 from player_node.state.store import state_to_serve
-from tests.support import read_table
+from tests.support import player_on
 
-CAP = 60
+CAP, RESERVE = 60, 0.2
 POLICY = Policy(ShareLevel.ROWS, min_batch=1, max_released=CAP)
 TEST = Mistakes(Model.constant("0"))
 sizes, seeds = st.integers(1, 25), st.integers(0, 2**16)
@@ -67,7 +63,7 @@ class NodeAndModel(RuleBasedStateMachine):
         self.runs_in_backup, self.is_a_plain_copy = None, False
         self.is_exact = True  # until the ledger has had to take the safe side
         self.people, self.gone, self.next_person = list(range(80)), [], 80
-        self.respelled = set()
+        self.respelled, self.relabelled, self.reserved = set(), set(), set()
 
     def teardown(self):
         self.node.close()
@@ -85,16 +81,12 @@ class NodeAndModel(RuleBasedStateMachine):
         state = self.node.enter_context(state_to_serve(self.folder / "state"))
         numbers = np.array(self.people)
         fractions = np.where(np.isin(numbers, [*self.respelled]), 0.25, 0.5)
-        frame = pl.DataFrame({"x": numbers + fractions, "label": numbers % 2})
+        frame = pl.DataFrame({"x": numbers + fractions, "label": self.labels_of(numbers)})
         if self.has_ids:
             frame = frame.with_columns(mrn=pl.Series([f"P{n}" for n in numbers]))
-        table, _ = read_table(frame, id_column="mrn" if self.has_ids else None)
-        known = state.recognition
-        reading, names = labelled(table, "label", seed=known.seed), ["label", "x"]
-        prints = identities(table, reading, names, known.seed, known.fingerprints)
-        rows = reading.labelled, "label", reading.traits, names, prints, reading.ids, reading.chosen
-        self.adopted = adopt(state, Loaded(*rows, np.zeros(0, int)), POLICY, new_people=new_people)
-        self.player = Player("a", self.adopted.stream, POLICY, self.adopted.ledger)
+        ids = "mrn" if self.has_ids else None
+        self.player = player_on(state, frame, POLICY, "a", RESERVE, new_people, id_column=ids)
+        self.adopted = self.player.adopted
 
     @rule(
         added=st.integers(0, 20),
@@ -127,6 +119,15 @@ class NodeAndModel(RuleBasedStateMachine):
             self.respelled = before
             self.restart()
 
+    @rule(seed=seeds)
+    def correct_some_labels(self, seed):
+        """That is ordinary, and gives the ledger no reason for doubt."""
+        self.relabelled ^= set(np.random.default_rng(seed).choice(self.people, 5).tolist())
+        self.restart()
+
+    def labels_of(self, people):
+        return (np.asarray(people) + np.isin(people, [*self.relabelled])) % 2
+
     def starts(self, new_people=False):
         try:
             self.restart(new_people)
@@ -134,11 +135,10 @@ class NodeAndModel(RuleBasedStateMachine):
             return False
         return True
 
-    @rule(rows=sizes, fresh=st.booleans())
-    def draw_rows(self, rows, fresh):
+    @rule(rows=sizes)
+    def draw_rows(self, rows):
         """A request within the cap is answered, and one beyond it leaves no trace."""
-        site = self.player.description.as_fresh() if fresh else self.player.description
-        if fresh and rows > site.rows:
+        if rows > (site := self.player.description).rows:
             return
         request = Request(self.new_run(), site.stream_id, range(rows), Sample())
         try:
@@ -147,22 +147,24 @@ class NodeAndModel(RuleBasedStateMachine):
             assert len(self.model.released) + rows > CAP or not self.is_exact
             return
         assert len(drawn) == rows
+        assert drawn.isdisjoint(self.reserved) or not self.is_exact, "a run got the reserve"
         self.model.released |= drawn
         self.touch(request.run_id, drawn)
 
-    @rule(rows=sizes, finishes=st.booleans())
-    def certify_on_untouched_rows(self, rows, finishes):
-        site = self.player.description.as_fresh()
-        request = Request(self.new_run(), site.stream_id, range(rows), Sum(TEST, Action.CERTIFY))
-        if rows > site.rows:
-            with pytest.raises(RefusalError):
+    @rule(rows=sizes, finishes=st.booleans(), use=st.sampled_from([Use.RUN, Use.SIGN_OFF]))
+    def certify_on_untouched_rows(self, rows, finishes, use):
+        site = self.player.answer(Select("any", Scope(use)))
+        span, test = range(site.spare, site.spare + rows), Sum(TEST, Action.CERTIFY)
+        request = Request(self.new_run(), site.stream_id, span, test)
+        if rows > site.test_rows:
+            with pytest.raises((RefusalError, InputError)):
                 self.player.answer(request)
             return
         (mistakes,) = self.player.answer(request)
         (entry,) = self.adopted.ledger.entries_of(request.run_id)
         tested = set(self.numbers_in(self.adopted.stream.read(entry.rows)))
         assert not tested & self.model.touched, "a test got someone who was touched before"
-        assert (len(tested), mistakes) == (rows, sum(person % 2 for person in tested))
+        assert (len(tested), mistakes) == (rows, self.labels_of([*tested]).sum())
         self.touch(request.run_id, tested)
         if finishes:
             self.player.answer(Finish(request.run_id))
@@ -197,16 +199,21 @@ class NodeAndModel(RuleBasedStateMachine):
     @invariant()
     def the_ledger_agrees(self):
         site, ledger, model = self.player.description, self.adopted.ledger, self.model
-        served = self.numbers_in(self.adopted.stream.read(range(site.rows)))
+        roll = self.adopted.stream.roll
+        numbers = np.flatnonzero(roll.is_served)
+        served = self.numbers_in(self.adopted.stream.read(numbers))
         assert sorted(served) == sorted(self.people)
-        marked = {person for row, person in enumerate(served) if ledger.touched >> row & 1}
+        rows = dict(zip(served, numbers.tolist(), strict=True))
+        marked = {person for person, row in rows.items() if ledger.touched >> row & 1}
+        if model.touched:  # until then, each start shuffles anew
+            self.reserved |= {person for person, row in rows.items() if not roll.is_open[row]}
         assert marked >= model.touched & set(served), "the ledger marks other people"
         assert 0 <= site.limits.release_room <= CAP - len(model.released)
         if not self.is_exact:
             return
         assert Caveat.CANNOT_TELL not in site.traits.caveats
         assert marked == model.touched & set(served), "the ledger marks other people"
-        assert site.fresh.rows == len(set(served) - model.touched)
+        assert site.stock.untouched + site.stock.reserve == len(set(served) - model.touched)
         assert ledger.lifetime.total == len(model.touched)
         assert site.limits.release_room == CAP - len(model.released)
         for run_id, people in model.by_run.items():
@@ -232,10 +239,10 @@ def test_the_ledger_follows_people_through_exports_runs_restarts_and_backups():
 
 
 def test_the_model_notices_a_ledger_that_loses_track_of_rows(monkeypatch):
-    monkeypatch.setattr(request_log.RequestLog, "renumber", lambda *_: None)
+    monkeypatch.setattr(known_rows, "_pair", lambda was, *_, **__: np.copyto(was[:80], range(80)))
     node = NodeAndModel()
     node.first_start(has_ids=False)
-    node.draw_rows(25, fresh=False)
+    node.draw_rows(25)
     node.export(added=20, removed=0, back=0, declared=False, seed=0)
     with pytest.raises(AssertionError, match="marks other people"):
         node.the_ledger_agrees()

@@ -46,7 +46,7 @@ class Exports:
     @contextmanager
     def serving(self, table=None, options="", share="trees"):
         self._write(table)
-        process = self._serve("a", None, share, options=options)
+        process = self._serve("a", None, share, options=f"--reserve 0 {options}")
         with connect([process]) as network:
             yield (node := Served(process.address, network))
         process.terminate()

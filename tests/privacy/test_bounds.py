@@ -21,6 +21,7 @@ from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradie
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.odd_cells import OddCells
 from collab_core.protocol.statistics.summing import Summer
 from collab_core.protocol.sums import STATISTICS
 
@@ -111,6 +112,14 @@ class Hostile:
         columns = self._rng.integers(len(encoder.numbers) + len(encoder.categories) + 1, size=size)
         cuts = tuple(self._cuts() for _ in encoder.numbers)
         return Residuals(model, cuts, shape, columns, self._pick([1e-6, 0.3, 2]))
+
+    def odd_cells(self):
+        while not (
+            (model := self.model(Hostile.trees)).encoder.numbers or model.encoder.categories
+        ):
+            pass
+        lows, highs = np.sort(self._numbers((2, len(model.encoder.numbers))), axis=0)
+        return OddCells(model, lows, highs, self._pick([1, 1.5, 2]))
 
     def _pick(self, choices):
         return choices[self._rng.integers(len(choices))]

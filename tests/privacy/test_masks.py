@@ -12,8 +12,8 @@ from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Trees
 from collab_core.outcomes.classes import Classes
-from collab_core.protocol.description import UNSPENT
 from collab_core.protocol.queries import Request
+from collab_core.protocol.scope import Scope
 from collab_core.protocol.statistics.histograms import Histograms
 from collab_core.protocol.statistics.summing import Summer
 from collab_core.protocol.sums import Fold, Member, Roster, Sum, encode_cells
@@ -164,7 +164,7 @@ OTHER_TERMS = {
     "own range": lambda q: changed(q, "a", span=range(SIZE - 10)),
     "empty range": lambda q: changed(q, "a", span=range(0)),
     "another's range": lambda q: changed(q, "b", span=range(0)),
-    "own stream": lambda q: changed(q, "a", stream_id=STREAMS["a"].stream_id + UNSPENT),
+    "own stream": lambda q: changed(q, "a", stream_id=Scope().stream_id(STREAMS["a"].stream_id)),
     "another's stream": lambda q: changed(q, "b", stream_id="other"),
     "scale": lambda q: replace(q, scale=np.nextafter(q.scale, 0)),
     "fold": lambda q: replace(q, fold=Fold(2, 1)),

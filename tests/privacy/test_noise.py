@@ -23,7 +23,10 @@ from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradie
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.odd_cells import OddCells
 from collab_core.protocol.sums import STATISTICS, Sum
+from collab_core.protocol.usage import Action
+from collab_core.protocol.watch import Watch, Watched
 from collab_core.run.privacy import PrivacyPlan
 from collab_core.site.ledger import Ledger
 from collab_core.site.player import Player
@@ -32,7 +35,15 @@ from collab_core.site.streams import TableStream
 from coordinator.network.driver import MemoryNetwork
 from coordinator.results.wording import notes
 from coordinator.study.conduct import conduct
-from tests.support import PERSONALIZED, frame, learn, settings_for, simulated, threshold_model
+from tests.support import (
+    PERSONALIZED,
+    frame,
+    learn,
+    settings_for,
+    simulated,
+    stream_for,
+    threshold_model,
+)
 
 DRAWS = 4_000
 UNTRAINED = Model(Classes(("0", "1")), Encoder((NumberInput("x"),)), Trees.from_nodes(np.zeros(2)))
@@ -44,6 +55,7 @@ KINDS = {
     "test by class": (Mistakes(threshold_model(0), "1"), (0.5, 1), (-0.5, 1)),
     "margins": (Margins(threshold_model(0), "1", (0.0,)), (0.5, 1), (-0.5, 1)),
     "histograms": (Histograms(UNTRAINED, CUTS), (0.5, 1), (-0.5, 0)),
+    "odd cells": (OddCells(UNTRAINED, -np.ones(1), np.ones(1), 1), (np.nan, 1), (5, 1)),
     "gradient": (Gradient(FLAT, BASIS, 1), (1e6, 1), (1e6, 0)),
     "curvature": (Curvature(FLAT, BASIS, 1e3, 0.01), (0, 1), (1e3, 1)),
     "residuals": (
@@ -68,11 +80,15 @@ def private_player(dp_epsilon=4):
 
 
 def costing(statistic, rho):
-    return Sum(statistic, scale=statistic.sensitivity / math.sqrt(2 * rho))
+    action = Action.WATCH if isinstance(statistic, OddCells) else Action.SUM
+    return Sum(statistic, action, scale=statistic.sensitivity / math.sqrt(2 * rho))
 
 
 def ask(player, query, span=range(20), run="run"):
-    return player.answer(Request(run, player.description.stream_id, span, query))
+    if query.action is Action.WATCH:
+        player.answer(Watch(run, Watched.INPUTS))
+    stream = Watched.INPUTS if query.action is Action.WATCH else stream_for(player, run)
+    return player.answer(Request(run, stream, span, query))
 
 
 def measured_over_charged(kind, noise_share):
@@ -215,7 +231,7 @@ def test_no_row_pays_more_than_the_runs_share_of_what_it_had_left(share, targets
     players += [simulated({"t": frame(3_000, 9)}, share="counts")["t"].player]
     settings = settings_for(seed=0, learner=None, spend=0.4, **targets)
     for run, left in [("first", 0.6), ("second", 0.36)]:
-        result = conduct(settings, MemoryNetwork(players), run)
+        result = conduct(replace(settings, draft=run == "second"), MemoryNetwork(players), run)
         shares = [site.usage.privacy.share_left for site in result.sites]
         assert left <= min(shares) < left + 0.15
 

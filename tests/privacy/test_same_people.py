@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from collab_core.base.errors import PeerError
+from collab_core.protocol.scope import table_of
 from tests.privacy.served import Exports
 from tests.support import frame, here
 
@@ -35,13 +36,13 @@ class Study:
         options = self.options + " --new-people" * declared
         with self.exports.serving(pl.concat(parts), options) as node:
             self.site = site = node.site
-            if site.privacy.spent_rows:
-                with pytest.raises(PeerError, match="past dp-epsilon"):
-                    node.spend(site.rows, 0.1)
+            if site.privacy.spent_rows:  # which no stream has
+                with pytest.raises(PeerError, match=r"untouched rows|not a range"):
+                    node.spend(site.stock.rows, 0.1)
         self.said = node.said
         if "cannot_tell" not in site.traits.caveats:
-            assert site.fresh.rows == site.rows - site.privacy.spent_rows
-        return site.fresh.rows
+            assert site.stock.untouched == site.rows == site.stock.rows - site.privacy.spent_rows
+        return site.stock.untouched
 
     def refusal(self, *parts, declared=False):
         return self.exports.refusal(pl.concat(parts), self.options + " --new-people" * declared)
@@ -118,9 +119,9 @@ def test_rows_that_leave_in_one_export_and_return_changed_later_are_spent(study)
 @pytest.mark.slow
 def test_rows_that_return_as_they_were_are_still_spent_and_cost_no_others(study):
     assert study.unspent(FIRST[80:]) == 0
-    shorter = study.site.stream_id
+    shorter = table_of(study.site.stream_id)
     assert study.unspent(FIRST) == 0
-    assert study.site.stream_id != shorter
+    assert table_of(study.site.stream_id) != shorter
     assert study.unspent(FIRST, OTHERS) == 60
 
 

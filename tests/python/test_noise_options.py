@@ -113,7 +113,7 @@ def test_a_study_file_sets_what_a_run_spends_at_a_node(serve, tmp_path):
     (tmp_path / "study.toml").write_text(study)
     assert here("collab-pac run --study study.toml --out run", tmp_path).returncode == 0
     results = [saved(tmp_path / "run")] + [
-        collab_pac.run(study=tmp_path / "study.toml", **options).to_dict()
+        collab_pac.run(study=tmp_path / "study.toml", draft=True, **options).to_dict()
         for options in ({}, {"spend": 0.5})
     ]
     assert [result["spend"] for result in results] == [0.1, 0.1, 0.5]

@@ -6,22 +6,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
 from collab_core.simulation.spec import SiteOptions
-from collab_core.site.player import Player
-from collab_core.tables.labelled import by_site, labelled
-from collab_core.tables.people.identity import identities
+from collab_core.tables.labelled import by_site
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Mode
 from coordinator.predict.predictor import Predictor
 from coordinator.study.conduct import conduct
 from coordinator.study.preparation import Overrides
-from player_node.state.adoption import adopt
-from player_node.state.loader import Loaded
 from player_node.state.store import state_to_serve
-from tests.support import as_rows, learn, read_table, threshold_model
+from tests.support import as_rows, learn, player_on, read_table, threshold_model
 
 LOOK_ALIKE_ERROR = 0.7 * 0.05 + 0.3 * 0.5
 
@@ -64,22 +59,11 @@ def month(size, seed):
     return pl.DataFrame(columns).fill_nan(None)
 
 
-def serve(state, frame, **declared):
-    """As a node does, without its helper process."""
-    table, _ = read_table(frame)
-    reading, ledger = labelled(table, "label"), state.recognition
-    names = sorted(frame.columns)
-    prints = identities(table, reading, names, ledger.seed, ledger.fingerprints)
-    rows = (reading.labelled, "label", reading.traits, names, prints, reading.ids, reading.chosen)
-    adopted = adopt(state, Loaded(*rows, np.zeros(0, int)), Policy(ShareLevel.ROWS), **declared)
-    return Player("a", adopted.stream, Policy(ShareLevel.ROWS), adopted.ledger)
-
-
 def certify_after_a_large_table(seed, **declared):
     with tempfile.TemporaryDirectory() as folder, state_to_serve(Path(folder)) as state:
-        player = serve(state, month(40_000, seed))
+        player = player_on(state, month(40_000, seed))
         player.answer(Request("before", player.description.stream_id, range(40_000), Sample()))
-        player = serve(state, month(1_500, seed + 10**6), **declared)
+        player = player_on(state, month(1_500, seed + 10**6), **declared)
         overrides = Overrides(under_test=Predictor(Mode.CENTRALIZED, {"a": threshold_model(0)}))
         settings = overrides.settings_to_certify({"unseen": True})
         return conduct(settings, MemoryNetwork([player]), "run", overrides=overrides)

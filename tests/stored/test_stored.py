@@ -13,11 +13,10 @@ from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.tables.options import ReadOptions
 from coordinator.predict.lines import predict_file
 from coordinator.predict.predictor import Predictor
-from player_node.state.adoption import adopt
 from player_node.state.audit import audit
 from player_node.state.loader import load_table
 from player_node.state.store import state_to_serve
-from tests.support import command, here, saved
+from tests.support import command, here, saved, take_up
 
 FIRST = Path(__file__).parent / "format-1"
 SECOND = Path(__file__).parent / "format-2"
@@ -41,7 +40,7 @@ def first_ledger(tmp_path):
 
 def served(folder, table):
     with state_to_serve(folder) as state:
-        return adopt(
+        return take_up(
             state, load_table(table, "label", ReadOptions(), folder), Policy(ShareLevel.ROWS)
         )
 

@@ -30,14 +30,24 @@ class Adaptive(StoppingPolicy):
     With `alone`, each site's model is fitted on its own rows.
     """
 
-    def __init__(self, task: Task, *, steer: bool = True, alone: bool = False) -> None:
-        super().__init__(task, Allowances(task, alone=alone))
+    def __init__(
+        self,
+        task: Task,
+        allowances: Allowances,
+        *,
+        steer: bool = True,
+        alone: bool = False,
+        may_chain: bool = True,
+    ) -> None:
+        super().__init__(task, allowances)
         self._run, self._pool = task.run, pool_for(task)
         self._partition = first_partition(task, alone=alone)
         self._regroups = task.personalized and not alone
         drawing = Asking if task.run.labelling else Drawing
         self._drawing = drawing(task, self.allowances, self._pool, steer=steer)
-        self._planner = Planner(task, self.allowances, self._drawing, may_chain=self._regroups)
+        self._planner = Planner(
+            task, self.allowances, self._drawing, may_chain=may_chain and self._regroups
+        )
         self._groups: list[GroupEstimate] = []
         self._draw = self.allowances.first_draw(self._partition, self._first_rows)
         self._has_failed = self._is_over = False

@@ -28,7 +28,7 @@ from collab_core.stats.forecast import evidence_to_pass
 
 # The share of a site's rows that test, and the fewest that do. Higher: tighter bounds, and a
 # poorer model.
-_TEST_SHARE, _FEWEST_TEST_ROWS = 0.2, 100
+TEST_SHARE, _FEWEST_TEST_ROWS = 0.2, 100
 # A simpler learner is chosen within this ratio of the least loss. Higher: simpler, poorer models.
 _TIED_LOSS = 1.002
 # The rows that are taken at a synthetic site without a budget. Higher: better models, slower runs.
@@ -46,10 +46,17 @@ class FixedShares(Allowances):
         run = task.run
         endless = _ENDLESS_ROWS if run.budget is None else run.budget
         available = {
-            n: endless if site.rows is None else run.fresh_rows(n) for n, site in run.sites.items()
+            n: endless if site.rows is None else self._available(n) for n, site in run.sites.items()
         }
         self.sizes = even_shares(run, available, run.budget_left)
-        self.test_share = _TEST_SHARE
+        self.test_share = TEST_SHARE
+
+    def _available(self, site: str) -> int:
+        return self._run.spare_rows(site) + self._run.fresh_rows(site)
+
+    def _most_to_test(self, site: str) -> int:
+        rows = self._run.sites[site].test_rows
+        return self.sizes[site] if rows is None else rows
 
     def label(self) -> Steps[None]:
         """Gets all labels at once, so rows that can have none fall on training and tests alike."""
@@ -59,8 +66,9 @@ class FixedShares(Allowances):
 
     def tests_start(self, site: str) -> int:
         rows = self.sizes[site]
-        test = max(_TEST_SHARE * rows, min(_FEWEST_TEST_ROWS, rows / 2))
-        return self.start(site) + rows - self._run.whole_blocks(site, test)
+        test = max(TEST_SHARE * rows, min(_FEWEST_TEST_ROWS, rows / 2))
+        test = self._run.whole_blocks(site, min(test, self._most_to_test(site)))
+        return min(self.start(site) + rows - test, self._run.training_end(site))
 
     @property
     def for_training(self) -> int:
@@ -72,13 +80,13 @@ class Best(StoppingPolicy):
 
     allowances: FixedShares
 
-    def __init__(self, task: Task, *, alone: bool = False) -> None:
-        super().__init__(task, FixedShares(task))
+    def __init__(self, task: Task, allowances: FixedShares, *, alone: bool = False) -> None:
+        super().__init__(task, allowances)
         self._alone, self._partition = alone, first_partition(task, alone=alone)
-        self._learner: str | None = None
+        self.learner: str | None = None
         self._fitted: dict[str, Fitted] = {}
         self._seen = dict.fromkeys(task.run.sites, Confusion())  # on held-out training rows
-        self._own: dict[str, Fitted | str] = {}
+        self.own: dict[str, Fitted | str] = {}
         self._drowned: list[str] = []
         self._untried: list[str] = []
 
@@ -90,16 +98,16 @@ class Best(StoppingPolicy):
         yield from self.allowances.label()
         draw = {site: rows for site in run.sites if (rows := self.allowances.to_train(site))}
         if task.noisy_sites and task.rivals:
-            self._learner = _likeliest_learner(task, sum(draw.values()) / len(self._partition))
-            task = _with_learner(task, self._learner)
+            self.learner = _likeliest_learner(task, sum(draw.values()) / len(self._partition))
+            task = _with_learner(task, self.learner)
         elif task.rivals and not _can_compare(task):
-            *self._untried, self._learner = task.rivals  # the last can fit the most
-            task = _with_learner(task, self._learner)
+            *self._untried, self.learner = task.rivals  # the last can fit the most
+            task = _with_learner(task, self.learner)
         pool = pool_for(task, may_advise=False)
         yield from pool.grow(draw)
         run.report("training")
         if task.rivals:
-            self._learner, pool, self._untried = yield from _best_learner(
+            self.learner, pool, self._untried = yield from _best_learner(
                 task, pool, self._partition
             )
         if task.personalized and not self._alone and run.may_refit:
@@ -109,7 +117,7 @@ class Best(StoppingPolicy):
         for sites in self._partition:
             self._seen |= (yield from pool.group(sites)).held_out
         if len(run.sites) > 1 and not self._alone:
-            self._own = yield from _own_models(task, pool)
+            self.own = yield from _own_models(task, pool)
         if task.subgroups:
             yield from fix_subgroups(task.subgroups, pool.facts, run, task.certifier)
         self._drowned = pool.drowned
@@ -124,7 +132,7 @@ class Best(StoppingPolicy):
         task.run.report("certifying")
         order = _likeliest_first(task, allowances, self._seen)
         sizes = {site: allowances.to_close(site) for site in order}
-        validated = yield from bound_and_validate(task, fitted, sizes, self._own)
+        validated = yield from bound_and_validate(task, fitted, sizes, self.own)
         advice = Advice(capped=tuple(filter(allowances.is_capped, task.run.sites)))
         if task.targets and not task.certifier.all_certified(models):
             estimates = task.certifier.for_claims(
@@ -135,7 +143,7 @@ class Best(StoppingPolicy):
             fitted,
             replace(advice, noisy=self._drowned, untried=self._untried),
             validated,
-            self._learner,
+            self.learner,
         )
 
 

@@ -106,7 +106,7 @@ class SavedModel(GivenModels):
 
     def close(self, fitted: Mapping[str, Fitted]) -> Steps[Conclusion]:
         for site in filter(self._is_always_wrong, fitted):
-            self.allowances.spare(site)
+            self.allowances.leave_out(site)
         if not self.task.certifier.targets:
             return (yield from self._tightest_bounds())
         advice = (yield from super().close(fitted)).advice

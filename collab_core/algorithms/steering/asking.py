@@ -74,7 +74,9 @@ class Asking(Drawing):
         partition: Sequence[Sequence[str]],
         estimates: Mapping[str, SiteEstimate],
     ) -> Steps[bool]:
-        choosing = [s for s in draw if self._may_choose and s in self._labelling and s in estimates]
+        # Chosen rows get the positions after the spare ones, so those must all have trained.
+        able = (s for s in draw if s in self._labelling and not self._run.spare_rows(s))
+        choosing = [site for site in able if self._may_choose and site in estimates]
         if draw:
             fitted = (yield from self._pool.fitted(partition, choosing)) if choosing else {}
             yield from self._ask(draw, models_of(fitted), estimates)

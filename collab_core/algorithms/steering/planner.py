@@ -294,11 +294,15 @@ class Planner:
         run, allowances, sites = self._run, self._allowances, group.estimates
         extra, weights = (growth - 1) * group.rows, self._weights(group)
         trained = np.minimum(extra * weights / weights.sum(), [*map(allowances.to_train, sites)])
-        rows_left = np.array([*map(allowances.to_attempt, sites)]) - trained
+        from_tests = (trained - [*map(run.spare_rows, sites)]).clip(0)
+        rows_left = np.array([*map(allowances.to_attempt, sites)]) - from_tests
         tests = Tests(sites, self.alpha, rows_left, self._longest_test(group, extra))
         if not self._chained:
             return Schedule.at_once(tests.at_once(group.curve.factor(growth)))
-        trains = [allowances.can_train(s) and run.training_cap(s) > run.frontier(s) for s in sites]
+        trains = [
+            allowances.can_train(s) and run.training_cap(s) > run.frontier(s) >= run.sites[s].spare
+            for s in sites
+        ]
         by_sums = any(run.sites[site].share.sums for site in sites)
         return tests.in_batches(
             lambda rows: group.curve.factor(rows / group.rows),

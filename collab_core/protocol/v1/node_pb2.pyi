@@ -3,8 +3,8 @@
 isort:skip_file
 The contract between a coordinator and the node that holds one site's table.
 
-A node shuffles its table once and serves it by position. Every request names a run and a range
-of positions, so repeating one gives the same answer and touches no further row.
+A node shuffles each export's rows once, and serves them by position. Every request names a run
+and a range of positions, so repeating one gives the same answer and touches no further row.
 
 A refusal has a message that names its cause and remedy, and never quotes a cell. Its Reason is
 in the trailing metadata `collab-refusal`, by name, and gives the status code.
@@ -136,9 +136,9 @@ class _ShareEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumType
     DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     SHARE_UNSPECIFIED: _Share.ValueType  # 0
     SHARE_ROWS: _Share.ValueType  # 1
-    """Sample, Mistakes and Margins."""
+    """Sample, Mistakes, Margins and OddCells."""
     SHARE_COUNTS: _Share.ValueType  # 2
-    """Mistakes, and Margins without a calibration."""
+    """Mistakes, OddCells, and Margins without a calibration."""
     SHARE_SUMMARIES: _Share.ValueType  # 3
     """Every statistic but Residuals."""
     SHARE_TREES: _Share.ValueType  # 4
@@ -149,9 +149,9 @@ class Share(_Share, metaclass=_ShareEnumTypeWrapper):
 
 SHARE_UNSPECIFIED: Share.ValueType  # 0
 SHARE_ROWS: Share.ValueType  # 1
-"""Sample, Mistakes and Margins."""
+"""Sample, Mistakes, Margins and OddCells."""
 SHARE_COUNTS: Share.ValueType  # 2
-"""Mistakes, and Margins without a calibration."""
+"""Mistakes, OddCells, and Margins without a calibration."""
 SHARE_SUMMARIES: Share.ValueType  # 3
 """Every statistic but Residuals."""
 SHARE_TREES: Share.ValueType  # 4
@@ -275,7 +275,6 @@ class Description(google.protobuf.message.Message):
     BLOCK_FIELD_NUMBER: builtins.int
     SHARE_FIELD_NUMBER: builtins.int
     LIMITS_FIELD_NUMBER: builtins.int
-    FRESH_FIELD_NUMBER: builtins.int
     WITHHELD_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
     MISSING_FIELD_NUMBER: builtins.int
@@ -285,20 +284,25 @@ class Description(google.protobuf.message.Message):
     PRIVACY_FIELD_NUMBER: builtins.int
     ON_DEMAND_FIELD_NUMBER: builtins.int
     PEERING_FIELD_NUMBER: builtins.int
+    STOCK_FIELD_NUMBER: builtins.int
+    SUPPLY_FIELD_NUMBER: builtins.int
+    LOST_COLUMNS_FIELD_NUMBER: builtins.int
     name: builtins.str
     stream_id: builtins.str
-    """Names the table and its shuffle. Positions mean nothing in another stream."""
+    """Names the table, and after a slash any Scope, in URL-safe base 64. Positions mean nothing in
+    another stream. An export that only adds rows or labels keeps the table's name.
+    """
     label: builtins.str
     """The name of the label column, and its classes. Unless the site shares rows, only those that
     its layout offers.
     """
     rows: builtins.int
-    """Labelled rows in the table. Unset for a synthetic site, which never runs out."""
+    """The rows of the stream. Unset for a synthetic site, which never runs out."""
     block: builtins.int
     """Ranges that start and stop at multiples of this are always accepted."""
     share: Global___Share.ValueType
     revision: builtins.int
-    """3 for this file. Both ends must have the same."""
+    """4 for this file. Both ends must have the same."""
     codebook: builtins.str
     """A digest of the codebook that the site reads by, if it has one."""
     by_person: builtins.bool
@@ -315,10 +319,6 @@ class Description(google.protobuf.message.Message):
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def limits(self) -> Global___Limits: ...
-    @property
-    def fresh(self) -> Global___FreshStream:
-        """Unset for a synthetic site."""
-
     @property
     def withheld(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Columns that stay at the site: the first 16 hex digits of the SHA-256 of each folded name."""
@@ -341,6 +341,16 @@ class Description(google.protobuf.message.Message):
     def peering(self) -> Global___Peering:
         """Set if it masks its sums with other sites."""
 
+    @property
+    def stock(self) -> Global___Stock:
+        """These two are unset for a synthetic site."""
+
+    @property
+    def supply(self) -> Global___Supply: ...
+    @property
+    def lost_columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Its latest export was refused for the lack of these columns, so an earlier one is served."""
+
     def __init__(
         self,
         *,
@@ -353,7 +363,6 @@ class Description(google.protobuf.message.Message):
         block: builtins.int = ...,
         share: Global___Share.ValueType = ...,
         limits: Global___Limits | None = ...,
-        fresh: Global___FreshStream | None = ...,
         withheld: collections.abc.Iterable[builtins.str] | None = ...,
         revision: builtins.int = ...,
         missing: collections.abc.Iterable[builtins.str] | None = ...,
@@ -363,9 +372,12 @@ class Description(google.protobuf.message.Message):
         privacy: Global___Privacy | None = ...,
         on_demand: builtins.bool = ...,
         peering: Global___Peering | None = ...,
+        stock: Global___Stock | None = ...,
+        supply: Global___Supply | None = ...,
+        lost_columns: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "fresh", b"fresh", "limits", b"limits", "peering", b"peering", "privacy", b"privacy", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "fresh", b"fresh", "label", b"label", "limits", b"limits", "missing", b"missing", "name", b"name", "on_demand", b"on_demand", "peering", b"peering", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stream_id", b"stream_id", "withheld", b"withheld"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "limits", b"limits", "peering", b"peering", "privacy", b"privacy", "rows", b"rows", "stock", b"stock", "supply", b"supply"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "label", b"label", "limits", b"limits", "lost_columns", b"lost_columns", "missing", b"missing", "name", b"name", "on_demand", b"on_demand", "peering", b"peering", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stock", b"stock", "stream_id", b"stream_id", "supply", b"supply", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
 
 Global___Description: typing_extensions.TypeAlias = Description
@@ -389,7 +401,7 @@ class Privacy(google.protobuf.message.Message):
     rho_left: builtins.float
     """The least that any row has left, apart from the spent ones."""
     spent_rows: builtins.int
-    """Rows that have next to nothing left. The stream `stream_id`-unspent is the table without them."""
+    """Rows that have next to nothing left. No stream has them."""
     partial: builtins.bool
     """The ledger has also answered without noise, and the budget covers none of that."""
     def __init__(
@@ -480,32 +492,306 @@ class Limits(google.protobuf.message.Message):
 Global___Limits: typing_extensions.TypeAlias = Limits
 
 @typing.final
-class FreshStream(google.protobuf.message.Message):
-    """A second stream of the same table. Its positions get their rows when a run first asks for them:
-    rows that no run has touched for a certifying test, and otherwise rows that runs have, while
-    there are any.
+class Stock(google.protobuf.message.Message):
+    """What a site's whole table holds, and has left. Days are counted from 1970."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class DaysEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.int
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.int = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ROWS_FIELD_NUMBER: builtins.int
+    UNTOUCHED_FIELD_NUMBER: builtins.int
+    TESTABLE_FIELD_NUMBER: builtins.int
+    RESERVE_FIELD_NUMBER: builtins.int
+    COHORTS_FIELD_NUMBER: builtins.int
+    DAYS_FIELD_NUMBER: builtins.int
+    rows: builtins.int
+    """Labelled rows; of those, the ones outside the reserve that no run has touched; and of those,
+    the ones that are a fair sample to test on.
+    """
+    untouched: builtins.int
+    testable: builtins.int
+    reserve: builtins.int
+    """Untouched rows that only a sign-off may have."""
+    @property
+    def cohorts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Cohort]:
+        """Oldest first."""
+
+    @property
+    def days(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.int]:
+        """With a time column: the labelled rows of each day."""
+
+    def __init__(
+        self,
+        *,
+        rows: builtins.int = ...,
+        untouched: builtins.int = ...,
+        testable: builtins.int = ...,
+        reserve: builtins.int = ...,
+        cohorts: collections.abc.Iterable[Global___Cohort] | None = ...,
+        days: collections.abc.Mapping[builtins.int, builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cohorts", b"cohorts", "days", b"days", "reserve", b"reserve", "rows", b"rows", "testable", b"testable", "untouched", b"untouched"]) -> None: ...
+
+Global___Stock: typing_extensions.TypeAlias = Stock
+
+@typing.final
+class Cohort(google.protobuf.message.Message):
+    """The rows that one export brought, or brought the labels of."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    WRITTEN_OFF_FIELD_NUMBER: builtins.int
+    time: builtins.str
+    """When the node took it up, in ISO 8601."""
+    rows: builtins.int
+    written_off: builtins.int
+    """Those of them that count as touched, since they may be people whom runs have had."""
+    def __init__(
+        self,
+        *,
+        time: builtins.str = ...,
+        rows: builtins.int = ...,
+        written_off: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["rows", b"rows", "time", b"time", "written_off", b"written_off"]) -> None: ...
+
+Global___Cohort: typing_extensions.TypeAlias = Cohort
+
+@typing.final
+class Scope(google.protobuf.message.Message):
+    """Which rows a run is about. Its stream has `spare` rows that can only train, and then the rows
+    that are a fair sample to test on. Positions get their rows when the run first asks for them.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    STREAM_ID_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    REUSABLE_FIELD_NUMBER: builtins.int
-    stream_id: builtins.str
-    rows: builtins.int
-    """Rows that no run has touched."""
-    reusable: builtins.int
-    """Rows that were released before."""
+    USE_FIELD_NUMBER: builtins.int
+    DELTA_FIELD_NUMBER: builtins.int
+    FIRST_COHORT_FIELD_NUMBER: builtins.int
+    FIRST_DAY_FIELD_NUMBER: builtins.int
+    TEST_FROM_FIELD_NUMBER: builtins.int
+    CLAIM_COHORT_FIELD_NUMBER: builtins.int
+    COHORTS_FIELD_NUMBER: builtins.int
+    SPARE_FIELD_NUMBER: builtins.int
+    LEAST_LEFT_FIELD_NUMBER: builtins.int
+    UNTOUCHED_ONLY_FIELD_NUMBER: builtins.int
+    use: builtins.str
+    """"run"; "draft", which certifies nothing; or "sign-off", which trains on nothing, and alone may
+    test on the reserve.
+    """
+    delta: builtins.float
+    """The run's chance of a false claim."""
+    first_cohort: builtins.int
+    """Rows from earlier cohorts or days are left out."""
+    first_day: builtins.int
+    test_from: builtins.int
+    """Rows from this day on only test, and the others only train."""
+    claim_cohort: builtins.int
+    """The first cohort that tests. If it is unset, the node takes the one that leaves the most rows."""
+    cohorts: builtins.int
+    """The node fills in the rest: the number of its cohorts, the spare rows, and the least that a
+    row must have left of its privacy budget to be one.
+    """
+    spare: builtins.int
+    least_left: builtins.float
+    untouched_only: builtins.bool
+    """The run wants no spare rows."""
     def __init__(
         self,
         *,
-        stream_id: builtins.str = ...,
-        rows: builtins.int = ...,
-        reusable: builtins.int = ...,
+        use: builtins.str = ...,
+        delta: builtins.float = ...,
+        first_cohort: builtins.int = ...,
+        first_day: builtins.int | None = ...,
+        test_from: builtins.int | None = ...,
+        claim_cohort: builtins.int | None = ...,
+        cohorts: builtins.int | None = ...,
+        spare: builtins.int = ...,
+        least_left: builtins.float = ...,
+        untouched_only: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["reusable", b"reusable", "rows", b"rows", "stream_id", b"stream_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_claim_cohort", b"_claim_cohort", "_cohorts", b"_cohorts", "_first_day", b"_first_day", "_test_from", b"_test_from", "claim_cohort", b"claim_cohort", "cohorts", b"cohorts", "first_day", b"first_day", "test_from", b"test_from"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_claim_cohort", b"_claim_cohort", "_cohorts", b"_cohorts", "_first_day", b"_first_day", "_test_from", b"_test_from", "claim_cohort", b"claim_cohort", "cohorts", b"cohorts", "delta", b"delta", "first_cohort", b"first_cohort", "first_day", b"first_day", "least_left", b"least_left", "spare", b"spare", "test_from", b"test_from", "untouched_only", b"untouched_only", "use", b"use"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_claim_cohort", b"_claim_cohort"]) -> typing.Literal["claim_cohort"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_cohorts", b"_cohorts"]) -> typing.Literal["cohorts"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_first_day", b"_first_day"]) -> typing.Literal["first_day"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_test_from", b"_test_from"]) -> typing.Literal["test_from"] | None: ...
 
-Global___FreshStream: typing_extensions.TypeAlias = FreshStream
+Global___Scope: typing_extensions.TypeAlias = Scope
+
+@typing.final
+class SelectRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    @property
+    def scope(self) -> Global___Scope: ...
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        scope: Global___Scope | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["scope", b"scope"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id", "scope", b"scope"]) -> None: ...
+
+Global___SelectRequest: typing_extensions.TypeAlias = SelectRequest
+
+@typing.final
+class Supply(google.protobuf.message.Message):
+    """About the rows of a stream."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCOPE_FIELD_NUMBER: builtins.int
+    CLAIMED_FIELD_NUMBER: builtins.int
+    TRAIN_DAYS_FIELD_NUMBER: builtins.int
+    TEST_DAYS_FIELD_NUMBER: builtins.int
+    EARLIER_TESTS_FIELD_NUMBER: builtins.int
+    EARLIER_DELTA_FIELD_NUMBER: builtins.int
+    claimed: builtins.int
+    """The rows that a claim would be about."""
+    earlier_tests: builtins.int
+    """The other runs that have tested on some of those, and the sum of their deltas."""
+    earlier_delta: builtins.float
+    @property
+    def scope(self) -> Global___Scope: ...
+    @property
+    def train_days(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """With a time column: the first and the last day of the rows that may train, and of those."""
+
+    @property
+    def test_days(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        scope: Global___Scope | None = ...,
+        claimed: builtins.int = ...,
+        train_days: collections.abc.Iterable[builtins.int] | None = ...,
+        test_days: collections.abc.Iterable[builtins.int] | None = ...,
+        earlier_tests: builtins.int = ...,
+        earlier_delta: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["scope", b"scope"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["claimed", b"claimed", "earlier_delta", b"earlier_delta", "earlier_tests", b"earlier_tests", "scope", b"scope", "test_days", b"test_days", "train_days", b"train_days"]) -> None: ...
+
+Global___Supply: typing_extensions.TypeAlias = Supply
+
+@typing.final
+class WatchRequest(google.protobuf.message.Message):
+    """A monitor is a run that never finishes. Its rows come in units, each of which is scored once."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    FIRST_COHORT_FIELD_NUMBER: builtins.int
+    FIRST_DAY_FIELD_NUMBER: builtins.int
+    LABEL_WAIT_FIELD_NUMBER: builtins.int
+    SPEND_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    KNOWN_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    first_cohort: builtins.int
+    """It scores the rows from this cohort and this day on, and takes the earlier ones for usual."""
+    first_day: builtins.int
+    label_wait: builtins.int
+    """The days after which a unit is scored without the labels that it still lacks."""
+    spend: builtins.float
+    """Rows that have less than this share of their privacy budget left are skipped."""
+    kind: builtins.str
+    """"labels", to count mistakes; "inputs"; or "usual", for the inputs of some earlier rows. It is
+    also the id of the stream that the units are in.
+    """
+    known: builtins.int
+    """The positions of that stream whose counts the monitor has."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        first_cohort: builtins.int = ...,
+        first_day: builtins.int | None = ...,
+        label_wait: builtins.int = ...,
+        spend: builtins.float = ...,
+        kind: builtins.str = ...,
+        known: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_first_day", b"_first_day", "first_day", b"first_day"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_first_day", b"_first_day", "first_cohort", b"first_cohort", "first_day", b"first_day", "kind", b"kind", "known", b"known", "label_wait", b"label_wait", "run_id", b"run_id", "spend", b"spend"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_first_day", b"_first_day"]) -> typing.Literal["first_day"] | None: ...
+
+Global___WatchRequest: typing_extensions.TypeAlias = WatchRequest
+
+@typing.final
+class Agenda(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    UNITS_FIELD_NUMBER: builtins.int
+    WAITING_FIELD_NUMBER: builtins.int
+    waiting: builtins.int
+    """Rows that wait for labels, or for more rows to make a unit with."""
+    @property
+    def units(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Unit]: ...
+    def __init__(
+        self,
+        *,
+        units: collections.abc.Iterable[Global___Unit] | None = ...,
+        waiting: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["units", b"units", "waiting", b"waiting"]) -> None: ...
+
+Global___Agenda: typing_extensions.TypeAlias = Agenda
+
+@typing.final
+class Unit(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    START_FIELD_NUMBER: builtins.int
+    STOP_FIELD_NUMBER: builtins.int
+    FIRST_FIELD_NUMBER: builtins.int
+    LAST_FIELD_NUMBER: builtins.int
+    CONTINUES_FIELD_NUMBER: builtins.int
+    start: builtins.int
+    stop: builtins.int
+    first: builtins.str
+    """Its first and last day or, without a time column, when its cohorts came. In ISO 8601."""
+    last: builtins.str
+    continues: builtins.bool
+    """It goes on with the cohort of the unit before it."""
+    def __init__(
+        self,
+        *,
+        start: builtins.int = ...,
+        stop: builtins.int = ...,
+        first: builtins.str = ...,
+        last: builtins.str = ...,
+        continues: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["continues", b"continues", "first", b"first", "last", b"last", "start", b"start", "stop", b"stop"]) -> None: ...
+
+Global___Unit: typing_extensions.TypeAlias = Unit
 
 @typing.final
 class Column(google.protobuf.message.Message):
@@ -798,8 +1084,8 @@ class SumRequest(google.protobuf.message.Message):
     FOLD_FIELD_NUMBER: builtins.int
     ROSTER_FIELD_NUMBER: builtins.int
     action: builtins.str
-    """How the ledger counts the rows: "sum" to train, "score", or "certify". For "certify" the node
-    accepts only rows that the run has not touched, or the identical repeat of a request.
+    """How the ledger counts the rows: "sum" to train, "score", "certify", or "watch" for a Unit. For
+    "certify" the node accepts only untouched rows, or the identical repeat of a request.
     """
     scale: builtins.float
     """Of the discrete Gaussian noise that this site adds to every cell. Only a site without a privacy
@@ -968,6 +1254,7 @@ class Statistic(google.protobuf.message.Message):
     GRADIENT_FIELD_NUMBER: builtins.int
     CURVATURE_FIELD_NUMBER: builtins.int
     RESIDUALS_FIELD_NUMBER: builtins.int
+    ODD_CELLS_FIELD_NUMBER: builtins.int
     @property
     def mistakes(self) -> Global___Mistakes: ...
     @property
@@ -980,6 +1267,8 @@ class Statistic(google.protobuf.message.Message):
     def curvature(self) -> Global___Curvature: ...
     @property
     def residuals(self) -> Global___Residuals: ...
+    @property
+    def odd_cells(self) -> Global___OddCells: ...
     def __init__(
         self,
         *,
@@ -989,10 +1278,11 @@ class Statistic(google.protobuf.message.Message):
         gradient: Global___Gradient | None = ...,
         curvature: Global___Curvature | None = ...,
         residuals: Global___Residuals | None = ...,
+        odd_cells: Global___OddCells | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "residuals", b"residuals"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "residuals", b"residuals"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["mistakes", "margins", "histograms", "gradient", "curvature", "residuals"] | None: ...
+    def HasField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "odd_cells", b"odd_cells", "residuals", b"residuals"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "odd_cells", b"odd_cells", "residuals", b"residuals"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["mistakes", "margins", "histograms", "gradient", "curvature", "residuals", "odd_cells"] | None: ...
 
 Global___Statistic: typing_extensions.TypeAlias = Statistic
 
@@ -1053,6 +1343,31 @@ class Margins(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_slope", b"_slope"]) -> typing.Literal["slope"] | None: ...
 
 Global___Margins: typing_extensions.TypeAlias = Margins
+
+@typing.final
+class OddCells(google.protobuf.message.Message):
+    """The usual range of each of the model's numbers."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LOWS_FIELD_NUMBER: builtins.int
+    HIGHS_FIELD_NUMBER: builtins.int
+    CLIP_FIELD_NUMBER: builtins.int
+    clip: builtins.float
+    @property
+    def lows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def highs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        lows: collections.abc.Iterable[builtins.float] | None = ...,
+        highs: collections.abc.Iterable[builtins.float] | None = ...,
+        clip: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clip", b"clip", "highs", b"highs", "lows", b"lows"]) -> None: ...
+
+Global___OddCells: typing_extensions.TypeAlias = OddCells
 
 @typing.final
 class Cuts(google.protobuf.message.Message):
@@ -1201,6 +1516,8 @@ class RunUsage(google.protobuf.message.Message):
     EARLIER_RUNS_FIELD_NUMBER: builtins.int
     CHANGED_LABELS_FIELD_NUMBER: builtins.int
     PRIVACY_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
+    STOCK_FIELD_NUMBER: builtins.int
     train: builtins.int
     test: builtins.int
     released: builtins.int
@@ -1212,6 +1529,14 @@ class RunUsage(google.protobuf.message.Message):
     def privacy(self) -> Global___PrivacyUsed:
         """At a site with a privacy budget."""
 
+    @property
+    def scope(self) -> Global___Scope:
+        """What the run was about, if it has touched a row of a table."""
+
+    @property
+    def stock(self) -> Global___Stock:
+        """What the site has left by now, without its cohorts and days."""
+
     def __init__(
         self,
         *,
@@ -1221,9 +1546,11 @@ class RunUsage(google.protobuf.message.Message):
         earlier_runs: builtins.int = ...,
         changed_labels: builtins.int = ...,
         privacy: Global___PrivacyUsed | None = ...,
+        scope: Global___Scope | None = ...,
+        stock: Global___Stock | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["privacy", b"privacy"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["changed_labels", b"changed_labels", "earlier_runs", b"earlier_runs", "privacy", b"privacy", "released", b"released", "test", b"test", "train", b"train"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["privacy", b"privacy", "scope", b"scope", "stock", b"stock"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["changed_labels", b"changed_labels", "earlier_runs", b"earlier_runs", "privacy", b"privacy", "released", b"released", "scope", b"scope", "stock", b"stock", "test", b"test", "train", b"train"]) -> None: ...
 
 Global___RunUsage: typing_extensions.TypeAlias = RunUsage
 

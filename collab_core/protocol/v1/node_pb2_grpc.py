@@ -39,6 +39,16 @@ class NodeStub(object):
                 request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Description.FromString,
                 _registered_method=True)
+        self.Select = channel.unary_unary(
+                '/collab_pac.v1.Node/Select',
+                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.SelectRequest.SerializeToString,
+                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Description.FromString,
+                _registered_method=True)
+        self.Watch = channel.unary_unary(
+                '/collab_pac.v1.Node/Watch',
+                request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.WatchRequest.SerializeToString,
+                response_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Agenda.FromString,
+                _registered_method=True)
         self.Sample = channel.unary_stream(
                 '/collab_pac.v1.Node/Sample',
                 request_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.SampleRequest.SerializeToString,
@@ -81,6 +91,20 @@ class NodeServicer(object):
 
     def Describe(self, request, context):
         """Who the site is and what its table looks like. Touches no row.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Select(self, request, context):
+        """The same, as a run sees the site that is about some of its rows. Touches no row.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Watch(self, request, context):
+        """What a monitor can score next. Touches no row.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -142,6 +166,16 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.Describe,
                     request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.DescribeRequest.FromString,
                     response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Description.SerializeToString,
+            ),
+            'Select': grpc.unary_unary_rpc_method_handler(
+                    servicer.Select,
+                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.SelectRequest.FromString,
+                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Description.SerializeToString,
+            ),
+            'Watch': grpc.unary_unary_rpc_method_handler(
+                    servicer.Watch,
+                    request_deserializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.WatchRequest.FromString,
+                    response_serializer=collab__core_dot_protocol_dot_v1_dot_node__pb2.Agenda.SerializeToString,
             ),
             'Sample': grpc.unary_stream_rpc_method_handler(
                     servicer.Sample,
@@ -206,6 +240,60 @@ class Node(object):
             '/collab_pac.v1.Node/Describe',
             collab__core_dot_protocol_dot_v1_dot_node__pb2.DescribeRequest.SerializeToString,
             collab__core_dot_protocol_dot_v1_dot_node__pb2.Description.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Select(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/collab_pac.v1.Node/Select',
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.SelectRequest.SerializeToString,
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.Description.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Watch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/collab_pac.v1.Node/Watch',
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.WatchRequest.SerializeToString,
+            collab__core_dot_protocol_dot_v1_dot_node__pb2.Agenda.FromString,
             options,
             channel_credentials,
             insecure,

@@ -3,8 +3,8 @@
 isort:skip_file
 The contract between a coordinator and the node that holds one site's table.
 
-A node shuffles its table once and serves it by position. Every request names a run and a range
-of positions, so repeating one gives the same answer and touches no further row.
+A node shuffles each export's rows once, and serves them by position. Every request names a run
+and a range of positions, so repeating one gives the same answer and touches no further row.
 
 A refusal has a message that names its cause and remedy, and never quotes a cell. Its Reason is
 in the trailing metadata `collab-refusal`, by name, and gives the status code.
@@ -47,6 +47,38 @@ _NodeDescribeType = typing_extensions.TypeVar(
     default=grpc.UnaryUnaryMultiCallable[
         collab_core.protocol.v1.node_pb2.DescribeRequest,
         collab_core.protocol.v1.node_pb2.Description,
+    ],
+)
+
+_NodeSelectType = typing_extensions.TypeVar(
+    '_NodeSelectType',
+    grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.SelectRequest,
+        collab_core.protocol.v1.node_pb2.Description,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.SelectRequest,
+        collab_core.protocol.v1.node_pb2.Description,
+    ],
+    default=grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.SelectRequest,
+        collab_core.protocol.v1.node_pb2.Description,
+    ],
+)
+
+_NodeWatchType = typing_extensions.TypeVar(
+    '_NodeWatchType',
+    grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.WatchRequest,
+        collab_core.protocol.v1.node_pb2.Agenda,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.WatchRequest,
+        collab_core.protocol.v1.node_pb2.Agenda,
+    ],
+    default=grpc.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.WatchRequest,
+        collab_core.protocol.v1.node_pb2.Agenda,
     ],
 )
 
@@ -162,12 +194,20 @@ _NodeLabelType = typing_extensions.TypeVar(
     ],
 )
 
-class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeSumType, _NodeLoadType, _NodeJoinType, _NodeUsageType, _NodeFinishType, _NodeLabelType]):
+class NodeStub(typing.Generic[_NodeDescribeType, _NodeSelectType, _NodeWatchType, _NodeSampleType, _NodeSumType, _NodeLoadType, _NodeJoinType, _NodeUsageType, _NodeFinishType, _NodeLabelType]):
     @typing.overload
     def __init__(self: NodeStub[
         grpc.UnaryUnaryMultiCallable[
             collab_core.protocol.v1.node_pb2.DescribeRequest,
             collab_core.protocol.v1.node_pb2.Description,
+        ],
+        grpc.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.SelectRequest,
+            collab_core.protocol.v1.node_pb2.Description,
+        ],
+        grpc.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.WatchRequest,
+            collab_core.protocol.v1.node_pb2.Agenda,
         ],
         grpc.UnaryStreamMultiCallable[
             collab_core.protocol.v1.node_pb2.SampleRequest,
@@ -205,6 +245,14 @@ class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeSumType, 
             collab_core.protocol.v1.node_pb2.DescribeRequest,
             collab_core.protocol.v1.node_pb2.Description,
         ],
+        grpc.aio.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.SelectRequest,
+            collab_core.protocol.v1.node_pb2.Description,
+        ],
+        grpc.aio.UnaryUnaryMultiCallable[
+            collab_core.protocol.v1.node_pb2.WatchRequest,
+            collab_core.protocol.v1.node_pb2.Agenda,
+        ],
         grpc.aio.UnaryStreamMultiCallable[
             collab_core.protocol.v1.node_pb2.SampleRequest,
             collab_core.protocol.v1.node_pb2.RowChunk,
@@ -238,6 +286,12 @@ class NodeStub(typing.Generic[_NodeDescribeType, _NodeSampleType, _NodeSumType, 
     Describe: _NodeDescribeType
     """Who the site is and what its table looks like. Touches no row."""
 
+    Select: _NodeSelectType
+    """The same, as a run sees the site that is about some of its rows. Touches no row."""
+
+    Watch: _NodeWatchType
+    """What a monitor can score next. Touches no row."""
+
     Sample: _NodeSampleType
     """Releases rows, in order, in chunks of about 1 MiB."""
 
@@ -263,6 +317,14 @@ NodeAsyncStub: typing_extensions.TypeAlias = NodeStub[
     grpc.aio.UnaryUnaryMultiCallable[
         collab_core.protocol.v1.node_pb2.DescribeRequest,
         collab_core.protocol.v1.node_pb2.Description,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.SelectRequest,
+        collab_core.protocol.v1.node_pb2.Description,
+    ],
+    grpc.aio.UnaryUnaryMultiCallable[
+        collab_core.protocol.v1.node_pb2.WatchRequest,
+        collab_core.protocol.v1.node_pb2.Agenda,
     ],
     grpc.aio.UnaryStreamMultiCallable[
         collab_core.protocol.v1.node_pb2.SampleRequest,
@@ -302,6 +364,22 @@ class NodeServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collab_core.protocol.v1.node_pb2.Description, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Description]]:
         """Who the site is and what its table looks like. Touches no row."""
+
+    @abc.abstractmethod
+    def Select(
+        self,
+        request: collab_core.protocol.v1.node_pb2.SelectRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.Description, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Description]]:
+        """The same, as a run sees the site that is about some of its rows. Touches no row."""
+
+    @abc.abstractmethod
+    def Watch(
+        self,
+        request: collab_core.protocol.v1.node_pb2.WatchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collab_core.protocol.v1.node_pb2.Agenda, collections.abc.Awaitable[collab_core.protocol.v1.node_pb2.Agenda]]:
+        """What a monitor can score next. Touches no row."""
 
     @abc.abstractmethod
     def Sample(

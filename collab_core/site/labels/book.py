@@ -96,6 +96,7 @@ class BookedStream(Stream):
         self.stream_id, self.columns, self.label = inner.stream_id, inner.columns, inner.label
         self.size, self.secret, self.traits = inner.size, inner.secret, inner.traits
         self.outcome = Classes(book.classes)
+        self.roll = inner.roll and replace(inner.roll, on_demand=True)
 
     def read(self, span: range | Ints) -> Rows:
         return replace(self._inner.read(span), labels=self._book.labels(span))

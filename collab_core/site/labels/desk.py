@@ -1,6 +1,7 @@
 """Giving a run's positions rows that have labels, and asking people for those that are lacking.
 
 Invariants:
+- the stream's spare rows have their labels, and the desk fills the positions after them;
 - rows are chosen only from a prefix of the shuffle, and that whole prefix is touched;
 - any other position gets the next row of the shuffle that can be labelled, whether or not it has
   a label yet;
@@ -12,15 +13,16 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from collab_core.base.errors import InputError, Reason, RefusalError
+from collab_core.base.errors import InputError
 from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Ints
-from collab_core.data.seeds import shuffled_order
 from collab_core.protocol.labels import MOST_CANDIDATES, AskLabels, LabelProgress
+from collab_core.protocol.scope import scope_of
 from collab_core.protocol.usage import Action
 from collab_core.site.labels.book import Ask, LabelBook
 from collab_core.site.ledger import Entry, Ledger
+from collab_core.site.selection import Selector
 from collab_core.site.streams import Stream
 
 _NO_ROWS = np.zeros(0, dtype=np.int64)
@@ -29,25 +31,20 @@ _NO_ROWS = np.zeros(0, dtype=np.int64)
 class LabelDesk:
     """Answers `AskLabels`, and knows which row each of a run's positions has."""
 
-    def __init__(self, stream: Stream, book: LabelBook, ledger: Ledger, block: int) -> None:
+    def __init__(
+        self, stream: Stream, book: LabelBook, ledger: Ledger, selector: Selector | None, block: int
+    ) -> None:
         self._stream, self._book, self._ledger, self._block = stream, book, ledger, block
+        self._selector = selector
 
-    def place(self, entry: Entry) -> Entry:
-        """Any other request, with its rows."""
-        if entry.span.stop > len(places := self._rows_of(entry, Action.LABEL)):
+    def rows_for(self, entry: Entry) -> Ints:
+        """The rows after the spare ones, for any other request."""
+        if entry.span.stop > (ready := self._ready(entry)):
             raise InputError(
                 f"This site labels on demand, and this run has labels up to position "
-                f"{len(places)}. Ask for the rest first, with Label."
+                f"{ready}. Ask for the rest first, with Label."
             )
-        placed = places[entry.span.start : entry.span.stop]
-        is_fresh_test = entry.action is Action.CERTIFY and self._is_fresh(entry)
-        if is_fresh_test and bitset_of(placed) & self._ledger.touched:
-            raise RefusalError(
-                Reason.NOT_FRESH,
-                "The rows that were labelled for this test have been touched since. Start again "
-                "when no other run is going on.",
-            )
-        return replace(entry, placed=placed)
+        return self._rows_of(entry, Action.LABEL)
 
     def changed_labels(self, run_id: str) -> int:
         with self._book.lock:
@@ -57,7 +54,7 @@ class LabelDesk:
     def answer(self, entry: Entry, query: AskLabels, case: LetterCase) -> LabelProgress:
         if first := self._ledger.first(entry):
             return LabelProgress(**first.note)
-        ready, wanted = len(self._rows_of(entry, Action.LABEL)), query.doubted + query.following
+        ready, wanted = self._ready(entry), query.doubted + query.following
         if entry.span.start > ready or wanted > min(len(entry.span), MOST_CANDIDATES):
             raise InputError(
                 f"Labels go on from position {ready}, for at most {MOST_CANDIDATES:,} rows that "
@@ -153,7 +150,8 @@ class LabelDesk:
 
     def _progress(self, entry: Entry) -> LabelProgress:
         book, run_id = self._book, entry.run_id
-        *_, last = {}, *(e.note for e in self._entries(entry, Action.LABEL))
+        first = {"ready": scope_of(entry.stream_id).spare}
+        *_, last = first, *(e.note for e in self._entries(entry, Action.LABEL))
         impossible = np.array(sorted(book.impossible), dtype=np.int64)
         return replace(
             LabelProgress(**last),
@@ -168,19 +166,23 @@ class LabelDesk:
 
     def _upcoming(self, entry: Entry, wanted: int) -> Ints:
         """The rest of the shuffle, or at an endless site at least so many rows of it."""
-        taken, size = self._taken(entry), self._stream.size
-        size = taken.bit_length() + wanted if size is None else size - size % self._block
-        # After a change of table, the untouched rows near the start are not a fair sample.
-        order = shuffled_order(0, size) if self._is_fresh(entry) else np.arange(size)
+        taken = self._taken(entry)
+        if self._selector is None:
+            order = np.arange(size := taken.bit_length() + wanted)
+        else:
+            order, size = (
+                self._selector.rows(scope_of(entry.stream_id)).fair,
+                self._stream.size or 0,
+            )
         return np.asarray(order[~mask_of(taken, size)[order]])
 
     def _taken(self, entry: Entry) -> int:
         ledger = self._ledger
-        touched = ledger.touched if self._is_fresh(entry) else ledger.touched_by(entry.run_id)
+        touched = ledger.touched if self._selector else ledger.touched_by(entry.run_id)
         return touched | bitset_of(self._rows_of(entry, Action.LABEL))
 
-    def _is_fresh(self, entry: Entry) -> bool:
-        return entry.stream_id != self._stream.stream_id
+    def _ready(self, entry: Entry) -> int:
+        return scope_of(entry.stream_id).spare + len(self._rows_of(entry, Action.LABEL))
 
     def _passed_over(self, entry: Entry) -> Ints:
         return np.setdiff1d(self._rows_of(entry, Action.CHOOSE), self._rows_of(entry, Action.LABEL))

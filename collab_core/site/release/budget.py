@@ -39,7 +39,7 @@ class PrivacyBudget:
             raise RefusalError(
                 Reason.PRIVACY_LIMIT,
                 f"That would take some of these rows past dp-epsilon {self._dp_epsilon:g}, which "
-                "is for the ledger's life. Start a new run, with a lower --spend or with --fresh.",
+                "is for the ledger's life. Start a new run, with a lower --spend.",
             )
         return {"cost": cost, "alone": max(alone, cost)}
 
@@ -56,21 +56,29 @@ class PrivacyBudget:
         is_low = self._of(range(size))[0] > (1 - LEAST_USEFUL) * self._rho
         return np.asarray(is_low | mask_of(self._forfeited, size))
 
-    def privacy(self, size: int | None) -> Privacy:
-        """As a site tells it, that serves so many rows. An endless one leaves none out."""
+    def left(self, size: int) -> Floats:
+        """What each of the first so many rows has left, in rho."""
+        return np.where(mask_of(self._forfeited, size), 0, self._rho - self._of(range(size))[0])
+
+    def can_pay(self, share: float, size: int) -> Bools:
+        """Which of them have that share of a whole budget."""
+        return self.left(size) >= share * self._rho
+
+    def privacy(self, rows: Ints | None) -> Privacy:
+        """As a site tells it of these rows. An endless one has None, and leaves no row out."""
         paid, spent = self._paid[0], np.zeros(0, dtype=bool)
-        if size is not None:
-            spent = self.spent_rows(size)
-            is_used_up = size and spent.all()
-            paid = np.array([self._rho]) if is_used_up else self._of(range(size))[0][~spent]
+        if rows is not None:
+            spent = self.spent_rows(int(rows.max(initial=-1)) + 1)[rows]
+            is_used_up = len(rows) and spent.all()
+            paid = np.array([self._rho]) if is_used_up else self._of(rows)[0][~spent]
         left = max(0.0, self._rho - float(paid.max(initial=0)))
         budget = self._dp_epsilon, self._dp_delta, self._rho
         return Privacy(*budget, left, int(spent.sum()), self._is_partial)
 
-    def used(self, size: int | None) -> PrivacyUsed:
+    def used(self, rows: Ints | None) -> PrivacyUsed:
         most = self._paid.max(axis=1, initial=0).tolist()
         spent, colluding = (dp_epsilon_of(rho, self._dp_delta) for rho in most)
-        return PrivacyUsed(spent, max(spent, colluding), self.privacy(size).rho_left / self._rho)
+        return PrivacyUsed(spent, max(spent, colluding), self.privacy(rows).rho_left / self._rho)
 
     def _of(self, rows: range | Ints) -> Floats:
         places = np.asarray(rows, dtype=np.int64)

@@ -2,7 +2,7 @@
 
 Invariants:
 - with a privacy budget, every cell has noise that every row of the request has paid for;
-- a reply with noise or masks is stored in the ledger, with its cost, before it leaves;
+- a reply with noise or masks, or to a monitor, is stored with its cost before it leaves;
 - a repeat gets the stored reply, so noise cannot be averaged away, nor a mask used twice.
 """
 
@@ -70,8 +70,9 @@ class Release:
         """The entry, with its cost and its reply if that must be stored. Or a refusal."""
         if self.budget:
             self._check_private(query, len(entry.rows))
-            entry = replace(entry, note=self.budget.price(query, entry.rows))
-        if not (query.scale or query.roster):
+            entry = replace(entry, note={**entry.note, **self.budget.price(query, entry.rows)})
+        # A monitor may ask again when the table has changed.
+        if not (query.scale or query.roster or query.action is Action.WATCH):
             return entry
         mask: Ints | int = 0
         if query.roster:

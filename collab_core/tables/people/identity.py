@@ -51,14 +51,17 @@ def identities(
     seed: int,
     known: Fingerprints,
     former_markers: Iterable[str] = (),
-) -> Fingerprints:
-    """For each labelled row, over these columns. `known` are those of the ledger's last table."""
+) -> tuple[Fingerprints, Fingerprints]:
+    """For each row: over these columns, and over all of them but the label.
+
+    `known` are the first kind, for the ledger's last table.
+    """
 
     as_before, in_file = table.sheet.former, table.columns.in_file
     earlier = {name: as_before[in_file[name]] for name in names if in_file[name] in as_before}
 
     @cache
-    def under(choice: _Choice) -> Fingerprints:
+    def under(choice: _Choice, without: str | None = None) -> Fingerprints:
         def stated(name: str) -> ColumnFormat:
             said = table.stated(name)
             return ColumnFormat(
@@ -74,7 +77,7 @@ def identities(
         prints = {name: _cells(cells, parser, name, reading.label) for name in names}
         for name, truths in choice.truths:
             prints[name] = _respelled(prints[name], truths)
-        return row_fingerprints([prints[name] for name in names], seed)
+        return row_fingerprints([prints[name] for name in names if name != without], seed)
 
     def recognised(choice: _Choice) -> int:
         return int(np.isin(known, under(choice)).sum())
@@ -102,7 +105,7 @@ def identities(
             others = [truths for truths in SPELLINGS if alike and truths != now]
             respellings = ((*best.truths, *((name, its) for name in alike)) for its in others)
             best = best_of(best, *(replace(best, truths=its) for its in respellings))
-    return under(best)
+    return under(best), under(best, reading.label)
 
 
 def _prints_of(truths: _Truths) -> CellPrints:

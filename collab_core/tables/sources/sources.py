@@ -34,6 +34,9 @@ class Source(Protocol):
 
     def can_be_read_again(self) -> bool: ...
 
+    def files(self) -> list[Path]:
+        """Those that change when its table does. A database's server has none that we can see."""
+
     def fingerprint(self, options: ReadOptions) -> tuple[str, str]:
         """A short name and a hash of its content, by which a sweep knows it again."""
 
@@ -69,6 +72,9 @@ class FileSource(Source):
 
     def can_be_read_again(self) -> bool:
         return not (self.path.is_fifo() or self.path.is_char_device())
+
+    def files(self) -> list[Path]:
+        return sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]
 
     def fingerprint(self, options: ReadOptions) -> tuple[str, str]:
         digest = hashlib.sha256()
@@ -107,6 +113,9 @@ class DatabaseSource(Source):
 
     def can_be_read_again(self) -> bool:
         return True
+
+    def files(self) -> list[Path]:
+        return [self.url.file, Path(f"{self.url.file}-wal")] if self.url.is_sqlite else []
 
     def fingerprint(self, options: ReadOptions) -> tuple[str, str]:
         cells = self.read(options, ()).frame.write_csv()

@@ -1,0 +1,1 @@
+"""Watching a model that is in use."""
