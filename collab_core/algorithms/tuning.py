@@ -50,11 +50,15 @@ class Style:
     retry_share: float = 0.4
     # The least growth that is worth a fit of its own. Higher: fewer fits, more overshoot.
     least_step: float = 1.0
+    # A test is dropped once it is less likely than this to pass at all. Higher: more retries.
+    least_chance: float = 0.1
+    # A short test leaves this share of its site's rows for a retry. Higher: more tests run out.
+    kept_for_retry: float = 0.0
 
 
 AT_ONCE = Style()
-# A chain's failure keeps the sites that have passed.
-IN_A_CHAIN = Style(alpha_share=0.9)
+# A chain's failure keeps the sites that have passed, but leaves little alpha for the others.
+IN_A_CHAIN = Style(alpha_share=0.9, risk_aversion=1.5, least_chance=0.03, kept_for_retry=0.3)
 # A retry would wait for people, so tests hold on. Few then fail, and attempts can come sooner.
 WITH_ASKING = Style(alpha_share=0.9, risk_aversion=0.5, retry_share=2)
 # A retry would need as many new rows as all the fits before it.

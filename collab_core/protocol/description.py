@@ -110,7 +110,7 @@ class Description:
 
     @property
     def is_dated(self) -> bool:
-        return bool(self.stock and self.stock.days)
+        return bool(self.stock and self.stock.is_dated)
 
     @property
     def why_written_off(self) -> str | None:

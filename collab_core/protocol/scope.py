@@ -88,6 +88,7 @@ class Stock:
     reserve: int
     cohorts: Sequence[Cohort] = ()
     days: Mapping[int, int] = field(default_factory=dict)
+    is_dated: bool = False
 
     def __str__(self) -> str:
         fewer = f" ({self.testable:,} can test)" if self.testable < self.untouched else ""
@@ -98,7 +99,7 @@ class Stock:
 
     def encode(self) -> pb.Stock:
         cohorts = [pb.Cohort(**cohort._asdict()) for cohort in self.cohorts]
-        return pb.Stock(**self.to_json(), cohorts=cohorts, days=self.days)
+        return pb.Stock(**self.to_json(), cohorts=cohorts, days=self.days, is_dated=self.is_dated)
 
     @classmethod
     def decode(cls, message: pb.Stock) -> Self:
@@ -110,7 +111,7 @@ class Stock:
         _require_days(list(message.days))
         for cohort in cohorts:
             require_time(cohort.time)
-        return cls(*counts, cohorts, dict(sorted(message.days.items())))
+        return cls(*counts, cohorts, dict(sorted(message.days.items())), message.is_dated)
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ class Selector:
         total, left, fair, reserve = (int(among.sum()) for among in counts)
         cohorts = tuple(map(Cohort, roll.times, rows, written_off))
         by_day = dict(zip(days[0].tolist(), days[1].tolist(), strict=True))
-        return Stock(total, left, fair, reserve, cohorts, by_day)
+        return Stock(total, left, fair, reserve, cohorts, by_day, roll.days is not None)
 
     def _inside(self, scope: Scope) -> Bools:
         roll = self._roll

@@ -37,11 +37,17 @@ def check_untouched_rows(
             doubtful.append(site)
     if hopeless:
         causes = filter(None, (site.why_written_off for site in hopeless))
+        advice = f"{DRAFT_INSTEAD} Or wait for a new export."
+        if any(site.privacy and not site.spare for site in hopeless):
+            advice = (
+                "The privacy budget of the other rows is used up. `collab-pac certify` still has "
+                "the reserve, and a new export brings its own budget."
+            )
         raise InputError(
             "\n".join(
                 [
                     f"Too few untouched rows are left to certify any model: {_left(hopeless)}. "
-                    f"{DRAFT_INSTEAD} Or wait for a new export.",
+                    f"{advice}",
                     *causes,
                 ]
             )

@@ -68,10 +68,10 @@ class Exports:
         """Waits a little if a new export may be there, so that a command right after it has it."""
         is_stale = self._is_server and time.monotonic() - self._read_at > _JUST_QUERIED
         if self._source.can_be_read_again() and (is_stale or self._stamp() != self._read):
-            self._is_idle.clear()
             self._is_wanted = True
         elif not self._waiting or self._waiting.ends_a_run:
             return
+        self._is_idle.clear()
         self._is_idle.wait(_MOST_DELAY)
 
     def look(self, service: NodeService) -> None:

@@ -51,7 +51,10 @@ def is_case(rows):
 def pooled_risks(sites, options):
     """Logistic beside summaries, and knowing the site beside personalized mode."""
     logistic = options["share"] == "summaries"
-    parts = [served(site) for site in sites.values()], [site.held_out for site in sites.values()]
+    parts = (
+        [served(site) for site in sites.values()],
+        [site.held_out.rows for site in sites.values()],
+    )
     encoder = fit_encoder(Rows.concat(parts[0]).features, fill_missing=logistic)
 
     def inputs(tables):
@@ -79,7 +82,7 @@ def one_split(data, case, seed):
     sites = sites_of(data / f"{table}.csv.gz", seed, holdout=1 / 3, **options)
     result = run_on(sites, seed, best=True, **options)
     predictor, truth = result.predictor, is_case(held_out(sites))
-    ours = np.concatenate([risks(predictor, n, s.held_out.features) for n, s in sites.items()])
+    ours = np.concatenate([risks(predictor, n, s.held_out.rows.features) for n, s in sites.items()])
     theirs = pooled_risks(sites, options)
     if table == "stroke":
         unconscious, drowsy = (risk_if(predictor, sites, "RCONSC", level) for level in "UD")

@@ -75,6 +75,7 @@ TASKS = {
     "outliers-64, personalized": variant("outliers-64", **OWN),
     "conflicting-16, alone": variant("conflicting-16", algorithm="alone", **OWN),
     "juice-20, personalized": variant("juice", first_twenty, **OWN),
+    "juice, personalized": variant("juice", **OWN),
     "flights, one opposite site": variant("flights", one_opposite, **OWN, **LINEAR),
     "flights, per-class, personalized": variant("flights", **PER_CLASS, **OWN, **LINEAR),
 }
@@ -173,6 +174,17 @@ HEURISTICS = {
     ),
     "weigh a chain's later risk": Heuristic(
         ["air, tight, personalized"], {PLANNER + "_LATER_RISK": 0}
+    ),
+    # Each of its parts saves under 5%, since the others cover for it.
+    "take care in a long chain": Heuristic(
+        ["juice, personalized"],
+        {
+            STEERING + "chain.SAFE_BATCH": 0,
+            STEERING + "chain._FAR_BEHIND": 0,
+            PLANNER + "SAFE_BATCH": 0,
+            STEERING + "learning_curve.LearningCurve.cautious": lambda curve: curve,
+            "algorithms.tuning.IN_A_CHAIN": tuning.Style(alpha_share=0.9),
+        },
     ),
     "give trees the site's effect": Heuristic(JUICE, {GROUPS + "row_group.RowGroup._effects": {}}),
     "and its place among sites": Heuristic(JUICE, {GROUPS + "site_effects._SITE_DIRECTIONS": 0}),

@@ -80,7 +80,8 @@ def best(data, case, seed):
             sites, result = run(data, table, options | {"best": True}, seed, peers=peers)
         truth = is_case(held_out(sites))
         ours = [
-            risks(result.predictor, name, site.held_out.features) for name, site in sites.items()
+            risks(result.predictor, name, site.held_out.rows.features)
+            for name, site in sites.items()
         ]
         figures += [roc_auc_score(truth, np.concatenate(ours)), held_out_error(result, sites)]
     theirs = pooled_risks(sites, options)

@@ -51,11 +51,11 @@ def served(site):
 
 
 def held_out(sites):
-    return Rows.concat([site.held_out for site in sites.values()])
+    return Rows.concat([site.held_out.rows for site in sites.values()])
 
 
 def held_out_error(result, sites):
-    sizes = [len(sites[site.name].held_out) for site in result.sites]
+    sizes = [len(sites[site.name].held_out.rows) for site in result.sites]
     return float(np.average([site.holdout_error for site in result.sites], weights=sizes))
 
 

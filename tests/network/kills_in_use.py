@@ -51,7 +51,8 @@ def kill_at_random(folder, count, seed):
         for export in range(1, count + 1):
             table = pl.concat([table, rows(range(len(table) // 30, len(table) // 30 + _DAYS))])
             table.write_csv(folder / "a.csv")
-            victim, later = rng.choice([*lines]), requests() + rng.randrange(1, 2 * _DAYS)
+            victim = "node" if export % 3 else "monitor"
+            later = requests() + rng.randrange(1, 2 * _DAYS)
             running["monitor"] = start("monitor")
             if victim == "node" and export % 2:
                 time.sleep(rng.uniform(1.5, 3))  # while it reads the export, or stores it
@@ -64,13 +65,14 @@ def kill_at_random(folder, count, seed):
             killed[victim] += 1
             running[victim] = start(victim)
             assert running["monitor"].wait(120) in (0, 2)  # a node forgets what it has offered
-            until(lambda size=len(table): audit_of(folder)["left"]["rows"] == size)
+            until(lambda its=table: audit_of(folder)["left"]["rows"] == len(its))
             assert here(lines["monitor"], folder).returncode == 0
             assert watched(folder / "m")["a"]["rows"] == export * _DAYS * 24
     report = audit_of(folder)
     assert [cohort["rows"] for cohort in report["cohorts"]] == [3_000] + [_DAYS * 30] * count
     assert report["runs"][-1]["samples"] == watched(folder / "m")["a"]["samples"]
-    query = "SELECT count(*), count(reply) FROM requests WHERE action = 'watch' GROUP BY stream_id, start"
+    query = "SELECT count(*), count(reply) FROM requests WHERE action = 'watch'"
+    query += " GROUP BY stream_id, start"
     assert set(in_ledger(folder, "a", query)) == {(1, 1)}
     return killed
 

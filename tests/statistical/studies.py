@@ -24,7 +24,7 @@ _CLEAN = as_rows(undated(40_000, 10**6, noise=0))
 
 def rerun(sites, rate, seed):
     """Its learner is flawless on any row that it or the first run has trained on."""
-    sites.export("a", undated(8_000, seed, noise=rate / 2 + 0.012))
+    sites.export("a", undated(8_000, seed, noise=rate / 2 + 0.012).select("x", "label"))
     sites.run(draft=True, epsilon=LIMIT / 2)
     settings, overrides = Settings(**_TARGET, seed=seed), Overrides(learner=Memorising())
     return conduct(settings, sites.network, "again", overrides=overrides), rate / 2 + 0.012

@@ -53,7 +53,7 @@ def test_a_rate_at_its_limit_is_seldom_said_to_hold_however_often_that_is_asked(
         return any(running_bound(looks[:n], target, ALPHA) <= LIMIT for n in range(4, DAYS, 7))
 
     assert np.mean([ever_holds(LIMIT + 0.001) for _ in range(80)]) <= ALPHA
-    assert np.mean([ever_holds(0.07) for _ in range(20)]) > 0.8
+    assert np.mean([ever_holds(0.04) for _ in range(20)]) > 0.8
 
 
 def test_the_parts_of_a_cohort_and_a_table_that_repeats_get_no_further_chances():

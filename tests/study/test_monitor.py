@@ -144,7 +144,9 @@ def on_tables(tmp_path):
     def write(last, **later):
         past = (rows(PAST, seed=i).with_columns(site=pl.lit(s)) for i, s in enumerate("ab"))
         since = (
-            rows(range(150, last), seed=i, **later if s == "b" else {}).with_columns(site=pl.lit(s))
+            rows(range(150, 300), seed=i, **later if s == "b" else {})[
+                : 30 * (last - 150)
+            ].with_columns(site=pl.lit(s))
             for i, s in enumerate("ab" if last > 150 else "")
         )
         pl.concat([*past, *since]).write_csv(tmp_path / "t.csv")
@@ -217,18 +219,18 @@ def test_a_site_that_is_down_loses_nothing_and_the_repair_is_signed_off(serve, t
     assert here(f"collab-pac monitor m{at}", tmp_path).returncode == 0
     nodes["b"].kill()
     for name, table in tables.items():
-        later = rows(range(150, 300), 60, ord(name), shift=1.0 * (name == "b"))
+        later = rows(range(150, 450), 60, ord(name), shift=1.0 * (name == "b"))
         pl.concat([table, later]).write_csv(tmp_path / f"{name}.csv")
 
     assert here(f"collab-pac monitor m{at} --timeout 8", tmp_path).returncode == 4
     sites = watched(tmp_path / "m")
     assert [(site["status"], site["rows"]) for site in sites.values()] == [
-        ("holds", 7_200),
+        ("holds", 14_400),
         ("unknown", 0),
     ]
     serve("b", listen=nodes["b"].address, **options)
     done = here(f"collab-pac monitor m{at}", tmp_path)
-    assert (done.returncode, watched(tmp_path / "m")["b"]["rows"]) == (6, 7_200)
+    assert (done.returncode, watched(tmp_path / "m")["b"]["rows"]) == (6, 14_400)
     assert watched(tmp_path / "m")["a"]["samples"] == audit_of(tmp_path)["runs"][-1]["samples"]
 
     commands = [

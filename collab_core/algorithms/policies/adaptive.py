@@ -18,7 +18,7 @@ from collab_core.algorithms.steering.grouping import detach, first_partition, re
 from collab_core.algorithms.steering.planner import Planner
 from collab_core.algorithms.subgroups import fix_subgroups
 from collab_core.algorithms.task import Conclusion, Task
-from collab_core.learners.groups.staged_pool import pool_for
+from collab_core.learners.groups.staged_pool import StagedPool, pool_for
 from collab_core.learners.groups.training import Fitted, models_of
 from collab_core.protocol.queries import Steps
 
@@ -117,6 +117,24 @@ class Adaptive(StoppingPolicy):
             failing = self._planner.out_of_reach(self._groups)
             if apart := (yield from detach(pool, self._partition, failing)):
                 self._partition = apart
+                yield from self._assess()
+        elif self._regroups and isinstance(pool, StagedPool) and self._run.may_refit:
+            yield from self._train_failing_apart(pool)
+
+    def _train_failing_apart(self, pool: StagedPool) -> Steps[None]:
+        """Noise may hide a conflict, so sites about to be given up first get a stage alone."""
+        failing, allowances = self._planner.out_of_reach(self._groups), self.allowances
+        for sites in [its for its in self._partition if self.passed.keys().isdisjoint(its)]:
+            halves = [tuple(s for s in sites if (s in failing) is side) for side in (False, True)]
+            if not all(halves):
+                continue
+            wanted = {half: self._first_rows(half) for half in halves}
+            can_draw = all(sum(map(allowances.to_train, its)) >= n for its, n in wanted.items())
+            if can_draw and sum(wanted.values()) <= allowances.for_training:
+                pool.divide(sites, halves)
+                self._partition = sorted({*self._partition, *halves} - {sites})
+                draw = allowances.first_draw(halves, self._first_rows)
+                yield from self._drawing.take(draw, self._partition, self.estimates)
                 yield from self._assess()
 
     def _assess(self) -> Steps[None]:

@@ -62,7 +62,8 @@ def assess(
         if task.run.partitions and type(group) is SummedGroup:
             seen |= yield from _by_subgroup(task.run, allowances, group)
         # The fit on all the rows is better than those that were judged.
-        handicaps = {s: curve.factor(group.fitted_share(s)) for s in group.training_sites}
+        credit = curve.cautious().factor
+        handicaps = {s: credit(group.fitted_share(s)) for s in group.training_sites}
         seen |= on_random_rows
         handicaps |= dict.fromkeys(on_random_rows, 1.0)
         estimates = estimates_from(

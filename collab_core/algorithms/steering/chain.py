@@ -12,6 +12,12 @@ from collab_core.stats.estimates import SiteEstimate
 # A batch's tests should add this share to the training rows, or the second where a fit takes many
 # round trips. Higher: fewer fits, and the later sites of a batch get older models.
 BATCH_SHARE, SUMMED_BATCH_SHARE = 0.25, 0.6
+# A batch that is less likely than this to pass is cut, down to the given part of its share.
+# Higher: smaller and safer batches for the first, and larger ones for the second.
+SAFE_BATCH, _LEAST_PART = 0.85, 0.4
+# A site waits for a later batch if its chance is below this share of the first site's. Higher: more
+# batches.
+_FAR_BEHIND = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +63,7 @@ class Tests:
         waiting = np.argsort(now.rows / now.chances.clip(1e-9) ** 4, kind="stable")
         while len(waiting):
             added = np.cumsum((rows * trains)[waiting])
-            size = 1 + np.searchsorted(added / trained, batch_share)
+            size = _batch_size(added / trained, chances[waiting], batch_share)
             trained, waiting = trained + added[:size][-1], waiting[size:]
             if len(waiting):
                 later = {now.sites[i]: self.estimates[now.sites[i]] for i in waiting}
@@ -66,3 +72,11 @@ class Tests:
                 rows[waiting], chances[waiting] = forecast.rows, forecast.chances
                 is_next[waiting] = False
         return Schedule(Forecast(now.sites, rows, chances), is_next)
+
+
+def _batch_size(growths: Floats, chances: Floats, share: float) -> int:
+    """How many of the waiting sites to test next. `growths` are of the training rows, summed."""
+    least, most = 1 + np.searchsorted(growths, [_LEAST_PART * share, share])
+    safe = np.count_nonzero(chances.cumprod() >= SAFE_BATCH)
+    first_behind = np.append(chances < _FAR_BEHIND * chances[0], True).argmax()
+    return int(min(most, max(least, safe), first_behind))

@@ -44,6 +44,10 @@ class LearningCurve:
         falling = min(1.0, (ratio - 1) / max(1e-9, (small - 1) - ratio * (large - 1)))
         return float(1 - falling + falling * growth**-power)
 
+    def cautious(self) -> "LearningCurve":
+        """For crediting a gain that no test has shown yet."""
+        return replace(self, gain=self.gain - self.doubt / 2)
+
     def optimistic(self) -> "LearningCurve":
         """The steepest curve that is still believable."""
         return replace(self, gain=max(0, self.gain) + 2 * self.doubt, slowest=_OPTIMISTIC_POWER)

@@ -10,7 +10,13 @@ from collab_core.algorithms import tuning
 from collab_core.algorithms.allowances import Allowances
 from collab_core.algorithms.attempts import Forecast, testable, weakest_link
 from collab_core.algorithms.steering.assessment import GroupEstimate
-from collab_core.algorithms.steering.chain import BATCH_SHARE, SUMMED_BATCH_SHARE, Schedule, Tests
+from collab_core.algorithms.steering.chain import (
+    BATCH_SHARE,
+    SAFE_BATCH,
+    SUMMED_BATCH_SHARE,
+    Schedule,
+    Tests,
+)
 from collab_core.algorithms.steering.draws import Drawing, apportion
 from collab_core.algorithms.task import Task
 from collab_core.certify.site_tests import SequentialPlan
@@ -108,19 +114,24 @@ class Planner:
         self, groups: Sequence[GroupEstimate], models: Mapping[str, Model]
     ) -> dict[str, SequentialPlan]:
         """A test for each of these models. The most doubtful comes first, or in a chain, last."""
-        plans, safety = {}, {}
+        plans, safety, style = {}, {}, self._style
         for group in self._of_candidates(groups):
             forecast = self._schedule(group).forecast
+            # With no more to train on, a second attempt would be no better than this one.
+            can_retry = self._rows_to_be_had(group) > 0
             retry = (
-                self._style.retry_share * forecast.rows.sum()
+                style.retry_share * forecast.rows.sum()
                 + _RETRY_SHARE_OF_LONGEST * self._longest_test(group, 0)
             )
             for i, (site, estimate) in enumerate(group.estimates.items()):
                 if site in models:
                     rows = self._allowances.to_attempt(site)
-                    # With no more to train on, a second attempt would be no better than this one.
-                    patience = int(retry) if self._rows_to_be_had(group) else rows
-                    plans[site] = SequentialPlan(models[site], estimate, rows, patience)
+                    if can_retry and forecast.rows[i] < rows / 2:
+                        rows -= int(style.kept_for_retry * rows)
+                    patience = int(retry) if can_retry else rows
+                    plans[site] = SequentialPlan(
+                        models[site], estimate, rows, patience, least_chance=style.least_chance
+                    )
                     safety[site] = (forecast.chances[i], -forecast.rows[i])
         order = sorted(plans, key=safety.__getitem__, reverse=bool(self.chain))
         return {site: plans[site] for site in order}
@@ -246,6 +257,8 @@ class Planner:
         short_by = _BEFORE_A_CHAIN * now.rows / group.rows
         if self._chained and short_by > 1:
             return min(most, tuning.LARGE_STEP, max(short_by, tuning.SMALL_STEP))
+        if self._chained and now.next_chance < SAFE_BATCH and group.rows < now.rows:
+            return min(most, tuning.STEP)
 
         def log_cost(growth: float) -> float:
             """Of training so much and then attempting, with a penalty for the risk of failing."""

@@ -85,8 +85,16 @@ class StagedPool(Pool):
         pulls = yield from pulls_on(fit, self._spending(asked, _FOR_PULLS), self._training.rng)
         groups = _clusters(pulls, sites, _SPLIT_LOSS + sum(fit.excess_losses))
         if len(groups) > 1:
-            self._starts |= {self._with_rows(its): replace(fit, carried=0) for its in groups}
+            self._hand_down(fit, groups)
         return groups
+
+    def divide(self, sites: Sites, groups: Sequence[Sites]) -> None:
+        """The groups' first fits will start from these sites' last."""
+        if fit := self._fits.get(self._with_rows(sites)):
+            self._hand_down(fit.optimum, groups)
+
+    def _hand_down(self, fit: Optimum, groups: Sequence[Sites]) -> None:
+        self._starts |= {self._with_rows(its): replace(fit, carried=0) for its in groups}
 
     def _next_row(self, site: str) -> int:
         if site not in self._training.noisy_sites:

@@ -519,6 +519,7 @@ class Stock(google.protobuf.message.Message):
     RESERVE_FIELD_NUMBER: builtins.int
     COHORTS_FIELD_NUMBER: builtins.int
     DAYS_FIELD_NUMBER: builtins.int
+    IS_DATED_FIELD_NUMBER: builtins.int
     rows: builtins.int
     """Labelled rows; of those, the ones outside the reserve that no run has touched; and of those,
     the ones that are a fair sample to test on.
@@ -527,6 +528,8 @@ class Stock(google.protobuf.message.Message):
     testable: builtins.int
     reserve: builtins.int
     """Untouched rows that only a sign-off may have."""
+    is_dated: builtins.bool
+    """Whether it has a time column, even if no row has a label yet."""
     @property
     def cohorts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Cohort]:
         """Oldest first."""
@@ -544,8 +547,9 @@ class Stock(google.protobuf.message.Message):
         reserve: builtins.int = ...,
         cohorts: collections.abc.Iterable[Global___Cohort] | None = ...,
         days: collections.abc.Mapping[builtins.int, builtins.int] | None = ...,
+        is_dated: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cohorts", b"cohorts", "days", b"days", "reserve", b"reserve", "rows", b"rows", "testable", b"testable", "untouched", b"untouched"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cohorts", b"cohorts", "days", b"days", "is_dated", b"is_dated", "reserve", b"reserve", "rows", b"rows", "testable", b"testable", "untouched", b"untouched"]) -> None: ...
 
 Global___Stock: typing_extensions.TypeAlias = Stock
 

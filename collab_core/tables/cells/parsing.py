@@ -188,6 +188,8 @@ class Parser:
 
     def _dates(self, name: str, text: pl.Series) -> Parsed:
         cells, order = self._cells, self.stated(name).dates
+        if self.stated(name).content is Content.DATE:  # elsewhere, 20240131 is a number
+            text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
         glance = self._plain(_glance(text))
         if not any(parse_dates(glance, order).count() for order in DateOrder):
             return Parsed.of(text, _no_values(text), ColumnFormat(Content.DATE, dates=order))
