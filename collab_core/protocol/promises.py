@@ -4,7 +4,8 @@ from collab_core.protocol.policy import ShareLevel
 
 ALWAYS_LEAVES = (
     "At every share level these leave: the site's name, its row count, how many rows had no label, "
-    "and the names, kinds and formats of the columns that are not kept back."
+    "how many each export added, and the names, kinds and formats of the columns that are not kept "
+    "back. With a time column, so does the number of rows on each day."
 )
 CODEBOOK_LEAVES = "What the codebook says of the columns that are used leaves too."
 LABELS_NOT_COVERED = (
@@ -24,7 +25,7 @@ _WHAT_LEAVES = {
         "the layout, counts of a model's mistakes, and sums for linear models and trees"
     ),
     ShareLevel.SUMMARIES: "the layout, counts of a model's mistakes, and sums for linear models",
-    ShareLevel.COUNTS: "the layout, and counts of a model's mistakes",
+    ShareLevel.COUNTS: "the layout, and counts of a model's mistakes and of odd cells",
 }
 
 

@@ -8,6 +8,7 @@ among the sites as it does.
 import argparse
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -162,4 +163,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--studies", type=int, default=100)
-    main(**vars(parser.parse_args()))
+    # Workers can find a cached function only in a module that has its own name.
+    import_module(__spec__.name).main(**vars(parser.parse_args()))
