@@ -46,9 +46,11 @@ class Unit:
 class Agenda:
     units: Sequence[Unit] = ()
     waiting: int = 0
+    left_out: int = 0
 
     def encode(self) -> pb.Agenda:
-        return pb.Agenda(units=[pb.Unit(**vars(unit)) for unit in self.units], waiting=self.waiting)
+        units = [pb.Unit(**vars(unit)) for unit in self.units]
+        return pb.Agenda(units=units, waiting=self.waiting, left_out=self.left_out)
 
     @classmethod
     def decode(cls, message: pb.Agenda, known: int) -> Self:
@@ -60,7 +62,7 @@ class Agenda:
             require_time(its.first)
             require_time(its.last)
             units.append(Unit(its.start, its.stop, its.first, its.last, its.continues))
-        return cls(units, message.waiting)
+        return cls(units, message.waiting, message.left_out)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Watch(AboutRun):
     label_wait: int = 0
     spend: float = 0.0
     known: int = 0
+    follow_up_days: int = 0
 
     def encode(self) -> pb.WatchRequest:
         return pb.WatchRequest(**vars(self))
@@ -84,5 +87,5 @@ class Watch(AboutRun):
         if message.known > MOST_ROWS:
             raise malformed("it knows more rows than a site can have")
         first_day = message.first_day if message.HasField("first_day") else None
-        rest = message.label_wait, message.spend, message.known
+        rest = message.label_wait, message.spend, message.known, message.follow_up_days
         return cls(message.run_id, Watched(message.kind), message.first_cohort, first_day, *rest)

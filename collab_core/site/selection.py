@@ -5,6 +5,9 @@ is about. Untouched rows need not be one: if runs have used up half of an old co
 more than its share of them. So runs take rows in the order of their random keys, and a test gets
 only those beyond the highest key that has been touched. Every cohort and day has its share of
 those. All other rows outside the reserve are spare, and training takes them first.
+
+A claim's rows are chosen by when they arrived, and never by when they got their labels. Labels that
+come late are no random sample.
 """
 
 from dataclasses import dataclass, replace
@@ -24,6 +27,7 @@ _USUAL_DELTA = 0.05  # for a run whose ledger entries do not say
 # Rows that have little privacy left raise the noise for all. They are left out if a total then has
 # this many times the signal. Higher: more rows are reused, with more noise.
 _WORTH_LEAVING_OUT = 2.0
+_FEW_LEFT_OUT = 0.005  # of a claim's rows: the most of an error rate that they can hide
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,7 @@ class Selector:
         scope = replace(scope, cohorts=len(self._roll.times), least_left=0.0)
         if scope.claim_cohort is None or scope.claim_cohort >= len(self._roll.times):
             scope = replace(scope, claim_cohort=self._best_claim(scope))
+        scope = replace(scope, claim_cohort=self._after_any_hole(scope))
         scope = replace(scope, least_left=self._least_left(self.rows(scope)))
         rows = self.rows(scope)
         spare = len(rows.spare) // block * block
@@ -84,7 +89,7 @@ class Selector:
         testable = self._fair(Scope(claim_cohort=self._best_claim(Scope())))
         counts = usable, untouched & roll.is_open, testable, untouched & ~roll.is_open
         rows, written_off = (
-            np.bincount(roll.cohorts[among], minlength=size).tolist()
+            np.bincount(roll.arrivals[among], minlength=size).tolist()
             for among in (usable, usable & self._mask(ledger.written_off))
         )
         days = np.unique([] if roll.days is None else roll.days[usable], return_counts=True)
@@ -95,11 +100,11 @@ class Selector:
 
     def _inside(self, scope: Scope) -> Bools:
         roll = self._roll
-        in_cohorts = (scope.first_cohort <= roll.cohorts) & (roll.cohorts < self._last(scope))
+        in_cohorts = (scope.first_cohort <= roll.arrivals) & (roll.cohorts < self._last(scope))
         return np.asarray(roll.is_usable & in_cohorts & roll.from_day(scope.first_day))
 
     def _claimed(self, scope: Scope) -> Bools:
-        is_new_enough = self._roll.cohorts >= (scope.claim_cohort or 0)
+        is_new_enough = self._roll.arrivals >= (scope.claim_cohort or 0)
         return self._inside(scope) & is_new_enough & self._roll.from_day(scope.test_from)
 
     def _fair(self, scope: Scope) -> Bools:
@@ -116,7 +121,7 @@ class Selector:
         roll, among = self._roll, self._claimed(scope)
         if scope.first_day is None and not scope.is_split:  # a row that has left has no day
             first = max(scope.first_cohort, scope.claim_cohort or 0)
-            among |= ~roll.is_served & (first <= roll.cohorts) & (roll.cohorts < self._last(scope))
+            among |= ~roll.is_served & (first <= roll.arrivals) & (roll.cohorts < self._last(scope))
         return among & self._mask(self._ledger.asked & ~self._ledger.written_off)
 
     def _last(self, scope: Scope) -> int:
@@ -127,13 +132,22 @@ class Selector:
         """The cohort from which on the most rows can test. Old cohorts may be used up."""
         roll, scope = self._roll, replace(scope, claim_cohort=0)
         marked, highest = self._marks(scope), np.full(len(roll.times), -1.0)
-        np.maximum.at(highest, roll.cohorts[marked], roll.keys[marked])
+        np.maximum.at(highest, roll.arrivals[marked], roll.keys[marked])
         highest = np.maximum.accumulate(highest[::-1])[::-1]
         free = self._claimed(scope) & self._may_test(scope)
-        keys, cohorts = roll.keys[free], roll.cohorts[free]
+        keys, cohorts = roll.keys[free], roll.arrivals[free]
         # Leaving a cohort out can help only if it lowers the highest key.
         firsts = np.flatnonzero(np.diff(highest, prepend=np.inf)).tolist()
         return int(max(firsts, key=lambda c: np.sum((cohorts >= c) & (keys > highest[c]))))
+
+    def _after_any_hole(self, scope: Scope) -> int:
+        """The claim's first cohort, moved past any whose written-off rows could hide a drift."""
+        arrivals, claimed = self._roll.arrivals, self._claimed(scope)
+        is_lost = claimed & self._mask(self._ledger.written_off & ~self._ledger.asked)
+        is_hole = is_lost & (arrivals < arrivals[claimed & ~is_lost].max(initial=0))
+        if is_hole.sum() <= _FEW_LEFT_OUT * claimed.sum():
+            return scope.claim_cohort or 0
+        return int(arrivals[is_hole].max()) + 1
 
     def _can_train(self, scope: Scope) -> Bools:
         roll = self._roll

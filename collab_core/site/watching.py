@@ -48,7 +48,10 @@ class WatchDesk:
         offered = {u.span: (u, its) for u, its in (*done, *new) if u.start >= watch.known}
         self._offered[watch.run_id, watch.kind] = offered
         waiting = int(rows.sum()) - sum(unit.rows for unit, _ in new)
-        return Agenda([unit for unit, _ in offered.values()], waiting)
+        left_out = self._due(watch) & ~rows
+        for _, its_rows in done:
+            left_out[its_rows] = False
+        return Agenda([unit for unit, _ in offered.values()], waiting, int(left_out.sum()))
 
     def place(self, entry: Entry) -> Entry:
         offered = self._offered.get((entry.run_id, entry.stream_id), {})
@@ -70,11 +73,15 @@ class WatchDesk:
             for span, entry in sorted(by_span.items(), key=lambda pair: pair[0].start)
         ]
 
+    def _due(self, watch: Watch) -> Bools:
+        """Rows are new by their arrival, since those whose labels come late are unlike most."""
+        roll = self._roll
+        is_new = (roll.arrivals >= watch.first_cohort) & roll.from_day(watch.first_day)
+        return np.asarray(roll.is_served & roll.is_open & (is_new != (watch.kind is Watched.USUAL)))
+
     def _candidates(self, watch: Watch, done: list[tuple[Unit, Ints]]) -> Bools:
-        roll, size = self._roll, len(self._roll)
-        rows = roll.is_served & roll.is_open & ~mask_of(self._ledger.written_off, size)
-        is_new = (roll.cohorts >= watch.first_cohort) & roll.from_day(watch.first_day)
-        rows &= ~is_new if watch.kind is Watched.USUAL else is_new
+        size = len(self._roll)
+        rows = self._due(watch) & ~mask_of(self._ledger.written_off, size)
         if self._budget:
             # A row that has paid for its inputs has kept enough for its label.
             has_begun = mask_of(self._ledger.touched_by(watch.run_id), size)
@@ -118,8 +125,9 @@ class WatchDesk:
         held, first = rows[:0], None
         for step, its_rows in zip(values.tolist(), np.split(rows[order], starts)[1:], strict=True):
             if watch.kind is Watched.LABELS:
-                has_label = roll.has_label[its_rows]
-                if not has_label.all() and self._age(step) < watch.label_wait:
+                has_label, age = roll.has_label[its_rows], self._age(step)
+                is_too_recent = roll.days is not None and 0 < watch.follow_up_days > age
+                if is_too_recent or (not has_label.all() and age < watch.label_wait):
                     return
                 its_rows = its_rows[has_label]
             held = np.append(held, its_rows)

@@ -18,6 +18,7 @@ from coordinator.predict.predictor import Predictor
 
 FORMAT = 1
 ALARM_STATUS = 6  # the exit status
+_FEW_LEFT_OUT = 0.01  # of the rows that were scored. More could hide a breach.
 
 
 class Verdict(StrEnum):
@@ -57,9 +58,13 @@ class SiteFinding:
     def verdict(self) -> Verdict:
         """What held at a site that cannot be scored now may no longer hold."""
         verdicts = {its.verdict for its in self.targets}
-        if self.record.problem or self.record.absent_columns:
+        if self.record.problem or self.record.absent_columns or self.has_blind_spot:
             verdicts.add(Verdict.UNKNOWN)
         return min(verdicts, key=list(Verdict).index)
+
+    @property
+    def has_blind_spot(self) -> bool:
+        return self.record.left_out > _FEW_LEFT_OUT * self.rows
 
     @property
     def rows(self) -> int:
@@ -100,7 +105,7 @@ class SiteFinding:
             "targets": targets,
             **{
                 name: getattr(record, name)
-                for name in ("waiting", "samples", "problem", "warnings")
+                for name in ("waiting", "left_out", "samples", "problem", "warnings")
             },
         }
 

@@ -145,7 +145,9 @@ def _record(folder: Path, given: Given, predictor: Predictor, origin: Origin) ->
         return Record(
             _terms(given, Terms(predictor.sha256, _aims(predictor, origin), 0.05, 365), predictor)
         )
-    anew = f"To start anew, move {path} away. Nodes repeat their counts at no cost."
+    anew = (
+        f"To start anew, move {path} away. With the same --positive and --spend, no row pays again."
+    )
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] != FORMAT:

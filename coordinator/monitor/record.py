@@ -40,6 +40,7 @@ class SiteRecord:
     counted: dict[Watched, list[Counted]] = field(default_factory=lambda: {k: [] for k in Watched})
     absent_columns: list[str] = field(default_factory=list)
     waiting: int = 0
+    left_out: int = 0  # new rows that can never be scored
     warnings: list[str] = field(default_factory=list)
     problem: str | None = None
     samples: dict[str, int] | None = None

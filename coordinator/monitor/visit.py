@@ -112,9 +112,8 @@ class Visit:
         def counts(cells: Ints, unit: Unit) -> dict[str, Any]:
             return {"confusion": test.confusion(cells, unit.rows).counts}
 
-        self._record.waiting = yield from self._count(
-            Watched.LABELS, test, counts, remembers=remembers
-        )
+        agenda = yield from self._count(Watched.LABELS, test, counts, remembers=remembers)
+        self._record.waiting, self._record.left_out = agenda.waiting, agenda.left_out
 
     def _count(
         self,
@@ -123,7 +122,7 @@ class Visit:
         counts: Callable[[Ints, Unit], dict[str, Any]],
         *,
         remembers: bool,
-    ) -> Steps[int]:
+    ) -> Steps[Agenda]:
         """Where no ledger `remembers` this monitor, only days can show which rows are new."""
         errand, site, record = self._errand, self._site, self._record
         history, first_day = record.counted[kind], record.first_day
@@ -146,7 +145,7 @@ class Visit:
                 Counted(unit, query.scale * statistic.unit, **found, starts_anew=starts_anew)
             )
             starts_anew = False
-        return agenda.waiting
+        return agenda
 
     def _ask(self, request: Request | AboutRun) -> Steps[Any]:
         return (yield [(self._site.name, request)])[0]

@@ -11,8 +11,8 @@ def headline(findings: Findings) -> str:
     sites = findings.sites
     if alarmed := [site.name for site in sites if site.has_alarm]:
         return f"Alarm at {len(alarmed)} of {len(sites)} site(s): {listing(alarmed)}."
-    if silent := [site.name for site in sites if site.record.problem]:
-        return f"No alarm, but {listing(silent)} could not be checked."
+    if silent := [site.name for site in sites if site.record.problem or site.has_blind_spot]:
+        return f"No alarm, but {listing(silent)} could not be checked in full."
     holding = sum(site.verdict is Verdict.HOLDS for site in sites)
     return f"No alarm. The model is shown to hold at {holding} of {len(sites)} site(s)."
 
@@ -24,6 +24,12 @@ def about(site: SiteFinding) -> Iterator[str]:
     yield from (f"The column {alarm.column!r} {alarm.text}." for alarm in site.inputs)
     if record.problem:
         yield record.problem
+    if site.has_blind_spot:
+        yield (
+            f"{record.left_out:,} new row(s) cannot be scored, so a drift could be missed. The "
+            "site's ledger has written them off, or their privacy budget is spent. Its node has "
+            "told its owner why, and how --id-column or --new-people avoids that."
+        )
     if site.rows:
         yield from (_about_target(its) for its in site.targets if not its.breached_on)
     elif not record.problem:

@@ -159,7 +159,7 @@ def test_late_and_corrected_labels_are_ordinary(tmp_path, share, ids):
         )
         assert not player.description.traits.caveats
         assert sites.stock().untouched == before.untouched + 800
-        assert sites.certify(model).sites[0].supply.claimed == 1_000
+        assert sites.certify(model).sites[0].supply.claimed == 3_000  # and not the late ones alone
 
 
 def test_a_corrected_cell_brings_no_fresh_row(tmp_path):

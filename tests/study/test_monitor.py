@@ -154,7 +154,8 @@ def on_tables(tmp_path):
     write(150)
     line = "t.csv --site-column site --time-column day"
     here(
-        f"collab-pac simulate {line} --label label --epsilon 0.15 --transport memory --out m",
+        f"collab-pac simulate {line} --label label --epsilon 0.15 --learner linear --seed 1 "
+        "--transport memory --out m",
         tmp_path,
     )
     return write, f"collab-pac monitor m {line}"
@@ -251,3 +252,29 @@ def test_the_demo_finds_the_new_assay(tmp_path):
     breached = {name: site["breached_on"] for name, site in watched(tmp_path / "demo").items()}
     assert "2025-07-01" < breached.pop("south") < "2025-09-01"
     assert set(breached.values()) == {None}
+
+
+def test_labels_that_were_late_at_the_certificate_raise_no_alarm(tmp_path):
+    table = rows(range(200), 100, noise=0.06)
+    is_mistake = (pl.col("x") > 0) != (pl.col("label") == "1")
+    is_late = is_mistake & (pl.int_range(len(table)) >= 17_000)
+    with Sites(tmp_path, time_column="day") as sites:
+        sites.export("a", table.with_columns(label=pl.when(~is_late).then("label")))
+        monitor = Monitor(sites, sites.run())
+        sites.export("a", table)
+        assert (monitor.night().breached_on, monitor.night().rows) == (None, 0)
+
+
+def test_a_written_off_export_hides_no_drift(tmp_path):
+    with Sites(tmp_path, time_column="day") as sites:
+        sites.export("a", rows(PAST))
+        model = sites.run()
+        sites.append("a", rows(range(150, 190)))
+        monitor = Monitor(sites, model)
+        assert monitor.night().verdict == "holds"
+        is_corrected = pl.int_range(pl.len()).is_between(4_600, 4_605)
+        corrected = sites.tables["a"].with_columns(pl.col("other") + is_corrected)
+        sites.export("a", pl.concat([corrected, rows(range(190, 290), noise=0.45)]))
+        assert monitor.night().verdict == "unknown"
+        sites.append("a", rows(range(290, 320)))
+        assert sites.certify(model).origin.test_days.to_json() == [day(290), day(319)]

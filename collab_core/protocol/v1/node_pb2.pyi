@@ -596,6 +596,7 @@ class Scope(google.protobuf.message.Message):
     SPARE_FIELD_NUMBER: builtins.int
     LEAST_LEFT_FIELD_NUMBER: builtins.int
     UNTOUCHED_ONLY_FIELD_NUMBER: builtins.int
+    LAST_DAY_FIELD_NUMBER: builtins.int
     use: builtins.str
     """"run"; "draft", which certifies nothing; or "sign-off", which trains on nothing, and alone may
     test on the reserve.
@@ -617,6 +618,8 @@ class Scope(google.protobuf.message.Message):
     least_left: builtins.float
     untouched_only: builtins.bool
     """The run wants no spare rows."""
+    last_day: builtins.int
+    """Rows from later days cannot test, since they cannot have been followed for long enough."""
     def __init__(
         self,
         *,
@@ -630,15 +633,18 @@ class Scope(google.protobuf.message.Message):
         spare: builtins.int = ...,
         least_left: builtins.float = ...,
         untouched_only: builtins.bool = ...,
+        last_day: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_claim_cohort", b"_claim_cohort", "_cohorts", b"_cohorts", "_first_day", b"_first_day", "_test_from", b"_test_from", "claim_cohort", b"claim_cohort", "cohorts", b"cohorts", "first_day", b"first_day", "test_from", b"test_from"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_claim_cohort", b"_claim_cohort", "_cohorts", b"_cohorts", "_first_day", b"_first_day", "_test_from", b"_test_from", "claim_cohort", b"claim_cohort", "cohorts", b"cohorts", "delta", b"delta", "first_cohort", b"first_cohort", "first_day", b"first_day", "least_left", b"least_left", "spare", b"spare", "test_from", b"test_from", "untouched_only", b"untouched_only", "use", b"use"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_claim_cohort", b"_claim_cohort", "_cohorts", b"_cohorts", "_first_day", b"_first_day", "_last_day", b"_last_day", "_test_from", b"_test_from", "claim_cohort", b"claim_cohort", "cohorts", b"cohorts", "first_day", b"first_day", "last_day", b"last_day", "test_from", b"test_from"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_claim_cohort", b"_claim_cohort", "_cohorts", b"_cohorts", "_first_day", b"_first_day", "_last_day", b"_last_day", "_test_from", b"_test_from", "claim_cohort", b"claim_cohort", "cohorts", b"cohorts", "delta", b"delta", "first_cohort", b"first_cohort", "first_day", b"first_day", "last_day", b"last_day", "least_left", b"least_left", "spare", b"spare", "test_from", b"test_from", "untouched_only", b"untouched_only", "use", b"use"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_claim_cohort", b"_claim_cohort"]) -> typing.Literal["claim_cohort"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cohorts", b"_cohorts"]) -> typing.Literal["cohorts"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_first_day", b"_first_day"]) -> typing.Literal["first_day"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_last_day", b"_last_day"]) -> typing.Literal["last_day"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_test_from", b"_test_from"]) -> typing.Literal["test_from"] | None: ...
 
@@ -717,6 +723,7 @@ class WatchRequest(google.protobuf.message.Message):
     SPEND_FIELD_NUMBER: builtins.int
     KIND_FIELD_NUMBER: builtins.int
     KNOWN_FIELD_NUMBER: builtins.int
+    FOLLOW_UP_DAYS_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     first_cohort: builtins.int
     """It scores the rows from this cohort and this day on, and takes the earlier ones for usual."""
@@ -731,6 +738,8 @@ class WatchRequest(google.protobuf.message.Message):
     """
     known: builtins.int
     """The positions of that stream whose counts the monitor has."""
+    follow_up_days: builtins.int
+    """A day's labels are not scored until the table's latest day is so much later."""
     def __init__(
         self,
         *,
@@ -741,9 +750,10 @@ class WatchRequest(google.protobuf.message.Message):
         spend: builtins.float = ...,
         kind: builtins.str = ...,
         known: builtins.int = ...,
+        follow_up_days: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_first_day", b"_first_day", "first_day", b"first_day"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_first_day", b"_first_day", "first_cohort", b"first_cohort", "first_day", b"first_day", "kind", b"kind", "known", b"known", "label_wait", b"label_wait", "run_id", b"run_id", "spend", b"spend"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_first_day", b"_first_day", "first_cohort", b"first_cohort", "first_day", b"first_day", "follow_up_days", b"follow_up_days", "kind", b"kind", "known", b"known", "label_wait", b"label_wait", "run_id", b"run_id", "spend", b"spend"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_first_day", b"_first_day"]) -> typing.Literal["first_day"] | None: ...
 
 Global___WatchRequest: typing_extensions.TypeAlias = WatchRequest
@@ -754,8 +764,11 @@ class Agenda(google.protobuf.message.Message):
 
     UNITS_FIELD_NUMBER: builtins.int
     WAITING_FIELD_NUMBER: builtins.int
+    LEFT_OUT_FIELD_NUMBER: builtins.int
     waiting: builtins.int
     """Rows that wait for labels, or for more rows to make a unit with."""
+    left_out: builtins.int
+    """Rows that can never be scored, since the ledger has written them off or they are spent."""
     @property
     def units(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Unit]: ...
     def __init__(
@@ -763,8 +776,9 @@ class Agenda(google.protobuf.message.Message):
         *,
         units: collections.abc.Iterable[Global___Unit] | None = ...,
         waiting: builtins.int = ...,
+        left_out: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["units", b"units", "waiting", b"waiting"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["left_out", b"left_out", "units", b"units", "waiting", b"waiting"]) -> None: ...
 
 Global___Agenda: typing_extensions.TypeAlias = Agenda
 

@@ -25,9 +25,10 @@ def stored_rows(database: sqlite3.Connection) -> KnownRows:
 def with_keys(known: KnownRows, touched: Bools, seed: int, reserve: float) -> KnownRows:
     """The touched rows get the lowest keys, so the reserve comes from the untouched ones."""
     rng, current = generator(seed, "migration"), np.flatnonzero(known.is_current)
-    # Untouched rows in between the touched ones came with later exports, so they are spread out.
+    # Untouched rows in between the touched ones all came with later exports. They would tilt a
+    # test toward those, so they stay among the touched ones, where they only train.
     is_next = current > np.flatnonzero(touched & known.is_current).max(initial=-1)
-    ranks = rng.random(len(current)) - touched[current]
+    ranks = rng.random(len(current)) - ~is_next
     ranks[is_next] = np.sort(ranks[is_next])
     keys = rng.random(len(known)) * ~touched
     keys[current[np.argsort(ranks)]] = rising_keys(len(current), reserve, rng)
