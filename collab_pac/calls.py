@@ -14,10 +14,11 @@ from collab_core.base.options import Given, reject
 from collab_core.cli.output import say
 from collab_core.data.rows import Kind
 from collab_core.data.traits import SiteTable
+from collab_core.outcomes.numbers import Numbers
 from collab_core.run.listener import Listener
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import by_site, labelled
-from collab_core.tables.options import ReadOptions
+from collab_core.tables.options import LabelKind, ReadOptions
 from collab_core.tables.reader import Table
 from collab_core.tables.sources.sources import Location
 from collab_pac import keywords
@@ -137,7 +138,7 @@ def certify(
     given = _with_nodes(nodes, options)
     overrides = Overrides(under_test=model._predictor, origin=model._origin)
     settings = overrides.settings_to_certify(given)
-    if (sites := _tables_to_test(given, model._origin.label)) is None:
+    if (sites := _tables_to_test(given, model)) is None:
         return _on_nodes(Connection.from_options(given), settings, overrides, out)
     built = SiteOptions.from_options(given).table_sites(sites, settings.seed)
     network = MemoryNetwork(site.player for site in built.values())
@@ -156,7 +157,7 @@ def monitor(folder: Location, nodes: Sequence[str] = (), **options: Any) -> dict
     and gives what monitor.json holds.
     """
     given = _with_nodes(nodes, options)
-    tables = _tables_to_test(given, load(folder)._origin.label, keeps_all=True)
+    tables = _tables_to_test(given, load(folder), keeps_all=True)
     if tables is None:
         connection = Connection.from_options(given)
         named = {name: options.get(name) for name in LinkOptions.options()} | {"node": list(nodes)}
@@ -164,7 +165,10 @@ def monitor(folder: Location, nodes: Sequence[str] = (), **options: Any) -> dict
         whereabouts = Whereabouts.of(connection, named)
     else:
         sites = LocalSites(SiteOptions.from_options(given), tables)
-        named = {name: given.get(name) for name in ("label", "site_column", "time_column")}
+        named = {
+            name: given.get(name)
+            for name in ("label", "site_column", "time_column", "outcome", "follow_up")
+        }
         whereabouts = Whereabouts(named, ["TABLE"])
     found = nightly.monitor(
         Path(folder), sites, nightly.options_for(given, options), whereabouts, _LISTENER
@@ -173,7 +177,7 @@ def monitor(folder: Location, nodes: Sequence[str] = (), **options: Any) -> dict
 
 
 def _tables_to_test(
-    given: Given, own_label: str | None, *, keeps_all: bool = False
+    given: Given, model: Model, *, keeps_all: bool = False
 ) -> dict[str, SiteTable] | None:
     """None if the sites are nodes."""
     if given.get("table") is None:
@@ -187,8 +191,10 @@ def _tables_to_test(
         "is for nodes, and cannot go with a table",
         {n: given.get(n) for n in ("node", "study", "listen")},
     )
+    if isinstance(model._predictor.outcome, Numbers):
+        given = {**given, "outcome": given.get("outcome") or LabelKind.NUMBER}
     reading, private = ReadOptions.from_options(given), SiteOptions.from_options(given).is_private
-    named = given["table"], given.get("label") or own_label, given.get("site_column")
+    named = given["table"], given.get("label") or model._origin.label, given.get("site_column")
     return _site_tables(*named, reading, 0, private=private, on_demand=keeps_all)[0]
 
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from collab_core.base.errors import InputError
 from collab_core.base.options import Given
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.numbers import Intervals
 from collab_core.tables.cells.cells import coded
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources.sources import Location
@@ -23,7 +25,7 @@ from coordinator.study import folder as run_folder
 
 
 class Model:
-    """A run's classifier, for every site. Get one from a result, from `load` or from `convert`."""
+    """A run's model, for every site. Get one from a result, from `load` or from `convert`."""
 
     def __init__(self, predictor: Predictor, origin: Origin | None = None) -> None:
         self._predictor, self._origin = predictor, origin or Origin()
@@ -39,13 +41,14 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._predictor.outcome.names
+        outcome = self._predictor.outcome
+        return outcome.names if isinstance(outcome, Classes) else ()
 
     @takes(keywords.Predict)
     def predict(
         self, table: Any, *, site: Any = None, site_column: str | None = None, **reading: Any
-    ) -> NDArray[np.str_]:
-        """Each row's class, as text.
+    ) -> NDArray[Any]:
+        """Each row's class, as text, or its number.
 
         Parameters
         ----------
@@ -56,7 +59,17 @@ class Model:
         **reading
             The options of docs/options.md, such as ``decimal="comma"`` or ``allow_gaps=True``.
         """
-        return np.array(self._predictions(table, site, site_column, reading).labels)
+        found = self._predictions(table, site, site_column, reading)
+        return np.array(found.labels) if found.numbers is None else found.numbers[:, 0]
+
+    @takes(keywords.Predict)
+    def predict_interval(
+        self, table: Any, *, site: Any = None, site_column: str | None = None, **reading: Any
+    ) -> NDArray[np.float64]:
+        """Each row's lower and upper end, from a run with `coverage`. See `predict`."""
+        if not isinstance(self._predictor.outcome, Intervals):
+            raise InputError("This model has no intervals. Train one for a number, with coverage.")
+        return np.asarray(self._predictions(table, site, site_column, reading).numbers)[:, 1:]
 
     @takes(keywords.Predict)
     def predict_proba(

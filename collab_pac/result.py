@@ -16,6 +16,7 @@ from coordinator.study import folder as run_folder
 _ALWAYS = ("status", "observed_error", "error_bound")
 _COMPLEMENTS = [metric.complement.lower() for metric in METRICS if metric.complement]
 _VALIDATED = ("auc", "own_auc", "brier", "calibration_slope")
+_PROFILED = ("mae", "own_mae", "mean_width", "c_index", "own_c_index", "brier")
 _IF_KNOWN = (*_COMPLEMENTS, "holdout_error", "rows", "rows_needed", "earlier_runs")
 
 
@@ -54,6 +55,9 @@ class Result:
             columns[f"{metric.name}_bound"] = [site.bound(metric) for site in self._result.sites]
         for name in _VALIDATED if self._result.validation else ():
             columns[name] = [site["validation"][name] for site in sites]
+        for name in _PROFILED:
+            if any(values := [site["validation"][name] for site in sites]):
+                columns[name] = values
         columns |= {name: [site["samples"][name] for site in sites] for name in self.samples}
         return like(self._example, columns)
 

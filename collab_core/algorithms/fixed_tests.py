@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from collab_core.algorithms import tuning
+from collab_core.algorithms.profiling import profiled
 from collab_core.algorithms.task import SiteValidation, Task
 from collab_core.certify.site_tests import FixedPlan
 from collab_core.data.rows import Bools, Floats
 from collab_core.learners.groups.training import Fitted, models_of
+from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import Confusion, default_metrics
+from collab_core.outcomes.numbers import widenings
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.margins import Margins
@@ -25,6 +29,7 @@ _TOO_WIDE = 0.5  # an AUC's interval, beyond which the figure would show only th
 _SURELY_THERE = 2.5  # standard deviations of noise
 # The riskiest rows are few, and matter most. Higher: less of their loss in the AUC, and more noise.
 _TAIL_BINS = 2
+_NO_ROWS = "it has no test rows, or no queries left"
 
 
 def even_shares(run: RunState, available: Mapping[str, int], budget: int) -> dict[str, int]:
@@ -63,6 +68,27 @@ def bound_and_validate(
     return (yield from _validate(task, fitted, spans, tested, own, untouched=True))
 
 
+def narrow_and_validate(
+    task: Task,
+    fitted: Mapping[str, Fitted],
+    sizes: Mapping[str, int],
+    own: Mapping[str, Fitted | str],
+) -> Steps[tuple[dict[str, Fitted], dict[str, SiteValidation]]]:
+    """The same for intervals, which it also makes as narrow as those rows can certify."""
+    run = task.run
+    starts = {site: run.test_frontier(site) for site in sizes}
+    plans = {
+        site: FixedPlan(fitted[site].model, rows, _portion_to_test(task, site, fitted[site]))
+        for site, rows in sizes.items()
+    }
+    steps = widenings(noisy=any(site.privacy for site in run.sites.values()))
+    is_shared = len({its.model.sha256 for its in fitted.values()}) == 1 and not task.personalized
+    models = yield from task.certifier.certify_narrowest(plans, steps, together=is_shared)
+    fitted = {site: replace(its, model=models[site]) for site, its in fitted.items()}
+    spans = {site: range(start, run.test_frontier(site)) for site, start in starts.items()}
+    return fitted, (yield from _validate(task, fitted, spans, {}, own, untouched=True))
+
+
 def score_and_validate(
     task: Task,
     fitted: Mapping[str, Fitted],
@@ -95,6 +121,9 @@ def _validate(
 ) -> Steps[dict[str, SiteValidation]]:
     run, obstacles = task.run, {site: _obstacle(task, site, fitted[site]) for site in spans}
     spans = {site: span for site, span in spans.items() if not obstacles[site]}
+    if type(run.outcome) is not Classes:
+        found = yield from profiled(run, spans, fitted, own, _FOR_VALIDATION, untouched=untouched)
+        return {s: found.get(s) or SiteValidation(obstacles[s] or _NO_ROWS) for s in run.sites}
     histograms = yield from _histograms(run, spans, fitted, tested, untouched=untouched)
     joint = {site: shown_estimate(histograms.get(site)) for site in spans}
     able = {
@@ -124,6 +153,8 @@ def _obstacle(task: Task, site: str, fitted: Fitted) -> str:
     run, described, model = task.run, task.run.sites[site], fitted.model
     if described.share is ShareLevel.COUNTS:
         return "it shares only counts"
+    if type(run.outcome) is not Classes:
+        return ""
     if run.outcome.width > 2 and run.positive is None:
         return "there are more than two classes, and no --positive names one"
     if fitted.calibration is None or run.reference not in model.outcome.names:
@@ -133,7 +164,7 @@ def _obstacle(task: Task, site: str, fitted: Fitted) -> str:
 
 def shown_estimate(histogram: RiskHistogram | None) -> Validation | str:
     if histogram is None:
-        return "it has no test rows, or no queries left"
+        return _NO_ROWS
     estimate, is_noisy = validation_of(histogram), histogram.noise.any()
     if estimate and not (is_noisy and np.ptp(auc_interval(estimate)) > _TOO_WIDE):
         return estimate

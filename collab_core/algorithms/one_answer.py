@@ -14,6 +14,7 @@ from collab_core.learners.groups.pool import TOGETHER
 from collab_core.learners.oracles.finite import FiniteClass
 from collab_core.learners.oracles.oracle import Oracle
 from collab_core.models.model import Model
+from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import Confusion, Target
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.mistakes import Mistakes
@@ -54,6 +55,8 @@ class _Answers:
 def sites_with_one_answer(task: Task, models: Mapping[str, Model]) -> Steps[dict[str, OneAnswer]]:
     """Among these certified sites, those whose model is not seen to give more than one."""
     found: dict[str, OneAnswer] = {}
+    if not isinstance(task.run.outcome, Classes):
+        return found
     if isinstance(task.learner, Oracle) and isinstance(task.learner.hypotheses, FiniteClass):
         return found  # on the paper's hard instances, one answer is the very function to learn
     for sites in [[site] for site in models] if task.personalized else [list(models)]:

@@ -1,13 +1,19 @@
 """Fitting a saved model's offset and threshold to each site, from a histogram of its margins."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
 from collab_core.learners.groups.summed_group import SummedGroup, margins_of, table_of
 from collab_core.learners.groups.training import Fitted
 from collab_core.models.model import Model
+from collab_core.outcomes.classes import Classes
 from collab_core.protocol.queries import Steps
+from collab_core.protocol.statistics.margins import Margins
+from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.usage import Action
 from collab_core.run.totals import Total
 
@@ -32,15 +38,37 @@ def recalibrated(task: Task, models: Mapping[str, Model]) -> Steps[dict[str, Fit
         )
     spans = yield from run.labelled(spans)
     asked = {
-        run.privacy.alone(site, untouched=span.start >= run.sites[site].spare): margins_of(
+        run.privacy.alone(site, untouched=span.start >= run.sites[site].spare): _histogram(
             models[site], run.reference, noisy=bool(run.sites[site].privacy)
         )
         for site, span in spans.items()
     }
     fitted = {site: Fitted(model) for site, model in models.items()}
     for party, cells in (yield from run.ask(asked, spans, action=Action.SCORE)).items():
-        (site,), margins = party.sites, asked[party]
-        table = table_of(margins, Total(margins.values(cells), 0, len(spans[site])))
-        group = SummedGroup(task, {site: len(spans[site])}, models[site], {site: table})
-        fitted[site] = group.fitted_for(site)
+        (site,), histogram = party.sites, asked[party]
+        total = Total(histogram.values(cells), 0, len(spans[site]))
+        model = models[site]
+        if isinstance(histogram, Profile):
+            model, histogram = _with_offset(histogram, total)
+        if isinstance(model.outcome, Classes):
+            group = SummedGroup(
+                task, {site: len(spans[site])}, model, {site: table_of(histogram, total)}
+            )
+            fitted[site] = group.fitted_for(site)
+        else:
+            fitted[site] = Fitted(model)
     return fitted
+
+
+def _histogram(model: Model, positive: str, *, noisy: bool) -> Margins | Profile:
+    if isinstance(model.outcome, Classes):
+        return margins_of(model, positive, noisy=noisy)
+    return replace(Profile.of(model, noisy=noisy), edges=np.zeros(0))
+
+
+def _with_offset(profile: Profile, total: Total) -> tuple[Model, Profile]:
+    """The model that is right on average, and the profile that it would have had."""
+    outcome = profile.model.outcome
+    offset = outcome.offset(profile.table(total.values), profile.edges, profile.cuts)
+    model = profile.model.shifted(offset * np.eye(outcome.width)[outcome.main_score])
+    return model, replace(profile, model=model, edges=profile.edges + offset)

@@ -10,6 +10,8 @@ from collab_core.learners.groups.training import Fitted, Training, models_of
 from collab_core.learners.learner import Learner
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import Metric
+from collab_core.stats.agreement import Agreement
+from collab_core.stats.survival import Survival
 from collab_core.stats.validation import RiskHistogram, Validation
 
 
@@ -49,8 +51,8 @@ class Advice:
 class SiteValidation:
     """How the model did on a site's test rows, and one from its rows alone, or why not."""
 
-    joint: Validation | str
-    own: Validation | str = ""
+    joint: Validation | Agreement | Survival | str
+    own: Validation | Agreement | Survival | str = ""
     histogram: RiskHistogram | None = None  # which counts in pooled figures, whatever its classes
 
 

@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import TypeAlias
 
+import numpy as np
+
 from collab_core.certify.account import DeltaAccount, Spend
 from collab_core.certify.boundary_test import BoundaryTest
 from collab_core.certify.site_tests import (
@@ -27,7 +29,7 @@ from collab_core.models.model import Model
 from collab_core.outcomes.metrics import ERROR, Confusion, Metric, Target
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import RunState
-from collab_core.stats.estimates import SiteEstimate
+from collab_core.stats.estimates import SiteEstimate, fewest_rows
 from collab_core.stats.noisy_bounds import NO_NOISE, CountNoise
 
 _BATCH_GROWTH = 3
@@ -235,6 +237,49 @@ class Certifier:
             return isinstance(test, FixedSizeTest) and test.meets(self.targets_at(site), alpha)
 
         return list(takewhile(passes, tests))
+
+    def certify_narrowest(
+        self, plans: Mapping[str, FixedPlan], widenings: Sequence[float], *, together: bool
+    ) -> Steps[dict[str, Model]]:
+        """Tries each model's intervals at these widths, as a chain from wide to narrow.
+
+        It gives the models with the last width that passed, or else as they were. Sites that share
+        a width make one claim of each, and so one chain. Otherwise they divide alpha.
+        """
+        run, alpha = self._run, self.alpha_left / (1 if together else len(plans))
+        tests = {site: FixedSizeTest(plan, (), alpha) for site, plan in plans.items()}
+        spans = self._next_spans(tests, run.spent + run.budget_left, queries_kept=0)
+        # Which sites are too small is settled before a row is scored, and those are left out.
+        fewest = {s: max(fewest_rows(its, alpha) for its in self.targets_at(s)) for s in spans}
+        spans = {site: span for site, span in spans.items() if len(span) >= fewest[site]}
+        chains = [tuple(plans)] if together else [(site,) for site in plans]
+        for sites in chains:
+            self._account.spend("chain", sites, alpha)
+        models = {site: plan.model for site, plan in plans.items()}
+        portions = {site: plan.portion for site, plan in plans.items()}
+        counted = yield from run.score_widths(spans, models, widenings, portions)
+
+        def test_at(site: str, step: int) -> FixedSizeTest:
+            asked, cells, rows, scale = counted[site]
+            noise = CountNoise(scale, asked.meanings_at(step)) if scale else None
+            test = FixedSizeTest(plans[site], (), alpha, noise)
+            test.add(asked.confusion(cells, rows, step))
+            return test
+
+        for sites in chains:
+            tested, step = [site for site in sites if site in counted], len(widenings)
+            while (
+                step
+                and tested
+                and all(test_at(s, step - 1).meets(self.targets_at(s), alpha) for s in tested)
+            ):
+                step -= 1
+            if step < len(widenings):
+                models |= {s: models[s].shifted(np.array([0, widenings[step]])) for s in sites}
+                for site in tested:
+                    finding = Finding(test_at(site, step).seen, self._limits(site))
+                    self._findings[site, models[site].sha256] = finding
+        return models
 
     def open_theorem(self, sites: tuple[str, ...], alpha: float) -> None:
         """Pay for a run with proof constants, before it draws a row."""

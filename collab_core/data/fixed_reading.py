@@ -15,6 +15,14 @@ from collab_core.data.rows import Kind
 
 
 @dataclass(frozen=True)
+class AmountColumn:
+    """The column of the labels' numbers or times. Its format has their usual range."""
+
+    name: str
+    format: ColumnFormat
+
+
+@dataclass(frozen=True)
 class FixedReading:
     """`codebook` is the digest of the one that it was made with."""
 
@@ -33,6 +41,7 @@ class FixedReading:
     withheld: Sequence[str] | None = None  # the digests of the columns that stay at home
     captions: int | None = None  # rows under the header that describe the columns
     copies_are_one: bool | None = None  # equal rows are taken for one person, and not strangers
+    amounts: AmountColumn | None = None
 
     def with_guesses_of(self, other: Self) -> Self:
         """With those that no codebook can state."""
@@ -46,7 +55,8 @@ class FixedReading:
 
     def to_json(self) -> str:
         formats = {name: found.to_json() for name, found in self.formats.items()}
-        return json.dumps(asdict(self) | {"formats": formats})
+        amounts = self.amounts and [self.amounts.name, self.amounts.format.to_json()]
+        return json.dumps(asdict(self) | {"formats": formats, "amounts": amounts})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -54,4 +64,6 @@ class FixedReading:
         given["kinds"] = {name: Kind(kind) for name, kind in given["kinds"].items()}
         given["formats"] = {n: ColumnFormat.from_json(f) for n, f in given["formats"].items()}
         given["layout"] = Layout.from_json(given["layout"])
+        if amounts := given.get("amounts"):
+            given["amounts"] = AmountColumn(amounts[0], ColumnFormat.from_json(amounts[1]))
         return cls(**given)

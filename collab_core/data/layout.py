@@ -71,3 +71,10 @@ def rounded_outward(low: float, high: float) -> tuple[float, float]:
     step = 10.0**-digits
     least, most = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
     return round(least * step, digits), round(most * step, digits)
+
+
+def round_number(value: float) -> float:
+    """The nearest of 1, 2 or 5 times a power of ten."""
+    power = math.floor(math.log10(value))
+    candidates = (float(f"{digit}e{power}") for digit in (1, 2, 5, 10))
+    return min(candidates, key=lambda candidate: abs(math.log(candidate / value)))

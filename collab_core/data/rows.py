@@ -1,7 +1,7 @@
 """Tables in memory: numeric columns in one matrix, text columns as codes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Self
@@ -20,6 +20,7 @@ Index = slice | Ints | Bools
 
 MISSING_CODE = -1
 MAX_CLASSES = 1_000
+A_NUMBER, AFTER = "(a number)", " after "
 NOT_AVAILABLE = "NA"  # missing among numbers, but among categories it may be a carrier or a region
 
 
@@ -59,7 +60,7 @@ class Coded:
     def compact(self) -> "Coded":
         """The same cells, with the levels sorted and those that do not occur left out."""
         levels = tuple(sorted(set(self._used_levels())))
-        return Coded(levels, self.codes_in(levels))
+        return replace(self, levels=levels, codes=self.codes_in(levels))
 
     def counts(self) -> Ints:
         return np.bincount(self.codes[self.codes != MISSING_CODE], minlength=len(self.levels))
@@ -69,13 +70,17 @@ class Coded:
 
     def folded(self) -> "Coded":
         """Its levels may then repeat, until it is compacted."""
-        return Coded(fold_all(self.levels), self.codes)
+        return replace(self, levels=fold_all(self.levels))
 
     def respelled(self) -> "Coded":
         """With levels that are spellings of one value merged into the commonest."""
         rarest_first = np.argsort(self.counts(), kind="stable")
         spellings = {fold(self.levels[i]): self.levels[i] for i in rarest_first}
-        return Coded(tuple(spellings[fold(level)] for level in self.levels), self.codes).compact()
+        return replace(self, levels=tuple(spellings[fold(v)] for v in self.levels)).compact()
+
+    def padded(self, count: int) -> "Coded":
+        """With so many missing cells at its end."""
+        return replace(self, codes=np.pad(self.codes, (0, count), constant_values=MISSING_CODE))
 
     def _used_levels(self) -> list[str]:
         used = np.zeros(len(self.levels) + 1, dtype=bool)  # the last is for MISSING_CODE
@@ -86,10 +91,61 @@ class Coded:
         cells = [*self.levels, None]
         return [cells[code] for code in self.codes.tolist()]
 
-    @classmethod
-    def concat(cls, parts: Sequence["Coded"]) -> Self:
+    @staticmethod
+    def concat(parts: Sequence["Coded"]) -> "Coded":
         levels = tuple(sorted({level for part in parts for level in part.levels}))
-        return cls(levels, np.concatenate([part.codes_in(levels) for part in parts]))
+        codes = np.concatenate([part.codes_in(levels) for part in parts])
+        if isinstance(first := parts[0], Measured):
+            amounts = np.concatenate([*map(amounts_of, parts)])
+            return replace(first, levels=levels, codes=codes, amounts=amounts)
+        return Coded(levels, codes)
+
+
+@dataclass(frozen=True, eq=False)
+class Measured(Coded):
+    """Labels that each have an amount: the number to predict, or else a time of follow-up.
+
+    A number's only class is A_NUMBER. `usual` is the amounts' range, where that is stated or fixed.
+    """
+
+    amounts: Floats
+    usual: tuple[float, float] | None = None
+    is_number: bool = False
+
+    @classmethod
+    def of_numbers(cls, numbers: Floats, usual: tuple[float, float] | None = None) -> Self:
+        codes = np.where(np.isnan(numbers), MISSING_CODE, 0).astype(np.int32)
+        return cls((A_NUMBER,), codes, numbers, usual, is_number=True)
+
+    def __getitem__(self, index: Index) -> "Measured":
+        return replace(self, codes=self.codes[index], amounts=self.amounts[index])
+
+    def padded(self, count: int) -> "Measured":
+        amounts = np.pad(self.amounts, (0, count), constant_values=np.nan)
+        return replace(self, codes=super().padded(count).codes, amounts=amounts)
+
+    def texts(self) -> list[str | None]:
+        """As `measured_text` writes them."""
+        pairs = zip(super().texts(), self.amounts.tolist(), strict=True)
+        return [name and measured_text(name, amount) for name, amount in pairs]
+
+
+def amounts_of(labels: Coded) -> Floats:
+    return labels.amounts if isinstance(labels, Measured) else np.full(len(labels), np.nan)
+
+
+def measured_text(name: str, amount: float) -> str:
+    """One label as text: a number by itself, or a class and its time."""
+    number = repr(amount + 0.0).removesuffix(".0")
+    return number if name == A_NUMBER else f"{name}{AFTER}{number}"
+
+
+def measured_parts(text: str, classes: Container[str]) -> tuple[str, float]:
+    """The class and the amount of such a text. A class by itself has no amount."""
+    if text in classes:
+        return text, np.nan
+    name, _, number = text.rpartition(AFTER)
+    return name or A_NUMBER, float(number)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,9 +252,8 @@ class Rows:
     @property
     def payload_bytes(self) -> int:
         """The size of the cells: 8 bytes a number, 4 a category or label."""
-        return len(self) * (
-            8 * len(self.features.numeric) + 4 * (len(self.features.categorical) + 1)
-        )
+        numbers = len(self.features.numeric) + isinstance(self.labels, Measured)
+        return len(self) * (8 * numbers + 4 * (len(self.features.categorical) + 1))
 
     @classmethod
     def concat(cls, parts: Sequence["Rows"]) -> Self:

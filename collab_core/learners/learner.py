@@ -13,6 +13,7 @@ from collab_core.learners.logistic.design import Curve
 from collab_core.learners.logistic.newton import Optimum
 from collab_core.learners.survey import Survey
 from collab_core.models.model import Model
+from collab_core.models.rules import Rule
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
@@ -81,6 +82,12 @@ class SumLearner(Learner):
         self, totals: Totals, survey: Survey, earlier: Optimum | None, rng: np.random.Generator
     ) -> Steps[SumFit]:
         """It may spend all that the `totals` allow. `earlier` is what other rows have taught."""
+
+    @abstractmethod
+    def fit_widths(
+        self, totals: Totals, survey: Survey, fit: SumFit, rng: np.random.Generator
+    ) -> Steps[Rule]:
+        """For a fit of its own to a number: the rule for `Model.with_widths`."""
 
 
 class Guessing(Learner):

@@ -173,7 +173,8 @@ def surveyed(totals: Totals, layout: Layout, outcome: Outcome) -> Steps[Survey]:
         }
         for c, its in zip(offered, shares[count:], strict=False)
     }
-    return Survey(rows, outcome, _shares(shares[-1][1:], 1), numbers, categories)
+    of_labels = _shares(shares[-1][1:], 1)
+    return Survey(rows, outcome.informed(of_labels), of_labels, numbers, categories)
 
 
 def _first_cuts(low: float, high: float, bins: int) -> Floats:

@@ -16,11 +16,13 @@ from collab_core.data.rows import (
     Features,
     Floats,
     Kind,
+    Measured,
     Rows,
 )
 from collab_core.models.encoder import Encoder
-from collab_core.models.rules import Linear, Rule
+from collab_core.models.rules import Linear, Rule, Trees
 from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.numbers import Numbers
 from collab_core.outcomes.outcome import Outcome, joint_outcome
 
 _CELLS_AT_ONCE = 500_000  # bounds the memory of a prediction
@@ -86,6 +88,7 @@ class Model:
         self.outcome.check()
         self.rule.check(self.encoder, self.outcome.width)
         for member in self._members:
+            require(type(self.outcome) is type(member.outcome) is Classes, "only classes can vote")
             knows_its_classes = set(member.outcome.names) <= set(self.outcome.names)
             require(knows_its_classes, "a voter has an unknown class")
             require(member.columns.items() <= self.columns.items(), "voters disagree on a column")
@@ -159,6 +162,20 @@ class Model:
             return self
         return replace(self, rule=replace(self.rule, bias=self.rule.bias + shifts))
 
+    def with_widths(self, widths: Rule) -> "Model":
+        """This model of a number, with intervals. The second score of `widths` is theirs."""
+        own, outcome = self.rule, self.outcome
+        assert isinstance(outcome, Numbers)
+        rule: Rule
+        if isinstance(own, Linear) and isinstance(widths, Linear):
+            weights = np.vstack([own.weights, widths.weights[1:]])
+            rule = Linear(weights, np.append(own.bias, widths.bias[1:]))
+        else:
+            assert isinstance(own, Trees)
+            assert isinstance(widths, Trees)
+            rule = replace(own, bias=np.append(own.bias, 0)) + widths
+        return replace(self, outcome=outcome.with_intervals(), rule=rule)
+
     def check_columns(self, available: Mapping[str, Kind]) -> None:
         available = self.case.columns(available) if self.case.is_ignored else available
         lacking = [
@@ -191,7 +208,10 @@ class Model:
         parts = [
             self.outcome.predictions(self.scores(features[at])) for at in self._parts(features)
         ]
-        return replace(parts[0], codes=np.concatenate([part.codes for part in parts]))
+        codes = np.concatenate([part.codes for part in parts])
+        if isinstance(parts[0], Measured):
+            return Coded.concat(parts)
+        return replace(parts[0], codes=codes)
 
     def failures(self, rows: Rows) -> Bools:
         """Which rows it gets wrong."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from collab_core.base.errors import require
 from collab_core.data.rows import MAX_CLASSES, MISSING_CODE, Bools, Coded, Floats, Ints
-from collab_core.outcomes.outcome import Outcome, Truth
+from collab_core.outcomes.calibration import Calibration
+from collab_core.outcomes.outcome import Aim, Outcome, Truth, require_one_kind
 
 _LEAST_LOG_CHANCE = -50
 
@@ -27,6 +28,8 @@ class Classes(Outcome):
     A row's truth is the place of its class. A row of any other class always counts as a failure.
     """
 
+    words = "classes"
+
     names: tuple[str, ...]
 
     @property
@@ -42,11 +45,19 @@ class Classes(Outcome):
     def identity(self) -> object:
         return self.names
 
+    @property
+    def summary(self) -> str:
+        return f"{self.width} classes"
+
     def check(self) -> None:
         require(
             0 < self.width == len(set(self.names)) <= MAX_CLASSES,
             f"it needs 1 to {MAX_CLASSES:,} distinct classes",
         )
+
+    def aimed(self, aim: Aim) -> Self:
+        aim.require_only(self, "positive")
+        return self
 
     def truth(self, labels: Coded) -> Truth:
         return labels.codes_in(self.names)
@@ -70,9 +81,18 @@ class Classes(Outcome):
             return np.asarray(chances.max(axis=1))
         return np.asarray(np.sqrt((chances**2).sum(axis=1) - 2 * chances.min(axis=1) + 1))
 
-    def curvatures(self, scores: Floats) -> Floats:
+    def curvatures(self, scores: Floats, truth: Truth) -> Floats:
         chances = chances_of(scores)[:, -self.free :]
         return chances * (1 - chances)
+
+    def typical_curvature(self, scores: Floats) -> float:
+        """The chance of failing, if the scores are right about their own doubt."""
+        return float(1 - chances_of(scores).max(axis=1).mean())
+
+    def sides(self, scores: Floats, truth: Truth) -> tuple[Floats, Floats]:
+        """A calibrated row's residual is on average twice its curvature in size."""
+        gradients = self.gradients(scores, truth)
+        return gradients.clip(0), (-gradients).clip(0)
 
     def failures(self, scores: Floats, truth: Truth) -> Bools:
         return np.asarray(scores.argmax(axis=1) != truth)
@@ -80,11 +100,14 @@ class Classes(Outcome):
     def predictions(self, scores: Floats) -> Coded:
         return Coded(self.names, scores.argmax(axis=1).astype(np.int32))
 
-    def doubts(self, scores: Floats) -> Floats:
-        return np.asarray(1 - chances_of(scores).max(axis=1))
+    def classes_of(self, labels: Coded) -> Coded:
+        return labels
+
+    def calibration(self, slope: float, offsets: tuple[float, ...]) -> Calibration:
+        return Calibration(slope, offsets)
 
     def sureness(self, scores: Floats) -> Floats:
-        """The lead of the highest score over the next."""
+        """The lead of the highest score over the next. A low one's label would teach the most."""
         highest = np.sort(scores)[:, -2:]
         return np.asarray(highest[:, -1] - highest[:, 0])
 
@@ -95,6 +118,10 @@ class Classes(Outcome):
     def bins_of(self, truth: Truth) -> Ints:
         return truth
 
+    def class_shares(self, shares: Floats) -> Floats:
+        """From the shares of those bins."""
+        return shares
+
     def first_scores(self, shares: Floats) -> Floats:
         logs = np.log(shares)
         return np.diff(logs) if self.is_binary else np.asarray(logs - logs.mean())
@@ -104,7 +131,7 @@ class Classes(Outcome):
         return changes if self.free == 1 else np.asarray(changes - changes.mean(axis=0))
 
     def joined(self, others: Iterable[Outcome]) -> Self:
-        names = set(self.names).union(*(other.as_classes().names for other in others))
+        names = set(self.names).union(*(its.names for its in require_one_kind(Classes, others)))
         return type(self)(tuple(sorted(names)))
 
     def respelled(self, spelling: Callable[[str], str]) -> Self:

@@ -30,10 +30,11 @@ def confusions(
     return np.column_stack(np.broadcast_arrays(rows, mistakes, positives, positives - hits, alarms))
 
 
-def confusions_from(counts: Floats, edges: Floats, rows: float) -> Ints:
+def confusions_from(counts: Floats, edges: Floats, rows: float, *, censored: bool = False) -> Ints:
     """The same table for SHIFTS, from a histogram of margins with a line for each kind of row.
 
     Counts with noise are first made to fit the rows. Between the edges they are interpolated.
+    If the last kind is `censored`, it counts as positive wherever it is not called so.
     """
     counts = counts + (rows - counts.sum()) / counts.size
     running = np.array([isotonic_regression(its.cumsum()).x.clip(0) for its in counts])
@@ -42,6 +43,7 @@ def confusions_from(counts: Floats, edges: Floats, rows: float) -> Ints:
     called = [(its[-1] - np.interp(-SHIFTS, outer, [0, *its])).round() for its in running]
     positives, otherwise_right = running[:2, -1].round()
     mistakes = rows - called[0] - (otherwise_right - called[1])
+    positives = positives + censored * (running[-1, -1].round() - called[-1])
     columns = rows, mistakes, positives, positives - called[0], np.sum(called[1:], axis=0)
     return np.column_stack(np.broadcast_arrays(*columns)).clip(0, rows).astype(int)
 

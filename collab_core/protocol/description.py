@@ -8,6 +8,8 @@ from collab_core.data.formats import ColumnFormat
 from collab_core.data.layout import Layout
 from collab_core.data.rows import Kind
 from collab_core.data.traits import Caveat, Traits
+from collab_core.outcomes.events import Events
+from collab_core.outcomes.numbers import Numbers
 from collab_core.outcomes.outcome import Outcome
 from collab_core.protocol.codec import LARGEST_CELL, MOST_ROWS, malformed, require_distinct
 from collab_core.protocol.model_codec import decode_outcome, outcome_fields
@@ -192,9 +194,22 @@ def decode_description(message: pb.Description) -> Description:
         revision=message.revision,
     )
     _check_sizes(site)
+    _check_outcome(site.outcome)
     if site.share is ShareLevel.ROWS and (site.privacy or site.peering):
         raise malformed("it declares noise or masks, and shares rows")
     return site
+
+
+def _check_outcome(outcome: Outcome) -> None:
+    is_sound = True
+    if isinstance(outcome, Numbers):
+        is_within = -LARGEST_CELL <= outcome.low <= outcome.high <= LARGEST_CELL
+        is_sound = is_within and outcome == Numbers(outcome.low, outcome.high)
+    elif isinstance(outcome, Events):
+        is_plain = outcome == Events(outcome.names, outcome.times[:1]) and outcome.times
+        is_sound = bool(is_plain) and 0 <= outcome.horizon <= LARGEST_CELL
+    if not is_sound:
+        raise malformed("its label has no possible range")
 
 
 def _check_sizes(site: Description) -> None:

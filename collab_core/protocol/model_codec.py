@@ -1,6 +1,6 @@
 """Models and their outcomes, to and from their protobuf messages."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,8 @@ from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, Numbe
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import Linear, Rule, Trees
 from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.events import Events
+from collab_core.outcomes.numbers import Intervals, Numbers
 from collab_core.outcomes.outcome import Outcome
 from collab_core.protocol.codec import parse
 from collab_core.protocol.v1 import model_pb2 as pb
@@ -23,11 +25,24 @@ _TREE_FIELDS |= {"bias": np.float64, "value": np.float64, "missing_goes_left": n
 
 def outcome_fields(outcome: Outcome) -> dict[str, Any]:
     """The fields that state an outcome. A model and a site's description have the same ones."""
-    return {"classes": outcome.as_classes().names}
+    if isinstance(outcome, Numbers):
+        scale, has_width = pb.Numbers(**asdict(outcome)), isinstance(outcome, Intervals)
+        return {"amount": pb.Amount(intervals=scale) if has_width else pb.Amount(numbers=scale)}
+    if isinstance(outcome, Events):
+        events = pb.Events(times=outcome.times, curve=outcome.curve, usual=outcome.usual)
+        return {"classes": outcome.names, "amount": pb.Amount(events=events)}
+    return {"classes": outcome.names}
 
 
 def decode_outcome(message: pb.Model | node_pb2.Description) -> Outcome:
-    return Classes(tuple(message.classes))
+    kind, classes = message.amount.WhichOneof("kind"), tuple(message.classes)
+    if kind is None:
+        return Classes(classes)
+    if kind == "events":
+        events = message.amount.events
+        return Events(classes, tuple(events.times), tuple(events.curve), events.usual)
+    values = (getattr(getattr(message.amount, kind), its.name) for its in fields(Numbers))
+    return (Intervals if kind == "intervals" else Numbers)(*values)
 
 
 def encode_model(model: Model) -> pb.Model:

@@ -50,4 +50,5 @@ def check_partitions(partitions: Sequence[Model]) -> None:
     names = [name for partition in partitions for name in partition.outcome.names]
     is_few = all(partition.outcome.width <= MAX_GROUPS for partition in partitions)
     require(len(partitions) <= MAX_PARTITIONS and is_few, "it has too many subgroups")
+    require(all(type(its.outcome) is Classes for its in partitions), "a subgroup is no class")
     require(len(names) == len(set(names)), "two of its subgroups have one name")

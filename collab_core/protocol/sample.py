@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Coded, Features, Kind, Rows
+from collab_core.data.rows import A_NUMBER, MISSING_CODE, Coded, Features, Kind, Measured, Rows
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.numbers import Numbers
 from collab_core.protocol.codec import CHUNK_BYTES, LARGEST_CELL, malformed, require_distinct
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import ShareLevel
@@ -25,7 +27,10 @@ class Sample(Query[Rows]):
     def check_reply(self, reply: Rows, site: Description) -> None:
         """Raises InputError if the rows contradict what their site declared."""
         kinds = reply.features.kinds()
-        if undeclared := set(reply.labels.levels).difference(site.outcome.names):
+        if isinstance(reply.labels, Measured) == (type(site.outcome) is Classes):
+            raise malformed("its labels are of another kind than the site declared")
+        declared_classes = [A_NUMBER] if isinstance(site.outcome, Numbers) else site.outcome.names
+        if undeclared := set(reply.labels.levels).difference(declared_classes):
             raise malformed(
                 f"it has the class {min(undeclared)[:40]!r}, which the site did not declare"
             )
@@ -50,6 +55,7 @@ def encode_rows(rows: Rows, size: int = CHUNK_BYTES) -> Iterator[bytes]:
             numbers=part.features.numbers.astype("<f8", copy=False).tobytes(),
             categorical_columns=[_encode_coded(*c) for c in part.features.categorical.items()],
             labels=_encode_coded("", part.labels),
+            amounts=_encode_amounts(part.labels),
         ).SerializeToString()
         if len(part) > 1 and len(chunk) > 2 * size:  # long texts among the levels
             yield from encode_rows(part[: len(part) // 2], size)
@@ -73,7 +79,7 @@ def decode_rows(chunk: pb.RowChunk) -> Rows:
         raise malformed(f"it holds a number beyond {LARGEST_CELL:g}")
     columns = {c.name: _decode_coded(c, size, MISSING_CODE) for c in chunk.categorical_columns}
     features = Features(tuple(chunk.numeric_columns), numbers, columns)
-    return Rows(features, _decode_coded(chunk.labels, size, 0))
+    return Rows(features, _with_amounts(_decode_coded(chunk.labels, size, 0), chunk.amounts))
 
 
 class RowAssembler:
@@ -94,6 +100,8 @@ class RowAssembler:
             self._columns = {name: [] for name in features.categorical}
         if features.numeric != self._numeric or features.categorical.keys() != self._columns.keys():
             raise malformed("its chunks differ in their columns")
+        if self._labels and type(part.labels) is not type(self._labels[0]):
+            raise malformed("its chunks differ in their labels")
         if stop > self._size:
             raise malformed("it has more rows than were asked for")
         self._numbers[self._filled : stop], self._filled = features.numbers, stop
@@ -120,3 +128,16 @@ def _decode_coded(message: pb.CodedColumn, size: int, lowest: int) -> Coded:
     if ((codes < lowest) | (codes >= len(message.levels))).any():
         raise malformed("a code has no level")
     return Coded(tuple(message.levels), codes)
+
+
+def _encode_amounts(labels: Coded) -> bytes:
+    return labels.amounts.astype("<f8").tobytes() if isinstance(labels, Measured) else b""
+
+
+def _with_amounts(labels: Coded, data: bytes) -> Coded:
+    if not data:
+        return labels
+    if len(data) != 8 * len(labels) or not (abs(np.frombuffer(data, "<f8")) <= LARGEST_CELL).all():
+        raise malformed("some label lacks a finite amount")
+    is_number = labels.levels == (A_NUMBER,)
+    return Measured(labels.levels, labels.codes, np.frombuffer(data, "<f8"), is_number=is_number)

@@ -29,6 +29,7 @@ class Scope:
     first_cohort: int = 0
     first_day: int | None = None
     test_from: int | None = None
+    last_day: int | None = None
     claim_cohort: int | None = None
     untouched_only: bool = False
     # The site fills these in, so that they stay the same for the whole run.
@@ -91,7 +92,11 @@ class Stock:
     is_dated: bool = False
 
     def __str__(self) -> str:
-        fewer = f" ({self.testable:,} can test)" if self.testable < self.untouched else ""
+        fewer = (
+            f" ({self.testable:,} of them a fair sample to test on)"
+            if self.testable < self.untouched
+            else ""
+        )
         return f"{self.untouched:,} untouched rows{fewer}, and {self.reserve:,} in reserve"
 
     def to_json(self) -> dict[str, Any]:

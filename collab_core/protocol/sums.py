@@ -22,6 +22,7 @@ from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.statistics.odd_cells import OddCells
+from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.statistics.statistic import Statistic
 from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
@@ -34,11 +35,13 @@ STATISTICS: list[type[Statistic]] = [
     Curvature,
     Residuals,
     OddCells,
+    Profile,
 ]
 # How those may be billed that are not only for training.
 _ACTIONS: dict[type[Statistic], list[Action]] = {
     Mistakes: [Action.SUM, Action.SCORE, Action.CERTIFY, Action.WATCH],
     Margins: [Action.SUM, Action.SCORE, Action.CERTIFY],
+    Profile: [Action.SUM, Action.SCORE],
     OddCells: [Action.WATCH],
 }
 FEWEST_PEERS = 3  # of two sites, each could take its own part from the total

@@ -81,7 +81,7 @@ class SchemaAlignment:
             if self.key(name) not in self.withheld
         }
         self._note_labels(rows.labels.counts_by_level())
-        labels = Coded(tuple(map(self.key, rows.labels.levels)), rows.labels.codes).compact()
+        labels = self.case.cells(rows.labels).compact()
         numbers = features.as_numbers(numeric)
         return Rows(Features(tuple(map(self.key, numeric)), numbers, columns), labels)
 

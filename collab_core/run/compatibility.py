@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from collab_core.base.errors import InputError, listing
 from collab_core.data.formats import Content
 from collab_core.data.rows import MAX_CLASSES, Kind
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.outcome import Outcome
 from collab_core.protocol.description import Description
 from collab_core.protocol.policy import ShareLevel
 from collab_core.run.alignment import SchemaAlignment
@@ -28,10 +30,27 @@ def check_compatible(sites: Sequence[Description], alignment: SchemaAlignment) -
         )
     elif not sites[0].columns:
         problems.append("No column may leave every site. Agree on some with the sites' owners.")
-    if problems := problems + list(_class_problems(sites, alignment)):
+    if len(kinds := _where(sites, lambda site: site.outcome.words)) > 1:
+        each = "; ".join(f"{words} at {listing(names)}" for words, names in kinds.items())
+        problems.append(
+            f"The sites' labels differ: {each}. Give every site the same --outcome or --follow-up."
+        )
+    elif isinstance(sites[0].outcome, Classes):
+        problems += _class_problems(sites, alignment)
+    if problems:
         raise InputError("\n".join(problems))
     differences = reading_differences(described, alignment)
     return [*differences, *_withheld_columns(alignment), *_lacking_classes(sites, alignment)]
+
+
+def label_problem(predicted: Outcome, site: Description) -> str | None:
+    """If the site's label is of another kind than a model predicts."""
+    if type(predicted.first_stage) is type(site.outcome):
+        return None
+    return (
+        f"{site.name}: the model predicts {predicted.words}, and the site's label is read as "
+        f"{site.outcome.words}. Read it with the --outcome or --follow-up that the model had."
+    )
 
 
 def check_names(sites: Sequence[Description]) -> None:

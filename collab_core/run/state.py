@@ -7,7 +7,7 @@ touched rows cannot fall behind the nodes'.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from collab_core.data.bitsets import bitset_of
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Ints, Rows
 from collab_core.models.model import Model
+from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import Confusion
 from collab_core.outcomes.outcome import Outcome, joint_outcome
 from collab_core.protocol.description import Description
@@ -49,10 +50,20 @@ class Counted(NamedTuple):
     noise: float
 
 
+class Widths(NamedTuple):
+    """The reply to a test of intervals at several widths, with the scale of its noise."""
+
+    test: Mistakes
+    cells: Ints
+    rows: int
+    noise: float
+
+
 class RunState:
     """A run so far: its sites, what it has touched at each, and the way to ask for more.
 
-    `positive` is the class that per-class targets are about.
+    `positive` is the class that per-class targets are about. The `outcome` is by default just that
+    of the sites together.
     """
 
     def __init__(
@@ -64,10 +75,12 @@ class RunState:
         alignment: SchemaAlignment | None = None,
         positive: str | None = None,
         spend: float = DEFAULT_SPEND,
+        outcome: Outcome | None = None,
     ) -> None:
         self.alignment = alignment or SchemaAlignment(sites, LetterCase.MATCHED)
         # In name order, so that the order in which nodes were given changes nothing.
         self.sites = {s.name: self.alignment.site(s) for s in sorted(sites, key=lambda s: s.name)}
+        self.outcome = outcome or joint_outcome(site.outcome for site in self.sites.values())
         self.run_id = run_id
         self.budget = budget
         self.positive = None if positive is None else self.alignment.key(positive)
@@ -77,6 +90,7 @@ class RunState:
         self.billing = Billing()
         self.labelling = Labelling(self)
         self.classes_seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.censored_by: Mapping[float, float] = {}  # the share of the training rows, by time
         self.spreads = Spreads(self.sites)
         self.partitions: tuple[Model, ...] = ()  # by whose groups every test is counted too
         self.scored_by_subgroup: defaultdict[str, list[Counted]] = defaultdict(list)
@@ -90,10 +104,6 @@ class RunState:
             for name, site in self.sites.items()
             if site.share.sums and site.limits.queries_left is not None
         ]
-
-    @cached_property
-    def outcome(self) -> Outcome:
-        return joint_outcome(site.outcome for site in self.sites.values())
 
     @property
     def reference(self) -> str:
@@ -221,7 +231,7 @@ class RunState:
         replies: dict[str, Rows] = yield from self._send(spans, dict.fromkeys(spans, Sample()))
         drawn = {site: self.alignment.rows(site, rows) for site, rows in replies.items()}
         for site, rows in drawn.items():
-            self.classes_seen[site].update(rows.labels.counts_by_level())
+            self.classes_seen[site].update(self.outcome.classes_of(rows.labels).counts_by_level())
             self.spreads.add_rows(site, rows.features)
         self.report(self._activity)
         return drawn
@@ -255,9 +265,35 @@ class RunState:
         self.report(self._activity)
         return seen
 
+    def score_widths(
+        self,
+        spans: Mapping[str, range],
+        models: Mapping[str, Model],
+        widenings: Sequence[float],
+        portions: Mapping[str, float],
+    ) -> Steps[dict[str, Widths]]:
+        """One test of each site's intervals, at all those widths."""
+        spans, queries = (yield from self.labelled(spans)), {}
+        tests = {s: Mistakes(models[s], None, self.partitions, (), tuple(widenings)) for s in spans}
+        for site, test in tests.items():
+            scale = self.privacy.alone(site, untouched=True).scale(test.sensitivity, portions[site])
+            queries[site] = Sum(test, Action.CERTIFY, scale)
+        replies = yield from self._send(spans, queries)
+        for site, cells in replies.items() if self.partitions else ():
+            # A subgroup's rows are in more cells than a plain test has.
+            noise = queries[site].scale * math.sqrt((len(widenings) + 1) / 2)
+            seen = tests[site].confusion(cells, len(spans[site]))
+            self.scored_by_subgroup[site].append(Counted(spans[site], seen, noise))
+        self.report(self._activity)
+        return {
+            s: Widths(tests[s], its, len(spans[s]), queries[s].scale) for s, its in replies.items()
+        }
+
     def test_of(self, site: str, model: Model) -> Mistakes:
         """Where it costs no privacy, a test also counts the classes, to warn of an easy target."""
-        classes = () if self.sites[site].privacy else self.sites[site].outcome.names
+        described = self.sites[site]
+        counts_classes = isinstance(described.outcome, Classes) and not described.privacy
+        classes = described.outcome.names if counts_classes else ()
         return _test(model, self.positive, self.partitions, classes)
 
     def test_noise(self, site: str, portion: float = 1.0, *, certifying: bool = True) -> float:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from collab_core.data.rows import Floats, Rows
+from collab_core.data.site_input import with_site
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.statistic import Statistic
 from collab_core.protocol.statistics.summing import Summer
@@ -40,7 +41,7 @@ class Totals:
         self, run: RunState, released: Mapping[str, Rows], summed: Mapping[str, range]
     ) -> None:
         self._run, self._summed = run, summed
-        self._summers = {site: Summer(rows.__getitem__) for site, rows in released.items()}
+        self._summers = {s: Summer(with_site(rows, s).__getitem__) for s, rows in released.items()}
         self.sizes = {s: len(summed.get(s) or released[s]) for s in sorted([*summed, *released])}
         self._parties = run.privacy.parties(summed, run.helpers)
         columns = max(len(site.columns) for site in run.sites.values())
@@ -74,6 +75,11 @@ class Totals:
         """In a total of sensitivity 1 that spends all that these may. 0 if the sums are exact."""
         variances = [party.variance for party in self._parties]
         return math.sqrt(self._weights**2 @ variances / self._portion)
+
+    @property
+    def are_at_hand(self) -> bool:
+        """Whether all the rows were released, so that a total takes no round trip."""
+        return not self._summed
 
     @property
     def noisy_share(self) -> float:

@@ -55,6 +55,13 @@ class Synthetic(OptionGroup):
 
 
 @dataclass(frozen=True)
+class Wards:
+    """Synthetic tables with a number or an event."""
+
+    story: str
+
+
+@dataclass(frozen=True)
 class Flights:
     """The demo's real table."""
 
@@ -140,7 +147,7 @@ class SiteOptions(Protection):
 class SimulationSpec(SiteOptions):
     """All that decides a simulation's sites."""
 
-    source: Tables | Synthetic | Flights
+    source: Tables | Synthetic | Flights | Wards
     seed: int
     only: str | None = None  # one site, to see what it would spend by itself
 
@@ -150,7 +157,7 @@ class SimulationSpec(SiteOptions):
     @classmethod
     def from_json(cls, text: str) -> Self:
         given = json.loads(text)
-        kind = {"Tables": Tables, "Synthetic": Synthetic, "Flights": Flights}[given["kind"]]
+        kind = {its.__name__: its for its in (Tables, Synthetic, Flights, Wards)}[given["kind"]]
         if kind is Tables:
             given["source"]["options"] = ReadOptions.from_options(given["source"]["options"])
         source = kind(**given["source"])
@@ -185,15 +192,17 @@ def _of(days: Ints | None, rows: Ints) -> Ints | None:
 
 
 def _read(
-    source: Tables | Flights, seed: int, warn: Callable[[str], None], **how: bool
+    source: Tables | Flights | Wards, seed: int, warn: Callable[[str], None], **how: bool
 ) -> dict[str, SiteTable]:
     # Imported here so that synthetic nodes do not pay for polars.
-    from collab_core.simulation import flights
+    from collab_core.simulation import flights, wards
     from collab_core.tables.labelled import by_site, labelled
     from collab_core.tables.reader import Table
 
     if isinstance(source, Flights):
         return flights.flights_by_carrier()
+    if isinstance(source, Wards):
+        return wards.wards(source.story, seed)
     named: dict[str, str] = {}
     for location in source.locations:
         if (name := open_source(location).site_name()) in named:

@@ -12,6 +12,8 @@ from collab_core.data.seeds import generator
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.outcomes.metrics import ERROR, METRICS, Confusion, Metric
+from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.summing import Summer
 from collab_core.simulation.populations.gaussian import CLASSES, GaussianSite
 from collab_core.simulation.populations.hard import PointSite
 from collab_core.simulation.populations.site import NoisySite, SyntheticSite
@@ -28,9 +30,11 @@ def true_rates(
 
 
 def measured_rates(rows: Rows, model: Model, positive: str | None) -> dict[Metric, float]:
-    spell = model.case.key
-    classes = sorted({*map(spell, rows.labels.levels), *model.exact.outcome.names})
-    return _rates(_tabulate(rows, model, classes), classes, positive and spell(positive))
+    test = Mistakes(model.exact, positive and model.case.key(positive))
+    cells = Summer(model.case.rows(rows).__getitem__).sum(test, np.arange(len(rows)))
+    seen = test.confusion(cells, len(rows))
+    rates = {metric: metric.tally(seen).rate for metric in (METRICS if positive else [ERROR])}
+    return {metric: rate for metric, rate in rates.items() if rate is not None}
 
 
 def _rates(table: Floats, classes: Sequence[str], positive: str | None) -> dict[Metric, float]:

@@ -21,6 +21,7 @@ from collab_core.data.bitsets import bitset_of, mask_of
 from collab_core.data.layout import Layout
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Ints, Kind
+from collab_core.data.site_input import SITE
 from collab_core.data.traits import Caveat, told_under_noise
 from collab_core.protocol.description import Description, Limits
 from collab_core.protocol.labels import AskLabels
@@ -128,8 +129,9 @@ class Player:
         query = request.query
         self._check_share(request)
         self._check_range(request)
+        also = {SITE: Kind.CATEGORICAL} if isinstance(query, Sum) else {}
         for model in query.models():
-            model.check_columns(self._columns[request.case])
+            model.check_columns(self._columns[request.case] | also)
         model_sha256, detail = request.fingerprint
         entry = Entry(
             request.run_id,

@@ -105,7 +105,9 @@ class Selector:
 
     def _claimed(self, scope: Scope) -> Bools:
         is_new_enough = self._roll.arrivals >= (scope.claim_cohort or 0)
-        return self._inside(scope) & is_new_enough & self._roll.from_day(scope.test_from)
+        claimed = self._inside(scope) & is_new_enough & self._roll.from_day(scope.test_from)
+        is_too_late = scope.last_day is not None and self._roll.from_day(scope.last_day + 1)
+        return np.asarray(claimed & np.logical_not(is_too_late))
 
     def _fair(self, scope: Scope) -> Bools:
         keys, claimed = self._roll.keys, self._claimed(scope)
@@ -119,7 +121,8 @@ class Selector:
     def _marks(self, scope: Scope) -> Bools:
         """The touched rows that show how far a claim's shuffle is used."""
         roll, among = self._roll, self._claimed(scope)
-        if scope.first_day is None and not scope.is_split:  # a row that has left has no day
+        # A row that has left has no day.
+        if scope.first_day is None and scope.last_day is None and not scope.is_split:
             first = max(scope.first_cohort, scope.claim_cohort or 0)
             among |= ~roll.is_served & (first <= roll.arrivals) & (roll.cohorts < self._last(scope))
         return among & self._mask(self._ledger.asked & ~self._ledger.written_off)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Protocol
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import ColumnFormat, Content, DecimalMark
-from collab_core.data.layout import Layout, common_levels
-from collab_core.data.rows import MISSING_CODE, Ints, Kind, Rows
+from collab_core.data.layout import FEWEST_ROWS, Layout, common_levels, usual_range
+from collab_core.data.rows import MISSING_CODE, Coded, Ints, Kind, Measured, Rows
 from collab_core.data.seeds import derive_seed, generator, shuffled_order
 from collab_core.data.traits import Traits
 from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.events import Events
+from collab_core.outcomes.numbers import Numbers
 from collab_core.outcomes.outcome import Outcome
 from collab_core.site.roll import Roll
 
@@ -62,13 +65,14 @@ class TableStream(Stream):
         self.stream_id = digest_of(self._labelled, seed)
         self.columns = self._rows.features.kinds()
         self.label = label
-        self.outcome = Classes(self._rows.labels.levels)
+        self.outcome = outcome_of(self._rows.labels, self._rows.labels.levels, 1)
         self.size = len(self._rows)
         self.secret = derive_seed(seed, "secret")
 
     def offer(self, fewest: int) -> tuple[Layout, Outcome]:
         classes = self._stated_classes or tuple(sorted(common_levels(self._rows.labels, fewest)))
-        return Layout.of(self._labelled, self.traits, fewest), Classes(classes)
+        outcome = outcome_of(self._rows.labels, classes, fewest)
+        return Layout.of(self._labelled, self.traits, fewest), outcome
 
     def read(self, span: range | Ints) -> Rows:
         return self._rows[slice(span.start, span.stop) if isinstance(span, range) else span]
@@ -126,7 +130,7 @@ class NodeStream(Stream):
         self.columns, self.outcome = inner.columns, inner.outcome
         if fixed:
             self.columns = {name: fixed.kinds[name] for name in sorted(inner.traits.formats)}
-            self.outcome = Classes(tuple(sorted(fixed.classes)))
+            self.outcome = with_classes(inner.outcome, fixed.classes)
         self._inner, self._fixed = inner, fixed
         self._places = None if roll.is_served.all() else np.cumsum(roll.is_served) - 1
 
@@ -135,6 +139,21 @@ class NodeStream(Stream):
 
     def offer(self, fewest: int) -> tuple[Layout, Outcome]:
         return (self._fixed.layout, self.outcome) if self._fixed else self._inner.offer(fewest)
+
+
+def outcome_of(labels: Coded, classes: Sequence[str], fewest: int) -> Outcome:
+    """As a site states it. A range that is not given rests on at least so many rows."""
+    if not isinstance(labels, Measured):
+        return Classes(tuple(classes))
+    # A few wild numbers must not set the scale, even where single rows may show.
+    found = (usual_range(labels.amounts, rows) for rows in (max(fewest, FEWEST_ROWS), fewest))
+    low, high = labels.usual or next(filter(None, found), (0.0, 0.0))
+    return Numbers(low, high) if labels.is_number else Events(tuple(classes), (high,))
+
+
+def with_classes(outcome: Outcome, classes: Sequence[str]) -> Outcome:
+    is_of_classes = isinstance(outcome, Classes)
+    return replace(outcome.as_classes(), names=tuple(sorted(classes))) if is_of_classes else outcome
 
 
 def digest_of(rows: Rows, seed: int) -> str:
@@ -148,4 +167,6 @@ def digest_of(rows: Rows, seed: int) -> str:
     for name, coded in [*sorted(features.categorical.items()), ("", rows.labels)]:
         digest.update(json.dumps([name, coded.levels]).encode())
         digest.update(coded.codes.astype("<i4").tobytes())
+    if isinstance(rows.labels, Measured):
+        digest.update(np.nan_to_num(rows.labels.amounts).astype("<f8").tobytes())
     return digest.hexdigest()[:32]

@@ -12,6 +12,7 @@ from scipy.special import expit
 from collab_core.data.rows import Floats
 
 _SLICES, _FEWEST_IN_A_BIN = 20, 10  # of a calibration curve; and rows of each kind in each of them
+_OVER_NOISE = 12  # the rows of a plot's point. Higher: fewer and steadier points.
 _STEEPEST = 20  # a calibration slope beyond this means that the classes are apart
 
 
@@ -151,3 +152,19 @@ def _bins(counts: Floats, risks: Floats, noise: Floats) -> Iterator[RiskBin]:
                 int(here.sum()), int(here[0]), float(risk), float(noise[start:stop].sum())
             )
             start = stop
+
+
+def fitted_to_rows(counts: Floats, rows: int) -> Floats:
+    """Noisy counts, with what their total is off by shared out among them."""
+    return np.asarray(counts + (rows - counts.sum()) / counts.size)
+
+
+def equal_groups(rows: Floats, most: int, noise: float) -> list[slice]:
+    """Neighbouring bins, joined until each has its share of the rows, and far more than noise."""
+    least = max(rows.sum() / most * 0.9, _FEWEST_IN_A_BIN, _OVER_NOISE * noise)
+    starts = [0]
+    for stop in range(1, len(rows)):
+        if min(rows[starts[-1] : stop].sum(), 2 * rows[stop:].sum()) >= least:
+            starts.append(stop)
+    groups = (slice(*ends) for ends in zip(starts, [*starts[1:], len(rows)], strict=True))
+    return [group for group in groups if rows[group].sum() > 0]

@@ -106,6 +106,7 @@ class Columns:
             ("--drop", options.drop),
             ("--id-column", [options.id_column]),
             ("--time-column", [options.time_column]),
+            ("--follow-up", [options.follow_up]),
             ("--site-column", [site_column]),
         ]
         for option, names in named:

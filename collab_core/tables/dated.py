@@ -10,6 +10,8 @@ from collab_core.data.rows import Floats, Ints
 from collab_core.tables.cells.parsing import Parser
 from collab_core.tables.reader import Table
 
+_FEW_ROWS, _A_YEAR = 5, 366
+
 
 def time_column(table: Table) -> str | None:
     name = table.options.time_column
@@ -30,4 +32,17 @@ def days_of(table: Table, name: str, must_be_dates: Ints) -> Floats:
     days = np.floor(parsed.values.to_numpy())
     if np.isnan(days[must_be_dates]).all():
         raise InputError(f"{table.name}: column {name!r} has no dates. Check --time-column.")
+    if (row := _far_ahead(days, must_be_dates)) is not None:
+        raise InputError(
+            f"{table.name}, {cells.at(name, row)}, which is over a year after all but a few other "
+            "rows. A monitor would ignore every day up to it. Correct the cell, or empty it."
+        )
     return np.asarray(days)
+
+
+def _far_ahead(days: Floats, among: Ints) -> int | None:
+    """A row whose year looks mistyped."""
+    dated = among[~np.isnan(days[among])]
+    latest = dated[np.argsort(days[dated])][-_FEW_ROWS - 1 :]
+    jumps = np.flatnonzero(np.diff(days[latest]) > _A_YEAR)
+    return int(latest[jumps[-1] + 1]) if len(jumps) and len(dated) > 20 * _FEW_ROWS else None

@@ -10,7 +10,8 @@ from collab_core.base.errors import InputError, listing
 from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import Content, DecimalMark
 from collab_core.data.layout import Layout
-from collab_core.data.rows import Coded, Floats, Kind
+from collab_core.data.rows import A_NUMBER, Coded, Floats, Kind
+from collab_core.tables.amounts import amount_column, stated_amounts
 from collab_core.tables.cells.cells import Cells, coded
 from collab_core.tables.codebook.breaches import announce, outside_range
 from collab_core.tables.reader import Table
@@ -25,6 +26,11 @@ def by_codebook(table: Table, label: str, unused: Collection[str]) -> FixedReadi
     book, classes = table.codebook, tuple(table.stated(label).categories)
     names = [n for n in table.columns.series if n in book.formats and n not in (label, *unused)]
     stated = {name: table.stated(name) for name in sorted(names)}
+    measured = amount_column(table, label)
+    amounts = stated_amounts(table, measured) if measured else None
+    classes = (A_NUMBER,) if measured == label else classes
+    if measured and not amounts:
+        return None
     if not (classes and stated and all(its.range or its.categories for its in stated.values())):
         return None
     if table.sheet.encoding == GUESSED_ENCODING and not table.options.encoding:
@@ -45,7 +51,9 @@ def by_codebook(table: Table, label: str, unused: Collection[str]) -> FixedReadi
         {name: tuple(its.categories) for name, its in stated.items() if its.categories},
     )
     kinds = {name: Kind.NUMERIC if its.range else Kind.CATEGORICAL for name, its in stated.items()}
-    return FixedReading(label, kinds, formats, layout, classes, book.digest, is_stated=True)
+    return FixedReading(
+        label, kinds, formats, layout, classes, book.digest, is_stated=True, amounts=amounts
+    )
 
 
 def require_as_fixed(
@@ -64,6 +72,8 @@ def require_as_fixed(
         )
     if label != fixed.label:
         problem = f"has the label {fixed.label!r}"
+    elif amount_column(table, label) != (fixed.amounts and fixed.amounts.name):
+        problem = "was made with another --outcome or --follow-up"
     elif table.codebook.digest != fixed.codebook:
         problem = "was made with another codebook" if fixed.codebook else "has no codebook"
     elif lacking := [repr(name) for name in kinds if name not in columns.series]:

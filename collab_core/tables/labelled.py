@@ -9,9 +9,9 @@ import numpy as np
 
 from collab_core.base.errors import InputError, listing
 from collab_core.base.spelling import name_digest
-from collab_core.data.fixed_reading import FixedReading
+from collab_core.data.fixed_reading import AmountColumn, FixedReading
 from collab_core.data.formats import ColumnFormat, Content
-from collab_core.data.layout import Layout, common_levels
+from collab_core.data.layout import Layout, common_levels, usual_range
 from collab_core.data.rows import (
     MISSING_CODE,
     Bools,
@@ -21,14 +21,16 @@ from collab_core.data.rows import (
     Floats,
     Ints,
     Rows,
+    amounts_of,
 )
 from collab_core.data.traits import Caveat, SiteTable, Traits
+from collab_core.tables.amounts import amount_column, read_numbers, with_follow_up
 from collab_core.tables.cells.cells import Cells
 from collab_core.tables.cells.parsing import Parser
 from collab_core.tables.codebook.breaches import Breaches, rare_in
 from collab_core.tables.dated import days_of, time_column
 from collab_core.tables.fixed import by_codebook, fixed_columns, kept_back, require_as_fixed
-from collab_core.tables.labels import read_labels
+from collab_core.tables.labels import Labels, read_labels
 from collab_core.tables.leaks import copies_the_label
 from collab_core.tables.people.one_row_each import Chooser, stated_id
 from collab_core.tables.reader import Table
@@ -66,6 +68,7 @@ class Reading:
     fixed: FixedReading | None = None  # that it went by
     copies_are_one: bool = False  # equal rows are taken for one person, and not for strangers
     days: Floats | None = None  # of every row of the table, by the time column
+    amounts: AmountColumn | None = None
 
     @property
     def rows(self) -> Rows:
@@ -132,7 +135,13 @@ def to_fix(table: Table, reading: Reading, fewest: int) -> FixedReading:
         withheld=withheld,
         captions=captions,
         copies_are_one=reading.copies_are_one,
+        amounts=reading.amounts and _with_range(reading.amounts, rows.labels, fewest),
     )
+
+
+def _with_range(column: AmountColumn, labels: Coded, fewest: int) -> AmountColumn:
+    ends = column.format.range or usual_range(amounts_of(labels), fewest) or (0.0, 0.0)
+    return replace(column, format=replace(column.format, range=ends))
 
 
 def by_site(
@@ -187,6 +196,7 @@ class _Reader:
         self._caveats: dict[Caveat, Ints] = {}
         self._breaches = Breaches(rare_in(len(table)) if table.codebook.drafted else 0)
         self._fixed: FixedReading | None = None
+        self._amounts: AmountColumn | None = None
 
     def read(self, private: bool, fixed: FixedReading | None) -> Reading:
         table = self._table
@@ -258,6 +268,7 @@ class _Reader:
             fixed,
             chosen.copies_are_one,
             days,
+            self._amounts,
         )
 
     def _as_fixed(self, cells: Cells, fixed: FixedReading) -> tuple[_Columns, Traits]:
@@ -291,15 +302,7 @@ class _Reader:
                 "columns, and are skipped. If they are data, correct their cells."
             )
         places = np.arange(captions, len(table))
-        keep_na = name in table.columns.categorical
-        labels = read_labels(
-            table.cells(places),
-            name,
-            table.stated(name),
-            self._breaches,
-            keep_na=keep_na,
-            on_demand=self._on_demand,
-        )
+        labels = self._labels_in(table.cells(places))
         if self._on_demand:
             return places, labels.classes
         if not labels.classes.levels:
@@ -312,6 +315,21 @@ class _Reader:
             self._note(caveat, places, marked)
         has_label = labels.classes.codes != MISSING_CODE
         return places[has_label], labels.classes[has_label]
+
+    def _labels_in(self, cells: Cells) -> Labels:
+        table, name = self._table, self._label
+        measured, fixed = amount_column(table, name), self._fixed.amounts if self._fixed else None
+        if measured == name:
+            numbers, self._amounts = read_numbers(table, cells, name, fixed)
+            return Labels(numbers, {Caveat.NO_LABEL: numbers.codes == MISSING_CODE})
+        keep_na, stated = name in table.columns.categorical, table.stated(name)
+        labels = read_labels(
+            cells, name, stated, self._breaches, keep_na=keep_na, on_demand=self._on_demand
+        )
+        if measured is None:
+            return labels
+        timed, self._amounts = with_follow_up(labels.classes, table, cells, measured, fixed)
+        return replace(labels, classes=timed)
 
     def _typed(self, cells: Cells) -> tuple[_Columns, Traits]:
         table = self._table

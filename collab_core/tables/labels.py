@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from unicodedata import normalize
 
@@ -17,7 +18,7 @@ from collab_core.tables.cells.cells import Cells, coded
 from collab_core.tables.cells.markers import marked_by
 from collab_core.tables.codebook.breaches import Breaches
 
-_MANY_NUMBERS = 50
+_MANY_NUMBERS, _TOO_MANY_NUMBERS = 50, 100  # whole numbers as classes, for a warning and a refusal
 _ROWS_A_CLASS = 25  # with so many, a class of one row is odd
 CODE_FOR_A_GAP = (
     r"(?i)^(unk|unkn|unknown|\\n|missing|nil|n\.a\.?|n/k|nk|tbd|pending|<na>|\(blank\)|\(null\)"
@@ -82,16 +83,28 @@ def read_labels(
 
 def _require_classes(cells: Cells, name: str, text: pl.Series, classes: Coded) -> None:
     count = len(classes.levels)
+    are_numbers = count > _MANY_NUMBERS and 10 * _numbers_among(classes.levels) > 9 * count
+    if are_numbers and (count > _TOO_MANY_NUMBERS or text.str.contains(r"\d[.,]\d").any()):
+        raise InputError(
+            f"{cells.source}: the label {name!r} holds {count:,} different numbers. To predict a "
+            "number, add --outcome number. If they are codes of classes, list them in a --codebook."
+        )
     if count > MAX_CLASSES:
         raise InputError(
             f"{cells.source}: column {name!r} has {count:,} values, and the limit "
-            f"is {MAX_CLASSES:,}. Choose a --label that holds classes, not measurements."
+            f"is {MAX_CLASSES:,}. Choose a --label that holds classes, or add --outcome number."
         )
-    if count > _MANY_NUMBERS and text.cast(pl.Float64, strict=False).count() == text.count():
+    if are_numbers:
         cells.warn(
             f"{cells.source}: {name!r} holds {count} different numbers, and each "
-            "is a class. If it is a measurement, cut it into a few classes first."
+            "is a class. If it is a measurement, add --outcome number."
         )
+
+
+def _numbers_among(levels: Sequence[str]) -> int:
+    return int(
+        pl.Series(levels, dtype=pl.String).str.contains(r"^[-+$\s]*[\d.,]+([eE][-+]?\d+)?$").sum()
+    )
 
 
 def _doubtful_classes(cells: Cells, name: str, classes: Coded) -> dict[Caveat, Bools]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Bools, Coded, Floats, Ints
+from collab_core.data.rows import MISSING_CODE, Bools, Coded, Floats, Ints, Measured
 from collab_core.tables.people.guards import FEW_VALUES
 
 # A column is a copy if it leaves so little of the mistakes of always guessing. A gap seldom has an
@@ -13,6 +13,8 @@ _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 10  # with fewer, an honest column could 
 
 def copies_the_label(column: Floats | Coded, labels: Coded, sites: Ints) -> bool:
     """Over all the sites, or at one of them, as its own node would judge."""
+    if isinstance(labels, Measured) and _equals(column, labels.amounts):
+        return True
     if isinstance(column, Coded):
         codes, is_gap = column.codes - MISSING_CODE, column.codes == MISSING_CODE
     else:
@@ -41,6 +43,15 @@ def copies_the_label(column: Floats | Coded, labels: Coded, sites: Ints) -> bool
     in_order = labelled[np.argsort(sites[labelled], kind="stable")]
     by_site = np.split(in_order, np.flatnonzero(np.diff(sites[in_order])) + 1)
     return copies_at(labelled) or (len(by_site) > 1 and any(map(copies_at, by_site)))
+
+
+def _equals(column: Floats | Coded, amounts: Floats) -> bool:
+    known = ~np.isnan(amounts)
+    if isinstance(column, Coded) or known.sum() < _FEWEST_ROWS:
+        return False
+    by_guessing = np.count_nonzero(amounts[known] != np.median(amounts[known]))
+    mistakes = np.count_nonzero(~np.isclose(column[known], amounts[known]))
+    return bool(by_guessing >= _FEWEST_OF_A_CLASS and mistakes <= _BY_VALUES * by_guessing)
 
 
 def _is_a_scale(codes: Ints, classes: Ints) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -12,6 +13,11 @@ from collab_core.data.formats import DateOrder, DecimalMark
 
 _reading = partial(Option, panel="Reading the table")
 _columns = partial(Option, metavar="COL,...", panel="Choosing its columns")
+
+
+class LabelKind(StrEnum):
+    CLASS = "class"
+    NUMBER = "number"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +61,15 @@ class CellOptions(OptionGroup):
 class ColumnOptions(OptionGroup):
     """Which columns to learn from. They are named as after `rename`, in any letter case."""
 
+    outcome: Annotated[
+        LabelKind | str | None, _columns("What the label is.", metavar=None, default_help="class")
+    ] = None
+    follow_up: Annotated[
+        str | None,
+        _columns(
+            "The time to the event that the label tells of, or else to last contact.", metavar="COL"
+        ),
+    ] = None
     id_column: Annotated[
         str | None,
         _columns("The column of people's ids. One random row of each is used.", metavar="COL"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Coded, Features, Ints, Rows
+from collab_core.data.rows import Coded, Features, Ints, Rows
 from collab_core.data.traits import Caveat
 from collab_core.tables.cells.cells import coded
 from collab_core.tables.fixed import fixed_columns
@@ -53,5 +53,4 @@ def _joined(rows: Rows, more: Features) -> Rows:
     own = rows.features
     numbers = np.vstack([own.numbers, more.as_numbers(own.numeric)])
     texts = {n: Coded.concat([cells, more.as_coded(n)]) for n, cells in own.categorical.items()}
-    codes = np.pad(rows.labels.codes, (0, len(more)), constant_values=MISSING_CODE)
-    return Rows(Features(own.numeric, numbers, texts), Coded(rows.labels.levels, codes))
+    return Rows(Features(own.numeric, numbers, texts), rows.labels.padded(len(more)))

@@ -4,9 +4,10 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from collab_core.base.errors import InputError, listing
+from collab_core.base.errors import InputError
 from collab_core.base.safe_csv import as_text
 from collab_core.base.spelling import fold, tidy
+from collab_core.data.rows import A_NUMBER, AFTER
 from collab_core.data.traits import Caveat
 from collab_core.data.worklist_form import Form, id_key
 from collab_core.tables.labelled import Reading
@@ -42,6 +43,11 @@ def form_for(table: Table, reading: Reading, earlier: Iterable[str]) -> Form:
             f"{table.name}, {table.cells().at(reading.id_column, int(repeats[0]))}, as another row "
             "does, so a worklist could not say which to label. Export one row a person."
         )
+    in_file, ids = table.columns.in_file, [text or "" for text in cells.raw_text(reading.id_column)]
+    columns, measured = (in_file[reading.id_column], in_file[reading.label]), reading.amounts
+    if measured and measured.name == reading.label:
+        return Form(*columns, {A_NUMBER: ()}, ids)
+    earlier = [label.rpartition(AFTER)[0] or label for label in earlier] if measured else earlier
     known = {fold(label): label for label in (*reading.rows.labels.respelled().levels, *earlier)}
     classes = dict(table.stated(reading.label).categories) or dict.fromkeys(
         sorted(known.values()), ()
@@ -52,9 +58,7 @@ def form_for(table: Table, reading: Reading, earlier: Iterable[str]) -> Form:
             "could not be told from a class. Label a row of each, or list them in a --codebook, "
             'under [label], as classes = ["yes", "no"].'
         )
-    in_file = table.columns.in_file
-    ids = [text or "" for text in cells.raw_text(reading.id_column)]
-    return Form(in_file[reading.id_column], in_file[reading.label], classes, ids)
+    return Form(*columns, classes, ids, in_file[measured.name] if measured else None)
 
 
 def read_answers(path: Path, form: Form, asked: Container[str]) -> Answers:
@@ -71,7 +75,7 @@ def read_answers(path: Path, form: Form, asked: Container[str]) -> Answers:
             "and copy from it when its rows are asked for again."
         )
         return Answers(problems={problem: None})
-    torn = set()
+    torn, noun = set(), "label" if form.time_column or A_NUMBER in form.classes else "class"
     for place, given_id, typed in lines:
         key, label, problem = id_key(given_id), form.meaning(typed), ""
         if not tidy(given_id):
@@ -83,7 +87,7 @@ def read_answers(path: Path, form: Form, asked: Container[str]) -> Answers:
             )
         elif label is None:
             problem = (
-                f"{typed[:40]!r} is no class. Type {listing(form.classes, 20)}, or {form.mark} if "
+                f"{typed[:40]!r} is no {noun}. Type {form.wanted}, or {form.mark} if "
                 "it is impossible to say."
             )
         elif answers.labels.setdefault(key, label) != label:
@@ -98,19 +102,22 @@ def read_answers(path: Path, form: Form, asked: Container[str]) -> Answers:
 
 def _lines(path: Path, form: Form) -> list[tuple[str, str, str]]:
     """The place, id and label of each row that has something typed."""
-    names = form.id_column, form.label_column
+    names = [form.id_column, *form.typed_columns]
     table = Table.read(path, lambda _: None, _AsSaved(), names)
     found = {fold(name): name for name in table.columns.series}
     columns = [
         found.get(fold(tidy(name))) or found.get(fold(tidy(as_text(name)))) for name in names
     ]
     if None in columns:
-        raise InputError(f"{path} needs the headings {names[0]!r} and {names[1]!r}. Put them back.")
-    ids, labels = (table.cells().raw_text(name).fill_null("") for name in filter(None, columns))
+        headings = " and ".join(map(repr, names))
+        raise InputError(f"{path} needs the headings {headings}. Put them back.")
+    ids, labels, *times = (
+        table.cells().raw_text(name).fill_null("") for name in filter(None, columns)
+    )
     if not any(map(tidy, labels)):
         _require_no_labels_in(table, [c for c in found.values() if c not in columns], path, form)
-    rows = enumerate(zip(ids, labels, strict=True))
-    return [(table.sheet.place(i), given_id, typed) for i, (given_id, typed) in rows if tidy(typed)]
+    rows = enumerate(zip(ids, labels, *times, strict=True))
+    return [(table.sheet.place(i), key, AFTER.join(its)) for i, (key, *its) in rows if tidy(its[0])]
 
 
 def _require_no_labels_in(table: Table, columns: Iterable[str], path: Path, form: Form) -> None:

@@ -67,11 +67,10 @@ def simulate(
 
 def demo(chosen: Demo, seed: int, out: Path | None) -> int:
     spec, settings = replace(chosen.spec, seed=seed), replace(chosen.settings, seed=seed)
-    say(
-        f"{chosen.story}\nEach site is a gRPC node on this machine. Target: {settings.epsilon:.0%}."
-    )
+    limit = settings.targets[0].limit
+    say(f"{chosen.story}\nEach site is a gRPC node on this machine. Target: {limit:.0%}.")
     result, folder = _simulated(spec, settings, Transport.GRPC, DEFAULT_TIMEOUT, out)
-    if result.failure:
+    if result.failure or settings.best:  # whose own table compares it with going alone
         return _finish(result, folder)
     say("For comparison, each site now learns from its own rows alone.")
     by_itself = replace(settings, mode=Mode.PERSONALIZED, algorithm=AlgorithmName.ALONE)

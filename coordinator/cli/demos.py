@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from collab_core.learners.registry import LearnerName
-from collab_core.simulation.spec import Flights, SimulationSpec, Synthetic
+from collab_core.simulation.spec import Flights, SimulationSpec, Synthetic, Wards
 from coordinator.options.settings import Mode, Settings
 
 
@@ -12,6 +12,8 @@ class DemoName(StrEnum):
     HOSPITALS = "hospitals"
     BRANCHES = "branches"
     FLIGHTS = "flights"
+    STAYS = "stays"
+    SURVIVAL = "survival"
     MONITOR = "monitor"  # which is more than one run
 
 
@@ -34,6 +36,16 @@ DEMOS = {
         "Twelve synthetic store branches, in two kinds of town, each want to know what will sell.",
         SimulationSpec(Synthetic("branches", players=12), seed=0),
         Settings(epsilon=0.1, learner=LearnerName.LINEAR, mode=Mode.PERSONALIZED),
+    ),
+    DemoName.STAYS: Demo(
+        "Six synthetic hospitals want an interval for each patient's days in bed.",
+        SimulationSpec(Wards("stays"), seed=0, holdout=0.25),
+        Settings(coverage=0.9, learner=LearnerName.TREES),
+    ),
+    DemoName.SURVIVAL: Demo(
+        "Six synthetic hospitals want the risk of death within a year, and lose some people.",
+        SimulationSpec(Wards("survival"), seed=0, holdout=0.25),
+        Settings(epsilon=0.3, horizon=365, best=True, learner=LearnerName.LINEAR),
     ),
     DemoName.FLIGHTS: Demo(
         "Eleven airlines want one model of which departures from New York will arrive late.\n"

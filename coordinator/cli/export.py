@@ -40,6 +40,7 @@ def export(
     """Write a model as ONNX or as one SQL SELECT, checked against `predict`."""
     if format_ is ExportFormat.ONNX:
         reject("needs --format sql", {"table": table, "keep": keep})
+    from collab_core.outcomes.classes import Classes
     from coordinator.export.site_model import SiteModel
     from coordinator.export.write import write_onnx, write_sql
     from coordinator.predict.predictor import Predictor
@@ -52,7 +53,7 @@ def export(
         kept = list(dict.fromkeys(keep or ()))
         rows = write_sql(found, out, _USUAL_TABLE if table is None else table, kept)
     say(f"Wrote {out}. It agrees with `predict` on {rows:,} rows made up from the model.")
-    if found.calibration is None:
+    if found.calibration is None and isinstance(predictor.outcome, Classes):
         warn(
             "It gives the class and no probabilities, because the model has no calibration. "
             "Train it again, or fit one with `collab-pac certify --recalibrate`."

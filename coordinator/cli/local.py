@@ -53,7 +53,7 @@ _BASELINES = [AlgorithmName.ADAPTIVE, AlgorithmName.UNIFORM, AlgorithmName.ALONE
 def demo(
     *,
     name: Annotated[
-        DemoName, Argument(help="flights is real data. monitor watches a model in use.")
+        DemoName, Argument(help="flights is real data. stays has a number, and survival an event.")
     ] = DemoName.HOSPITALS,
     given: Given,
     out: Out = None,
@@ -188,6 +188,7 @@ def predict(
     given: Given,
 ) -> None:
     """Print a prediction for each row of a table, as CSV. Needs no network."""
+    from collab_core.outcomes.numbers import Numbers
     from coordinator.predict.lines import predict_file
     from coordinator.predict.predictor import Predictor
 
@@ -203,9 +204,11 @@ def predict(
         keep=keep or (),
         allow_gaps=allow_gaps,
     )
-    columns = [
-        [name, *cells] for name, cells in (*found.kept.items(), ("prediction", found.labels))
-    ]
+    predicted = {"prediction": found.labels}
+    if found.numbers is not None and isinstance(outcome := predictor.outcome, Numbers):
+        texts = (["" if math.isnan(x) else f"{x:.10g}" for x in its] for its in found.numbers.T)
+        predicted = dict(zip(outcome.outputs, texts, strict=True))
+    columns = [[name, *cells] for name, cells in (*found.kept.items(), *predicted.items())]
     if found.probabilities is not None:
         for label, chances in zip(predictor.outcome.names, found.probabilities.T, strict=True):
             columns.append(
@@ -248,7 +251,7 @@ def plan(
     ] = None,
 ) -> None:
     """Print the rows that a study needs, before any data is touched."""
-    settings = Settings.from_options(given, positive="any")
+    settings = Settings.from_options(given, positive=None if given["coverage"] else "any")
     rates = {n.removeprefix("expected_"): rate for n, rate in expected.items() if rate is not None}
     from coordinator.cli.plan import plan_text
 

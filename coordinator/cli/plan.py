@@ -58,12 +58,23 @@ def plan_text(
             )
     epsilon, delta, tests = settings.epsilon, settings.delta, k * len(limits)
     named = [f"{flag(metric.option)[2:]} {limit:g}" for metric, limit in limits.items()]
+    named = [f"coverage {settings.coverage:g}"] if settings.coverage else named
     sections: list[Iterable[str]] = [[f"{k:,} site(s), {', '.join(named)}, delta {delta:g}"]]
     sections += [_certificate(k, tests, t, delta, expected, prevalence) for t in settings.targets]
+    if settings.coverage:
+        sections.append(
+            ["An error is a number outside its interval. More rows give narrower ones."]
+        )
+    if settings.tolerance:
+        sections.append([f"An error is a prediction that is off by over {settings.tolerance:g}."])
+    if settings.horizon:
+        sections.append(
+            ["Add the share who are last seen before the horizon to each expected rate."]
+        )
     if len(settings.targets) > 1:
         sections.append(["The same rows serve every target, so a site needs the most of these."])
     sections.append(_labels_to_train(k, d))
-    if epsilon and not settings.per_class:
+    if epsilon and not (settings.per_class or settings.tolerance or settings.horizon):
         sections += [_proof_budgets(k, epsilon, delta, d), _lower_bounds(k, epsilon, delta, d)]
     return "\n\n".join("\n".join(lines) for lines in sections)
 

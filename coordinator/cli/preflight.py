@@ -79,7 +79,7 @@ def _facts(site: Description, link: Link) -> Iterator[str]:
     else:
         yield "no certificate: the link is plaintext"
     size = "endless" if site.stock is None else f"{site.stock.rows:,}"
-    yield f"{size} rows, {len(site.columns)} columns, {site.outcome.width} classes"
+    yield f"{size} rows, {len(site.columns)} columns, {site.outcome.summary}"
     if stock := site.stock:
         yield f"left: {stock}"
         if len(stock.cohorts) > 1:

@@ -7,8 +7,9 @@ from typer import Argument, Exit
 
 from collab_core.base.options import Given
 from collab_core.cli.flags import flags, with_flags
+from collab_core.outcomes.numbers import Numbers
 from collab_core.simulation.spec import SimulationSpec, SiteOptions
-from collab_core.tables.options import ReadOptions
+from collab_core.tables.options import LabelKind, ReadOptions
 from coordinator.cli.local import Out, Tables
 from coordinator.options.connection import Connection, NodeOptions
 from coordinator.options.monitoring import MonitorOptions
@@ -58,7 +59,10 @@ def certify(
     "unseen",
     given=[
         *flags(MonitorOptions),
-        *flags(CertifyOptions, without=["subgroup", "budget", "recalibrate", "since"]),
+        *flags(
+            CertifyOptions,
+            without=["subgroup", "budget", "recalibrate", "since", "tolerance", "horizon"],
+        ),
     ],
     link=flags(NodeOptions),
     of_tables=_OF_TABLES,
@@ -82,4 +86,6 @@ def _sites(
 ) -> Connection | SimulationSpec:
     from coordinator.study.folder import open_model
 
+    if tables and isinstance(open_model(folder)[0].outcome, Numbers):
+        of_tables = {**of_tables, "outcome": of_tables["outcome"] or LabelKind.NUMBER}
     return sites_to_test(tables or [], given, link, of_tables, lambda: open_model(folder)[1].label)

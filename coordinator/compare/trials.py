@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from collab_core.algorithms.registry import FROM_THE_PAPER, AlgorithmName
 from collab_core.base.errors import CollabError, StoppedError
 from collab_core.base.spelling import fold
+from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import Metric
 from collab_core.protocol.description import Description
 from collab_core.simulation.spec import SimulationSpec, Synthetic, Tables
@@ -80,7 +81,8 @@ class Sweep:
 def _could_learn_alone(site: Description, settings: Settings) -> bool:
     classes = set(map(fold, site.outcome.names))
     has_cases = settings.positive is None or fold(settings.positive) in classes
-    return has_cases and len(classes) > 1 and site.capacity >= _FEWEST_ALONE
+    varies = len(classes) > 1 or not isinstance(site.outcome, Classes)
+    return has_cases and varies and site.capacity >= _FEWEST_ALONE
 
 
 def run_trial(trial: Trial, transport: Transport) -> Record:

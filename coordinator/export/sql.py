@@ -3,9 +3,11 @@
 Its steps read the cells, add up each class's score, choose the class, and calibrate.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
-from collab_core.outcomes.calibration import Calibration
+from collab_core.outcomes.calibration import LOG_HAZARDS, HazardCalibration
+from collab_core.outcomes.numbers import WIDEST, Numbers
 from coordinator.export.site_model import SiteModel
 from coordinator.export.sql_cells import STRAYS, read_cells
 from coordinator.export.sql_rules import score_terms
@@ -35,14 +37,11 @@ def to_sql(found: SiteModel, table: str, keep: Sequence[str] = ()) -> str:
     steps = Steps(f"{identifier(table)} AS given", first or {"nothing_read": "0"})
     read_cells(steps, {cells[key]: column for key, column in found.columns.items()})
     scores = _add_scores(steps, found, cells)
-    steps.add({"label": _best(scores, [text(label) for label in found.model.outcome.names])})
-    results = {"prediction": "label"}
-    if found.calibration:
-        _add_softmax(steps, scores, found.calibration)
-        chances = dict(zip(found.model.outcome.names, scores, strict=True))
-        results |= {
-            f"probability_{c}": chances.get(c, as_float("0")) for c in found.probability_names
-        }
+    outcome = found.model.outcome
+    if isinstance(outcome, Numbers):
+        results = _add_numbers(steps, scores, outcome)
+    else:
+        results = _add_classes(steps, scores, found)
     require_distinct([*keep, *results])
     selected = [f"{alias} AS {identifier(name)}" for alias, name in kept.items()]
     for name, value in results.items():
@@ -50,6 +49,31 @@ def to_sql(found: SiteModel, table: str, keep: Sequence[str] = ()) -> str:
     listed = ",\n  ".join(selected)
     origin = f"/* collab-pac model {found.predictor.sha256} */"
     return f"SELECT {origin}\n  {listed}\nFROM {steps.subquery()} AS scored\n"
+
+
+def _add_classes(steps: Steps, scores: Sequence[str], found: SiteModel) -> dict[str, str]:
+    """Gives the value of each column of the result."""
+    names = found.model.outcome.names
+    steps.add({"label": _best(scores, [text(label) for label in names])})
+    if not (calibration := found.calibration):
+        return {"prediction": "label"}
+    slope, *offsets = map(as_float, numbers([calibration.slope, *calibration.offsets]))
+    steps.add({s: f"{slope} * {s} + {offset}" for s, offset in zip(scores, offsets, strict=True)})
+    (_add_risks if isinstance(calibration, HazardCalibration) else _add_softmax)(steps, scores)
+    chances = dict(zip(names, scores, strict=True))
+    columns = {f"probability_{c}": chances.get(c, as_float("0")) for c in found.probability_names}
+    return {"prediction": "label", **columns}
+
+
+def _add_numbers(steps: Steps, scores: Sequence[str], outcome: Numbers) -> dict[str, str]:
+    centre, unit = map(as_float, numbers([outcome.centre, outcome.unit]))
+    value, *widths = scores
+    steps.add({value: f"{centre} + {unit} * {value}"})
+    if not widths:
+        return {"prediction": value}
+    _add_exps(steps, dict(zip(widths, widths, strict=True)), -WIDEST, WIDEST)
+    half = f"{unit} * {widths[0]}"
+    return {"prediction": value, "lower": f"{value} - {half}", "upper": f"{value} + {half}"}
 
 
 def _add_scores(steps: Steps, found: SiteModel, cells: Mapping[str, str]) -> list[str]:
@@ -89,21 +113,32 @@ def _best(scores: Sequence[str], choices: Sequence[str]) -> str:
     return f"CASE {_greatest(scores)} {cases} END"
 
 
-def _add_softmax(steps: Steps, scores: Sequence[str], calibration: Calibration) -> None:
-    """Replaces the scores by probabilities.
+def _add_softmax(steps: Steps, scores: Sequence[str]) -> None:
+    """Replaces the scores by probabilities."""
+    steps.add({"highest": _greatest(scores)})
+    _add_exps(steps, {s: f"({s} - highest)" for s in scores}, _LOWEST_EXPONENT, 0)
+    steps.add_sums({"total": scores})
+    steps.add({s: f"{s} / total" for s in scores}, drop={"total", "highest"})
+
+
+def _add_risks(steps: Steps, scores: Sequence[str]) -> None:
+    """The same for an event."""
+    without, event = scores
+    _add_exps(steps, {event: f"({event} - {without})"}, *LOG_HAZARDS)
+    hazard = f"{as_float(*numbers([-math.log(2)]))} * {event}"
+    _add_exps(steps, {without: f"({hazard})"}, _LOWEST_EXPONENT, 0)
+    steps.add({event: f"1 - {without}"})
+
+
+def _add_exps(steps: Steps, exponents: Mapping[str, str], least: int, most: int) -> None:
+    """Sets each name to exp of its exponent, which is first cut to that range.
 
     Many builds of SQLite lack exp. So exp(x) is a short series for exp(x / 1024), raised twice to
     the 32nd power, which puts a probability within 1e-11.
     """
-    slope, *offsets = map(as_float, numbers([calibration.slope, *calibration.offsets]))
-    steps.add({s: f"{slope} * {s} + {offset}" for s, offset in zip(scores, offsets, strict=True)})
-    steps.add({"highest": _greatest(scores)})
-    floor = _LOWEST_EXPONENT
-    exponent = f"CASE WHEN {{0}} - highest < {floor} THEN {floor} ELSE {{0}} - highest END"
-    steps.add({s: f"{as_float(exponent.format(s))} / {_POWER**2}" for s in scores}, {"highest"})
+    cut = f"CASE WHEN {{0}} < {least} THEN {least} WHEN {{0}} > {most} THEN {most} ELSE {{0}} END"
+    steps.add({name: f"{as_float(cut.format(x))} / {_POWER**2}" for name, x in exponents.items()})
     series = "1 + {0} * (1 + {0} / 2 * (1 + {0} / 3 * (1 + {0} / 4 * (1 + {0} / 5))))"
-    steps.add({s: series.format(s) for s in scores})
+    steps.add({name: series.format(name) for name in exponents})
     for _ in range(2):
-        steps.add({s: " * ".join([s] * _POWER) for s in scores})
-    steps.add_sums({"total": scores})
-    steps.add({s: f"{s} / total" for s in scores}, drop={"total"})
+        steps.add({name: " * ".join([name] * _POWER) for name in exponents})

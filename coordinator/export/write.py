@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from collab_core.base.errors import InputError, explained
 from collab_core.base.files import write_atomically
@@ -15,7 +16,6 @@ from coordinator.export.probes import Probes, probes_for
 from coordinator.export.site_model import SiteModel
 from coordinator.export.sql import to_sql
 from coordinator.export.sql_text import identifier
-from coordinator.predict.scoring import Predictions
 
 
 def write_sql(found: SiteModel, out: Path, table: str, keep: Sequence[str] = ()) -> int:
@@ -52,7 +52,7 @@ def _write(out: Path, content: bytes) -> None:
 
 
 _NATIVE = {"0": False, "1": True}
-_TOLERANCE = 1e-9  # of a probability
+_TOLERANCE = 1e-9  # of a probability, or of a number's size
 _REMEDY = "Nothing was written. Try the other --format, or use `collab-pac predict`."
 
 
@@ -79,8 +79,7 @@ def check_sql(
             rows = [row[len(keep) :] for row in database.execute(statement)]
     except sqlite3.Error as error:
         raise InputError(f"SQLite cannot run the export: {error}. {_REMEDY}") from None
-    chances = np.array([row[1:] for row in rows], dtype=float)
-    _compare("SQLite", Predictions([row[0] for row in rows], chances), probes)
+    _compare("SQLite", np.array(rows, dtype=object), probes)
 
 
 def check_onnx(content: bytes, probes: Probes) -> None:
@@ -95,18 +94,23 @@ def check_onnx(content: bytes, probes: Probes) -> None:
     }
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        labels, *chances = session.run(None, feeds)
+        outputs = session.run(None, feeds)
     except Exception as error:  # its errors share no other base
         raise InputError(f"onnxruntime cannot run the export: {error!s:.300}. {_REMEDY}") from None
-    _compare("onnxruntime", Predictions(labels.tolist(), chances[0] if chances else None), probes)
+    _compare("onnxruntime", np.column_stack([its.astype(object) for its in outputs]), probes)
 
 
-def _compare(engine: str, given: Predictions, probes: Probes) -> None:
+def _compare(engine: str, given: NDArray[np.object_], probes: Probes) -> None:
+    """`given` has the columns that `predict` would print."""
     expected = probes.expected
-    agrees = np.array([a == b for a, b in zip(given.labels, expected.labels, strict=True)])
+    if (numbers := expected.numbers) is not None:
+        sizes = abs(numbers).max(axis=1, keepdims=True) + np.median(abs(numbers))
+        agrees = (abs(given.astype(float) - numbers) <= _TOLERANCE * sizes).all(axis=1)
+    else:
+        agrees = given[:, 0] == np.array(expected.labels, dtype=object)
     if expected.probabilities is not None:
-        assert given.probabilities is not None
-        agrees &= (np.abs(given.probabilities - expected.probabilities) <= _TOLERANCE).all(axis=1)
+        differences = abs(given[:, 1:].astype(float) - expected.probabilities)
+        agrees &= (differences <= _TOLERANCE).all(axis=1)
     if not agrees.all():
         example = probes.written.row(int(agrees.argmin()), named=True)
         raise InputError(

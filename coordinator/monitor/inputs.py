@@ -6,7 +6,7 @@ are so wide that neither noise nor a sensor that is out for a day or two sets it
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,10 +43,10 @@ class InputAlarm:
 
 
 def reading_for(predictor: Predictor, site: str) -> SiteReading:
-    """A site that the model does not know is taken to be like all the others together."""
-    if own := predictor.readings.get(site):
-        return own
+    """A site that did not train is taken to be like all the others together."""
     others = predictor.readings.values()
+    if own := predictor.readings.get(site):
+        return replace(own, usual={**usual_together(others), **own.usual})
     return SiteReading(shared_formats(others), usual_together(others), gaps=most_gaps(others))
 
 
@@ -143,4 +143,4 @@ def _days_in(counted: Counted, *, is_dated: bool) -> float:
 
 
 def _about(share: float, usual: float) -> str:
-    return f"about {share:.0%} of the latest rows, against {usual:.0%} or fewer before"
+    return f"about {share:.0%} of the latest rows, against about {usual:.0%} before"

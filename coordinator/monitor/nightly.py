@@ -99,8 +99,10 @@ def visit_all(record: Record, errand: Errand, network: Network) -> dict[str, Col
         else:
             errors[name] = answer
     errors |= drive_each(visits, network)
-    for name in names:
-        record.sites[name].problem = _problem(errors[name]) if name in errors else None
+    for name, site in record.sites.items():
+        site.problem = _problem(errors[name]) if name in errors else None
+        if name not in names:
+            site.problem = "It was not asked this time, so this is what was known before."
     return errors
 
 
@@ -174,10 +176,13 @@ def _aims(predictor: Predictor, origin: Origin) -> Aims:
 
 def _terms(given: Given, usual: Terms, predictor: Predictor) -> Terms:
     """The usual ones, as far as no others are given."""
-    defaults = {"delta": usual.delta, "span": usual.span, "positive": usual.aims.positive}
+    positive = usual.aims.positive or predictor.outcome.aim.positive
+    defaults = {"delta": usual.delta, "span": usual.span, "positive": positive}
     given = defaults | {name: value for name, value in given.items() if value is not None}
     unused = dict.fromkeys(["constants", "since", "test_from"]) | {"best": False, "draft": False}
     asked = Settings.from_options(given, algorithm=CERTIFY, **unused)
+    if predictor.aimed(replace(asked.aim, positive=None)) is not predictor:
+        raise InputError("A monitor keeps the model's --tolerance. Certify it with another first.")
     if not (targets := asked.targets or usual.aims.targets):
         raise InputError("This model has no target to hold it to. Give one, such as --epsilon.")
     positive = asked.positive if any(its.metric.per_class for its in targets) else None

@@ -2,12 +2,13 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
 from collab_core.base.options import Given, flag
-from collab_core.models.model import Vote
+from collab_core.protocol.policy import ShareLevel
+from collab_core.protocol.watch import Watched
 from collab_core.simulation.spec import SimulationSpec, Tables
 from collab_core.tables.sources.sources import open_source
 from coordinator.monitor.findings import Findings, SiteFinding, Verdict
@@ -32,7 +33,10 @@ class Whereabouts:
             assert isinstance(sites.source, Tables)
             # A URL is shown without its password.
             tables = [str(open_source(location)) for location in sites.source.locations]
-            return cls({**given, "label": sites.source.label}, tables)
+            return cls(
+                {**given, "label": sites.source.label, "outcome": sites.source.options.outcome},
+                tables,
+            )
         link = {"credentials": sites.credentials, "insecure": sites.insecure}
         alone: dict[str, Given] = {}
         for endpoint in sites.endpoints:
@@ -52,7 +56,10 @@ def repairs(
     """Lines of advice. Those that are commands are indented."""
     if not (breached := [site for site in findings.sites if site.verdict is Verdict.BREACHED]):
         return []
-    aims, new_folders = _flags(findings.terms.aims.to_json()), _free_folders(folder)
+    aims, new_folders = (
+        _flags(findings.terms.aims.options(predictor.outcome)),
+        _free_folders(folder),
+    )
 
     def command(name: str, *words: object) -> str:
         return f"  collab-pac {name} {shlex.join(map(str, words))}"
@@ -64,9 +71,7 @@ def repairs(
         )
 
     lines = []
-    if all(
-        m.outcome.width == 2 and not isinstance(m.rule, Vote) for m in predictor.by_site.values()
-    ):
+    if predictor.can_be_recalibrated:
         lines.append("If the change is a shift, as with a new assay, recalibrate the model there:")
         for site in breached[:1] if sites.tables else breached:
             words = *sites.words(site), "--recalibrate", *since(site.began, site), *aims
@@ -75,10 +80,15 @@ def repairs(
     first, new = min(breached, key=lambda site: site.began or ""), next(new_folders)
     is_everywhere = len(breached) == len(findings.sites)
     mode = predictor.mode if is_everywhere else Mode.PERSONALIZED
-    later = [word for word in since(first.began, first) if word != "--unseen"]
+    # Sites take up their exports at different moments, and each needs its latest one.
+    histories = (site.record.counted[Watched.LABELS] for site in findings.sites)
+    began = min([first.began or "", *(its[-1].unit.first for its in histories if its)])
+    later = [word for word in since(began, first) if word != "--unseen"]
+    if sites.options.get("share") == ShareLevel.COUNTS:  # of tables that are here anyway
+        sites = replace(sites, options={**sites.options, "share": None})
     training = *sites.words(), *later, *aims, "--mode", mode, "--replaces", folder, "--out", new
     lines.append(
-        f"{'Or train' if lines else 'Train'} again on the new rows, once there are enough:"
+        f"{'Or train' if lines else 'Train'} again on the new rows, once every site has enough:"
     )
     if sites.tables:
         return [*lines, command("simulate", *training)]

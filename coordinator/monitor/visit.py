@@ -16,6 +16,7 @@ from collab_core.protocol.statistics.statistic import Statistic
 from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import AboutRun, Action, RunUsage, Usage
 from collab_core.protocol.watch import LABELS_PORTION, Agenda, Unit, Watch, Watched
+from collab_core.run.compatibility import label_problem
 from collab_core.run.privacy import PrivacyPlan
 from coordinator.monitor.inputs import odd_cells_of, reading_for
 from coordinator.monitor.record import Counted, SiteRecord
@@ -23,6 +24,12 @@ from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import Predictor
 from coordinator.results.caveats import caveat_text
 from coordinator.results.course import left_text
+from coordinator.study.periods import follow_up_days
+
+_UNFINISHED_FOLLOW_UP = (
+    "Without a --time-column, anyone who has not yet been followed to the horizon counts as a "
+    "mistake."
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,10 @@ class Visit:
         errand, site, record = self._errand, self._site, self._record
         model = errand.predictor.model_for(site.name)
         record.warnings = [caveat_text(name, rows) for name, rows in site.traits.caveats.items()]
+        if problem := label_problem(model.outcome, site):
+            raise InputError(problem)
+        if model.outcome.aim.horizon and not site.is_dated:
+            record.warnings.append(_UNFINISHED_FOLLOW_UP)
         lacking = _lacking(model, site)
         lost = set(map(model.case.key, site.lost_columns))
         record.absent_columns = [*lacking, *(n for n in model.columns if model.case.key(n) in lost)]
@@ -102,8 +113,9 @@ class Visit:
             pairs = statistic.values(cells).round(2).reshape(-1, 2).tolist()
             return {"odd_cells": dict(zip(names, map(tuple, pairs), strict=True))}
 
-        for kind in (Watched.USUAL, Watched.INPUTS):
-            yield from self._count(kind, statistic, counts, remembers=remembers)
+        yield from self._count(Watched.INPUTS, statistic, counts, remembers=remembers)
+        if self._record.counted[Watched.INPUTS]:  # until then, old rows need not pay
+            yield from self._count(Watched.USUAL, statistic, counts, remembers=remembers)
 
     def _count_mistakes(self, model: Model, *, remembers: bool) -> Steps[None]:
         positive = self._errand.positive
@@ -130,10 +142,9 @@ class Visit:
             first_day = day_of(history[-1].unit.last) + 1
         starts_anew = bool(history) and not (remembers or site.is_dated)
         known, first_cohort = history[-1].unit.stop if history else 0, record.first_cohort or 0
+        terms = errand.label_wait, errand.spend, known, follow_up_days(errand.predictor.outcome.aim)
         agenda: Agenda = yield from self._ask(
-            Watch(
-                errand.run_id, kind, first_cohort, first_day, errand.label_wait, errand.spend, known
-            )
+            Watch(errand.run_id, kind, first_cohort, first_day, *terms)
         )
         portion = LABELS_PORTION if kind is Watched.LABELS else 1 - LABELS_PORTION
         party = PrivacyPlan({site.name: site}, errand.spend).alone(site.name, untouched=True)

@@ -53,9 +53,10 @@ def promise(findings: Findings) -> str:
 def _about_target(finding: TargetFinding) -> str:
     name, limit = finding.target.metric.words, percent(finding.target.limit)
     if finding.breached_on and finding.began:
+        day, _, time = finding.began.partition("T")
         return (
             f"The {name} is over its limit of {limit}. That was shown on {finding.breached_on}, "
-            f"and it began around {finding.began[:10]}."
+            f"and it began {'with the export of' if time else 'around'} {day}."
         )
     so_far = "" if finding.observed is None else f" So far it is {finding.observed:.1%}."
     if finding.verdict is Verdict.HOLDS:

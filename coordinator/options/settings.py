@@ -13,7 +13,7 @@ from typing import Annotated
 
 from collab_core.algorithms.registry import FROM_THE_PAPER, AlgorithmName
 from collab_core.base.errors import InputError
-from collab_core.base.options import Option, OptionGroup, flag
+from collab_core.base.options import Option, OptionGroup, flag, reject
 from collab_core.data.days import day_of
 from collab_core.learners.registry import LearnerName
 from collab_core.outcomes.metrics import (
@@ -25,12 +25,13 @@ from collab_core.outcomes.metrics import (
     Metric,
     Target,
 )
+from collab_core.outcomes.outcome import Aim
 from collab_core.protocol.policy import DEFAULT_SPEND
 
 CERTIFY = "certify"  # in place of an algorithm, in a run that only tests a model
 CUSTOM = "custom"  # in place of an algorithm or a learner that is the user's own
 ALL_ROWS = "all"  # in place of a date
-_SMALLEST_RATE = 1e-9
+_SMALLEST_RATE, _LARGEST_AMOUNT = 1e-9, 1e100
 _target, _learning = partial(Option, panel="Targets"), partial(Option, panel="Learning")
 
 
@@ -58,6 +59,15 @@ class TargetOptions(OptionGroup):
     max_false_alarm_rate: Annotated[float | None, _limit(FALSE_ALARM_RATE)] = None
     max_false_discovery_rate: Annotated[float | None, _limit(FALSE_DISCOVERY_RATE)] = None
     positive: Annotated[str | None, _target("The class that is a case.", "LABEL")] = None
+    tolerance: Annotated[
+        float | None, _target("For a number: how far off a prediction may be and be right.", "X")
+    ] = None
+    coverage: Annotated[
+        float | None, _target("For a number: the least share that intervals must cover.", "SHARE")
+    ] = None
+    horizon: Annotated[
+        float | None, _target("With --follow-up: the time by which the risk is judged.", "T")
+    ] = None
     delta: Annotated[float, _target("The chance of a false certificate to accept.", "CHANCE")] = (
         0.05
     )
@@ -76,7 +86,13 @@ class TargetOptions(OptionGroup):
 
     @property
     def targets(self) -> tuple[Target, ...]:
+        if self.coverage:
+            return (Target(ERROR, round(1 - self.coverage, 12)),)
         return tuple(Target(m, limit) for m in METRICS if (limit := getattr(self, m.option)))
+
+    @property
+    def aim(self) -> Aim:
+        return Aim(self.tolerance, self.coverage, self.horizon, self.positive)
 
     @property
     def per_class(self) -> bool:
@@ -168,7 +184,7 @@ class Settings(StudyOptions, SeededOptions):
     unseen: bool = False
 
     def __post_init__(self) -> None:
-        for name in (*(metric.option for metric in METRICS), "delta"):
+        for name in (*(metric.option for metric in METRICS), "coverage", "delta"):
             if (rate := getattr(self, name)) is not None and not _SMALLEST_RATE <= rate < 1:
                 raise InputError(
                     f"{flag(name)} is {rate:g}, and must be between 0 and 1 (at least "
@@ -176,14 +192,16 @@ class Settings(StudyOptions, SeededOptions):
                 )
         if not 0 < self.spend <= 1:
             raise InputError(f"--spend is {self.spend:g}. Give a share above 0 and up to 1.")
+        self._settle_amounts()
         self._settle_study()
         if not (self.targets or self.best or self.algorithm == CERTIFY):
             limits = " or ".join(flag(metric.option) for metric in METRICS if metric.per_class)
             raise InputError(
-                f"There is no target. Give --epsilon, or --positive with {limits}. Or ask "
-                "for the --best model that the rows allow."
+                f"There is no target. Give --epsilon, or --positive with {limits}. For a number, "
+                "give --tolerance with --epsilon, or --coverage. Or ask for the --best model that "
+                "the rows allow."
             )
-        if self.per_class and self.positive is None:
+        if self.per_class and self.positive is None and not self.horizon:
             raise InputError("A per-class target needs --positive: the label that means a case.")
         if self.best and self.algorithm in (*FROM_THE_PAPER, CUSTOM):
             raise InputError(
@@ -204,6 +222,20 @@ class Settings(StudyOptions, SeededOptions):
             )
         if self.budget is not None and self.budget < 1:
             raise InputError(f"--budget is {self.budget}. Give a positive number of rows.")
+
+    def _settle_amounts(self) -> None:
+        for name in ("tolerance", "horizon"):
+            if (value := getattr(self, name)) is not None and not 0 < value < _LARGEST_AMOUNT:
+                raise InputError(f"{flag(name)} is {value:g}. Give a number above 0.")
+        if self.coverage:
+            others = ("tolerance", "horizon", *(metric.option for metric in METRICS))
+            reject("cannot go with --coverage", {name: getattr(self, name) for name in others})
+            if self.algorithm in (*FROM_THE_PAPER, CUSTOM):
+                raise InputError(
+                    f"The algorithm '{self.algorithm}' has no --coverage. Leave it out."
+                )
+            # Any model covers if its intervals are wide enough, so the aim is narrow ones.
+            object.__setattr__(self, "best", self.algorithm != CERTIFY)
 
     def _settle_study(self) -> None:
         object.__setattr__(self, "fresh", not self.draft)

@@ -8,7 +8,7 @@ import polars as pl
 
 from collab_core.base.errors import listing
 from collab_core.cli.output import warn
-from collab_core.data.rows import Ints
+from collab_core.data.rows import Floats, Ints
 from collab_core.tables.options import DEFAULTS, ReadOptions
 from collab_core.tables.reader import Table
 from collab_core.tables.sources.sources import Location
@@ -52,13 +52,17 @@ def predict_file(
         lines[at] = values
         return list(lines)
 
-    chances = None
-    if found.probabilities is not None:
-        chances = np.full((count, found.probabilities.shape[1]), np.nan)
-        chances[places[rows]] = found.probabilities
+    def with_blanks(values: Floats | None) -> Floats | None:
+        if values is None:
+            return None
+        lines = np.full((count, values.shape[1]), np.nan)
+        lines[places[rows]] = values
+        return lines
+
     cells = table.cells()
     kept = {name: spread(cells.raw_text(name).fill_null("").to_list(), places) for name in names}
-    return Lines(spread(found.labels, places[rows]), chances, kept)
+    labels, chances = spread(found.labels, places[rows]), with_blanks(found.probabilities)
+    return Lines(labels, chances, kept, numbers=with_blanks(found.numbers))
 
 
 def _rows_and_places(table: Table, *, has_captions: bool) -> tuple[Ints, Ints, int]:

@@ -3,28 +3,34 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from google.protobuf import json_format
 
 from collab_core.base.errors import InputError, explained, listing
+from collab_core.base.options import flag
 from collab_core.base.spelling import fold
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.moments import ColumnFacts
 from collab_core.learners.groups.training import Fitted
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.outcomes.calibration import Calibration
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.events import Events
 from collab_core.outcomes.metrics import merged
-from collab_core.outcomes.outcome import Outcome, joint_outcome
+from collab_core.outcomes.numbers import Intervals, Numbers
+from collab_core.outcomes.outcome import Aim, Outcome, joint_outcome
 from collab_core.protocol.model_codec import decode_model, encode_model
 from collab_core.protocol.v1 import model_pb2
 from coordinator.options.settings import Mode
 from coordinator.predict.aims import Aims
 from coordinator.predict.readings import SiteReading
 
-FORMAT = 4  # 2 adds caseless models and hinges, 3 the sites' readings and calibrations, 4 targets
+# 2 adds caseless models and hinges, 3 the sites' readings and calibrations, and 4 targets, numbers
+# and events.
+FORMAT = 4
 MODEL_FILE = "model.json"
 _MAX_FILE_BYTES = 2**30
 _DIGEST = "content_sha256"
@@ -73,10 +79,48 @@ class Predictor:
     def case(self) -> LetterCase:
         return next(iter(self.by_site.values())).case
 
+    @property
+    def can_be_recalibrated(self) -> bool:
+        """It needs a score to move: a number's, or the lead of one class over one other."""
+        return isinstance(self.outcome, Numbers) or all(
+            its.outcome.width == 2 and not isinstance(its.rule, Vote)
+            for its in self.by_site.values()
+        )
+
+    def aimed(self, aim: Aim) -> "Predictor":
+        """As a later test is to judge it. Only a tolerance can change."""
+        outcome = self.outcome
+        allowed = {Numbers: ["tolerance"], Intervals: ["coverage"], Events: ["horizon", "positive"]}
+        for name, value in asdict(aim).items():
+            if value is not None and name not in allowed.get(type(outcome), ["positive"]):
+                raise InputError(
+                    f"{flag(name)} does not suit this model, which predicts {outcome.words}. Leave "
+                    "it out, or train a model with it."
+                )
+        if isinstance(outcome, Events):
+            own = outcome.horizon, fold(outcome.names[-1])
+            if (aim.horizon or own[0], fold(aim.positive or own[1])) != own:
+                raise InputError(
+                    f"This model is about the event {outcome.names[-1]!r} by {own[0]:g}. Leave out "
+                    "--horizon and --positive, or train a model with them."
+                )
+        if aim.tolerance in (None, outcome.aim.tolerance):
+            return self
+        models = {
+            key: replace(model, outcome=model.outcome.aimed(aim))
+            for key, model in self._distinct().items()
+        }
+        by_site = {site: models[model.sha256] for site, model in self.by_site.items()}
+        return replace(self, by_site=by_site, certified_at=(), aims=Aims())
+
     def model_for(self, site: str | None) -> Model:
         return self.by_site[self._entry(site)]
 
     def calibration_for(self, site: str | None) -> Calibration:
+        if isinstance(self.outcome, Numbers):
+            raise InputError(
+                "This model predicts a number, and has no probabilities. Ask for none."
+            )
         if not self.calibrations:
             raise InputError(
                 "This model cannot give probabilities, because it was saved without a calibration: "
@@ -133,7 +177,11 @@ class Predictor:
         fitted = {site: asdict(found) for site, found in self.calibrations.items()}
         has_aims = self.aims != Aims()
         content = {
-            "format": FORMAT if has_aims else 3 if readings else oldest,
+            "format": FORMAT
+            if has_aims or type(self.outcome) is not Classes
+            else 3
+            if readings
+            else oldest,
             "mode": self.mode,
             "model_sha256": self.sha256,
             "certified_at": self.certified_at,
@@ -194,7 +242,12 @@ class Predictor:
         certified_at = tuple(map(str, saved["certified_at"]))
         readings = {s: SiteReading.from_json(r) for s, r in saved.get("readings", {}).items()}
         fitted = saved.get("calibrations", {})
-        calibrations = {s: Calibration(c["slope"], tuple(c["offsets"])) for s, c in fitted.items()}
+        calibrations = {
+            site: by_site[site]
+            .outcome.as_classes()
+            .calibration(its["slope"], tuple(its["offsets"]))
+            for site, its in fitted.items()
+        }
         aims = Aims.from_json(saved.get("targets", {}))
         predictor = cls(
             Mode(saved["mode"]), by_site, certified_at, missing, readings, calibrations, aims

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from collab_core.data.letter_case import LetterCase
 from collab_core.data.moments import Moment
 from collab_core.data.rows import NOT_AVAILABLE, Bools, Coded, Features, Floats, Ints
 from collab_core.models.model import Model
+from collab_core.outcomes.numbers import Numbers
 from collab_core.tables.codebook.codebook import Codebook, read_codebook
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
@@ -29,10 +30,14 @@ _VALUE = re.compile(r"[-+]?[\d.,/: -]*\d")
 
 @dataclass(frozen=True)
 class Predictions:
-    """For each row: its class and, if asked for, its probability of each of the model's classes."""
+    """For each row: its class and, if asked for, its probability of each of the model's classes.
+
+    For a number there are no classes, and `numbers` has its outcome's `outputs`.
+    """
 
     labels: list[str]
     probabilities: Floats | None
+    numbers: Floats | None = field(default=None, kw_only=True)
 
 
 def codebook_for(predictor: Predictor, options: ReadOptions) -> Codebook:
@@ -58,17 +63,24 @@ def predict(
 ) -> Predictions:
     """For the `scored` rows, or else all, in order. They are all from `site`, or from `sites`."""
     scored = np.arange(len(table)) if scored is None else scored
-    labels, classes = np.empty(len(table), dtype=object), predictor.outcome.names
+    labels, outcome = np.full(len(table), "", dtype=object), predictor.outcome
+    classes, numbers = outcome.names, None
+    if isinstance(outcome, Numbers):
+        numbers = np.zeros((len(table), len(outcome.outputs)))
     chances = np.zeros((len(table), len(classes))) if probabilities else None
     for name, rows, inputs in model_inputs(predictor, table, site, sites, scored):
         model = predictor.model_for(name)
         if not allow_gaps:
             _require_inputs(predictor, table, name, inputs)
-        labels[rows] = model.predict(inputs).texts()
+        if numbers is not None and isinstance(model.outcome, Numbers):
+            numbers[rows] = model.outcome.output(model.scores(inputs))
+        else:
+            labels[rows] = model.predict(inputs).texts()
         if chances is not None:
             cells = rows[:, None], np.array([classes.index(label) for label in model.outcome.names])
             chances[cells] = predictor.calibration_for(name).probabilities(model.scores(inputs))
-    return Predictions(list(labels[scored]), None if chances is None else chances[scored])
+    chances, numbers = (None if its is None else its[scored] for its in (chances, numbers))
+    return Predictions(list(labels[scored]), chances, numbers=numbers)
 
 
 def _require_inputs(predictor: Predictor, table: Table, site: str | None, inputs: Features) -> None:

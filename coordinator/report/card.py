@@ -2,6 +2,8 @@
 
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import Trees
+from collab_core.outcomes.events import Events
+from collab_core.outcomes.numbers import Numbers
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.promises import (
     LABELS_NOT_COVERED,
@@ -17,6 +19,17 @@ from coordinator.results.result import RunResult, SiteResult
 def kinds_of_model(predictor: Predictor) -> list[str]:
     """Personalized models need not all be of one kind."""
     return sorted({_kind(model) for model in predictor.by_site.values()})
+
+
+def what_is_predicted(result: RunResult) -> str | None:
+    """Unless it is a class."""
+    outcome = result.predictor and result.predictor.outcome
+    if isinstance(outcome, Events):
+        return (
+            f"The risk that {result.label!r} is {outcome.names[-1]!r} by time {outcome.horizon:g}, "
+            f"from hazards in {len(outcome.times)} interval(s) that are taken to be proportional."
+        )
+    return f"{result.label!r}: {outcome.words}." if isinstance(outcome, Numbers) else None
 
 
 def _kind(model: Model) -> str:

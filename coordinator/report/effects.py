@@ -8,6 +8,7 @@ import numpy as np
 from collab_core.data.rows import MISSING_CODE
 from collab_core.models.model import Opaque, Vote
 from collab_core.models.rules import Linear, Trees
+from collab_core.outcomes.classes import Classes
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.readings import shared_formats
 from coordinator.report.importances import importances
@@ -50,10 +51,7 @@ def effects_of(result: RunResult) -> Effects | None:
 
 def _effects_at(site: str, result: RunResult, predictor: Predictor) -> Effects:
     model, calibration = predictor.by_site[site], predictor.calibrations.get(site)
-    rule, reference = (
-        model.rule,
-        model.exact.outcome.as_classes().place(model.case.key(result.reference)),
-    )
+    rule, outcome = model.rule, model.exact.outcome
     if isinstance(rule, Opaque):
         return Effects(why_none="it is the user's own estimator, which the report cannot look into")
     if isinstance(rule, Vote):
@@ -62,7 +60,12 @@ def _effects_at(site: str, result: RunResult, predictor: Predictor) -> Effects:
         return Effects(importances=shares)
     if isinstance(rule, Trees) or not model.columns:
         return Effects(why_none="it gives every row the same answer")
-    if model.outcome.width != 2 or reference == MISSING_CODE:
+    reference = (
+        outcome.place(model.case.key(result.reference))
+        if type(outcome) is Classes
+        else MISSING_CODE
+    )
+    if outcome.width != 2 or reference == MISSING_CODE:
         return Effects(why_none="odds ratios are given only for a model of two classes")
     if calibration is None:
         return Effects(why_none="it has no calibration, so its weights need not be log odds")

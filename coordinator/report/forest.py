@@ -65,7 +65,7 @@ def forest_of(sites: Sequence[SiteResult], pooled: Pooled) -> Forest:
     without_own: dict[str, list[str]] = {}
     for site in sites:
         joint, own = site.validation.joint, site.validation.own
-        if isinstance(joint, str):
+        if not isinstance(joint, Validation):
             continue
         if own and isinstance(own, str):
             without_own.setdefault(own, []).append(site.name)

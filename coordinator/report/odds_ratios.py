@@ -12,10 +12,10 @@ from datetime import date, timedelta
 import numpy as np
 
 from collab_core.data.formats import UNKNOWN, ColumnFormat, Content
+from collab_core.data.layout import round_number
 from collab_core.data.moments import Moment
 from collab_core.data.rows import Floats
 from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
-from coordinator.report.scales import round_number
 
 _Z = 1.96  # for intervals of 95%
 _LARGEST_LOG = 700  # whose exponential is still a float

@@ -11,11 +11,13 @@ from importlib.metadata import version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from collab_core.cli.output import printable
+from collab_core.outcomes.classes import Classes
 from coordinator.report import bounds, card, sampling
 from coordinator.report.curves import curves_of
 from coordinator.report.effects import effects_of
 from coordinator.report.forest import forest_of
-from coordinator.results import course
+from coordinator.report.profiles import plots_of
+from coordinator.results import course, estimates
 from coordinator.results import wording as words
 from coordinator.results.result import RunResult
 
@@ -39,6 +41,10 @@ def render(result: RunResult, *, whole_page: bool = True) -> str:
         subgroups=bounds.by_subgroup(result, sites),
         forest=forest_of(sites, pooled) if pooled else None,
         curves=curves_of(pooled.figures) if pooled else None,
+        plots=plots_of(profile) if (profile := result.profile) else None,
+        site_figures={site.name: estimates.site_json(site.validation) for site in sites},
+        has_classes=type(predictor and predictor.outcome) is Classes,
+        predicts=card.what_is_predicted(result),
         effects=effects_of(result) if whole_page else None,
         kinds_of_model=card.kinds_of_model(predictor) if predictor else [],
         disclosures=card.disclosures(result),

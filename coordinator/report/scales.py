@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from collab_core.data.layout import round_number
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -33,10 +35,3 @@ class Scale:
 
     def y(self, value: float) -> str:
         return f"{1 - self.share(value):.2%}"
-
-
-def round_number(value: float) -> float:
-    """The nearest of 1, 2 or 5 times a power of ten."""
-    power = math.floor(math.log10(value))
-    candidates = (float(f"{digit}e{power}") for digit in (1, 2, 5, 10))
-    return min(candidates, key=lambda candidate: abs(math.log(candidate / value)))

@@ -5,7 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from collab_core.algorithms.task import SiteValidation
+from collab_core.stats.agreement import Agreement
 from collab_core.stats.pooling import Pooled, auc_interval, pooled
+from collab_core.stats.survival import Survival
 from collab_core.stats.validation import Validation
 
 NOT_VALIDATED = SiteValidation(
@@ -18,27 +20,42 @@ def over_sites(validations: Iterable[SiteValidation]) -> Pooled | None:
     return pooled([its.histogram for its in validations if its.histogram])
 
 
+def joined_profile(validations: Iterable[SiteValidation]) -> Agreement | Survival | None:
+    found = [its.joint for its in validations]
+    if of_numbers := [its for its in found if isinstance(its, Agreement)]:
+        return Agreement.joined(of_numbers)
+    of_events = [its for its in found if isinstance(its, Survival)]
+    return Survival.joined(of_events) if of_events else None
+
+
 def site_json(validation: SiteValidation) -> dict[str, Any]:
     joint, own = (
         its if isinstance(its, Validation) else None for its in (validation.joint, validation.own)
     )
+    reason, own_reason = (
+        (its or "no such model was trained") if isinstance(its, str) else None
+        for its in (validation.joint, validation.own)
+    )
     return {
         **_figures(joint),
         "auc_interval": joint and list(auc_interval(joint)),
-        "reason": None if joint else validation.joint,
+        **_of_profile(validation.joint),
+        "reason": reason,
         "own_auc": own and own.auc,
         "own_error": own and own.error,
-        "own_reason": None if own or not joint else validation.own or "no such model was trained",
+        **{f"own_{name}": _of_profile(validation.own)[name] for name in ("mae", "c_index")},
+        "own_reason": None if reason else own_reason,
     }
 
 
-def pooled_json(found: Pooled | None) -> dict[str, Any]:
+def pooled_json(found: Pooled | None, profile: Agreement | Survival | None) -> dict[str, Any]:
     return {
         **_figures(found.figures if found else None),
         "auc_interval": found and list(found.auc_interval),
         "auc_spread": found and found.auc_spread,
         "auc_range": found and found.auc_range and list(found.auc_range),
-        "reason": None if found else "no site was validated",
+        **_of_profile(profile),
+        "reason": None if found or profile else "no site was validated",
     }
 
 
@@ -48,3 +65,8 @@ def _figures(found: Validation | None) -> dict[str, Any]:
         "calibration_slope": found and found.slope,
         "calibration_curve": found and [asdict(part) for part in found.bins],
     }
+
+
+def _of_profile(found: object) -> dict[str, Any]:
+    unknown = dict.fromkeys(["mae", "bias", "mean_width", "c_index", "censored"])
+    return unknown | found.figures if isinstance(found, Agreement | Survival) else unknown

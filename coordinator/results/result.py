@@ -20,7 +20,9 @@ from collab_core.protocol.scope import Cohort, Supply
 from collab_core.protocol.usage import Bill, RunUsage
 from collab_core.run.billing import Charge
 from collab_core.run.labelling import LabelBill
+from collab_core.stats.agreement import Agreement
 from collab_core.stats.pooling import Pooled
+from collab_core.stats.survival import Survival
 from coordinator.options.settings import Settings
 from coordinator.predict.aims import Aims
 from coordinator.predict.origin import Origin, period_json
@@ -142,6 +144,7 @@ class RunResult:
     label: str | None = None
     reference: str = ""  # the class whose risk is meant
     subgroups: Sequence[str] = ()  # in each of which every claim holds too
+    censored_by: Mapping[float, float] = field(default_factory=dict)  # shares of the training rows
     withheld: Withheld = field(default_factory=Withheld)
     aims: Sequence[Target] = ()  # where it has no target: those that the model was made for
     covariance: Floats | None = None  # of the first site's weights, if its model is linear
@@ -198,6 +201,11 @@ class RunResult:
     @property
     def validation(self) -> Pooled | None:
         return estimates.over_sites(site.validation for site in self.sites)
+
+    @property
+    def profile(self) -> Agreement | Survival | None:
+        """The estimates over all sites, for a number or an event."""
+        return estimates.joined_profile(site.validation for site in self.sites)
 
     def meets(self, site: SiteResult, target: Target) -> bool:
         bound = site.bound(target.metric)
@@ -265,7 +273,7 @@ class RunResult:
             "samples": self.bill.as_dict(),
             "labels": self.labels and asdict(self.labels),
             "suggested_epsilon": self.advice.epsilon,
-            "validation": estimates.pooled_json(self.validation),
+            "validation": estimates.pooled_json(self.validation, self.profile),
             "warnings": [*notes, *self.cautions],
             "sites": [self._site_json(site) for site in self.sites],
             "claims": [asdict(spend) for spend in self.spends],

@@ -19,6 +19,11 @@ _NO_EDGE = 1_000  # the width of a file, which need not be folded
 _ESTIMATES = {
     "auc": "estimated\nAUC",
     "own_auc": "AUC\nalone",
+    "mae": "mean abs.\nerror",
+    "own_mae": "that error\nalone",
+    "mean_width": "mean\nwidth",
+    "c_index": "estimated\nC-index",
+    "own_c_index": "C-index\nalone",
     "brier": "Brier\nscore",
     "observed_rate": "observed\nrate",
     "mean_predicted": "mean\nrisk",
@@ -120,10 +125,11 @@ def _subgroup_table(result: RunResult) -> Table:
 
 def _estimates(result: RunResult) -> Iterator[_Column]:
     sites = [estimates.site_json(site.validation) for site in result.sites]
-    together = estimates.pooled_json(result.validation)
+    together = estimates.pooled_json(result.validation, result.profile)
     for key, heading in _ESTIMATES.items():
         if any(site[key] is not None for site in sites):
-            yield heading, [words.rate(site[key]) for site in sites], words.rate(together.get(key))
+            shown = words.amount if key in ("mae", "own_mae", "mean_width") else words.rate
+            yield heading, [shown(site[key]) for site in sites], shown(together.get(key))
 
 
 def _costs(result: RunResult, alone: RunResult | None) -> Iterator[_Column]:

@@ -13,7 +13,8 @@ from collab_core.outcomes.metrics import ERROR, Target
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.sums import FEWEST_PEERS
-from coordinator.results import course
+from coordinator.results import amounts, course
+from coordinator.results.amounts import amount as amount
 from coordinator.results.caveats import caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.result import FEWEST_SHOWN, RunResult, SiteResult, Status
@@ -22,7 +23,8 @@ _NEARLY_ALL = 0.985  # of a dp-epsilon: a row that has used more is surely spent
 
 
 def verdict(result: RunResult) -> str:
-    return "\n".join([_claim(result), *(() if result.failure else course.about_rows(result))])
+    details = () if result.failure else (*amounts.meaning(result), *course.about_rows(result))
+    return "\n".join([_claim(result), *details])
 
 
 def _claim(result: RunResult) -> str:
@@ -121,6 +123,7 @@ def notes(result: RunResult) -> Iterator[str]:
         needs = listing(_shortage(result, site) for site in small)
         yield f"Too few {what} for these targets, even with a good model: {needs}."
     yield from course.next_steps(result)
+    yield from amounts.censoring(result)
     yield from _withheld(result.withheld)
     yield from _subgroups(result)
     yield from _unmet_targets(result)
@@ -145,7 +148,7 @@ def notes(result: RunResult) -> Iterator[str]:
         )
     if advice.personalize:
         yield "The sites seem to need different models. Try --mode personalized."
-    if advice.epsilon:
+    if advice.epsilon and not result.settings.coverage:
         yield (
             f"--epsilon {advice.epsilon:g} is likely to succeed (an estimate, not a guarantee). "
             "It comes from this run's test rows, so certify it on others. On nodes, a new run does."
@@ -236,6 +239,7 @@ def validation(result: RunResult) -> Iterator[str]:
             f"{figures.mean_predicted:.3f} predicted{slope}."
             + ("" if result.settings.positive else " For another class, give --positive.")
         )
+    yield from amounts.estimated(result)
     lacking: dict[str, list[str]] = {}
     for site in result.sites:
         if isinstance(site.validation.joint, str) and site.validation != NOT_VALIDATED:

@@ -64,11 +64,13 @@ def conduct(
         warnings.append(warning)
 
     replaces, sign_off = _replaced_by(settings, overrides), None
+    if overrides.under_test:
+        overrides = replace(overrides, under_test=overrides.under_test.aimed(settings.aim))
     try:
         whole = network.describe()
         if overrides.under_test:
             sign_off = SignOff.asked(network, whole, overrides.origin)
-            scopes = partial(sign_off.scopes, settings, whole)
+            scopes = partial(sign_off.scopes, settings, whole, overrides.under_test.outcome.aim)
         else:
             scopes = partial(scopes_to_train, settings, whole, warn_and_keep)
 

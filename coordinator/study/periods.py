@@ -1,13 +1,15 @@
 """Where to cut dated tables, so that a model trains on the past and is tested on what followed."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from collab_core.base.errors import InputError, listing
-from collab_core.data.days import Period, day_of, day_text
+from collab_core.data.days import FIRST_DAY, LAST_DAY, Period, day_of, day_text
 from collab_core.data.formats import Content
+from collab_core.outcomes.outcome import Aim
 from collab_core.protocol.description import Description
 
 # By default this share of all the rows tests, and at least the second of each site's. Higher:
@@ -21,12 +23,13 @@ def cuts_for(
     sites: Sequence[Description],
     test_from: str | None,
     first_day: int | None,
+    last_days: Mapping[str, int | None],
     warn: Callable[[str], None],
 ) -> dict[str, int]:
     """Each site's first day of testing. There are none without a time column."""
     if not _are_dated(sites, test_from, warn):
         return {}
-    days = {site.name: _days_from(site, first_day) for site in sites}
+    days = {site.name: _days_between(site, first_day, last_days[site.name]) for site in sites}
     in_all = sum(map(Counter, days.values()), Counter[int]())
     if test_from:
         cut = day_of(test_from)
@@ -73,9 +76,29 @@ def _are_dated(
     return not undated
 
 
-def _days_from(site: Description, first_day: int | None) -> _Days:
+def follow_up_days(aim: Aim) -> int:
+    """How long a row must wait for its outcome. With a time column, follow-up is in days."""
+    return min(math.ceil(aim.horizon or 0), LAST_DAY)
+
+
+def last_followed(site: Description, aim: Aim) -> int | None:
+    """The last day whose people can all have been followed to the horizon, if there is one."""
+    if not (aim.horizon and site.stock and site.stock.days):
+        return None
+    period = Period(min(site.stock.days), max(site.stock.days))
+    if (last := period.last - follow_up_days(aim)) < period.first:
+        raise InputError(
+            f"The rows of {site.name} are from {period}, so none is known to have been followed "
+            f"for --horizon {aim.horizon:g} days. Give an earlier one. With a --time-column, "
+            "follow-up must be in days."
+        )
+    return last
+
+
+def _days_between(site: Description, first: int | None, last: int | None) -> _Days:
     assert site.stock is not None
-    days = {d: rows for d, rows in site.stock.days.items() if first_day is None or d >= first_day}
+    ends = FIRST_DAY if first is None else first, LAST_DAY if last is None else last
+    days = {day: rows for day, rows in site.stock.days.items() if ends[0] <= day <= ends[1]}
     if not days:
         raise InputError(f"{site.name} has no labelled row from --since on. Give an earlier day.")
     return days

@@ -16,13 +16,19 @@ from collab_core.data.domain import Domain
 from collab_core.data.formats import UNKNOWN
 from collab_core.data.seeds import generator
 from collab_core.learners.learner import Guessing, Learner
-from collab_core.learners.registry import able_learners, make_learner, suitable_learner
-from collab_core.models.model import Vote
+from collab_core.learners.registry import (
+    able_learners,
+    general_learners,
+    make_learner,
+    suitable_learner,
+)
+from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import METRICS, Target
-from collab_core.outcomes.outcome import joint_outcome
+from collab_core.outcomes.numbers import Numbers
+from collab_core.outcomes.outcome import Outcome, joint_outcome
 from collab_core.protocol.description import Description
 from collab_core.run.alignment import SchemaAlignment, letter_case_for
-from collab_core.run.compatibility import check_compatible, check_names
+from collab_core.run.compatibility import check_compatible, check_names, label_problem
 from collab_core.run.listener import Listener
 from collab_core.run.state import RunState
 from coordinator.network.driver import Network
@@ -55,7 +61,8 @@ class Overrides:
         asked, aims = CertifyOptions.from_options(given), self.under_test.aims
         fixed |= {"best": False, "recalibrate": asked.recalibrate, "unseen": asked.unseen}
         if asked.recalibrate or asked.per_class or not asked.targets:
-            fixed |= {"positive": asked.positive or aims.positive}
+            event = self.under_test.outcome.aim.positive if asked.per_class else None
+            fixed |= {"positive": asked.positive or aims.positive or event}
         if asked.recalibrate and asked.targets and not asked.per_class:
             # A threshold that was fitted for the error alone would throw a rare class away.
             kept = _own_targets(aims, asked.positive or aims.positive)
@@ -79,11 +86,14 @@ def prepare(
     _check_protection(settings, sites, warn)
     learner: Learner = Guessing()
     rivals: dict[str, Learner] = {}
+    outcome: Outcome | None = None
     if saved:
         settings, alignment = (
             _to_certify(saved, settings, sites, warn),
             SchemaAlignment(sites, saved.case),
         )
+        if type(saved.outcome) is not Classes:
+            outcome = saved.outcome.respelled(alignment.key)
     else:
         # A user's own estimator may name columns and categories, so it gets them as they are.
         matches_case = settings.match_case or overrides.learner is not None
@@ -91,6 +101,9 @@ def prepare(
         for warning in check_compatible(sites, alignment):
             warn(warning)
         alike = [alignment.site(site) for site in sites]
+        outcome = _outcome(settings, alike, overrides)
+        if settings.per_class and not settings.positive:
+            settings = replace(settings, positive=alignment.label(outcome.names[-1]))
         name = suitable_learner(settings.learner, alike, warn)
         learner = overrides.learner or make_learner(name, alike, overrides.domain)
         if settings.best and settings.learner is None:
@@ -98,7 +111,14 @@ def prepare(
         settings = replace(settings, learner=name)
     positive = settings.positive and _positive(settings, sites, alignment, saved, warn)
     run = RunState(
-        sites, run_id, settings.budget, listener.observe, alignment, positive, settings.spend
+        sites,
+        run_id,
+        settings.budget,
+        listener.observe,
+        alignment,
+        positive,
+        settings.spend,
+        outcome,
     )
     task = Task(
         run=run,
@@ -129,6 +149,25 @@ def stopping_policy(settings: Settings, task: Task, saved: Predictor | None) -> 
     )
 
 
+def _outcome(settings: Settings, sites: Sequence[Description], overrides: Overrides) -> Outcome:
+    outcome = joint_outcome(site.outcome for site in sites).aimed(settings.aim)
+    if type(outcome) is Classes:
+        return outcome
+    if type(outcome) is Numbers and settings.epsilon and not settings.tolerance:
+        raise InputError(
+            "For a number, --epsilon is the share of rows that are off by more than --tolerance. "
+            "Give that too, or ask for intervals with --coverage."
+        )
+    is_general = settings.learner in (None, *general_learners()) and not overrides.learner
+    if settings.algorithm in FROM_THE_PAPER or not is_general:
+        raise InputError(
+            f"The paper's algorithms and oracles, and your own learners, are for classes, and the "
+            f"label is {outcome.words}. Leave out --algorithm, and choose --learner linear, spline "
+            "or trees."
+        )
+    return outcome
+
+
 def _own_targets(aims: Aims, positive: str | None) -> tuple[Target, ...]:
     """A model's own, apart from those about another class than the run's."""
     is_same_class = fold(positive or "") == fold(aims.positive or "")
@@ -138,6 +177,8 @@ def _own_targets(aims: Aims, positive: str | None) -> tuple[Target, ...]:
 def _to_certify(
     saved: Predictor, settings: Settings, sites: Sequence[Description], warn: Callable[[str], None]
 ) -> Settings:
+    if problems := [its for site in sites if (its := label_problem(saved.outcome, site))]:
+        raise InputError("\n".join(problems))
     if settings.recalibrate:
         _check_recalibration(saved, sites)
     _check_under_test(saved, sites, warn, recalibrate=settings.recalibrate)
@@ -160,11 +201,9 @@ def _subgroups(
 
 
 def _check_recalibration(predictor: Predictor, sites: Sequence[Description]) -> None:
-    models = predictor.by_site.values()
     outcomes = (predictor.outcome, *(site.outcome for site in sites))
     in_all = joint_outcome(outcome.respelled(fold) for outcome in outcomes)
-    has_two_scores = all(m.outcome.width == 2 and not isinstance(m.rule, Vote) for m in models)
-    if in_all.width != 2 or not has_two_scores:
+    if in_all.width > 2 or not predictor.can_be_recalibrated:
         raise InputError(
             "--recalibrate needs two classes, and a model with scores, which a vote of models "
             "lacks. Leave it out."

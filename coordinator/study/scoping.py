@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from collab_core.base.errors import InputError, listing
 from collab_core.data.days import day_of, day_text
+from collab_core.outcomes.outcome import Aim
 from collab_core.protocol.description import Description
 from collab_core.protocol.scope import Scope, Use
 from collab_core.protocol.usage import Select, Usage
@@ -13,7 +14,7 @@ from collab_core.run.compatibility import check_names
 from coordinator.network.driver import Network
 from coordinator.options.settings import ALL_ROWS, ConstantsName, Settings
 from coordinator.predict.origin import Origin
-from coordinator.study.periods import cuts_for
+from coordinator.study.periods import cuts_for, last_followed
 
 _FEW_CORRECTED = 0.005  # of a table. More rows that are written off must be new people too.
 
@@ -30,13 +31,16 @@ def scopes_to_train(
     whole = Scope(Use.RUN, settings.delta, untouched_only=by_proof)
     whole = Scope(Use.DRAFT) if settings.draft else whole
     scopes = {site.name: _since(whole, site, settings.since) for site in sites}
-    cuts = cuts_for(sites, settings.test_from, scopes[sites[0].name].first_day, warn)
+    last_days = {site.name: last_followed(site, settings.aim) for site in sites}
+    cuts = cuts_for(sites, settings.test_from, scopes[sites[0].name].first_day, last_days, warn)
     if cuts and by_proof:
         raise InputError(
             "The paper's theorems assume that a model trains on rows like those that it is for, so "
             "--constants proof cannot go with a --time-column. Leave out one of the two."
         )
-    return {site: replace(scope, test_from=cuts.get(site)) for site, scope in scopes.items()}
+    return {
+        s: replace(its, test_from=cuts.get(s), last_day=last_days[s]) for s, its in scopes.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,12 @@ class SignOff:
         later = scopes_of(origin.fitted_in) if origin.fitted_in != origin.trained_in else {}
         return cls(origin, trained, trained | later)
 
-    def scopes(self, settings: Settings, sites: Sequence[Description]) -> dict[str, Scope]:
+    def scopes(
+        self, settings: Settings, sites: Sequence[Description], aim: Aim
+    ) -> dict[str, Scope]:
         scopes = {}
         for site in sites:
-            scope = Scope(Use.SIGN_OFF, settings.delta)
+            scope = Scope(Use.SIGN_OFF, settings.delta, last_day=last_followed(site, aim))
             if settings.since:
                 scope = _since(scope, site, settings.since)
                 scope = replace(scope, claim_cohort=scope.first_cohort)
@@ -95,7 +101,10 @@ class SignOff:
         )
         dated = ""
         if (last := self.origin.last_day) is not None:
-            dated = f" With a --time-column, rows after {day_text(last)} need no such word."
+            dated = (
+                f" Rows after {day_text(last)}, by a --time-column, would need no such word, and "
+                "none were found."
+            )
         return InputError(
             f"No ledger at {listing(sites)} {cause}. So it may have seen the rows that would test "
             "it, and a model from `simulate` has seen all of its tables. If a site took part in "

@@ -13,7 +13,7 @@ from collab_core.protocol.queries import Wave
 from collab_core.protocol.scope import table_of
 from collab_core.run.listener import SILENT, Listener
 from collab_core.simulation.populations import DOMAINS
-from collab_core.simulation.spec import SimulatedSite, SimulationSpec, Synthetic
+from collab_core.simulation.spec import SimulatedSite, SimulationSpec, Synthetic, Wards
 from collab_core.simulation.truth import measured_rates, true_rates
 from collab_core.transport.same_user import UserKey
 from coordinator.network.driver import MemoryNetwork, Network
@@ -51,7 +51,8 @@ def simulate(
             network = _SameRows(stack.enter_context(GrpcNetwork(connection, listener)), sites)
         else:
             network = MemoryNetwork(site.player for site in sites.values())
-        return checked(conduct(settings, network, run_id, listener, overrides), sites, spec.seed)
+        result = checked(conduct(settings, network, run_id, listener, overrides), sites, spec.seed)
+    return replace(result, synthetic=result.synthetic or isinstance(source, Wards))
 
 
 @dataclass(frozen=True)

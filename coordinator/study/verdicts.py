@@ -32,6 +32,9 @@ def result_of(
     """A task's result. Statuses and bounds are the certifier's, for the very models returned."""
     run, certifier, alignment = task.run, task.certifier, task.run.alignment
     settings = replace(settings, learner=conclusion.learner or settings.learner)
+    if conclusion.fitted:  # which says so where the run chose a tolerance, or was given none
+        aim = conclusion.fitted[min(conclusion.fitted)].model.outcome.aim
+        settings = replace(settings, tolerance=aim.tolerance, horizon=aim.horizon)
     absent = failure.sites if isinstance(failure, UnreachableError) else ()
     # A run that was cut short claims nothing, even of a model that had passed a test.
     sites, models_tested = [], {} if failure else conclusion.models
@@ -111,6 +114,7 @@ def result_of(
         label=next(iter(run.sites.values())).label,
         reference=alignment.label(run.reference),
         subgroups=certifier.subgroups,
+        censored_by=run.censored_by,
         withheld=conclusion.withheld,
         aims=() if settings.targets else task.targets,
         covariance=None if failure else _covariance(task, conclusion),

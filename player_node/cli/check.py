@@ -12,7 +12,7 @@ from collab_core.data.days import Period
 from collab_core.data.fixed_reading import FixedReading
 from collab_core.data.formats import Content
 from collab_core.data.layout import MAX_LEVELS
-from collab_core.data.rows import Coded, Kind
+from collab_core.data.rows import A_NUMBER, Coded, Kind, Measured
 from collab_core.protocol.policy import DP_DELTA, DP_EPSILON, Protection, ShareLevel
 from collab_core.protocol.promises import (
     ALWAYS_LEAVES,
@@ -63,7 +63,7 @@ def check(
         *_blanked(table, reading),
         *_timing(reading),
         "",
-        *_classes(reading.rows.labels.respelled(), epsilon),
+        *_about_labels(reading, epsilon),
         "",
         ALWAYS_LEAVES,
         *(
@@ -97,7 +97,10 @@ def _layout(fixed: FixedReading, protection: Protection) -> Iterator[str]:
             f"first starts. At least {protection.min_batch} rows stand behind each name, and each "
             "end of a range:"
         )
-    yield f"  classes: {listing(map(repr, fixed.classes), 20) or 'none'}"
+    if A_NUMBER not in fixed.classes:
+        yield f"  classes: {listing(map(repr, fixed.classes), 20) or 'none'}"
+    if fixed.amounts and (usual := fixed.amounts.format.range):
+        yield f"  {printable(fixed.amounts.name)}: {usual[0]:g} to {usual[1]:g}"
     for name in fixed.kinds:
         ends = (
             value_text(end, fixed.formats[name].content)
@@ -114,6 +117,22 @@ def _layout(fixed: FixedReading, protection: Protection) -> Iterator[str]:
         "sees could have come out the same, with odds that dp-epsilon limits. A lower "
         "--dp-epsilon makes the two harder to tell apart, and costs the model more."
     )
+
+
+def _about_labels(reading: Reading, epsilon: float | None) -> Iterator[str]:
+    labels = reading.rows.labels.respelled()
+    if not (reading.amounts and isinstance(labels, Measured)):
+        yield from _classes(labels, epsilon)
+        return
+    if not labels.is_number:
+        counts = listing(f"{name!r} {count:,}" for name, count in labels.counts_by_level().items())
+        yield f"Classes: {counts}. One is the event, and the other was last seen without it."
+    if labels.counts().any():
+        low, middle, high = np.nanquantile(labels.amounts, [0.05, 0.5, 0.95])
+        yield (
+            f"{reading.amounts.name!r} has a median of {middle:g}, and nine rows in ten are from "
+            f"{low:g} to {high:g}."
+        )
 
 
 def _classes(labels: Coded, epsilon: float | None) -> Iterator[str]:

@@ -106,8 +106,8 @@ def serve_table(
         if keys:
             coordinators, whom = _coordinators(keys, node, state)
         say(
-            f"{site.stock.rows:,} rows, {len(site.columns)} feature columns, {site.outcome.width} "
-            f"classes. Ledger in {folder}: {past.total:,} rows touched so far, and "
+            f"{site.stock.rows:,} rows, {len(site.columns)} feature columns, "
+            f"{site.outcome.summary}. Ledger in {folder}: {past.total:,} rows touched so far, and "
             f"{past.released:,} released{cap}. Left: {site.stock}.\nIt answers {whom}.\n"
             f"{_promise(site)}"
         )

@@ -20,7 +20,8 @@ import numpy as np
 
 from collab_core.base.errors import InputError
 from collab_core.data.bitsets import bitset_of, mask_of
-from collab_core.data.rows import MISSING_CODE, Bools, Coded
+from collab_core.data.layout import usual_range
+from collab_core.data.rows import MISSING_CODE, Bools, Coded, Measured
 from collab_core.data.seeds import derive_seed
 from collab_core.data.traits import Caveat
 from collab_core.protocol.policy import Policy
@@ -208,9 +209,17 @@ def _roll(table: Loaded, known: KnownRows, reserve: float) -> Roll:
 def _table_stream(table: Loaded, known: KnownRows, among: Bools, state: NodeState) -> TableStream:
     rows, classes = table.rows, table.stated_classes
     if table.form:  # the stream's id must not change when a label arrives
-        rows = replace(rows, labels=Coded(("",), np.zeros(len(rows), np.int32)))
+        rows = replace(rows, labels=_all_alike(rows.labels))
         classes = tuple(table.form.classes)
     return TableStream(rows, table.label, state.seed, table.traits, known.places[among], classes)
+
+
+def _all_alike(labels: Coded) -> Coded:
+    alike = replace(labels, levels=("",), codes=np.zeros(len(labels), np.int32))
+    if not isinstance(alike, Measured):
+        return alike
+    usual = alike.usual or usual_range(alike.amounts, 1)
+    return replace(alike, amounts=np.zeros(len(labels)), usual=usual)
 
 
 def _findings(

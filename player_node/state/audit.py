@@ -107,7 +107,7 @@ def audit(state: Path, run_id: str | None) -> dict[str, Any]:
 def audit_text(report: dict[str, Any]) -> str:
     events = [
         *(
-            "{time}  a table of {rows:,} rows, {new_rows:,} of them new".format(**table)
+            "{time}  a table of {rows:,} usable rows, {new_rows:,} of them new".format(**table)
             for table in report.get("tables", [])
         ),
         *(

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from collab_core.base.errors import CollabError, InputError
 from collab_core.cli import output
 from collab_core.data.fixed_reading import FixedReading
-from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Rows
+from collab_core.data.rows import Coded, Features, Fingerprints, Ints, Measured, Rows
 from collab_core.data.traits import Traits
 from collab_core.data.worklist_form import Form
 from collab_core.site.streams import digest_of
@@ -106,9 +106,14 @@ def load_table(
             warn(header["warning"])
         if "error" in header:
             raise UnusableTableError(header["error"], header["lacking"])
-        numbers, codes, *others = (_read_array(helper.stdout, *form) for form in header["arrays"])
+        numbers, codes, amounts, *others = (
+            _read_array(helper.stdout, *form) for form in header["arrays"]
+        )
     fingerprints, unlabelled, ids, chosen, waiting, first_rows, *days = others
     labels, *columns = map(Coded, map(tuple, header["levels"]), codes)
+    if header["measured"]:
+        usual, is_number = header["measured"]
+        labels = Measured(labels.levels, labels.codes, amounts, usual and tuple(usual), is_number)
     categorical = dict(zip(header["categorical"], columns, strict=True))
     rows = Rows(Features(tuple(header["numeric"]), numbers, categorical), labels)
     traits = Traits.from_json(header["traits"])

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collab_core.base.errors import InputError, listing
-from collab_core.data.rows import Ints
+from collab_core.data.rows import Ints, Measured
 from collab_core.site.streams import TableStream
+from collab_core.tables.amounts import amount_column
 from collab_core.tables.dated import time_column
 from collab_core.tables.labelled import Reading, labelled, to_fix
 from collab_core.tables.options import ReadOptions
@@ -60,7 +61,16 @@ def loaded_from(
                 f"The layout was fixed with --min-batch {fixed.fewest}, and still has what so few "
                 f"rows show. To apply --min-batch {fixing.min_batch}, add --renew-layout once."
             )
-        if on_demand and len(fixed.classes) < 2:
+        if on_demand and fixed.amounts and not np.ptp(fixed.amounts.format.range or 0):
+            raise InputError(
+                f"{table.name}: too few rows have their {fixed.amounts.name!r} so far to show its "
+                "range. Give it in a --codebook, as range = [0, 100]."
+            )
+        if (
+            on_demand
+            and len(fixed.classes) < 2
+            and amount_column(table, fixed.label) != fixed.label
+        ):
             raise InputError(
                 f"{table.name}: fewer than two classes have {fixing.min_batch} labels so far, and "
                 "a rarer one may not leave. List them in a --codebook, under [label], as "
@@ -92,17 +102,19 @@ def loaded_from(
 
 
 def _send(table: Loaded) -> None:
-    features = table.rows.features
-    coded = [table.rows.labels, *features.categorical.values()]
+    features, labels = table.rows.features, table.rows.labels
+    coded = [labels, *features.categorical.values()]
     arrays: list[NDArray[Any]] = [
         features.numbers,
         np.array([column.codes for column in coded], np.int32),
+        labels.amounts if isinstance(labels, Measured) else np.zeros(0),
         *(table.fingerprints, table.unlabelled, table.ids),
         *(table.chosen, table.waiting, table.first_rows),
         *([] if table.days is None else [table.days]),
     ]
     header = {
         "label": table.label,
+        "measured": [labels.usual, labels.is_number] if isinstance(labels, Measured) else None,
         "numeric": features.numeric,
         "categorical": list(features.categorical),
         "levels": [column.levels for column in coded],

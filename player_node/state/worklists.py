@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from collab_core.base.errors import InputError, explained, listing
+from collab_core.base.errors import InputError, explained
 from collab_core.base.files import write_atomically
 from collab_core.base.safe_csv import csv_text
 from collab_core.data.rows import Coded, Ints
@@ -192,13 +192,13 @@ class Worklists(LabelBook):
                 self._write_list(self._folder / f"batch-{number:03}.csv", ids)
 
     def _write_list(self, path: Path, ids: list[str]) -> None:
-        form = self._form
-        lines = [(form.id_column, form.label_column), *((text, "") for text in ids)]
+        form, columns = self._form, self._form.typed_columns
+        lines = [(form.id_column, *columns), *((text, *[""] * len(columns)) for text in ids)]
         with explained(f"Cannot write {path}", "Check the disk."):
             write_atomically(path, csv_text(lines))
         self._say(
             f"Please label {len(ids):,} row(s) in {path}: type "
-            f"{listing(form.classes, 20)}, or {form.mark} if it is impossible to say."
+            f"{form.wanted}, or {form.mark} if it is impossible to say."
         )
 
     def _write_problems(self) -> None:

@@ -31,7 +31,7 @@ def sites_of(source, seed, **options):
 def run_on(sites, seed, **options):
     network = MemoryNetwork(site.player for site in sites.values())
     result = conduct(Settings.from_options(options, seed=seed), network, "run")
-    if isinstance(result.failure, FaultError):
+    if isinstance(result.failure, FaultError) or (result.failure and not result.predictor):
         raise result.failure
     return checked(result, sites, seed)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from collab_core.algorithms.advice import advise
 from collab_core.algorithms.allowances import Allowances
-from collab_core.algorithms.fixed_tests import bound_and_validate, even_shares
+from collab_core.algorithms.fixed_tests import bound_and_validate, even_shares, narrow_and_validate
 from collab_core.algorithms.loop import StoppingPolicy
 from collab_core.algorithms.steering.assessment import estimates_from
 from collab_core.algorithms.steering.grouping import first_partition, regroup
@@ -21,6 +21,7 @@ from collab_core.learners.groups.staged_pool import pool_for
 from collab_core.learners.groups.training import Fitted, models_of
 from collab_core.learners.registry import LearnerName
 from collab_core.outcomes.metrics import Confusion
+from collab_core.outcomes.numbers import Intervals
 from collab_core.protocol.queries import Steps
 from collab_core.run.state import QUERIES_TO_SUM
 from collab_core.stats.estimates import chances
@@ -132,7 +133,11 @@ class Best(StoppingPolicy):
         task.run.report("certifying")
         order = _likeliest_first(task, allowances, self._seen)
         sizes = {site: allowances.to_close(site) for site in order}
-        validated = yield from bound_and_validate(task, fitted, sizes, self.own)
+        if isinstance(task.run.outcome, Intervals):
+            fitted, validated = yield from narrow_and_validate(task, fitted, sizes, self.own)
+            models = models_of(fitted)
+        else:
+            validated = yield from bound_and_validate(task, fitted, sizes, self.own)
         advice = Advice(capped=tuple(filter(allowances.is_capped, task.run.sites)))
         if task.targets and not task.certifier.all_certified(models):
             estimates = task.certifier.for_claims(

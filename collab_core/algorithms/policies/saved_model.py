@@ -6,7 +6,7 @@ from dataclasses import replace
 from collab_core.algorithms import tuning
 from collab_core.algorithms.allowances import Allowances
 from collab_core.algorithms.attempts import testable
-from collab_core.algorithms.fixed_tests import bound_and_validate, even_shares
+from collab_core.algorithms.fixed_tests import bound_and_validate, even_shares, narrow_and_validate
 from collab_core.algorithms.loop import Attempt, StoppingPolicy
 from collab_core.algorithms.recalibration import recalibrated
 from collab_core.algorithms.subgroups import fix_subgroups
@@ -15,6 +15,7 @@ from collab_core.certify.site_tests import SequentialPlan
 from collab_core.data.moments import ColumnFacts
 from collab_core.learners.groups.training import Fitted, models_of
 from collab_core.outcomes.metrics import Target
+from collab_core.outcomes.numbers import Intervals
 from collab_core.protocol.queries import Steps
 from collab_core.stats.estimates import RateEstimate, SiteEstimate
 from collab_core.stats.forecast import Belief, evidence_to_pass
@@ -98,7 +99,7 @@ class SavedModel(GivenModels):
         yield from fix_subgroups(task.subgroups, ColumnFacts(), run, task.certifier)
         if task.certifier.targets:
             self.allowances = Allowances(task, trains=False)  # of the rows that are left by now
-        return bool(task.certifier.targets)
+        return bool(task.certifier.targets) and not self._chooses_widths
 
     def propose(self) -> Steps[Attempt | None]:
         yield from ()
@@ -107,18 +108,28 @@ class SavedModel(GivenModels):
     def close(self, fitted: Mapping[str, Fitted]) -> Steps[Conclusion]:
         for site in filter(self._is_always_wrong, fitted):
             self.allowances.leave_out(site)
-        if not self.task.certifier.targets:
+        if self._chooses_widths or not self.task.certifier.targets:
             return (yield from self._tightest_bounds())
         advice = (yield from super().close(fitted)).advice
         # Tests that the budget cut short say too little to suggest an epsilon.
         return Conclusion(fitted, replace(advice, epsilon=None) if advice.more_budget else advice)
+
+    @property
+    def _chooses_widths(self) -> bool:
+        has_intervals = isinstance(self.task.run.outcome, Intervals)
+        return self._recalibrate and has_intervals and bool(self.task.certifier.targets)
 
     def _tightest_bounds(self) -> Steps[Conclusion]:
         run = self.task.run
         run.report("certifying")
         available = {s: 0 if self._is_always_wrong(s) else run.fresh_rows(s) for s in self.fitted}
         sizes = even_shares(run, available, run.budget_left)
-        validated = yield from bound_and_validate(self.task, self.fitted, sizes, {})
+        if self._chooses_widths:
+            self.fitted, validated = yield from narrow_and_validate(
+                self.task, self.fitted, sizes, {}
+            )
+        else:
+            validated = yield from bound_and_validate(self.task, self.fitted, sizes, {})
         empty = {name: site.block for name, site in run.sites.items() if not site.capacity}
         is_short = any(available[site] and not sizes[site] for site in sizes)
         return Conclusion(self.fitted, Advice(empty, more_budget=is_short), validated)

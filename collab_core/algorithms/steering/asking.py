@@ -19,6 +19,7 @@ from collab_core.learners.groups.group_fit import Comparison, GroupFit
 from collab_core.learners.groups.pool import Pool
 from collab_core.learners.groups.training import models_of
 from collab_core.models.model import Model
+from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.labels import MOST_CANDIDATES, AskLabels
 from collab_core.protocol.queries import Steps
@@ -186,9 +187,10 @@ class Asking(Drawing):
 def _may_choose_rows(task: Task) -> bool:
     """A threshold, or a subgroup's rate, could not be judged on rows that a model chose.
 
-    And with noise, the choice itself would tell of the cells.
+    With noise, the choice itself would tell of the cells. And only classes have rows in doubt.
     """
-    return not (task.per_class or task.subgroups or task.noisy_sites)
+    has_classes = type(task.run.outcome) is Classes
+    return has_classes and not (task.per_class or task.subgroups or task.noisy_sites)
 
 
 def _by_fit(records: Iterable[Sequence[Judged]]) -> list[Judged]:

@@ -37,7 +37,7 @@ class Scored:
         """From `confusions`. The second class is the positive one, and the first is all others."""
         seen = Confusion.of(table.T)
         called = np.array([seen.false_alarms, seen.positives - seen.misses])
-        whole = [table[0, 0] - table[0, 2]], [table[0, 2]]
+        whole = [table[0, 0] - table[-1, 2]], [table[-1, 2]]
         weights = np.diff(called, prepend=0, append=whole).clip(0).ravel()
         edges = np.concatenate([[2 * shifts[0] - shifts[1]], shifts, [2 * shifts[-1] - shifts[-2]]])
         margins = np.tile(-(edges[:-1] + edges[1:]) / 2, 2)

@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from collab_core.base.errors import PeerError, listing
 from collab_core.data.moments import ColumnFacts
 from collab_core.data.rows import Rows
+from collab_core.data.site_input import SITE, level_of
 from collab_core.learners.groups.group_fit import GroupFit, Mistakes
+from collab_core.learners.groups.noisy_group import Judging
+from collab_core.learners.groups.number_group import NumberGroup
 from collab_core.learners.groups.pulls import Pulls, pulls_on
 from collab_core.learners.groups.row_group import RowGroup
 from collab_core.learners.groups.summed_group import SummedGroup
@@ -17,6 +21,10 @@ from collab_core.learners.groups.training import Fitted, Training
 from collab_core.learners.learner import SumFit
 from collab_core.learners.survey import Survey, joint_layout, surveyed
 from collab_core.models.model import Model
+from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.events import Events
+from collab_core.outcomes.metrics import merged
+from collab_core.outcomes.numbers import Numbers
 from collab_core.protocol.queries import Steps
 from collab_core.run.totals import Totals
 
@@ -151,27 +159,47 @@ class Pool:
         return Totals(self._run, rows, {s: self._summed[s] for s in sites if s in self._summed})
 
     def _survey_new_rows(self, portion: float = 1.0) -> Steps[None]:
-        """One survey serves every group. Where all rows are released, none is needed."""
+        """One survey serves every group. Classes need none where all rows are released."""
         run, summed = self._run, sorted(self._summed)
-        if not summed:
+        if not summed and self._fits_rows:
             return
         totals = self._totals(self._with_rows(list(run.sites))).within(portion)
         layout = joint_layout((site.layout for site in run.sites.values()), self._rows.values())
-        self._survey = survey = yield from surveyed(totals, layout, run.outcome)
-        run.spreads.add_total(summed, survey.moments, survey.gaps)
-        counts = np.round(survey.label_shares * survey.rows).astype(int).tolist()
-        run.classes_seen[TOGETHER] = Counter(dict(zip(run.outcome.names, counts, strict=True)))
+        self._survey = survey = yield from surveyed(totals, layout, run.outcome.first_stage)
+        if summed:
+            run.spreads.add_total(summed, survey.moments, survey.gaps)
+        if isinstance(outcome := run.outcome, Classes):
+            counts = np.round(outcome.class_shares(survey.label_shares) * survey.rows).astype(int)
+            run.classes_seen[TOGETHER] = Counter(
+                dict(zip(outcome.names, counts.tolist(), strict=True))
+            )
+        if isinstance(outcome, Events):
+            run.censored_by = outcome.censored_by(survey.label_shares)
+
+    @property
+    def _fits_rows(self) -> bool:
+        """Whether the learner itself is given released rows. Otherwise they are summed here."""
+        return type(self._run.outcome) is Classes
+
+    def _survey_of(self, sites: Sequence[str]) -> Survey:
+        """In personalized mode, the site is one more column."""
+        assert self._survey is not None
+        if not self._training.personalized or len(sites) == 1:
+            return self._survey
+        rows = sum(map(self.size, sites))
+        shares = merged((level_of(site), self.size(site) / rows) for site in sites)
+        return replace(self._survey, categories={**self._survey.categories, SITE: shares})
 
     def _new_group(self, sites: tuple[str, ...]) -> Steps[GroupFit]:
         training = self._training
-        if all(site in self._rows for site in sites):
+        if self._fits_rows and all(site in self._rows for site in sites):
             rows = {site: self._rows[site] for site in sites}
             self._last_groups[sites] = RowGroup(training, rows, self._last_groups.get(sites))
             return self._last_groups[sites]
-        assert self._survey is not None
-        totals = self._totals(sites)
-        fit = yield from training.sum_learner.fit_from_sums(
-            totals, self._survey, None, training.rng
-        )
+        totals, survey = self._totals(sites), self._survey_of(sites)
+        fit = yield from training.sum_learner.fit_from_sums(totals, survey, None, training.rng)
         self._fits[sites] = fit
+        if isinstance(survey.outcome, Numbers):
+            judging = Judging.of(training)
+            return (yield from NumberGroup.judged(training, totals, survey, fit, judging))
         return (yield from SummedGroup.judged(training, totals, fit))

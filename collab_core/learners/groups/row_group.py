@@ -11,7 +11,8 @@ import numpy as np
 from collab_core.data.rows import Bools, Floats, Ints, Rows
 from collab_core.learners.encoding import fit_encoder
 from collab_core.learners.groups.calibrating import Scored, calibrated, offset_of, shrunk
-from collab_core.learners.groups.group_fit import Comparison, GroupFit
+from collab_core.learners.groups.class_group import ClassGroup
+from collab_core.learners.groups.group_fit import Comparison
 from collab_core.learners.groups.pulls import Pulls, relative_gradients
 from collab_core.learners.groups.site_effects import Effect, at_site, places_of, with_effects
 from collab_core.learners.groups.track_record import Fit, SiteRows, TrackRecord
@@ -30,7 +31,7 @@ _JUDGED_SHARE = 2 / 3
 _LONGEST_STEP = 3
 
 
-class RowGroup(GroupFit):
+class RowGroup(ClassGroup):
     """A fit from rows, judged by the track record of the `earlier` fits of the same sites.
 
     In personalized mode, trees get each site's effect as an input, which a site's own model has
@@ -104,7 +105,9 @@ class RowGroup(GroupFit):
         if not isinstance(model.rule, Linear) or model.outcome.width != 2:
             return None
         inputs = model.inputs(self._rows.rows.features)
-        weights = model.outcome.curvatures(model.rule.scores(inputs))[:, 0] + 1e-12
+        weights = (
+            model.outcome.curvatures(model.rule.scores(inputs), self._rows.truth)[:, 0] + 1e-12
+        )
         scale = inputs.std(axis=0).clip(1e-12)
         inputs = (inputs - np.average(inputs, axis=0, weights=weights)) / scale
         information = (inputs.T * weights) @ inputs + 1e-3 * np.eye(len(scale))

@@ -11,8 +11,9 @@ from typing import TypeAlias
 import numpy as np
 
 from collab_core.data.rows import Features, Floats
+from collab_core.data.site_input import SITE, level_of
 from collab_core.models.model import Model
-from collab_core.models.rules import LEAF, Trees
+from collab_core.models.rules import LEAF, Linear, Trees
 
 Effect: TypeAlias = tuple[float, ...]
 _NAME = "\0site effect {}"  # an input that no table's column can be taken for
@@ -60,21 +61,43 @@ def places_of(gradients: Sequence[Floats]) -> Floats:
     return np.asarray(whole @ found.T / np.sqrt(sizes))
 
 
+def without_site_input(model: Model, site: str | None) -> Model:
+    """The model for one site's rows, or for a site that it does not know."""
+    encoder, rule = model.encoder, model.rule
+    if SITE not in encoder.columns:
+        return model
+    own = f"= {level_of(site)}" if site is not None else None
+    values = np.array([what == own if name == SITE else np.nan for name, what in encoder.names])
+    is_fixed = ~np.isnan(values)
+    if isinstance(rule, Linear):
+        bias = rule.bias + rule.weights[:, is_fixed] @ values[is_fixed]
+        rule = Linear(rule.weights[:, ~is_fixed], bias)
+    else:
+        assert isinstance(rule, Trees)
+        rule = _pruned(rule, values)
+    categories = tuple(its for its in encoder.categories if its.column != SITE)
+    return replace(model, encoder=replace(encoder, categories=categories), rule=rule)
+
+
 def _with_fixed(model: Model, column: str, value: float) -> Model:
     """The model for rows in which a column always has this value. It no longer reads it."""
-    columns = [number.column for number in model.encoder.numbers]
-    if column not in columns:
+    encoder = model.encoder
+    if not any(number.column == column for number in encoder.numbers):
         return model
     assert isinstance(model.rule, Trees)
-    numbers = tuple(number for number in model.encoder.numbers if number.column != column)
-    rule = _pruned(model.rule, columns.index(column), value)
-    return replace(model, encoder=replace(model.encoder, numbers=numbers), rule=rule)
+    numbers = tuple(number for number in encoder.numbers if number.column != column)
+    values = np.array([value if name == (column, "") else np.nan for name in encoder.names])
+    return replace(
+        model, encoder=replace(encoder, numbers=numbers), rule=_pruned(model.rule, values)
+    )
 
 
-def _pruned(trees: Trees, fixed: int, value: float) -> Trees:
-    taken = np.where(value <= trees.value, trees.left, trees.right)
-    onward = np.where(trees.feature == fixed, taken, np.arange(len(taken)))
-    while (trees.feature[onward] == fixed).any():
+def _pruned(trees: Trees, values: Floats) -> Trees:
+    """Without the inputs that have a fixed one of these `values`. The others have NaN."""
+    is_free = np.append(np.isnan(values), True)  # the last is for LEAF
+    taken = np.where(np.append(values, 0)[trees.feature] <= trees.value, trees.left, trees.right)
+    onward = np.where(is_free[trees.feature], np.arange(len(taken)), taken)
+    while not is_free[trees.feature[onward]].all():
         onward = onward[onward]
     left, right, level = onward[trees.left], onward[trees.right], onward[trees.roots]
     is_kept = np.zeros(len(taken), dtype=bool)
@@ -87,7 +110,7 @@ def _pruned(trees: Trees, fixed: int, value: float) -> Trees:
         bias=trees.bias,
         roots=place[onward[trees.roots]],
         target=trees.target[is_kept],
-        feature=feature - (feature > fixed),
+        feature=np.where(feature == LEAF, LEAF, is_free.cumsum()[feature] - 1),
         value=trees.value[is_kept],
         left=np.where(feature == LEAF, 0, place[left[is_kept]]),
         right=np.where(feature == LEAF, 0, place[right[is_kept]]),

@@ -12,11 +12,13 @@ from dataclasses import replace
 from collab_core.base.errors import InputError, listing
 from collab_core.learners.groups.group_fit import GroupFit
 from collab_core.learners.groups.noisy_group import Judging, NoisyGroup
+from collab_core.learners.groups.number_group import NumberGroup
 from collab_core.learners.groups.pool import Pool
 from collab_core.learners.groups.pulls import Pulls, Sites, pulls_on
 from collab_core.learners.groups.training import Training
-from collab_core.learners.logistic.learner import first_guess
-from collab_core.learners.logistic.newton import Optimum, minimise
+from collab_core.learners.logistic.learner import smooth_fit
+from collab_core.learners.logistic.newton import Optimum
+from collab_core.outcomes.numbers import Numbers
 from collab_core.protocol.queries import Steps
 from collab_core.run.totals import Totals
 
@@ -68,7 +70,7 @@ class StagedPool(Pool):
         layout = run.sites[max(sites, key=lambda site: run.sites[site].capacity)].layout
         levels = sum(min(len(its), _LEVELS_A_COLUMN) for its in layout.levels.values())
         numbers = len(layout.ranges) * (1 + len(self._learner.curve.value) / 3)
-        terms = (1 + numbers + levels) * math.sqrt(run.outcome.width - 1)
+        terms = (1 + numbers + levels) * math.sqrt(max(1, run.outcome.width - 1))
         wanted = _ROWS_A_TERM * terms * math.sqrt(variance) * len(noisy) / len(sites)
         return max(super().first_rows(sites), round(wanted))
 
@@ -134,9 +136,8 @@ class StagedPool(Pool):
         """A fit to take pulls on: the last stage's, or else a rough one of this stage."""
         if sites in self._fits:
             return self._fits[sites].optimum
-        assert self._survey is not None
-        guess = first_guess(self._totals(self._stage_of(sites)), self._survey, self._learner.curve)
-        rough = yield from minimise(self._spending(self._stage_of(sites), _FOR_A_FIRST_LOOK), guess)
+        totals = self._spending(self._stage_of(sites), _FOR_A_FIRST_LOOK)
+        rough = yield from smooth_fit(totals, self._survey_of(sites), self._learner.curve, None)
         self._starts[sites] = replace(rough, carried=0)  # the real fit has the same rows
         return rough
 
@@ -149,21 +150,23 @@ class StagedPool(Pool):
                 f"A fit has used the privacy allowance of the rows drawn at {listing(sites)}. "
                 "Draw more before fitting them in other groups."
             )
-        assert self._survey is not None
-        judging = Judging.of(training, len(stage))
+        survey, judging = self._survey_of(sites), Judging.of(training)
         kept = judging.portion + _FOR_PULLS * self._keeps_for_advice(sites)
         left = min(self._left.get(site, 1) for site in stage)
         earlier = self._fits[sites].optimum if sites in self._fits else self._starts.get(sites)
         totals = self._spending(stage, left - kept)
         self._fits[sites] = fit = yield from self._learner.fit_from_sums(
-            totals, self._survey, earlier, training.rng
+            totals, survey, earlier, training.rng
         )
         self._unfitted -= set(stage)
         self._left |= {site: kept - judging.portion for site in stage if site in self._left}
-        sizes = {site: self.size(site) for site in stage}
-        group = yield from NoisyGroup.judged_within(
-            training, self._totals(stage), fit, sizes, judging
-        )
+        group: GroupFit
+        if isinstance(survey.outcome, Numbers):
+            group = yield from NumberGroup.judged(
+                training, self._totals(stage), survey, fit, judging
+            )
+        else:
+            group = yield from NoisyGroup.judged_within(training, self._totals(stage), fit, judging)
         group.size = sum(map(self.size, sites))
         return group
 

@@ -37,6 +37,7 @@ class Design:
     encoder: Encoder
     basis: Basis
     variances: Floats  # of each term over the rows, and 1 for the bias
+    base: Model | None = None  # whose intervals are being fitted
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -52,7 +53,7 @@ class Design:
         bias = weights[:, -1] - on_inputs @ self.basis.centre
         held = self.outcome.width - self.outcome.free
         rule = Linear(np.pad(on_inputs, ((held, 0), (0, 0))), np.pad(bias, (held, 0)))
-        return Model(self.outcome, self.encoder, rule)
+        return self.base.with_widths(rule) if self.base else Model(self.outcome, self.encoder, rule)
 
 
 def most_terms(outcome: Outcome) -> int:

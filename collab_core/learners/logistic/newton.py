@@ -20,7 +20,7 @@ from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.derivatives import Curvature, Gradient
 from collab_core.run.totals import Totals
 
-_EXACT_STEPS = 25  # a rough fit is only a worse candidate: it is tested like any other
+EXACT_STEPS = 25  # a rough fit is only a worse candidate: it is tested like any other
 _SETTLED = 0.01  # the fall in summed loss that is left: well within the weights' own chance
 _LONGEST_STEP = 3.0  # in the spread of the scores, beyond their own
 _NO_CLIP = 100.0
@@ -92,7 +92,7 @@ class _Look(NamedTuple):
     noise: float
 
 
-def minimise(totals: Totals, start: Optimum, most_steps: int = _EXACT_STEPS) -> Steps[Optimum]:
+def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> Steps[Optimum]:
     """A `start` that was fitted to other rows is a prior too, as far as it is `carried`."""
     design, weights, penalty = start.design, start.weights, start.penalty
     clip = _clip(totals, start)
@@ -147,11 +147,11 @@ def _curvature(totals: Totals, start: Optimum, weights: Floats, clip: float) -> 
 
 
 def _doubt(design: Design, weights: Floats) -> float:
-    """The chance of failing that the weights foretell, if terms were normal and independent."""
+    """A typical row's curvature, if terms were normal and independent."""
     terms = generator(0, "terms").normal(size=(500, design.basis.size)) * design.variances**0.5
     terms[:, -1] = 1
     scores = np.pad(terms @ weights.T, ((0, 0), (design.outcome.width - design.outcome.free, 0)))
-    return float(design.outcome.doubts(scores).mean())
+    return design.outcome.typical_curvature(scores)
 
 
 def _pooled(looks: list[_Look], hessians: Floats) -> tuple[Floats, float]:

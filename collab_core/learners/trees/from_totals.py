@@ -14,15 +14,15 @@ import numpy as np
 from collab_core.data.rows import Floats, Rows
 from collab_core.learners.learner import FOLDS, SumFit, SumLearner
 from collab_core.learners.logistic.design import Curve
-from collab_core.learners.logistic.learner import ERROR_A_LOSS, first_guess
-from collab_core.learners.logistic.newton import Optimum, minimise
+from collab_core.learners.logistic.learner import ERROR_A_LOSS, smooth_fit
+from collab_core.learners.logistic.newton import Optimum
 from collab_core.learners.survey import Survey
 from collab_core.learners.trees.from_rows import fit_trees
 from collab_core.learners.trees.growing import Grower, TreeShape
 from collab_core.learners.trees.steps import as_trees
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
-from collab_core.models.rules import Trees
+from collab_core.models.rules import Rule, Trees
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.statistic import MAX_CELLS
@@ -30,6 +30,9 @@ from collab_core.protocol.sums import Fold
 from collab_core.run.totals import Totals
 
 _TRIPS = 176  # for the trees, so that a whole fit stays within 200 round trips
+_AT_HAND = 2  # times as many, where none takes a round trip. Higher: closer fits, more slowly.
+# The trees of an interval's width. More, deeper or faster ones follow chance in the residuals more.
+_WIDTH_TREES, _WIDTH_DEPTH, _WIDTH_RATE = 20, 4, 0.2
 _SMOOTH_STEPS = 8  # of two round trips each
 _MOST_LEVELS = 1_000
 _HELD = Fold(FOLDS, 0)  # exact totals leave it out of the first half of the trees, to judge by
@@ -58,7 +61,7 @@ class BoostedTrees(SumLearner):
         self, totals: Totals, survey: Survey, earlier: Optimum | None, rng: np.random.Generator
     ) -> Steps[SumFit]:
         free = survey.outcome.free
-        signal = totals.rows / totals.noise / math.sqrt(free) if totals.noise else math.inf
+        signal = _signal(totals, free)
         for_trees = 0.0
         if signal >= _SIGNAL_FOR_TREES:
             for_trees = 1 - max(
@@ -70,19 +73,15 @@ class BoostedTrees(SumLearner):
         numbers = tuple(NumberInput(name) for name in sorted(survey.numbers))
         encoder = Encoder(numbers, categories=survey.commonest_levels(_MOST_LEVELS))
         smoothing = first.within(1 - for_trees)
-        start = earlier or first_guess(smoothing, survey, self.curve)
-        smooth = yield from minimise(smoothing, start, _SMOOTH_STEPS)
+        smooth = yield from smooth_fit(smoothing, survey, self.curve, earlier, _SMOOTH_STEPS)
         linear = smooth.design.model(smooth.weights * (1 if totals.noise else _EXACT_START))
         model = Model(linear.outcome, encoder, as_trees(linear, encoder, survey))
 
         shape = _shape(totals, signal, encoder, free)
-        trips = shape.depth + bool(totals.noise)
-        affordable = totals.within(for_trees).most_queries / (2 * trips)
-        count = int(min(_TRIPS // trips, signal / _SIGNAL_A_TREE, affordable)) * bool(
-            for_trees and encoder.width
+        count = (
+            _count(totals.within(for_trees), signal, shape) if for_trees and encoder.width else 0
         )
-        cuts = tuple(survey.numbers[number.column].cuts(shape.bins) for number in numbers)
-        grower, judged = Grower(shape, cuts, _worth(smooth, encoder), rng), model
+        grower, judged = _grower(shape, survey, smooth, encoder, rng), model
         for tree in range(count):
             rows = first if 2 * tree < count else totals
             grown = yield from grower.grow(rows.within(for_trees / count), model)
@@ -94,6 +93,42 @@ class BoostedTrees(SumLearner):
         optimism = ERROR_A_LOSS * (2 * smooth.excess_losses[0] + leaves / totals.rows)
         held_out = [] if totals.noise else [(_HELD, judged)]
         return SumFit(model, smooth, held_out, optimism, signal < _AMPLE_SIGNAL)
+
+    def fit_widths(
+        self, totals: Totals, survey: Survey, fit: SumFit, rng: np.random.Generator
+    ) -> Steps[Rule]:
+        encoder, signal = fit.model.encoder, _signal(totals, 1)
+        shape = _shape(totals, signal, encoder, 1)
+        rate = shape.rate if totals.noise else _WIDTH_RATE
+        shape = replace(shape, depth=min(shape.depth, _WIDTH_DEPTH), rate=rate)
+        count = min(_WIDTH_TREES, _count(totals, signal, shape)) if encoder.width else 0
+        grower, widths = (
+            _grower(shape, survey, fit.optimum, encoder, rng),
+            Trees.from_nodes(np.zeros(2)),
+        )
+        for _ in range(count):
+            widths += yield from grower.grow(
+                totals.within(1 / count), fit.model.with_widths(widths)
+            )
+        return widths
+
+
+def _signal(totals: Totals, free: int) -> float:
+    return totals.rows / totals.noise / math.sqrt(free) if totals.noise else math.inf
+
+
+def _count(totals: Totals, signal: float, shape: TreeShape) -> int:
+    """Of the trees to grow."""
+    trips = shape.depth + bool(totals.noise)
+    most_trips = _TRIPS * (_AT_HAND if totals.are_at_hand else 1)
+    return int(min(most_trips // trips, signal / _SIGNAL_A_TREE, totals.most_queries / (2 * trips)))
+
+
+def _grower(
+    shape: TreeShape, survey: Survey, smooth: Optimum, encoder: Encoder, rng: np.random.Generator
+) -> Grower:
+    cuts = tuple(survey.numbers[number.column].cuts(shape.bins) for number in encoder.numbers)
+    return Grower(shape, cuts, _worth(smooth, encoder), rng)
 
 
 def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> TreeShape:
@@ -109,6 +144,7 @@ def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> TreeSh
         tried = min(tried, max(5, columns / 2))
     # There are only so many trees, so more rows and more classes call for longer steps.
     rate = float(np.clip(0.1 * (rows / 200) ** 0.3 * free**0.3, 0.15, 0.6))
+    rate /= math.sqrt(_AT_HAND) if totals.are_at_hand else 1
     if totals.noise:
         return TreeShape(depth, max(1, int(tried)), bins, clip=0.7, rate=0.5, ridge=2 / free)
     return TreeShape(depth, max(1, int(tried)), bins, clip=2, rate=rate, ridge=1.5 / free)

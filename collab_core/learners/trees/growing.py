@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collab_core.data.rows import Floats, Ints
+from collab_core.data.rows import Bools, Floats, Ints
 from collab_core.learners.trees.steps import GAPS_ONLY, with_values
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Node, Trees
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.histograms import Residuals
-from collab_core.run.totals import Totals
+from collab_core.run.totals import Total, Totals
 
 _FOR_LEAVES = 0.4  # of a noisy tree's allowance: truer values, on splits that are chosen worse
 _CURIOSITY = 0.15  # the share of draws that ignores how much a column has helped
@@ -33,11 +33,13 @@ class TreeShape:
     ridge: float
 
 
-class _Split(NamedTuple):
-    gain: float
-    column: int
-    node: Node  # without its children
-    sides: Floats  # by side, sign and free score
+class _Splits(NamedTuple):
+    """The best split of each of some leaves."""
+
+    gains: Floats
+    columns: Ints
+    places: Ints  # among its column's possible splits
+    sides: Floats  # by leaf, branch, side and free score
 
 
 class Grower:
@@ -59,16 +61,16 @@ class Grower:
             leaves = [i for i, node in enumerate(nodes) if node.feature == LEAF]
             statistic = self._statistic(model, nodes, self._draw(len(leaves)))
             total = yield from totals.total(statistic, (1 - _FOR_LEAVES) / shape.depth)
-            by_bin = total.values.reshape(-1, 2, outcome.free)
-            histograms = iter(np.split(by_bin, statistic.starts[1:-1]))
-            for leaf, columns in zip(leaves, statistic.columns.tolist(), strict=True):
-                splits = [self._best(model, c, next(histograms), total.noise) for c in columns]
-                best = max(splits, key=lambda split: split.gain)
-                sums[leaf] = best.sides.sum(axis=0)
-                if best.gain > 0:
-                    sums[len(nodes)], sums[len(nodes) + 1] = best.sides
-                    nodes[leaf] = best.node._replace(left=len(nodes), right=len(nodes) + 1)
+            for leaf, (gain, column, place, sides) in zip(
+                leaves, zip(*self._best_splits(statistic, total), strict=True), strict=True
+            ):
+                sums[leaf] = sides.sum(axis=0)
+                if gain > 0:
+                    sums[len(nodes)], sums[len(nodes) + 1] = sides
+                    split = self._node(model, column, place)
+                    nodes[leaf] = split._replace(left=len(nodes), right=len(nodes) + 1)
                     nodes += [Node(), Node()]
+
         by_leaf = np.array([sums[i] for i, node in enumerate(nodes) if node.feature == LEAF])
         noise = 0.0
         if totals.noise:  # those sums have the noise of many bins, and were chosen for it too
@@ -95,37 +97,67 @@ class Grower:
         keys = self._rng.exponential(size=(leaves, count)) / chances  # a draw without replacement
         return np.sort(np.argsort(keys, axis=1)[:, : self._shape.tried], axis=1)
 
-    def _best(self, model: Model, column: int, histogram: Floats, noise: float) -> _Split:
-        """The best split of one column, from its sums by bin, sign and free score."""
-        count, is_number = len(histogram), column < len(self._cuts)
-        if is_number:  # up to each cut: first with the gaps, and then without them
-            rising = histogram[:-1].cumsum(axis=0)
-            left = np.concatenate([rising, rising[1:] - histogram[0]])
+    def _best_splits(self, statistic: Residuals, total: Total) -> _Splits:
+        """All the leaves that try one column are judged at once."""
+        tried, free = statistic.columns, statistic.model.outcome.free
+        by_bin, starts = (
+            total.values.reshape(-1, 2, free),
+            statistic.starts[:-1].reshape(tried.shape),
+        )
+        columns, places = np.zeros((2, len(tried)), dtype=int)
+        best = _Splits(
+            np.full(len(tried), -np.inf), columns, places, np.zeros((len(tried), 2, 2, free))
+        )
+        for column in np.unique(tried).tolist():
+            leaves, slots = np.nonzero(tried == column)
+            bins = starts[leaves, slots][:, None] + np.arange(statistic.bin_counts[column])
+            found = self._splits_of(column, by_bin[bins], total.noise)
+            is_better = found.gains > best.gains[leaves]
+            for kept, new in zip(best, found, strict=True):
+                kept[leaves[is_better]] = new[is_better]
+            for gain in found.gains.tolist():
+                self._gains[column] = _MEMORY * self._gains[column] + max(0, gain)
+                self._tries[column] = _MEMORY * self._tries[column] + 1
+        return best
+
+    def _splits_of(self, column: int, histograms: Floats, noise: float) -> _Splits:
+        """From a column's sums by leaf, bin, side and free score."""
+        count, whole = histograms.shape[1], histograms.sum(axis=1, keepdims=True)
+        if column < len(self._cuts):  # up to each cut: first with the gaps, and then without them
+            rising = histograms[:, :-1].cumsum(axis=1)
+            left = np.concatenate([rising, rising[:, 1:] - histograms[:, :1]], axis=1)
             bins = np.append(np.arange(1, count), np.arange(1, count - 1))
         else:  # all but each category
-            left, bins = histogram.sum(axis=0) - histogram[1:], np.full(count - 1, count - 1)
-        sides = np.stack([left, histogram.sum(axis=0) - left], axis=1)
-        variances = 2 * noise**2 * np.column_stack([bins, count - bins])[:, :, None]
-        gradients, curvatures = _derivatives(sides)
+            left, bins = whole - histograms[:, 1:], np.full(count - 1, count - 1)
+
         floor = self._shape.ridge + noise * count**0.5
-        scores = ((gradients**2 - variances) / (curvatures + floor)).sum(axis=(1, 2))
-        whole = gradients[0].sum(axis=0) ** 2 - variances[0].sum()
-        gains = scores - (whole / (curvatures[0].sum(axis=0) + floor)).sum()
-        least = _LEAST_CURVATURE + np.sqrt(variances[:, :, 0]) / 2
-        gains[(curvatures.sum(axis=2) < least).any(axis=1)] = 0
-        at = int(gains.argmax())
-        self._gains[column] = _MEMORY * self._gains[column] + max(0, gains[at])
-        self._tries[column] = _MEMORY * self._tries[column] + 1
-        if is_number:
-            cuts = [GAPS_ONLY, *self._cuts[column], *self._cuts[column]]
-            node = Node(column, cuts[at], missing_goes_left=at < count - 1)
-        else:
-            before = model.encoder.categories[: column - len(self._cuts)]
-            node = Node(len(self._cuts) + sum(len(c.levels) for c in before) + at, 0.5)
-        return _Split(float(gains[at]), column, node, sides[at])
+
+        def judged(sums: Floats, bins: Ints) -> tuple[Floats, Bools]:
+            """The score of a branch with so many bins, and whether it has enough rows."""
+            (gradients, curvatures), variances = _derivatives(sums), 2 * noise**2 * bins
+            scores = ((gradients**2 - variances[:, None]) / (curvatures + floor)).sum(axis=2)
+            return scores, curvatures.sum(axis=2) >= _LEAST_CURVATURE + np.sqrt(variances) / 2
+
+        (of_left, left_is_enough), (of_right, right_is_enough) = (
+            judged(left, bins),
+            judged(whole - left, count - bins),
+        )
+        gains = of_left + of_right - judged(whole, np.array([count]))[0]
+        gains *= left_is_enough & right_is_enough
+        at = np.arange(len(gains)), gains.argmax(axis=1)
+        sides = np.stack([left[at], whole[:, 0] - left[at]], axis=1)
+        return _Splits(gains[at], np.full(len(gains), column), at[1], sides)
+
+    def _node(self, model: Model, column: int, place: int) -> Node:
+        """A split, without its children."""
+        if column < len(self._cuts):
+            cuts = np.concatenate([[GAPS_ONLY], self._cuts[column], self._cuts[column]])
+            return Node(column, cuts[place], missing_goes_left=place <= len(self._cuts[column]))
+        before = model.encoder.categories[: column - len(self._cuts)]
+        return Node(len(self._cuts) + sum(len(c.levels) for c in before) + place, 0.5)
 
 
 def _derivatives(sums: Floats) -> tuple[Floats, Floats]:
-    """From sums by sign. A calibrated row's residual is on average twice its curvature in size."""
+    """From sums of an outcome's two sides."""
     above, below = sums[..., 0, :], sums[..., 1, :]
     return above - below, ((above + below) / 2).clip(0)

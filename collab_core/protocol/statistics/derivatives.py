@@ -205,7 +205,8 @@ class Curvature(Statistic):
 
     def compute(self, rows: ScoredRows) -> Ints:
         scores, terms, weights, _ = self._gradient.weighed(rows)
-        roots = np.sqrt(weights * self.model.outcome.curvatures(scores) / self.clip)
+        curvatures = self.model.outcome.curvatures(scores, rows.truth(self.model))
+        roots = np.sqrt(weights * curvatures / self.clip)
         stacked = (roots[:, :, None] * terms[:, None, :]).reshape(len(terms), -1)
         upper, factors = self._triangle
         by_score = np.split(fixed_point(stacked, _LONGEST), roots.shape[1], axis=1)

@@ -107,10 +107,9 @@ class Histograms(_Binned):
 class Residuals(_Binned):
     """Sums a model's residuals in each leaf of a `shape`, by the bins of that leaf's `columns`.
 
-    The cells are by leaf, column, bin, sign and free score. The positive and the negative residuals
-    are summed apart: their difference is the gradient, and their total stands in for the curvature
-    at no further cost. One column beyond the last has a single bin, for a leaf's whole sum. A row's
-    residuals are first shortened to the length `clip`.
+    The cells are by leaf, column, bin, side and free score. The outcome's two `sides` are summed
+    apart, and so give the curvature too at no further cost. One column beyond the last has a single
+    bin, for a leaf's whole sum. A row's sides are first shortened to the length `clip`.
     """
 
     field = "residuals"
@@ -156,7 +155,7 @@ class Residuals(_Binned):
 
     @property
     def work_per_row(self) -> int:
-        return super().work_per_row + len(self.columns.T) * self.model.outcome.width
+        return super().work_per_row + 2 * len(self.columns.T) * self.model.outcome.free
 
     @property
     def width(self) -> int:
@@ -164,25 +163,18 @@ class Residuals(_Binned):
 
     def compute(self, rows: ScoredRows) -> Ints:
         model, bins = self.model, int(self.starts[-1])
-        residuals = model.outcome.gradients(rows.boosted_scores(model), rows.truth(model))
-        whole = fixed_point(residuals / self.clip, _LONGEST_RESIDUAL)
+        sides = np.hstack(model.outcome.sides(rows.boosted_scores(model), rows.truth(model)))
+        whole = fixed_point(sides.clip(0) / self.clip, _LONGEST_RESIDUAL)
         nodes = rows.leaves(model, self.shape)[:, 0]
         leaves = (np.cumsum(self.shape.feature == LEAF) - 1)[nodes]
         places = np.take_along_axis(rows.bins(model, self.cuts), self.columns[leaves], axis=1)
-        places = 2 * (places + self.starts[:-1].reshape(self.columns.shape)[leaves])
-        sums = [
-            np.bincount(
-                (places + (of_score < 0)[:, None]).ravel(),
-                abs(of_score).repeat(places.shape[1]),
-                2 * bins,
-            )
-            for of_score in whole.T
-        ]
+        places += self.starts[:-1].reshape(self.columns.shape)[leaves]
+        sums = [np.bincount(places.ravel(), its.repeat(places.shape[1]), bins) for its in whole.T]
         return np.column_stack(sums).ravel().astype(np.int64)
 
     def check_cells(self, cells: Ints, rows: int, noise: float) -> None:
         super().check_cells(cells, rows, noise)
-        most_a_column = _LONGEST_RESIDUAL * math.sqrt(self.model.outcome.free)
+        most_a_column = _LONGEST_RESIDUAL * math.sqrt(2 * self.model.outcome.free)
         require_sum(cells, 0, rows * self.columns.shape[1] * most_a_column, noise)
 
     def encode(self) -> pb.Residuals:

@@ -11,7 +11,7 @@ from collab_core.data.rows import Ints
 from collab_core.models.model import Model
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.outcomes.calibration import Calibration
-from collab_core.outcomes.classes import chances_of
+from collab_core.outcomes.classes import Classes, chances_of
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.statistics.statistic import COUNT, Statistic, require_rising, require_sum
 from collab_core.protocol.v1 import node_pb2 as pb
@@ -37,6 +37,7 @@ class Margins(Statistic):
     def __post_init__(self) -> None:
         require(len(self.edges) <= _MAX_EDGES, f"it has more than {_MAX_EDGES} edges")
         require_rising(np.array(self.edges), "edges")
+        require(type(self.model.outcome) is Classes, "only classes have margins")
         if self.calibration:
             self.calibration.check(self.model.outcome)
         super().__post_init__()

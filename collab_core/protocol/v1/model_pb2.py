@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#collab_core/protocol/v1/model.proto\x12\rcollab_pac.v1\"\xd0\x01\n\x05Model\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\x12\'\n\x07\x65ncoder\x18\x02 \x01(\x0b\x32\x16.collab_pac.v1.Encoder\x12\'\n\x06linear\x18\x03 \x01(\x0b\x32\x15.collab_pac.v1.LinearH\x00\x12%\n\x05trees\x18\x04 \x01(\x0b\x32\x14.collab_pac.v1.TreesH\x00\x12#\n\x04vote\x18\x05 \x01(\x0b\x32\x13.collab_pac.v1.VoteH\x00\x12\x10\n\x08\x63\x61seless\x18\x06 \x01(\x08\x42\x06\n\x04rule\"\xaa\x01\n\x07\x45ncoder\x12+\n\x07numbers\x18\x01 \x03(\x0b\x32\x1a.collab_pac.v1.NumberInput\x12\x15\n\rmissing_flags\x18\x02 \x03(\t\x12\x30\n\ncategories\x18\x03 \x03(\x0b\x32\x1c.collab_pac.v1.CategoryInput\x12)\n\x06hinges\x18\x04 \x03(\x0b\x32\x19.collab_pac.v1.HingeInput\"*\n\nHingeInput\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0c\n\x04knot\x18\x02 \x01(\x01\"9\n\x0bNumberInput\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x11\n\x04\x66ill\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_fill\"/\n\rCategoryInput\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0e\n\x06levels\x18\x02 \x03(\t\"\'\n\x06Linear\x12\x0f\n\x07weights\x18\x01 \x03(\x01\x12\x0c\n\x04\x62ias\x18\x02 \x03(\x01\"\x8c\x01\n\x05Trees\x12\x0c\n\x04\x62ias\x18\x01 \x03(\x01\x12\r\n\x05roots\x18\x02 \x03(\x05\x12\x0e\n\x06target\x18\x03 \x03(\x05\x12\x0f\n\x07\x66\x65\x61ture\x18\x04 \x03(\x11\x12\r\n\x05value\x18\x05 \x03(\x01\x12\x0c\n\x04left\x18\x06 \x03(\x05\x12\r\n\x05right\x18\x07 \x03(\x05\x12\x19\n\x11missing_goes_left\x18\x08 \x03(\x08\"-\n\x04Vote\x12%\n\x07members\x18\x01 \x03(\x0b\x32\x14.collab_pac.v1.Modelb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#collab_core/protocol/v1/model.proto\x12\rcollab_pac.v1\"\xf7\x01\n\x05Model\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\x12\'\n\x07\x65ncoder\x18\x02 \x01(\x0b\x32\x16.collab_pac.v1.Encoder\x12\'\n\x06linear\x18\x03 \x01(\x0b\x32\x15.collab_pac.v1.LinearH\x00\x12%\n\x05trees\x18\x04 \x01(\x0b\x32\x14.collab_pac.v1.TreesH\x00\x12#\n\x04vote\x18\x05 \x01(\x0b\x32\x13.collab_pac.v1.VoteH\x00\x12\x10\n\x08\x63\x61seless\x18\x06 \x01(\x08\x12%\n\x06\x61mount\x18\x07 \x01(\x0b\x32\x15.collab_pac.v1.AmountB\x06\n\x04rule\"\x91\x01\n\x06\x41mount\x12)\n\x07numbers\x18\x01 \x01(\x0b\x32\x16.collab_pac.v1.NumbersH\x00\x12+\n\tintervals\x18\x02 \x01(\x0b\x32\x16.collab_pac.v1.NumbersH\x00\x12\'\n\x06\x65vents\x18\x03 \x01(\x0b\x32\x15.collab_pac.v1.EventsH\x00\x42\x06\n\x04kind\"d\n\x07Numbers\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\x12\x0e\n\x06\x63\x65ntre\x18\x03 \x01(\x01\x12\x0c\n\x04unit\x18\x04 \x01(\x01\x12\x11\n\ttolerance\x18\x05 \x01(\x01\x12\r\n\x05reach\x18\x06 \x01(\x01\"5\n\x06\x45vents\x12\r\n\x05times\x18\x01 \x03(\x01\x12\r\n\x05\x63urve\x18\x02 \x03(\x01\x12\r\n\x05usual\x18\x03 \x01(\x01\"\xaa\x01\n\x07\x45ncoder\x12+\n\x07numbers\x18\x01 \x03(\x0b\x32\x1a.collab_pac.v1.NumberInput\x12\x15\n\rmissing_flags\x18\x02 \x03(\t\x12\x30\n\ncategories\x18\x03 \x03(\x0b\x32\x1c.collab_pac.v1.CategoryInput\x12)\n\x06hinges\x18\x04 \x03(\x0b\x32\x19.collab_pac.v1.HingeInput\"*\n\nHingeInput\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0c\n\x04knot\x18\x02 \x01(\x01\"9\n\x0bNumberInput\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x11\n\x04\x66ill\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_fill\"/\n\rCategoryInput\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0e\n\x06levels\x18\x02 \x03(\t\"\'\n\x06Linear\x12\x0f\n\x07weights\x18\x01 \x03(\x01\x12\x0c\n\x04\x62ias\x18\x02 \x03(\x01\"\x8c\x01\n\x05Trees\x12\x0c\n\x04\x62ias\x18\x01 \x03(\x01\x12\r\n\x05roots\x18\x02 \x03(\x05\x12\x0e\n\x06target\x18\x03 \x03(\x05\x12\x0f\n\x07\x66\x65\x61ture\x18\x04 \x03(\x11\x12\r\n\x05value\x18\x05 \x03(\x01\x12\x0c\n\x04left\x18\x06 \x03(\x05\x12\r\n\x05right\x18\x07 \x03(\x05\x12\x19\n\x11missing_goes_left\x18\x08 \x03(\x08\"-\n\x04Vote\x12%\n\x07members\x18\x01 \x03(\x0b\x32\x14.collab_pac.v1.Modelb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,19 +32,25 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'collab_core.protocol.v1.mod
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MODEL']._serialized_start=55
-  _globals['_MODEL']._serialized_end=263
-  _globals['_ENCODER']._serialized_start=266
-  _globals['_ENCODER']._serialized_end=436
-  _globals['_HINGEINPUT']._serialized_start=438
-  _globals['_HINGEINPUT']._serialized_end=480
-  _globals['_NUMBERINPUT']._serialized_start=482
-  _globals['_NUMBERINPUT']._serialized_end=539
-  _globals['_CATEGORYINPUT']._serialized_start=541
-  _globals['_CATEGORYINPUT']._serialized_end=588
-  _globals['_LINEAR']._serialized_start=590
-  _globals['_LINEAR']._serialized_end=629
-  _globals['_TREES']._serialized_start=632
-  _globals['_TREES']._serialized_end=772
-  _globals['_VOTE']._serialized_start=774
-  _globals['_VOTE']._serialized_end=819
+  _globals['_MODEL']._serialized_end=302
+  _globals['_AMOUNT']._serialized_start=305
+  _globals['_AMOUNT']._serialized_end=450
+  _globals['_NUMBERS']._serialized_start=452
+  _globals['_NUMBERS']._serialized_end=552
+  _globals['_EVENTS']._serialized_start=554
+  _globals['_EVENTS']._serialized_end=607
+  _globals['_ENCODER']._serialized_start=610
+  _globals['_ENCODER']._serialized_end=780
+  _globals['_HINGEINPUT']._serialized_start=782
+  _globals['_HINGEINPUT']._serialized_end=824
+  _globals['_NUMBERINPUT']._serialized_start=826
+  _globals['_NUMBERINPUT']._serialized_end=883
+  _globals['_CATEGORYINPUT']._serialized_start=885
+  _globals['_CATEGORYINPUT']._serialized_end=932
+  _globals['_LINEAR']._serialized_start=934
+  _globals['_LINEAR']._serialized_end=973
+  _globals['_TREES']._serialized_start=976
+  _globals['_TREES']._serialized_end=1116
+  _globals['_VOTE']._serialized_start=1118
+  _globals['_VOTE']._serialized_end=1163
 # @@protoc_insertion_point(module_scope)

@@ -13,6 +13,7 @@ Nodes also serve grpc.health.v1.Health and reflection. No message may exceed 4 M
 """
 
 import builtins
+import collab_core.protocol.v1.model_pb2
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
@@ -287,6 +288,7 @@ class Description(google.protobuf.message.Message):
     STOCK_FIELD_NUMBER: builtins.int
     SUPPLY_FIELD_NUMBER: builtins.int
     LOST_COLUMNS_FIELD_NUMBER: builtins.int
+    AMOUNT_FIELD_NUMBER: builtins.int
     name: builtins.str
     stream_id: builtins.str
     """Names the table, and after a slash any Scope, in URL-safe base 64. Positions mean nothing in
@@ -351,6 +353,10 @@ class Description(google.protobuf.message.Message):
     def lost_columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Its latest export was refused for the lack of these columns, so an earlier one is served."""
 
+    @property
+    def amount(self) -> collab_core.protocol.v1.model_pb2.Amount:
+        """Unset where the label is a class."""
+
     def __init__(
         self,
         *,
@@ -375,9 +381,10 @@ class Description(google.protobuf.message.Message):
         stock: Global___Stock | None = ...,
         supply: Global___Supply | None = ...,
         lost_columns: collections.abc.Iterable[builtins.str] | None = ...,
+        amount: collab_core.protocol.v1.model_pb2.Amount | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "limits", b"limits", "peering", b"peering", "privacy", b"privacy", "rows", b"rows", "stock", b"stock", "supply", b"supply"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "label", b"label", "limits", b"limits", "lost_columns", b"lost_columns", "missing", b"missing", "name", b"name", "on_demand", b"on_demand", "peering", b"peering", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stock", b"stock", "stream_id", b"stream_id", "supply", b"supply", "withheld", b"withheld"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_rows", b"_rows", "amount", b"amount", "limits", b"limits", "peering", b"peering", "privacy", b"privacy", "rows", b"rows", "stock", b"stock", "supply", b"supply"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rows", b"_rows", "amount", b"amount", "block", b"block", "by_person", b"by_person", "caveats", b"caveats", "classes", b"classes", "codebook", b"codebook", "columns", b"columns", "label", b"label", "limits", b"limits", "lost_columns", b"lost_columns", "missing", b"missing", "name", b"name", "on_demand", b"on_demand", "peering", b"peering", "privacy", b"privacy", "revision", b"revision", "rows", b"rows", "share", b"share", "stock", b"stock", "stream_id", b"stream_id", "supply", b"supply", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
 
 Global___Description: typing_extensions.TypeAlias = Description
@@ -978,8 +985,11 @@ class RowChunk(google.protobuf.message.Message):
     NUMBERS_FIELD_NUMBER: builtins.int
     CATEGORICAL_COLUMNS_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
+    AMOUNTS_FIELD_NUMBER: builtins.int
     numbers: builtins.bytes
     """Little-endian doubles, row after row. NaN is a missing cell."""
+    amounts: builtins.bytes
+    """Where labels have them: each row's number or time of follow-up, as little-endian doubles."""
     @property
     def numeric_columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -995,9 +1005,10 @@ class RowChunk(google.protobuf.message.Message):
         numbers: builtins.bytes = ...,
         categorical_columns: collections.abc.Iterable[Global___CodedColumn] | None = ...,
         labels: Global___CodedColumn | None = ...,
+        amounts: builtins.bytes = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["labels", b"labels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["categorical_columns", b"categorical_columns", "labels", b"labels", "numbers", b"numbers", "numeric_columns", b"numeric_columns"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "categorical_columns", b"categorical_columns", "labels", b"labels", "numbers", b"numbers", "numeric_columns", b"numeric_columns"]) -> None: ...
 
 Global___RowChunk: typing_extensions.TypeAlias = RowChunk
 
@@ -1273,6 +1284,7 @@ class Statistic(google.protobuf.message.Message):
     CURVATURE_FIELD_NUMBER: builtins.int
     RESIDUALS_FIELD_NUMBER: builtins.int
     ODD_CELLS_FIELD_NUMBER: builtins.int
+    PROFILE_FIELD_NUMBER: builtins.int
     @property
     def mistakes(self) -> Global___Mistakes: ...
     @property
@@ -1287,6 +1299,8 @@ class Statistic(google.protobuf.message.Message):
     def residuals(self) -> Global___Residuals: ...
     @property
     def odd_cells(self) -> Global___OddCells: ...
+    @property
+    def profile(self) -> Global___Profile: ...
     def __init__(
         self,
         *,
@@ -1297,10 +1311,11 @@ class Statistic(google.protobuf.message.Message):
         curvature: Global___Curvature | None = ...,
         residuals: Global___Residuals | None = ...,
         odd_cells: Global___OddCells | None = ...,
+        profile: Global___Profile | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "odd_cells", b"odd_cells", "residuals", b"residuals"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "odd_cells", b"odd_cells", "residuals", b"residuals"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["mistakes", "margins", "histograms", "gradient", "curvature", "residuals", "odd_cells"] | None: ...
+    def HasField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "odd_cells", b"odd_cells", "profile", b"profile", "residuals", b"residuals"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "odd_cells", b"odd_cells", "profile", b"profile", "residuals", b"residuals"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["mistakes", "margins", "histograms", "gradient", "curvature", "residuals", "odd_cells", "profile"] | None: ...
 
 Global___Statistic: typing_extensions.TypeAlias = Statistic
 
@@ -1311,6 +1326,7 @@ class Mistakes(google.protobuf.message.Message):
     POSITIVE_FIELD_NUMBER: builtins.int
     PARTITIONS_FIELD_NUMBER: builtins.int
     CLASSES_FIELD_NUMBER: builtins.int
+    WIDENINGS_FIELD_NUMBER: builtins.int
     positive: builtins.str
     @property
     def partitions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
@@ -1320,18 +1336,48 @@ class Mistakes(google.protobuf.message.Message):
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Classes whose rows are counted too."""
 
+    @property
+    def widenings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """Rising changes to the width of a model's intervals. A row's kind is then the number of them
+        with which it fails.
+        """
+
     def __init__(
         self,
         *,
         positive: builtins.str | None = ...,
         partitions: collections.abc.Iterable[builtins.bytes] | None = ...,
         classes: collections.abc.Iterable[builtins.str] | None = ...,
+        widenings: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_positive", b"_positive", "positive", b"positive"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "classes", b"classes", "partitions", b"partitions", "positive", b"positive"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_positive", b"_positive", "classes", b"classes", "partitions", b"partitions", "positive", b"positive", "widenings", b"widenings"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
 
 Global___Mistakes: typing_extensions.TypeAlias = Mistakes
+
+@typing.final
+class Profile(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EDGES_FIELD_NUMBER: builtins.int
+    CUTS_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    score: builtins.int
+    @property
+    def edges(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def cuts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        edges: collections.abc.Iterable[builtins.float] | None = ...,
+        cuts: collections.abc.Iterable[builtins.float] | None = ...,
+        score: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cuts", b"cuts", "edges", b"edges", "score", b"score"]) -> None: ...
+
+Global___Profile: typing_extensions.TypeAlias = Profile
 
 @typing.final
 class Margins(google.protobuf.message.Message):

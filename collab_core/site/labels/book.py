@@ -9,10 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from collab_core.data.layout import Layout
-from collab_core.data.rows import MISSING_CODE, Bools, Coded, Ints, Rows
-from collab_core.outcomes.classes import Classes
+from collab_core.data.rows import (
+    A_NUMBER,
+    MISSING_CODE,
+    Bools,
+    Coded,
+    Ints,
+    Measured,
+    Rows,
+    measured_parts,
+)
+from collab_core.outcomes.numbers import Numbers
 from collab_core.outcomes.outcome import Outcome
-from collab_core.site.streams import Stream
+from collab_core.site.streams import Stream, with_classes
 
 
 class Ask(NamedTuple):
@@ -37,6 +46,7 @@ class LabelBook:
         self.worklists: Counter[str] = Counter()  # by run
         self.labels_asked: Counter[str] = Counter()
         self._codes: dict[int, int] = {}
+        self._amounts: dict[int, float] = {}
 
     def ask(self, ask: Ask, rows: Ints, to_come: int) -> None:
         self.note_asked(ask, rows.tolist(), len(rows))
@@ -56,11 +66,17 @@ class LabelBook:
             self.impossible.add(row)
         else:
             self.impossible -= {row} - self.stepped_over
-            self._codes[row] = self.classes.index(label)
+            name, self._amounts[row] = measured_parts(label, self.classes)
+            self._codes[row] = self.classes.index(name)
 
-    def labels(self, rows: range | Ints) -> Coded:
-        codes = [self._codes.get(row, MISSING_CODE) for row in np.asarray(rows).tolist()]
-        return Coded(self.classes, np.array(codes, dtype=np.int32))
+    def labels(self, rows: range | Ints, like: Coded) -> Coded:
+        """Of the same kind as the table's own."""
+        numbers = np.asarray(rows).tolist()
+        codes = np.array([self._codes.get(row, MISSING_CODE) for row in numbers], dtype=np.int32)
+        if not isinstance(like, Measured):
+            return Coded(self.classes, codes)
+        amounts = np.array([self._amounts.get(row, np.nan) for row in numbers])
+        return replace(like, levels=self.classes, codes=codes, amounts=amounts)
 
     def is_answered(self, row: int) -> bool:
         return row in self._codes or row in self.impossible
@@ -79,7 +95,7 @@ class HiddenLabels(LabelBook):
     """A simulation's, whose people answer at once from a stream that has every label."""
 
     def __init__(self, truth: Stream) -> None:
-        super().__init__(truth.outcome.names)
+        super().__init__([A_NUMBER] if isinstance(truth.outcome, Numbers) else truth.outcome.names)
         self._truth = truth
 
     def ask(self, ask: Ask, rows: Ints, to_come: int) -> None:
@@ -95,11 +111,12 @@ class BookedStream(Stream):
         self._inner, self._book = inner, book
         self.stream_id, self.columns, self.label = inner.stream_id, inner.columns, inner.label
         self.size, self.secret, self.traits = inner.size, inner.secret, inner.traits
-        self.outcome = Classes(book.classes)
+        self.outcome = with_classes(inner.outcome, book.classes)
         self.roll = inner.roll and replace(inner.roll, on_demand=True)
 
     def read(self, span: range | Ints) -> Rows:
-        return replace(self._inner.read(span), labels=self._book.labels(span))
+        rows = self._inner.read(span)
+        return replace(rows, labels=self._book.labels(span, rows.labels))
 
     def offer(self, fewest: int) -> tuple[Layout, Outcome]:
         return self._inner.offer(fewest)

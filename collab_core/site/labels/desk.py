@@ -86,7 +86,9 @@ class LabelDesk:
         )
         if len(rows):
             scores = query.model.scores(case.features(self._stream.read(rows).features))
-            rows = rows[np.argsort(query.model.outcome.sureness(scores), kind="stable")]
+            rows = rows[
+                np.argsort(query.model.outcome.as_classes().sureness(scores), kind="stable")
+            ]
         self._ledger.record(replace(choice, placed=rows))
         return rows
 

@@ -15,6 +15,7 @@ import numpy as np
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Ints, Rows
+from collab_core.data.site_input import with_site
 from collab_core.protocol.policy import DP_DELTA, DP_EPSILON, Policy
 from collab_core.protocol.queries import Request
 from collab_core.protocol.statistics.summing import Summer
@@ -97,7 +98,7 @@ class Release:
         return self._summers[case].sum(query.statistic, places[is_in_fold])
 
     def _read(self, case: LetterCase, places: Ints) -> Rows:
-        rows = self._stream.read(places)
+        rows = with_site(self._stream.read(places), self._name)
         # Under a budget, the table's other rows, and so their rare categories, must take no time.
         return case.rows(rows.compact() if self.budget else rows)
 

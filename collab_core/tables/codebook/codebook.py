@@ -66,7 +66,7 @@ def read_codebook(path: Path | str | None) -> Codebook:
     formats = {name: _column(entry) for name, entry in entries}
     unused = tuple(name for name, entry in entries if entry.values.get("kind") == UNUSED)
     roles: dict[str, str] = {}
-    for role, own_keys in (("label", ["classes"]), ("id", [])):
+    for role, own_keys in (("label", ["classes", "range"]), ("id", [])):
         if role not in top.values:
             continue
         if isinstance(top.values[role], str):
@@ -79,8 +79,12 @@ def read_codebook(path: Path | str | None) -> Codebook:
             raise InputError(f"{path} lists its {role} {name!r} twice. Keep it under [{role}].")
         roles[role] = name
         formats[name] = ColumnFormat(
-            spellings=entry.texts("spellings"), categories=entry.categories("classes")
+            spellings=entry.texts("spellings"),
+            categories=entry.categories("classes"),
+            range=entry.range(),
         )
+        if formats[name].range and formats[name].categories:
+            raise InputError(f"{entry.where} has classes and a range. Keep one of them.")
         entries.append((name, entry))
     missing = [f"{name}={text}" for name, entry in entries for text in entry.texts("missing")]
     book = Codebook(

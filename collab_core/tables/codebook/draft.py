@@ -7,7 +7,7 @@ import tomlkit
 
 from collab_core.data.formats import Content
 from collab_core.data.layout import common_levels, rounded_outward, usual_range
-from collab_core.data.rows import NOT_AVAILABLE, Coded, Floats
+from collab_core.data.rows import NOT_AVAILABLE, Coded, Floats, amounts_of
 from collab_core.tables.codebook.breaches import rare_in
 from collab_core.tables.codebook.codebook import FORMAT, UNUSED
 from collab_core.tables.labelled import Reading
@@ -48,6 +48,12 @@ def draft_codebook(table: Table, reading: Reading, fewest: int) -> str:
         for name in table.columns.series
         if name not in (reading.label, content.get("id", {}).get("name"))
     }
+    if amounts := reading.amounts:
+        ends = amounts.format.range or usual_range(amounts_of(reading.rows.labels), fewest)
+        if amounts.name == reading.label:
+            content["label"] = _entry(table, amounts.name, name=amounts.name, range=ends)
+        else:
+            content["columns"][amounts.name] = _entry(table, amounts.name, range=ends)
     return _HEADING + tomlkit.dumps(content)
 
 

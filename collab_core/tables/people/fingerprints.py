@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collab_core.base.spelling import fold
-from collab_core.data.rows import NOT_AVAILABLE, Coded, Fingerprints, Floats
+from collab_core.data.rows import NOT_AVAILABLE, Coded, Fingerprints, Floats, Measured
 
 GAP = 0xFFFF_FFFF
 
@@ -16,6 +16,8 @@ CellPrints = NDArray[np.uint32]
 
 def cell_fingerprints(column: Floats | Coded) -> CellPrints:
     """A number has one fingerprint however it was written, in a column of any kind."""
+    if isinstance(column, Measured):
+        return _text(column) ^ _numbers(column.amounts)
     return _text(column) if isinstance(column, Coded) else _numbers(column)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from collab_core.data.rows import MISSING_CODE, Coded, Floats, Ints
+from collab_core.data.rows import MISSING_CODE, Bools, Coded, Floats, Ints, Measured
 from collab_core.tables.people.fingerprints import CellPrints, mixed
 from collab_core.tables.people.guards import FEW_VALUES, name_words
 from collab_core.tables.people.people import NAMES_OTHER_THINGS, PERSONAL
@@ -160,7 +160,7 @@ class _Sample:
 
     def to_memorise(self, people: Ints, names: Sequence[str], labels: Coded) -> float:
         """The share of the label's variance that goes with the person, beyond those columns."""
-        is_usual = (labels.codes == labels.counts().argmax()).astype(float)
+        is_usual = _is_usual(labels).astype(float)
         sizes, (_, rows) = np.bincount(people), np.unique(people, return_index=True)
         means = np.bincount(people, is_usual) / sizes
         # A second pass, over the fit's own values, lets it follow a rule that has a sharp edge.
@@ -209,3 +209,10 @@ def _pairs(groups: Ints) -> int:
     """Of rows that are in one group."""
     sizes = np.bincount(groups)
     return int(sizes @ (sizes - 1)) // 2
+
+
+def _is_usual(labels: Coded) -> Bools:
+    """Two kinds of label: the commonest class and the others, or low and high numbers."""
+    if isinstance(labels, Measured) and labels.is_number and labels.counts().any():
+        return np.asarray(labels.amounts <= np.nanmedian(labels.amounts))
+    return np.asarray(labels.codes == labels.counts().argmax())
