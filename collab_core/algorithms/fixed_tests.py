@@ -14,7 +14,7 @@ from collab_core.data.rows import Bools, Floats
 from collab_core.learners.groups.training import Fitted, models_of
 from collab_core.outcomes.classes import Classes
 from collab_core.outcomes.metrics import Confusion, default_metrics
-from collab_core.outcomes.numbers import widenings
+from collab_core.outcomes.numbers import Intervals, widenings
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.margins import Margins
@@ -24,7 +24,7 @@ from collab_core.stats.pooling import auc_interval
 from collab_core.stats.validation import RiskHistogram, Validation, log_odds_edges, validation_of
 
 # The portion of the test rows' privacy allowance for estimates. Higher: truer ones, looser bounds.
-_FOR_VALIDATION = 0.6
+_FOR_VALIDATION, _FOR_VALIDATING_INTERVALS = 0.6, 0.3
 _TOO_WIDE = 0.5  # an AUC's interval, beyond which the figure would show only the noise
 _SURELY_THERE = 2.5  # standard deviations of noise
 # The riskiest rows are few, and matter most. Higher: less of their loss in the AUC, and more noise.
@@ -107,7 +107,11 @@ def score_and_validate(
 
 def _portion_to_test(task: Task, site: str, fitted: Fitted) -> float:
     is_shared = task.run.sites[site].privacy and not _obstacle(task, site, fitted)
-    return 1 - _FOR_VALIDATION if is_shared else 1
+    return 1 - _for_validation(task.run) if is_shared else 1
+
+
+def _for_validation(run: RunState) -> float:
+    return _FOR_VALIDATING_INTERVALS if isinstance(run.outcome, Intervals) else _FOR_VALIDATION
 
 
 def _validate(
@@ -122,7 +126,9 @@ def _validate(
     run, obstacles = task.run, {site: _obstacle(task, site, fitted[site]) for site in spans}
     spans = {site: span for site, span in spans.items() if not obstacles[site]}
     if type(run.outcome) is not Classes:
-        found = yield from profiled(run, spans, fitted, own, _FOR_VALIDATION, untouched=untouched)
+        found = yield from profiled(
+            run, spans, fitted, own, _for_validation(run), untouched=untouched
+        )
         return {s: found.get(s) or SiteValidation(obstacles[s] or _NO_ROWS) for s in run.sites}
     histograms = yield from _histograms(run, spans, fitted, tested, untouched=untouched)
     joint = {site: shown_estimate(histograms.get(site)) for site in spans}

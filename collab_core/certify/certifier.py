@@ -243,8 +243,8 @@ class Certifier:
     ) -> Steps[dict[str, Model]]:
         """Tries each model's intervals at these widths, as a chain from wide to narrow.
 
-        It gives the models with the last width that passed, or else as they were. Sites that share
-        a width make one claim of each, and so one chain. Otherwise they divide alpha.
+        It gives the models with the last width that passed, or else about their own. Sites that
+        share a width make one claim of each, and so one chain. Otherwise they divide alpha.
         """
         run, alpha = self._run, self.alpha_left / (1 if together else len(plans))
         tests = {site: FixedSizeTest(plan, (), alpha) for site, plan in plans.items()}
@@ -274,11 +274,13 @@ class Certifier:
                 and all(test_at(s, step - 1).meets(self.targets_at(s), alpha) for s in tested)
             ):
                 step -= 1
-            if step < len(widenings):
-                models |= {s: models[s].shifted(np.array([0, widenings[step]])) for s in sites}
-                for site in tested:
-                    finding = Finding(test_at(site, step).seen, self._limits(site))
-                    self._findings[site, models[site].sha256] = finding
+            has_passed = step < len(widenings)
+            step = step if has_passed else int(np.abs(widenings).argmin())
+            for site in sites:
+                models[site] = models[site].shifted(np.array([0, widenings[step]]))
+                seen = test_at(site, step).seen if site in tested else Confusion()
+                bounds = self._limits(site) if has_passed and site in tested else {}
+                self._findings[site, models[site].sha256] = Finding(seen, bounds)
         return models
 
     def open_theorem(self, sites: tuple[str, ...], alpha: float) -> None:

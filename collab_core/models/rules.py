@@ -51,6 +51,9 @@ class Linear:
         require(np.isfinite([*self.bias, self.weights.sum()]).all(), "a weight is not finite")
         require(all(n.fill is not None for n in encoder.numbers), "an input has no fill value")
 
+    def __mul__(self, weight: float) -> "Linear":
+        return Linear(weight * self.weights, weight * self.bias)
+
     def scores(self, inputs: Floats) -> Floats:
         return flushed(inputs) @ flushed(self.weights).T + self.bias
 

@@ -20,13 +20,14 @@ from collab_core.data.rows import MISSING_CODE, Bools, Coded, Floats, Ints, amou
 from collab_core.data.truths import truth_of
 from collab_core.outcomes.calibration import Calibration, HazardCalibration, cumulative_hazards
 from collab_core.outcomes.classes import Classes
-from collab_core.outcomes.outcome import Aim, Outcome, Truth, require_one_kind
+from collab_core.outcomes.outcome import LONGEST_SIDES, Aim, Outcome, Truth, require_one_kind
 
 # Shares of the horizon at which a survey cuts time. Events often crowd at the start.
 _SURVEY_TIMES = np.array([0.01, 0.025, 0.05, 0.1, 0.15, 0.22, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
 _INTERVALS = 8  # the most. More follow the curve more closely, from fewer events each.
 _MOST_INTERVALS = 1_000
 _MOST_EXPECTED = 8.0  # events of one person, which bounds the gradient
+_OFFSETS = np.linspace(-5, 5, 101)  # in log hazard
 _RAREST = 1e-4  # a risk, or an interval's share of it
 
 
@@ -113,19 +114,26 @@ class Events(Classes):
         return np.asarray(np.interp(times, [0, *self.times], [0, *self.curve]))
 
     def gradients(self, scores: Floats, truth: Truth) -> Floats:
-        expected, observed = self.sides(scores, truth)
+        expected, observed = self._events(scores, truth)
         return expected - observed
 
     def longest_gradients(self, scores: Floats) -> Floats:
         return np.asarray(cumulative_hazards(scores).clip(1, _MOST_EXPECTED))
 
     def curvatures(self, scores: Floats, truth: Truth) -> Floats:
-        return self.sides(scores, truth)[0]
+        return self._events(scores, truth)[0]
 
     def typical_curvature(self, scores: Floats) -> float:
         return float(-np.expm1(-cumulative_hazards(scores)).mean())
 
     def sides(self, scores: Floats, truth: Truth) -> tuple[Floats, Floats]:
+        """Weighted so that no label makes them too long. Cutting only events would bias a risk."""
+        weights = LONGEST_SIDES / np.hypot(1, cumulative_hazards(scores).clip(max=_MOST_EXPECTED))
+        expected, observed = self._events(scores, truth)
+        return expected * weights[:, None], observed * weights[:, None]
+
+    def _events(self, scores: Floats, truth: Truth) -> tuple[Floats, Floats]:
+        """Those that each person was expected to have while followed, and those that they had."""
         expected = cumulative_hazards(scores) * self.built_up(np.nan_to_num(truth[:, 1]))
         weights = self.can_learn_from(truth)[:, None]
         observed = (self._by_horizon(truth) == 1)[:, None]
@@ -189,15 +197,16 @@ class Events(Classes):
 
     def refined(self, counts: Floats, edges: Floats, cuts: Floats) -> tuple[Self, float]:
         """Those at most risk go first, so one person's hazard falls less than all together show."""
-        observed, expected = self._observed_and_expected(counts, edges, cuts)
+        observed, expected = life_table(counts)[0].sum(axis=1), self._expected(counts, edges, cuts)
         ratios = (observed.clip(0) + 1) / (expected.clip(0) + 1)
         steps = np.diff(self.curve, prepend=0) * ratios[np.searchsorted(cuts, self.times)]
         return self._with_curve(np.array(self.times), steps.cumsum(), self.usual), 1.0
 
     def offset(self, counts: Floats, edges: Floats, cuts: Floats) -> float:
         """That makes the expected events the observed ones."""
-        observed, expected = self._observed_and_expected(counts, edges, cuts)
-        return math.log((max(0, observed.sum()) + 1) / (max(0, expected.sum()) + 1))
+        observed = life_table(counts)[0].sum()
+        expected = [self._expected(counts, edges + its, cuts).sum() for its in _OFFSETS]
+        return float(np.interp(observed, np.maximum.accumulate(expected), _OFFSETS))
 
     def joined(self, others: Iterable[Outcome]) -> Self:
         outcomes: list[Events] = [self, *require_one_kind(Events, others)]
@@ -222,16 +231,11 @@ class Events(Classes):
         others = np.where(known == 0, len(cuts) + 1, len(cuts) + 2 + intervals)
         return np.where(known == 1, intervals, others)
 
-    def _observed_and_expected(
-        self, counts: Floats, edges: Floats, cuts: Floats
-    ) -> tuple[Floats, Floats]:
-        """The events in each interval. Those who leave in one are at risk for half of it."""
-        events, survivors, censored = life_table(counts)
-        leaving = events + censored
-        at_risk = survivors + leaving[::-1].cumsum(axis=0)[::-1] - leaving / 2
+    def _expected(self, counts: Floats, edges: Floats, cuts: Floats) -> Floats:
+        """The events in each interval, among those who were at risk in it."""
         hazards = cumulative_hazards(np.outer(middle_scores(edges), [0, 1]))
         lengths = np.diff(self.built_up(np.array([0, *cuts, self.horizon])))
-        return events.sum(axis=1), lengths * (at_risk @ hazards.clip(max=_MOST_EXPECTED))
+        return np.asarray((_at_risk(counts) * -np.expm1(-np.outer(lengths, hazards))).sum(axis=1))
 
     def _with_curve(self, times: Floats, built_up: Floats, usual: float) -> Self:
         curve = tuple((built_up / built_up[-1]).tolist())
@@ -246,9 +250,14 @@ def life_table(counts: Floats) -> tuple[Floats, Floats, Floats]:
 
 def hazards_of(counts: Floats) -> Floats:
     """Each interval's cumulative hazard, by the life-table form of Kaplan and Meier's estimate."""
+    risks = life_table(counts)[0] / _at_risk(counts).clip(1e-9)
+    return np.asarray(-np.log1p(-risks.clip(0, 1 - _RAREST)))
+
+
+def _at_risk(counts: Floats) -> Floats:
+    """In each interval. Those who are censored in it count for half."""
     events, survivors, censored = life_table(counts)
-    at_risk = survivors + (events + censored)[::-1].cumsum(axis=0)[::-1] - censored / 2
-    return np.asarray(-np.log1p(-(events / at_risk.clip(1e-9)).clip(0, 1 - _RAREST)))
+    return np.asarray(survivors + (events + censored)[::-1].cumsum(axis=0)[::-1] - censored / 2)
 
 
 def middle_scores(edges: Floats) -> Floats:

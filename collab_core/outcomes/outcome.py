@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 Truth = NDArray[Any]  # each row's label, in the form that its outcome computes with
 
 
+# Under noise, a row's `sides` are cut to this length. Lower: less noise, and flatter mistakes.
+LONGEST_SIDES = 0.7
 _Kind = TypeVar("_Kind")
 _FOR = {
     "tolerance": "--outcome number",

@@ -32,17 +32,18 @@ def days_of(table: Table, name: str, must_be_dates: Ints) -> Floats:
     days = np.floor(parsed.values.to_numpy())
     if np.isnan(days[must_be_dates]).all():
         raise InputError(f"{table.name}: column {name!r} has no dates. Check --time-column.")
-    if (row := _far_ahead(days, must_be_dates)) is not None:
-        raise InputError(
-            f"{table.name}, {cells.at(name, row)}, which is over a year after all but a few other "
-            "rows. A monitor would ignore every day up to it. Correct the cell, or empty it."
+    if len(rows := _far_ahead(days, must_be_dates)):
+        table.warn(
+            f"{table.name}, {cells.at(name, int(rows[0]))}, which is over a year after all but a "
+            "few other rows. It is taken for a mistake, and counts as no date."
         )
+        days[rows] = np.nan
     return np.asarray(days)
 
 
-def _far_ahead(days: Floats, among: Ints) -> int | None:
-    """A row whose year looks mistyped."""
+def _far_ahead(days: Floats, among: Ints) -> Ints:
+    """Rows whose year looks mistyped. A monitor would ignore every day up to them."""
     dated = among[~np.isnan(days[among])]
     latest = dated[np.argsort(days[dated])][-_FEW_ROWS - 1 :]
     jumps = np.flatnonzero(np.diff(days[latest]) > _A_YEAR)
-    return int(latest[jumps[-1] + 1]) if len(jumps) and len(dated) > 20 * _FEW_ROWS else None
+    return latest[jumps[0] + 1 :] if len(jumps) and len(dated) > 20 * _FEW_ROWS else latest[:0]

@@ -38,6 +38,7 @@ from coordinator.predict.predictor import Predictor
 from coordinator.study.conduct import conduct
 from coordinator.study.preparation import Overrides
 from coordinator.study.simulate import checked
+from tests.statistical.amounts import AMOUNTS, audit_amounts
 from tests.statistical.people import LOOK_ALIKE_ERROR, certify_after_a_large_table, run_on_visits
 from tests.statistical.scenarios import SCENARIOS, audit_scenario
 from tests.statistical.studies import STUDIES, audit_study
@@ -192,13 +193,15 @@ def row(name, rate, records):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, help="for each row of the table")
-    parser.add_argument("--case", action="append", choices=[*CASES, *SCENARIOS, *STUDIES, *PEOPLE])
+    parser.add_argument(
+        "--case", action="append", choices=[*CASES, *SCENARIOS, *STUDIES, *AMOUNTS, *PEOPLE]
+    )
     parser.add_argument("--rate", action="append", type=float, help="the hard site's best")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--ignore-noise", action="store_true", help="to see the audit fail")
     arguments = parser.parse_args()
     rates = arguments.rate or RATES
-    chosen = arguments.case or [*CASES, *SCENARIOS, *STUDIES, *PEOPLE]
+    chosen = arguments.case or [*CASES, *SCENARIOS, *STUDIES, *AMOUNTS, *PEOPLE]
     print(
         "| run | best rate | runs | attempted | certified | false certificate | any false bound |"
     )
@@ -209,9 +212,10 @@ def main():
             runs = arguments.runs or (2_000 if CASES[name].under_test is best else 250)
             work = (delayed(audit)(name, rate, run, arguments.ignore_noise) for run in range(runs))
             row(name, rate, Parallel(arguments.jobs)(work))
-    for name, rate in product([name for name in chosen if name in SCENARIOS | STUDIES], rates):
-        one_run = audit_study if name in STUDIES else audit_scenario
-        work = (delayed(one_run)(name, rate, run) for run in range(arguments.runs or 250))
+    kinds = (SCENARIOS, audit_scenario), (STUDIES, audit_study), (AMOUNTS, audit_amounts)
+    audits = {name: one_run for names, one_run in kinds for name in names}
+    for name, rate in product([name for name in chosen if name in audits], rates):
+        work = (delayed(audits[name])(name, rate, run) for run in range(arguments.runs or 250))
         row(name, rate, Parallel(arguments.jobs)(work))
     for name in (name for name in chosen if name in PEOPLE):
         one_run, rate = PEOPLE[name]

@@ -79,9 +79,9 @@ def advice_of(result):
 
 
 def test_the_epsilon_that_is_advised_certifies():
-    advice = advice_of(learn(players(two_sites(3_000, noise=0.15)), 0.12))
+    advice = advice_of(learn(players(two_sites(6_000, noise=0.15)), 0.12))
     epsilon = float(re.search(r"--epsilon (\S+) is likely", advice)[1])
-    assert learn(players(two_sites(3_000, noise=0.15), seed=1), epsilon, seed=1).certified
+    assert learn(players(two_sites(6_000, noise=0.15), seed=1), epsilon, seed=1).certified
 
 
 def test_a_higher_budget_certifies_where_that_is_advised():

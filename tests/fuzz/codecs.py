@@ -13,6 +13,7 @@ from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Node, Trees
 from collab_core.outcomes.calibration import Calibration
+from collab_core.outcomes.events import Events
 from collab_core.protocol.codec import CHUNK_BYTES, parse, pieces
 from collab_core.protocol.description import REVISION, decode_description, encode_description
 from collab_core.protocol.labels import (
@@ -32,6 +33,7 @@ from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.statistics.odd_cells import OddCells
+from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.sums import (
     Fold,
     Member,
@@ -68,6 +70,7 @@ def statistics():
     trees = Model(linear.outcome, encoder, replace(shape, value=np.array([50, -0.5, 0.5])))
     cuts, width = (np.arange(30.0, 70, 10), np.zeros(1)), linear.encoder.width
     basis = Basis.of(np.ones(width), np.eye(width)[:, :3] / 10)
+    an_event = replace(linear, outcome=Events(linear.outcome.names, (10.0, 30.0), (0.6, 1.0), -1.5))
     examples = [
         Mistakes(linear, "ill", (BY_AGE,), linear.outcome.names),
         Margins(linear, "ill", (0.0, 1.0), Calibration(1.0, (0.0, 0.5))),
@@ -76,6 +79,7 @@ def statistics():
         Curvature(linear, basis, 2.0, 1.0),
         Residuals(trees, cuts, shape, np.array([[0, 2], [1, 3]]), 0.5),
         OddCells(trees, np.array([30.0, -1]), np.array([70.0, 1]), 2),
+        Profile(an_event, np.array([-1.0, 0.5]), np.array([10.0]), 1),
     ]
     return {statistic.field: statistic for statistic in examples}
 

@@ -23,6 +23,7 @@ from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Settings
 from coordinator.predict.aims import Aims
 from coordinator.predict.origin import Origin
+from coordinator.predict.predictor import Predictor
 from coordinator.report.page import render
 from coordinator.results.wording import notes, verdict
 from coordinator.study.conduct import conduct
@@ -52,6 +53,11 @@ _BY_CLASS = {
     "max_false_alarm_rate": (0.7, [0.1, 0.5]),
     "max_false_discovery_rate": (0.2, [0.5]),
 }
+_OF_AMOUNTS = {
+    "tolerance": (0.85, [0.01, 1, 50]),
+    "coverage": (0.4, [0.5, 0.9]),
+    "horizon": (0.95, [0.5, 2, 2, 2, 1e6]),
+}
 _LEARNING = {
     "mode": (0.4, ["personalized"]),
     "algorithm": (0.25, ["uniform", "alone", "paper", "naive", "boosting"]),
@@ -67,6 +73,7 @@ _STUDY = {
 }
 _CERTIFYING = {"recalibrate": (0.5, [True]), "unseen": (1, [True]), "since": _STUDY["since"]}
 OPTIONS = {*_STUDY, *_SITES, *_NOISE, *_CAPS, *_TARGETS, *_BY_CLASS, *_LEARNING, *_CERTIFYING}
+OPTIONS |= {*_OF_AMOUNTS}
 
 
 def _some(rng, options):
@@ -75,7 +82,7 @@ def _some(rng, options):
     }
 
 
-def _table(rng, classes):
+def _table(rng, kind):
     rows, draw = (
         rng.choice([12, 60, 300, 300, 900, 900, 1_500]),
         np.random.default_rng(rng.getrandbits(32)),
@@ -83,15 +90,23 @@ def _table(rng, classes):
     dose, age = draw.normal(size=rows), draw.integers(20, rng.choice([60, 90]), rows)
     score = rng.choice([1, 1, 1, -1, 0]) * dose + draw.normal(size=rows) * rng.choice([0.2, 1])
     label = np.where(score > rng.choice([0, 0, 0, 1.5, 9]), "ill", "well")
+    amounts = {}
+    if kind == "number":
+        label = rng.choice([score, np.exp(3 * score), score.clip(1) - 1, 0 * score + 7]).round(3)
+    elif kind == "event":
+        amounts["time"] = (draw.exponential(size=rows) * rng.choice([0, 3, 3, 3, 50])).round()
+    elif kind == 3:
+        label = np.where(age > 55, "worse", label)
     return pl.DataFrame(
         {
+            **amounts,
             "dose": pl.Series(np.where(draw.random(rows) < rng.choice([0, 0.3]), np.nan, dose)),
             "age": age,
             "ward": draw.choice(["east", "West", "north"], rows, p=[0.6, 0.39, 0.01]),
             "flag": draw.choice(rng.choice([["t", "f"], ["True", "False"]]), rows),
             "late": draw.exponential(size=rows) if rng.random() < 0.8 else [None] * rows,
             "day": np.datetime64("2024-01-01") + draw.integers(0, rng.choice([3, 200, 366]), rows),
-            "label": np.where(age > 55, "worse", label) if classes == 3 else label,
+            "label": label,
         }
     )
 
@@ -117,8 +132,14 @@ def _players(rng, tables, shares, log):
     return players
 
 
-def _targets(rng):
-    return _some(rng, _TARGETS) | (_some(rng, _BY_CLASS) if rng.random() < 0.3 else {})
+def _targets(rng, kind):
+    given, more = _some(rng, _TARGETS), _some(rng, _OF_AMOUNTS)
+    if kind == "number" and "coverage" in more:
+        return given | {"epsilon": None, "coverage": more["coverage"]}
+    if kind == "number":
+        return given | {"tolerance": more.get("tolerance")}
+    given |= _some(rng, _BY_CLASS) if rng.random() < 0.3 else {}
+    return given | ({"horizon": more.get("horizon"), "positive": "ill"} if kind == "event" else {})
 
 
 def _ends_well(network, names, run_id, settings, overrides=NO_OVERRIDES):
@@ -136,14 +157,16 @@ def _ends_well(network, names, run_id, settings, overrides=NO_OVERRIDES):
     assert {s.name: s.bill for s in result.sites} == {n: its.bill for n, its in counted.items()}
     json.dumps([verdict(result), result.as_json(notes(result))], allow_nan=False)
     render(result)
-    result.predictor.to_json()
+    assert Predictor._from_json(result.predictor.to_json()).sha256 == result.predictor.sha256
     return result.predictor
 
 
 def a_study(rng, log):
     """Some runs, and sometimes a test or a watch of the last one's model, if that was made."""
-    classes, levels = rng.choice([2, 2, 2, 3]), [*ShareLevel, ShareLevel.ROWS, ShareLevel.SUMMARIES]
+    kind = rng.choice([2, 2, 2, 3, "number", "number", "event", "event"])
+    levels = [*ShareLevel, ShareLevel.ROWS, ShareLevel.SUMMARIES]
     timing = rng.choice([{"time_column": "day"}, {"drop": ["day"]}, {"drop": ["day"]}])
+    timing |= {"number": {"outcome": "number"}, "event": {"follow_up": "time"}}.get(kind, {})
     names, reading = (
         ["Ash", "Elm", "Oak", "Yew"][: rng.randint(1, 4)],
         ReadOptions(independent_rows=True, **timing),
@@ -155,17 +178,20 @@ def a_study(rng, log):
     )
     said = [timing]
     try:
-        read = (Table(_table(rng, classes), name, lambda _: None, reading) for name in names)
+        read = (Table(_table(rng, kind), name, lambda _: None, reading) for name in names)
         tables = {table.name: labelled(table, "label").as_site() for table in read}
         network = MemoryNetwork(_players(rng, tables, shares, said.append))
     except InputError:
         return False
     for run_id in ["first", "second", "third"][: rng.choice([1, 2, 3])]:
-        given = _targets(rng) | _some(rng, _LEARNING) | _some(rng, _STUDY) | {"seed": 0}
+        given = _targets(rng, kind) | _some(rng, _LEARNING) | _some(rng, _STUDY) | {"seed": 0}
         log(f"{said}, {given}")
         model = _ends_well(network, names, run_id, partial(Settings.from_options, given))
     if model and rng.random() < 0.3:
-        overrides, given = Overrides(under_test=model), _targets(rng) | _some(rng, _CERTIFYING)
+        overrides, given = (
+            Overrides(under_test=model),
+            _targets(rng, kind) | _some(rng, _CERTIFYING),
+        )
         log(f"{said}, certify {given}")
         _ends_well(network, names, "test", lambda: overrides.settings_to_certify(given), overrides)
     if model and rng.random() < 0.3:

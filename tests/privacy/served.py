@@ -21,6 +21,7 @@ class Served:
 
     def __init__(self, address, network):
         self.address, self.network, self.said = address, network, None
+        self._streams = {}  # a run keeps its own
 
     @property
     def site(self):
@@ -29,7 +30,8 @@ class Served:
     def mistakes(self, model, rows, scale, run=None):
         site = self.site
         query = Sum(Mistakes(model), Action.SCORE, scale)
-        request = Request(run or secrets.token_hex(4), site.stream_id, range(rows), query)
+        run = run or secrets.token_hex(4)
+        request = Request(run, self._streams.setdefault(run, site.stream_id), range(rows), query)
         return int(self.network.exchange([(site.name, request)])[0][0])
 
     def spend(self, rows, share=0.99):

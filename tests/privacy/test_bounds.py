@@ -8,13 +8,15 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from collab_core.data.letter_case import LetterCase
-from collab_core.data.rows import Coded, Features, Rows
+from collab_core.data.rows import Coded, Features, Measured, Rows
 from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import LEAF, Linear, Node, Trees
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.outcomes.calibration import Calibration
 from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.events import Events
+from collab_core.outcomes.numbers import Intervals, Numbers
 from collab_core.protocol.partitions import by_cuts, by_levels
 from collab_core.protocol.statistics import derivatives, histograms
 from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradient
@@ -22,6 +24,7 @@ from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.statistics.odd_cells import OddCells
+from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.statistics.summing import Summer
 from collab_core.protocol.sums import STATISTICS
 
@@ -31,6 +34,12 @@ CLASSES = tuple(f"class {i}" for i in range(40))
 ODD_CELLS = (np.nan, 1e100, -1e100, 0.0, -0.0, 5e-324, -5e-324, 1e-160, 1.0, -1.0)
 ODD_WEIGHTS = (0.0, -0.0, 5e-324, 1e-160, 1e-9, 1.0, -1.0, 40.0, 1e9, -1e100, 1e300, -1e300)
 ROWS = 24
+OUTCOMES = {
+    "number": Numbers(-1, 1, 0.5, 0.3, 1),
+    "least squares": Numbers(0, 0, -1e100, 1e-100, 0, 1_000),
+    "intervals": Intervals(0, 5, 1, 2),
+    "event": Events(CLASSES[:2], (0.1, 1.0), (0.7, 1.0), -1),
+}
 
 
 class Hostile:
@@ -38,7 +47,8 @@ class Hostile:
 
     def __init__(self, seed, oddness, classes, caseless):
         self._rng, self._oddness = np.random.default_rng(seed), oddness
-        self._classes, self._case = CLASSES[:classes], LetterCase(caseless)
+        self._outcome = OUTCOMES.get(classes) or Classes(CLASSES[:classes])
+        self._classes, self._case = self._outcome.names, LetterCase(caseless)
         self._given = seed, oddness, classes, caseless
 
     def __repr__(self):
@@ -58,23 +68,26 @@ class Hostile:
         texts = {name: coded((*LEVELS, "EAST", "unknown")) for name in CATEGORIES}
         classes = (*self._classes, "CLASS 0", "unknown")
         labels = Coded(classes, self._rng.integers(len(classes), size=ROWS).astype(np.int32))
+        if type(self._outcome) is not Classes:
+            labels = Measured(labels.levels, labels.codes, self._numbers(ROWS, ODD_CELLS))
         rows = Rows(Features(NUMBERS, self._numbers((ROWS, 3), ODD_CELLS), texts), labels)
         return self._case.rows(rows)
 
     def model(self, *kinds):
-        model = self._pick(kinds or (Hostile.linear, Hostile.trees, Hostile.vote))(self)
+        votes = [Hostile.vote] * (type(self._outcome) is Classes)
+        model = self._pick(kinds or (Hostile.linear, Hostile.trees, *votes))(self)
         return replace(model, case=self._case).exact
 
     def linear(self):
         encoder, count = self._encoder(has_fills=True), len(self._classes)
         rule = Linear(self._numbers((count, encoder.width)), self._numbers(count))
-        return Model(Classes(self._classes), encoder, rule)
+        return Model(self._outcome, encoder, rule)
 
     def trees(self):
         encoder = self._encoder(has_fills=False)
         parts = [self._tree(encoder) for _ in range(self._pick([0, 1, 3]))]
         start = Trees.from_nodes(self._numbers(len(self._classes)))
-        return Model(Classes(self._classes), encoder, Trees.joined([start, *parts]))
+        return Model(self._outcome, encoder, Trees.joined([start, *parts]))
 
     def vote(self):
         return Model.vote([self.linear(), self.trees(), Model.constant("unknown")])
@@ -83,9 +96,22 @@ class Hostile:
         partitions = [by_cuts("x", [-1, 0], "abcd"), by_levels("ward", LEVELS, "efgh")]
         positive = self._pick([None, "class 0", "unknown", "absent"])
         classes = self._pick([(), self._classes, ("unknown", "class 0", "CLASS 0")])
-        return Mistakes(self.model(), positive, tuple(partitions[: self._pick([0, 1, 2])]), classes)
+        widenings = tuple(self._cuts()) if isinstance(self._outcome, Intervals) else ()
+        partitions = tuple(partitions[: self._pick([0, 1, 2])])
+        return Mistakes(
+            self.model(), None if widenings else positive, partitions, classes, widenings
+        )
+
+    def profile(self):
+        if type(self._outcome) is Classes:
+            self.__init__(*self._given[:2], self._pick([*OUTCOMES]), self._given[3])
+        return Profile(
+            self.model(), self._cuts(), self._cuts(), self._pick(range(self._outcome.width))
+        )
 
     def margins(self):
+        if type(self._outcome) is not Classes:
+            self.__init__(*self._given[:2], 2, self._given[3])
         model, slope = self.model(), self._pick([0, 0, 5e-324, 1, 1e300])
         offsets = tuple(self._numbers(model.outcome.width))
         calibration = Calibration(slope, offsets) if slope else None
@@ -162,7 +188,7 @@ hostiles = st.builds(
     Hostile,
     seed=st.integers(0, 2**32),
     oddness=st.sampled_from([0, 0.1, 0.5, 1]),
-    classes=st.sampled_from([2, 2, 3, 1, 40]),
+    classes=st.sampled_from([2, 2, 3, 1, 40, *OUTCOMES]),
     caseless=st.booleans(),
 )
 every_kind = pytest.mark.parametrize("kind", [kind.field for kind in STATISTICS])
@@ -233,10 +259,10 @@ def test_the_check_fails_without_clipping(kind, monkeypatch):
 def test_a_site_predicts_as_the_model_does_with_or_without_noise(hostile):
     model, rows = hostile.model(), hostile.rows()
     with np.errstate(all="ignore"):
-        predicted = model.predict(rows.features).codes
+        predicted = model.predict(rows.features).texts()
         for steady in (False, True):
             scores = ScoredRows(rows, steady=steady).scores(model)
-            assert np.array_equal(scores.argmax(axis=1), predicted)
+            assert model.outcome.predictions(scores).texts() == predicted
 
 
 @pytest.mark.parametrize("kind", ["residuals", "gradient", "vote"])

@@ -164,7 +164,9 @@ OTHER_TERMS = {
     "own range": lambda q: changed(q, "a", span=range(SIZE - 10)),
     "empty range": lambda q: changed(q, "a", span=range(0)),
     "another's range": lambda q: changed(q, "b", span=range(0)),
-    "own stream": lambda q: changed(q, "a", stream_id=Scope().stream_id(STREAMS["a"].stream_id)),
+    "own stream": lambda q: changed(
+        q, "a", stream_id=Scope(spare=SIZE).stream_id(STREAMS["a"].stream_id)
+    ),
     "another's stream": lambda q: changed(q, "b", stream_id="other"),
     "scale": lambda q: replace(q, scale=np.nextafter(q.scale, 0)),
     "fold": lambda q: replace(q, fold=Fold(2, 1)),
@@ -177,6 +179,7 @@ OTHER_TERMS = {
 def test_sites_that_are_told_different_things_give_a_uniform_total(change):
     peers = Peers()
     query = peers.query(honest=2)
+    peers.ask("a", query)
     other = peers.ask("a", OTHER_TERMS[change](query))
     rest = sum(peers.ask(name, query) for name in "bcde")
     assert looks_random(other + rest)

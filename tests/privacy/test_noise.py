@@ -16,6 +16,7 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Node, Trees
 from collab_core.models.scored_rows import ScoredRows
 from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.events import Events
 from collab_core.protocol.policy import LEAST_COST, Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
@@ -24,6 +25,7 @@ from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.statistics.odd_cells import OddCells
+from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.sums import STATISTICS, Sum
 from collab_core.protocol.usage import Action
 from collab_core.protocol.watch import Watch, Watched
@@ -48,6 +50,7 @@ from tests.support import (
 DRAWS = 4_000
 UNTRAINED = Model(Classes(("0", "1")), Encoder((NumberInput("x"),)), Trees.from_nodes(np.zeros(2)))
 FLAT = replace(threshold_model(0), rule=replace(threshold_model(0).rule, weights=np.zeros((2, 1))))
+AN_EVENT = replace(threshold_model(0), outcome=Events(("0", "1"), (1.0,)))
 BASIS, CUTS = Basis.of(np.zeros(1), np.ones((1, 1))), (np.zeros(1),)
 # With two rows that move it as far as any can.
 KINDS = {
@@ -56,6 +59,7 @@ KINDS = {
     "margins": (Margins(threshold_model(0), "1", (0.0,)), (0.5, 1), (-0.5, 1)),
     "histograms": (Histograms(UNTRAINED, CUTS), (0.5, 1), (-0.5, 0)),
     "odd cells": (OddCells(UNTRAINED, -np.ones(1), np.ones(1), 1), (np.nan, 1), (5, 1)),
+    "profile": (Profile(AN_EVENT, np.zeros(1), np.zeros(0), 1), (0.5, 1), (-0.5, 1)),
     "gradient": (Gradient(FLAT, BASIS, 1), (1e6, 1), (1e6, 0)),
     "curvature": (Curvature(FLAT, BASIS, 1e3, 0.01), (0, 1), (1e3, 1)),
     "residuals": (
@@ -141,7 +145,7 @@ def test_nothing_without_noise_is_answered():
     player, ledger = private_player()
     for statistic, _, _ in KINDS.values():
         with pytest.raises(RefusalError, match="only with noise"):
-            ask(player, Sum(statistic))
+            ask(player, replace(costing(statistic, 1), scale=0))
     with pytest.raises(RefusalError, match="releases no rows"):
         ask(player, Sample())
     assert not ledger.history

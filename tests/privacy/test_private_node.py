@@ -155,7 +155,7 @@ def test_after_five_runs_for_the_best_trees_a_ledger_is_smaller_than_its_table(e
     extra = {f"x{i}": rng.integers(0, 2_000, 16_000) for i in range(7)}
     with exports.serving(frame(16_000).hstack(pl.DataFrame(extra))) as node:
         for _ in range(5):
-            done = here(f"collab-pac run --node {node.address} --best", tmp_path)
+            done = here(f"collab-pac run --node {node.address} --best --draft", tmp_path)
             assert done.returncode == 0, done.stderr
         size = sum(path.stat().st_size for path in (tmp_path / "a-state").iterdir())
     assert size < (tmp_path / "a.csv").stat().st_size

@@ -104,7 +104,7 @@ def test_dates_as_people_write_them_give_the_same_run(tmp_path, form):
 def test_later_days_of_a_table_need_no_declaration(tmp_path):
     collab_pac.simulate({"a": rows(range(100))}, **DATED, epsilon=0.15).save(tmp_path / "model")
     given = {"time_column": "day", "epsilon": 0.15}
-    with pytest.raises(InputError, match=f"rows after {day(99)} need no such word"):
+    with pytest.raises(InputError, match=f"Rows after {day(99)}, by a --time-column"):
         collab_pac.certify(tmp_path / "model", table={"a": rows(range(100))}, **given)
     result = collab_pac.certify(tmp_path / "model", table={"a": rows(range(130))}, **given)
     assert result.to_dict()["period"] == {"train": [day(0), day(69)], "test": [day(100), day(129)]}

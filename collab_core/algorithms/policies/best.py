@@ -29,7 +29,8 @@ from collab_core.stats.forecast import evidence_to_pass
 
 # The share of a site's rows that test, and the fewest that do. Higher: tighter bounds, and a
 # poorer model.
-TEST_SHARE, _FEWEST_TEST_ROWS = 0.2, 100
+_TEST_SHARE, _FEWEST_TEST_ROWS = 0.2, 100
+_TEST_SHARE_FOR_WIDTHS = 0.3  # of intervals, which a longer test makes narrower
 # A simpler learner is chosen within this ratio of the least loss. Higher: simpler, poorer models.
 _TIED_LOSS = 1.002
 # The rows that are taken at a synthetic site without a budget. Higher: better models, slower runs.
@@ -50,7 +51,8 @@ class FixedShares(Allowances):
             n: endless if site.rows is None else self._available(n) for n, site in run.sites.items()
         }
         self.sizes = even_shares(run, available, run.budget_left)
-        self.test_share = TEST_SHARE
+        has_intervals = isinstance(run.outcome, Intervals)
+        self.test_share = _TEST_SHARE_FOR_WIDTHS if has_intervals else _TEST_SHARE
 
     def _available(self, site: str) -> int:
         return self._run.spare_rows(site) + self._run.fresh_rows(site)
@@ -67,7 +69,7 @@ class FixedShares(Allowances):
 
     def tests_start(self, site: str) -> int:
         rows = self.sizes[site]
-        test = max(TEST_SHARE * rows, min(_FEWEST_TEST_ROWS, rows / 2))
+        test = max(self.test_share * rows, min(_FEWEST_TEST_ROWS, rows / 2))
         test = self._run.whole_blocks(site, min(test, self._most_to_test(site)))
         return min(self.start(site) + rows - test, self._run.training_end(site))
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from collab_core.algorithms.allowances import Allowances
 from collab_core.algorithms.fixed_tests import even_shares, score_and_validate
 from collab_core.algorithms.loop import Attempt, StoppingPolicy
-from collab_core.algorithms.policies.best import TEST_SHARE, Best, FixedShares
+from collab_core.algorithms.policies.best import Best, FixedShares
 from collab_core.algorithms.task import Conclusion
 from collab_core.learners.groups.training import Fitted
 from collab_core.outcomes.metrics import Confusion, Metric, default_metrics
@@ -40,7 +40,7 @@ class DraftShares(FixedShares):
         spare, fresh = self._run.spare_rows(site), self._run.fresh_rows(site)
         if self._run.sites[site].scope.is_split:
             return spare + int(_LATER_SHARE * fresh)
-        return max(spare, int((1 - TEST_SHARE) * (spare + fresh)))
+        return max(spare, int((1 - self.test_share) * (spare + fresh)))
 
     def _most_to_test(self, site: str) -> int:
         described = self._run.sites[site]

@@ -28,6 +28,9 @@ _FOR_SCALE = 0.15
 # Intervals start out missing this share of what their target allows, which leaves a later test room
 # to pass. Higher: narrower intervals, and longer tests.
 _MISSES_ALLOWED = 0.7
+# An interval's width is this power of its residual's expected size. Higher: coverage is more even
+# between sure rows and doubtful ones, and intervals are wider on average.
+_WIDTH_POWER = 0.7
 
 
 class NumberGroup(GroupFit):
@@ -113,6 +116,7 @@ def _with_intervals(
     widths = yield from training.sum_learner.fit_widths(
         totals.within(1 - _FOR_SCALE), survey, replace(fit, model=model), training.rng
     )
+    widths *= _WIDTH_POWER
     test = Mistakes(model.with_widths(widths), widenings=widenings(noisy=bool(totals.noise)))
     each = (yield from totals.each(test, _FOR_SCALE)).values()
     shares = np.sum([its.values for its in each], axis=0) / sum(its.rows for its in each)

@@ -184,7 +184,10 @@ class Pool:
     def _survey_of(self, sites: Sequence[str]) -> Survey:
         """In personalized mode, the site is one more column."""
         assert self._survey is not None
-        if not self._training.personalized or len(sites) == 1:
+        training = self._training
+        # Under noise the sites share a threshold, which suits none if their scores differ.
+        shares_a_threshold = training.per_class and training.noisy_sites
+        if not training.personalized or len(sites) == 1 or shares_a_threshold:
             return self._survey
         rows = sum(map(self.size, sites))
         shares = merged((level_of(site), self.size(site) / rows) for site in sites)

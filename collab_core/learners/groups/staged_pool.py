@@ -117,7 +117,7 @@ class StagedPool(Pool):
 
     def _survey_new_rows(self, portion: float = _FOR_THE_SURVEY) -> Steps[None]:
         """Only once, since each stage must have the terms of the one before."""
-        if self._survey is None and self._summed:
+        if self._survey is None and (self._summed or not self._fits_rows):
             yield from super()._survey_new_rows(portion)
             self._left = {site: left - portion for site, left in self._left.items()}
 

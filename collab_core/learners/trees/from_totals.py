@@ -23,6 +23,7 @@ from collab_core.learners.trees.steps import as_trees
 from collab_core.models.encoder import Encoder, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Rule, Trees
+from collab_core.outcomes.outcome import LONGEST_SIDES
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.queries import Steps
 from collab_core.protocol.statistics.statistic import MAX_CELLS
@@ -146,7 +147,9 @@ def _shape(totals: Totals, signal: float, encoder: Encoder, free: int) -> TreeSh
     rate = float(np.clip(0.1 * (rows / 200) ** 0.3 * free**0.3, 0.15, 0.6))
     rate /= math.sqrt(_AT_HAND) if totals.are_at_hand else 1
     if totals.noise:
-        return TreeShape(depth, max(1, int(tried)), bins, clip=0.7, rate=0.5, ridge=2 / free)
+        return TreeShape(
+            depth, max(1, int(tried)), bins, clip=LONGEST_SIDES, rate=0.5, ridge=2 / free
+        )
     return TreeShape(depth, max(1, int(tried)), bins, clip=2, rate=rate, ridge=1.5 / free)
 
 
