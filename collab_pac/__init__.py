@@ -4,7 +4,7 @@ These names are the supported Python interface. docs/analysts/python.md has exam
 """
 
 from collab_core.base.errors import CollabError
-from collab_pac.calls import certify, monitor, resume, run, simulate
+from collab_pac.calls import certify, describe, monitor, resume, run, simulate
 from collab_pac.estimator import CollabClassifier, CollabRegressor
 from collab_pac.model import Model, convert, load
 from collab_pac.result import Result
@@ -19,6 +19,7 @@ __all__ = [
     "Session",
     "certify",
     "convert",
+    "describe",
     "load",
     "monitor",
     "resume",

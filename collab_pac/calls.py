@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,21 +23,25 @@ from collab_core.tables.options import LabelKind, ReadOptions
 from collab_core.tables.reader import Table
 from collab_core.tables.sources.sources import Location
 from collab_pac import keywords
-from collab_pac.frames import as_table, warn
+from collab_pac.frames import as_table, like, warn
 from collab_pac.keywords import takes
 from collab_pac.model import Model, load
 from collab_pac.own_learner import OwnLearner
 from collab_pac.result import Result
 from collab_pac.session import play
+from coordinator.describe import files as describe_files
+from coordinator.describe import sites as describing
 from coordinator.monitor import nightly
 from coordinator.monitor.nightly import LocalSites
 from coordinator.monitor.repairs import Whereabouts
 from coordinator.network.driver import MemoryNetwork
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection, LinkOptions
-from coordinator.options.settings import CUSTOM, Settings
+from coordinator.options.describing import DescribeOptions
+from coordinator.options.settings import CUSTOM, NO_INPUT_OPTIONS, Settings
 from coordinator.options.study_file import with_study_file
 from coordinator.results.result import RunResult
+from coordinator.study import folder as run_folder
 from coordinator.study import on_nodes
 from coordinator.study.conduct import conduct, new_run_id
 from coordinator.study.preparation import Overrides
@@ -71,7 +76,7 @@ def in_memory(
 ) -> Result:
     """Tables that go back to the user have the form of `example`."""
     at_sites = SiteOptions.from_options(options)
-    settings, overrides = _settings(options)
+    settings, overrides = _settings({**options, **NO_INPUT_OPTIONS})
     reading = ReadOptions.from_options(options)
     tables, read = _site_tables(
         table,
@@ -176,25 +181,60 @@ def monitor(folder: Location, nodes: Sequence[str] = (), **options: Any) -> dict
     return dict(json.loads(json.dumps(found.to_json())))
 
 
+@takes(keywords.Describe)
+def describe(nodes: Sequence[str] = (), *, out: Location | None = None, **options: Any) -> Any:
+    """Give each site's rows, gaps, means and shares, at running nodes or in a `table`.
+
+    It takes the options of ``collab-pac describe``, and gives what describe.csv holds, as a frame.
+    With `out`, it also writes that file and the page there.
+    """
+    given = _with_nodes(nodes, options) | {"spend": options.get("spend")}
+    with run_folder.claimed(Path(out)) if out else nullcontext():
+        if (table := given.get("table")) is None:
+            _reject_table_options(given)
+            asked = DescribeOptions.from_options(given)
+            found = describing.of_nodes(Connection.from_options(given), asked, _LISTENER)
+        else:
+            asked = DescribeOptions.from_options(given, **NO_INPUT_OPTIONS)
+            found = describing.of_tables(_own_tables(given, None), given, asked, _LISTENER)
+        if out:
+            describe_files.save(found, Path(out))
+    for line in (*(its.words for its in found.apart), *found.warnings):
+        warn(line)
+    cells = zip(*describe_files.records(found), strict=True)
+    columns = dict(zip(describe_files.HEADER, map(list, cells), strict=True))
+    return like(table, columns | {n: [*map(float, columns[n])] for n in ("value", "noise_sd")})
+
+
 def _tables_to_test(
     given: Given, model: Model, *, keeps_all: bool = False
 ) -> dict[str, SiteTable] | None:
     """None if the sites are nodes."""
     if given.get("table") is None:
-        of_tables = {*SiteOptions.options(), *ReadOptions.options(), "label", "site_column"}
-        reject(
-            "is for a table, and a node's owner sets it",
-            {n: given.get(n) for n in of_tables - {"codebook"}},
-        )
+        _reject_table_options(given)
         return None
+    if isinstance(model._predictor.outcome, Numbers):
+        given = {**given, "outcome": given.get("outcome") or LabelKind.NUMBER}
+    return _own_tables(given, model._origin.label, keeps_all=keeps_all)
+
+
+def _reject_table_options(given: Given) -> None:
+    of_tables = {*SiteOptions.options(), *ReadOptions.options(), "label", "site_column"}
+    reject(
+        "is for a table, and a node's owner sets it",
+        {n: given.get(n) for n in of_tables - {"codebook", *NO_INPUT_OPTIONS}},
+    )
+
+
+def _own_tables(
+    given: Given, label: str | None, *, keeps_all: bool = False
+) -> dict[str, SiteTable]:
     reject(
         "is for nodes, and cannot go with a table",
         {n: given.get(n) for n in ("node", "study", "listen")},
     )
-    if isinstance(model._predictor.outcome, Numbers):
-        given = {**given, "outcome": given.get("outcome") or LabelKind.NUMBER}
     reading, private = ReadOptions.from_options(given), SiteOptions.from_options(given).is_private
-    named = given["table"], given.get("label") or model._origin.label, given.get("site_column")
+    named = given["table"], given.get("label") or label, given.get("site_column")
     return _site_tables(*named, reading, 0, private=private, on_demand=keeps_all)[0]
 
 

@@ -15,6 +15,7 @@ from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.options import CellOptions, ColumnOptions, ReadOptions
 from collab_core.tables.sources.sources import Location
 from coordinator.options.connection import LinkOptions
+from coordinator.options.describing import DescribeOptions
 from coordinator.options.monitoring import MonitorOptions
 from coordinator.options.settings import CertifyOptions, LearningOptions, Settings, StudyOptions
 
@@ -82,6 +83,11 @@ class Certify(_Out, _OnTables, LinkOptions, CertifyOptions):
 @dataclass(frozen=True)
 class Monitor(_OnTables, LinkOptions, MonitorOptions, CertifyOptions):
     folder: Location
+    nodes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Describe(_Out, DescribeOptions, _OnTables, LinkOptions):
     nodes: Sequence[str] = ()
 
 

@@ -9,7 +9,7 @@ from collab_core.tables.sources.sources import Location
 from collab_pac.frames import like, warn
 from collab_pac.model import Model
 from coordinator.report.page import render
-from coordinator.results import wording
+from coordinator.results import coefficients, wording
 from coordinator.results.result import RunResult
 from coordinator.study import folder as run_folder
 
@@ -17,6 +17,7 @@ _ALWAYS = ("status", "observed_error", "error_bound")
 _COMPLEMENTS = [metric.complement.lower() for metric in METRICS if metric.complement]
 _VALIDATED = ("auc", "own_auc", "brier", "calibration_slope")
 _PROFILED = ("mae", "own_mae", "mean_width", "c_index", "own_c_index", "brier")
+_LEFT_OUT = ("left_out_auc", "left_out_mae", "left_out_c_index")
 _IF_KNOWN = (*_COMPLEMENTS, "holdout_error", "rows", "rows_needed", "earlier_runs")
 
 
@@ -55,11 +56,22 @@ class Result:
             columns[f"{metric.name}_bound"] = [site.bound(metric) for site in self._result.sites]
         for name in _VALIDATED if self._result.validation else ():
             columns[name] = [site["validation"][name] for site in sites]
-        for name in _PROFILED:
+        for name in (*_PROFILED, *_LEFT_OUT):
             if any(values := [site["validation"][name] for site in sites]):
                 columns[name] = values
         columns |= {name: [site["samples"][name] for site in sites] for name in self.samples}
         return like(self._example, columns)
+
+    @property
+    def coefficients(self) -> Any:
+        """What coefficients.csv holds, as a frame."""
+        if not (lines := coefficients.lines_of(self._result)):
+            raise InputError(
+                "This run has no coefficients. They need learner='linear' or 'spline', the default "
+                "algorithm, and two classes, a number or an event."
+            )
+        columns = map(list, zip(*lines, strict=True))
+        return like(self._example, dict(zip(coefficients.HEADER, columns, strict=True)))
 
     @property
     def model(self) -> Model:

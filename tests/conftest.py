@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 
 import psutil
@@ -83,4 +84,10 @@ def serve(spawn, tmp_path):
         node.address = line.split()[-1]
         return node
 
+    def twin(name, to):
+        """Options that serve a copy of its idle ledger, on which a run gets the very same rows."""
+        shutil.copytree(tmp_path / f"{name}-state", tmp_path / to)
+        return f"--state {to}"
+
+    start.twin = twin
     return start

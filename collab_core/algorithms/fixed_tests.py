@@ -106,7 +106,7 @@ def score_and_validate(
 
 
 def _portion_to_test(task: Task, site: str, fitted: Fitted) -> float:
-    is_shared = task.run.sites[site].privacy and not _obstacle(task, site, fitted)
+    is_shared = task.run.sites[site].privacy and not obstacle_to_validating(task, site, fitted)
     return 1 - _for_validation(task.run) if is_shared else 1
 
 
@@ -123,7 +123,10 @@ def _validate(
     *,
     untouched: bool,
 ) -> Steps[dict[str, SiteValidation]]:
-    run, obstacles = task.run, {site: _obstacle(task, site, fitted[site]) for site in spans}
+    run, obstacles = (
+        task.run,
+        {site: obstacle_to_validating(task, site, fitted[site]) for site in spans},
+    )
     spans = {site: span for site, span in spans.items() if not obstacles[site]}
     if type(run.outcome) is not Classes:
         found = yield from profiled(
@@ -135,7 +138,7 @@ def _validate(
     able = {
         s: its
         for s, its in own.items()
-        if s in spans and isinstance(its, Fitted) and not _obstacle(task, s, its)
+        if s in spans and isinstance(its, Fitted) and not obstacle_to_validating(task, s, its)
     }
     again = {s: spans[s] for s in able if not isinstance(joint[s], str) and run.queries_left(s) > 1}
     seen_alone = yield from run.score(again, models_of(able))
@@ -155,7 +158,7 @@ def _validate(
     }
 
 
-def _obstacle(task: Task, site: str, fitted: Fitted) -> str:
+def obstacle_to_validating(task: Task, site: str, fitted: Fitted) -> str:
     run, described, model = task.run, task.run.sites[site], fitted.model
     if described.share is ShareLevel.COUNTS:
         return "it shares only counts"

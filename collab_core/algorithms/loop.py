@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 
 from collab_core.algorithms.allowances import Allowances
 from collab_core.algorithms.closing import close
+from collab_core.algorithms.estimating import coefficients_of
 from collab_core.algorithms.one_answer import sites_with_one_answer
 from collab_core.algorithms.other_rows import not_negligible
-from collab_core.algorithms.task import Conclusion, Task, Withheld
+from collab_core.algorithms.task import Conclusion, SiteValidation, Task, Withheld
 from collab_core.certify.site_tests import SequentialPlan
+from collab_core.learners.groups.pool import Pool
 from collab_core.learners.groups.training import Fitted, models_of
 from collab_core.models.model import Model
 from collab_core.protocol.queries import Steps
@@ -38,6 +40,8 @@ class StoppingPolicy(ABC):
         self.task, self.allowances = task, allowances
         self.estimates: dict[str, SiteEstimate] = {}  # of the latest models
         self.passed: dict[str, Fitted] = {}  # these sites are certified, and keep their models
+        self.pool: Pool | None = None  # its training rows, if they serve one joint fit
+        self.left_out: Mapping[str, SiteValidation] = {}
 
     @abstractmethod
     def train(self) -> Steps[bool]:
@@ -99,7 +103,11 @@ def conclude(policy: StoppingPolicy) -> Steps[Conclusion]:
     conclusion = Conclusion(fitted)
     if not policy.task.certifier.all_certified(conclusion.models):
         conclusion = yield from policy.close(fitted)
-    return replace(conclusion, withheld=(yield from _withheld(policy.task, conclusion.models)))
+    withheld = yield from _withheld(policy.task, conclusion.models)
+    coefficients = (yield from coefficients_of(policy.task, policy.pool)) if policy.pool else None
+    return replace(
+        conclusion, withheld=withheld, left_out=policy.left_out, coefficients=coefficients
+    )
 
 
 def _withheld(task: Task, models: Mapping[str, Model]) -> Steps[Withheld]:

@@ -41,7 +41,7 @@ def profiled(
         cells = yield from run.ask(asked, spans, part, action=Action.SCORE)
         return {
             party.sites[0]: Total(
-                its.table(its.values(cells[party])),
+                its.values(cells[party]),
                 party.scale(its.sensitivity, part) * its.unit,
                 len(spans[party.sites[0]]),
             )
@@ -55,18 +55,18 @@ def profiled(
             widths[site] = _mean_width(of_widths[site], total)
         portion *= 1 - _FOR_WIDTHS
     alone = {s: its for s, its in own.items() if s in spans and isinstance(its, Fitted)}
-    joint = yield from counted({s: _with_bins(fitted[s], bins) for s in spans}, portion)
-    by_itself = yield from counted({s: _with_bins(its, bins) for s, its in alone.items()}, portion)
+    joint = yield from counted({s: with_bins(fitted[s], bins) for s in spans}, portion)
+    by_itself = yield from counted({s: with_bins(its, bins) for s, its in alone.items()}, portion)
     return {
         site: SiteValidation(
-            _estimate(bins, total, widths.get(site)),
-            _estimate(bins, by_itself[site]) if site in alone else str(own.get(site, "")),
+            profile_estimate(bins, total, widths.get(site)),
+            profile_estimate(bins, by_itself[site]) if site in alone else str(own.get(site, "")),
         )
         for site, total in joint.items()
     }
 
 
-def _with_bins(fitted: Fitted, bins: Profile) -> Profile:
+def with_bins(fitted: Fitted, bins: Profile) -> Profile:
     """With the edges in this model's own scores."""
     theirs, ours = bins.model.outcome, fitted.model.outcome
     edges = bins.edges
@@ -77,15 +77,19 @@ def _with_bins(fitted: Fitted, bins: Profile) -> Profile:
     return replace(bins, model=fitted.model, edges=edges)
 
 
-def _estimate(bins: Profile, total: Total, width: float | None = None) -> Agreement | Survival:
+def profile_estimate(
+    bins: Profile, total: Total, width: float | None = None
+) -> Agreement | Survival:
     outcome, rows = bins.model.outcome, round(total.rows)
     if isinstance(outcome, Numbers):
         edges = outcome.values(bins.edges[:, None])
-        return Agreement(total.values, bins.cuts, edges, rows, total.noise, width)
+        return Agreement(bins.table(total.values), bins.cuts, edges, rows, total.noise, width)
     assert isinstance(outcome, Events)
     times = np.append(bins.cuts, outcome.horizon)
     hazards = cumulative_hazards(np.outer(middle_scores(bins.edges), [0, 1]))
-    return Survival(total.values, hazards, times, outcome.built_up(times), rows, total.noise)
+    return Survival(
+        bins.table(total.values), hazards, times, outcome.built_up(times), rows, total.noise
+    )
 
 
 def _of_widths(fitted: Fitted, *, noisy: bool) -> Profile:

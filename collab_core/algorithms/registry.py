@@ -22,7 +22,7 @@ FROM_THE_PAPER = (AlgorithmName.PAPER, AlgorithmName.BOOSTING, AlgorithmName.NAI
 
 
 def policy_for(
-    task: "Task", name: str, *, best: bool, by_proof: bool, draft: bool
+    task: "Task", name: str, *, best: bool, by_proof: bool, draft: bool, leaves_out: bool
 ) -> "StoppingPolicy":
     # Imported here, so that a command can check its options without loading SciPy.
     from collab_core.algorithms.allowances import Allowances
@@ -55,7 +55,7 @@ def policy_for(
     }
     if best:
         policy: StoppingPolicy = Best(
-            task, (DraftShares if draft else FixedShares)(task), alone=alone
+            task, (DraftShares if draft else FixedShares)(task), alone=alone, leaves_out=leaves_out
         )
     else:
         policy = policies[name]()

@@ -8,6 +8,7 @@ from collab_core.algorithms.subgroups import SubgroupColumn
 from collab_core.certify.certifier import Certifier
 from collab_core.learners.groups.training import Fitted, Training, models_of
 from collab_core.learners.learner import Learner
+from collab_core.learners.logistic.coefficients import Coefficients
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import Metric
 from collab_core.stats.agreement import Agreement
@@ -88,6 +89,8 @@ class Conclusion:
     learner: str | None = None  # if the algorithm chose it
     withheld: Withheld = field(default_factory=Withheld)
     estimated: Mapping[str, Mapping[Metric, float]] = field(default_factory=dict)  # by a draft
+    left_out: Mapping[str, SiteValidation] = field(default_factory=dict)  # of a model without it
+    coefficients: Coefficients | None = None
 
     @property
     def models(self) -> dict[str, Model]:

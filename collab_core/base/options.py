@@ -54,6 +54,8 @@ class Option:
 
     @property
     def wanted(self) -> str:
+        if self.kind is Mapping:
+            return f"{self.metavar}, with both names"
         return _WANTED.get(self.kind, "text in quotes")
 
 
@@ -112,7 +114,7 @@ def _texts(value: Any) -> tuple[str, ...]:
 
 def _pairs(value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
-        return dict(value)
+        return {str(name): str(its) for name, its in value.items()}
     pairs = [[part.strip() for part in text.split("=", 1)] for text in _texts(value)]
     if not all(map(all, pairs)):
         raise ValueError
@@ -129,5 +131,4 @@ _WANTED: dict[type, str] = {
     int: "a whole number",
     bool: "true or false",
     Sequence: "a list",
-    Mapping: "OLD=NEW, with both names",
 }

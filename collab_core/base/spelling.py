@@ -3,6 +3,8 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from functools import lru_cache
 
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
@@ -28,3 +30,16 @@ def name_digest(column: str) -> str:
 def tidy(text: str) -> str:
     """With one plain space between words, as they look on a screen."""
     return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
+
+
+def spelled_like(given: str, names: Collection[str]) -> str | None:
+    """The name that a user typed, or else the only one that differs just in case or spacing."""
+    alike = [name for name in names if fold(tidy(name)) == fold(tidy(given))]
+    return given if given in names else alike[0] if len(alike) == 1 else None
+
+
+def did_you_mean(given: str, names: Iterable[str]) -> str:
+    """A sentence to add to a refusal, if some name is near."""
+    by_key = {fold(name): name for name in names}
+    near = get_close_matches(fold(tidy(given)), by_key, 1, 0.5)
+    return f" Did you mean {by_key[near[0]]!r}?" if near else ""

@@ -163,6 +163,11 @@ class Features:
         columns = {name: column[index] for name, column in self.categorical.items()}
         return Features(self.numeric, self.numbers[index], columns)
 
+    def only(self, names: Container[str]) -> "Features":
+        numeric = tuple(name for name in self.numeric if name in names)
+        texts = {name: column for name, column in self.categorical.items() if name in names}
+        return Features(numeric, self.as_numbers(numeric), texts)
+
     def folded(self) -> "Features":
         columns = {fold(name): column.folded() for name, column in self.categorical.items()}
         return Features(fold_all(self.numeric), self.numbers, columns)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from collab_core.data.rows import Floats, Rows
+from collab_core.data.rows import Rows
 from collab_core.learners.encoding import commonest_class
 from collab_core.learners.logistic.design import Curve
 from collab_core.learners.logistic.newton import Optimum
@@ -35,7 +35,6 @@ class SumFit:
     # is on those than on new ones, and whether the noise, more than the rows, held it back.
     optimism: float = 0.0
     is_drowned: bool = False
-    covariance: Floats | None = None  # of a linear model's weights, with two classes
 
 
 class Scores(Enum):

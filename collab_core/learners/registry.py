@@ -27,7 +27,7 @@ class LearnerName(StrEnum):
     WORST_CASE = "worst-case"
 
 
-def general_learners() -> dict[str, "SumLearner"]:
+def general_learners(penalty: float | None = None) -> dict[str, "SumLearner"]:
     """The learners for real tables, simplest first.
 
     They are imported here, so that a command can check its options without loading scikit-learn.
@@ -37,18 +37,20 @@ def general_learners() -> dict[str, "SumLearner"]:
     from collab_core.learners.trees.from_totals import BoostedTrees
 
     return {
-        LearnerName.LINEAR: Logistic(),
-        LearnerName.SPLINE: Logistic(Curve.SPLINE),
+        LearnerName.LINEAR: Logistic(penalty=penalty),
+        LearnerName.SPLINE: Logistic(Curve.SPLINE, penalty),
         LearnerName.TREES: BoostedTrees(),
     }
 
 
-def make_learner(name: str, sites: Sequence[Description], domain: Domain | None) -> "Learner":
+def make_learner(
+    name: str, sites: Sequence[Description], domain: Domain | None, penalty: float | None = None
+) -> "Learner":
     """`domain` is the finite class of a population from Section 4."""
     from collab_core.learners.oracles import boxes, finite, halfspaces
     from collab_core.learners.oracles.oracle import HypothesisClass, Oracle
 
-    if learner := general_learners().get(name):
+    if learner := general_learners(penalty).get(name):
         learner.check(sites)
         return learner
     hypotheses: dict[str, Callable[[], HypothesisClass]] = {

@@ -19,12 +19,14 @@ EXACT_SUMS_LEAK = "From exact sums, a coordinator can work out people's labels, 
 _WHAT_LEAVES = {
     ShareLevel.ROWS: (
         "any row that is asked for is sent, with every column that is not kept back, and so are "
-        "the names of common categories"
+        "the layout, and exact counts and column totals over the other rows"
     ),
     ShareLevel.TREES: (
-        "the layout, counts of a model's mistakes, and sums for linear models and trees"
+        "the layout, counts of a model's mistakes, and sums for columns, linear models and trees"
     ),
-    ShareLevel.SUMMARIES: "the layout, counts of a model's mistakes, and sums for linear models",
+    ShareLevel.SUMMARIES: (
+        "the layout, counts of a model's mistakes, and sums for columns and linear models"
+    ),
     ShareLevel.COUNTS: "the layout, and counts of a model's mistakes and of odd cells",
 }
 

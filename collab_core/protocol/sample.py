@@ -1,6 +1,7 @@
 """The query for whole rows, and their form in chunks."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,14 +16,20 @@ from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
 
 
+@dataclass(frozen=True)
 class Sample(Query[Rows]):
-    """Send the rows themselves."""
+    """Send the rows themselves: all of their columns, or only those that are named."""
 
+    columns: tuple[str, ...] = ()
     action = Action.SAMPLE
 
     @property
     def levels(self) -> set[ShareLevel]:
         return {ShareLevel.ROWS}
+
+    def reply(self, rows: Rows) -> Rows:
+        features = rows.features.only(self.columns) if self.columns else rows.features
+        return Rows(features, rows.labels).compact()
 
     def check_reply(self, reply: Rows, site: Description) -> None:
         """Raises InputError if the rows contradict what their site declared."""
@@ -41,7 +48,7 @@ class Sample(Query[Rows]):
             is_open = declared is Kind.EMPTY and site.rows is None
             if kind not in (declared, Kind.EMPTY) and not is_open:
                 raise malformed(f"{name[:40]!r} is {kind} in it, and was declared {declared}")
-        if lacking := site.columns.keys() - kinds.keys():
+        if lacking := set(self.columns or site.columns) - kinds.keys():
             raise malformed(f"its rows lack the column {min(lacking)[:40]!r}")
 
 

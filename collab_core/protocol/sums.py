@@ -21,6 +21,7 @@ from collab_core.protocol.statistics.derivatives import Curvature, Gradient
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.moments import Moments
 from collab_core.protocol.statistics.odd_cells import OddCells
 from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.statistics.statistic import Statistic
@@ -36,6 +37,7 @@ STATISTICS: list[type[Statistic]] = [
     Residuals,
     OddCells,
     Profile,
+    Moments,
 ]
 # How those may be billed that are not only for training.
 _ACTIONS: dict[type[Statistic], list[Action]] = {

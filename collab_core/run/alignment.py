@@ -1,12 +1,13 @@
 """Making sites that spell things differently, or keep different columns back, look alike.
 
-Algorithms see only the keys of names, and only the columns that every site lets leave. Finished
-models are given their users' spelling back, which changes no hash.
+Algorithms see only the keys of names, and only the columns that every site lets leave and the
+analyst has chosen. Finished models are given their users' spelling back, which changes no hash.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,14 +19,18 @@ from collab_core.data.truths import are_truths
 from collab_core.models.model import Model
 from collab_core.outcomes.outcome import Outcome, joint_outcome
 from collab_core.protocol.description import Description
+from collab_core.run.input_choice import ALL_INPUTS, InputChoice
 
 _FEW_CATEGORIES = 5
+_T = TypeVar("_T")
 
 
 class SchemaAlignment:
     """One set of names for all the sites' columns, categories and classes."""
 
-    def __init__(self, sites: Sequence[Description], case: LetterCase) -> None:
+    def __init__(
+        self, sites: Sequence[Description], case: LetterCase, choice: InputChoice = ALL_INPUTS
+    ) -> None:
         sites = sorted(sites, key=lambda site: site.name)
         self.case, self.key = case, case.key
         self._columns: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -40,7 +45,11 @@ class SchemaAlignment:
             for column, levels in site.layout.levels.items():
                 for level in levels:
                     self._level(site.name, column, level)
-        self.withheld = self._withheld(sites)
+        withheld = self._withheld(sites)
+        self.dropped = choice.left_out({key: self.column(key) for key in self._columns}, withheld)
+        self.withheld = {key: its for key, its in withheld.items() if key not in self.dropped}
+        self._unused = self.dropped | withheld.keys()
+        self._offered = {site.name: tuple(site.columns) for site in sites}
         self.merging_classes = {s.name for s in sites if self._outcome(s).width < s.outcome.width}
         self._na_missing = {site.name: site.traits.na_missing for site in sites}
 
@@ -57,33 +66,36 @@ class SchemaAlignment:
     def site(self, site: Description) -> Description:
         columns = self.case.columns(site.columns)
         formats = {self.key(name): found for name, found in site.traits.formats.items()}
-        offered = {self.key(name): levels for name, levels in site.layout.levels.items()}
+        ranges, offered = self._used(site.layout.ranges), self._used(site.layout.levels)
         layout = Layout(
-            {self.key(name): ends for name, ends in site.layout.ranges.items()},
+            ranges,
             {name: tuple(sorted(set(map(self.key, levels)))) for name, levels in offered.items()},
         )
         return replace(
             site,
             layout=layout,
-            columns={name: columns[name] for name in sorted(columns.keys() - self.withheld.keys())},
+            columns={name: columns[name] for name in sorted(columns.keys() - self._unused)},
             outcome=self._outcome(site),
             traits=replace(site.traits, formats=formats),
         )
 
+    def columns_to_send(self, site: str) -> tuple[str, ...]:
+        """As the site spells them, or nothing if the run uses all that it has."""
+        used = tuple(name for name in self._offered[site] if self.key(name) not in self._unused)
+        return used if used != self._offered[site] else ()
+
     def rows(self, site: str, rows: Rows) -> Rows:
-        if not (self.case.is_ignored or self.withheld or self._na_missing[site]):
+        if not (self.case.is_ignored or self._na_missing[site]):
             return rows
         features = rows.features
-        numeric = [name for name in features.numeric if self.key(name) not in self.withheld]
         columns = {
             self.key(name): self._coded(site, name, column)
             for name, column in features.categorical.items()
-            if self.key(name) not in self.withheld
         }
         self._note_labels(rows.labels.counts_by_level())
         labels = self.case.cells(rows.labels).compact()
-        numbers = features.as_numbers(numeric)
-        return Rows(Features(tuple(map(self.key, numeric)), numbers, columns), labels)
+        numeric = tuple(map(self.key, features.numeric))
+        return Rows(Features(numeric, features.numbers, columns), labels)
 
     def finished(self, models: Mapping[str, Model]) -> dict[str, Model]:
         """The models to save: spelled as the sites do, and reading names as the run did."""
@@ -104,6 +116,9 @@ class SchemaAlignment:
                     spelled = [self._levels[column, level] for level in sorted(levels)]
                     yield self.column(column), site, spelled
                     break
+
+    def _used(self, by_column: Mapping[str, _T]) -> dict[str, _T]:
+        return {self.key(n): its for n, its in by_column.items() if self.key(n) not in self._unused}
 
     def _outcome(self, site: Description) -> Outcome:
         """Spellings of one class are merged."""

@@ -70,7 +70,7 @@ class Spreads:
             if len(found) < 2:
                 continue
             _, typical = median_low((moment.mean, site) for site, moment in found.items())
-            for site in (site for site in found if _is_rescaled(found[site], found[typical])):
+            for site in (site for site in found if is_rescaled(found[site], found[typical])):
                 yield column, typical, site, found[site].mean / found[typical].mean
 
     def _own(self, site: str) -> dict[str, Moment]:
@@ -85,7 +85,7 @@ class Spreads:
         }
 
 
-def _is_rescaled(one: Moment, other: Moment) -> bool:
+def is_rescaled(one: Moment, other: Moment) -> bool:
     """Another unit multiplies the mean and the spread alike."""
     low, high = sorted((one, other), key=lambda moment: moment.mean)
     ratio = high.mean / low.mean

@@ -198,6 +198,11 @@ class RunState:
         return all(self.queries_left(site) >= QUERIES_TO_SUM for site in asked)
 
     @property
+    def may_refit_twice(self) -> bool:
+        """Whether one more fit would still leave the queries that the last one needs."""
+        return all(self.queries_left(site) >= 2 * QUERIES_TO_SUM for site in self._capped_sums)
+
+    @property
     def helpers(self) -> list[str]:
         """Sites that have the queries to add noise to a fit that has none of their rows."""
         return [site for site in self.sites if self.queries_left(site) >= 2 * QUERIES_TO_SUM]
@@ -228,7 +233,8 @@ class RunState:
     def sample(self, spans: Mapping[str, range]) -> Steps[dict[str, Rows]]:
         """The rows at these positions, by site."""
         spans = yield from self.labelled(spans)
-        replies: dict[str, Rows] = yield from self._send(spans, dict.fromkeys(spans, Sample()))
+        queries = {site: Sample(self.alignment.columns_to_send(site)) for site in spans}
+        replies: dict[str, Rows] = yield from self._send(spans, queries)
         drawn = {site: self.alignment.rows(site, rows) for site, rows in replies.items()}
         for site, rows in drawn.items():
             self.classes_seen[site].update(self.outcome.classes_of(rows.labels).counts_by_level())

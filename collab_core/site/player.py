@@ -18,7 +18,6 @@ import numpy as np
 
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.data.bitsets import bitset_of, mask_of
-from collab_core.data.layout import Layout
 from collab_core.data.letter_case import LetterCase
 from collab_core.data.rows import Ints, Kind
 from collab_core.data.site_input import SITE
@@ -27,6 +26,7 @@ from collab_core.protocol.description import Description, Limits
 from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
+from collab_core.protocol.sample import Sample
 from collab_core.protocol.scope import Scope, Supply, Use, scope_of, table_of
 from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import AboutRun, Action, Finish, Join, RunUsage, Select
@@ -94,12 +94,10 @@ class Player:
             on_demand=labels is not None,
         )
         self._columns = {case: case.columns(stream.columns) for case in LetterCase}
-        if policy.share is not ShareLevel.ROWS:
-            layout, outcome = stream.offer(policy.min_batch)
-            self._site = replace(self._site, layout=layout, outcome=outcome)
-        elif Kind.CATEGORICAL in stream.columns.values():  # so that a misspelt one costs no row
-            levels = stream.offer(policy.min_batch)[0].levels
-            self._site = replace(self._site, layout=Layout(levels=levels))
+        layout, outcome = stream.offer(policy.min_batch)
+        self._site = replace(self._site, layout=layout)
+        if policy.share is not ShareLevel.ROWS:  # which names even its rarest class
+            self._site = replace(self._site, outcome=outcome)
 
     @property
     def description(self) -> Description:
@@ -149,7 +147,8 @@ class Player:
             entry = self._admit(request, entry)
         if isinstance(query, Sum):
             return self._release.reply(entry, query, request.case)
-        return self._stream.read(entry.rows).compact()
+        assert isinstance(query, Sample)
+        return query.reply(self._stream.read(entry.rows))
 
     @contextmanager
     def _recording(self) -> Iterator[None]:

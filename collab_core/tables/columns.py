@@ -8,7 +8,7 @@ from unicodedata import normalize
 import polars as pl
 
 from collab_core.base.errors import InputError, listing
-from collab_core.base.spelling import fold, tidy
+from collab_core.base.spelling import did_you_mean, fold, tidy
 from collab_core.tables.codebook.codebook import Codebook
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.sources.sheet import Sheet
@@ -77,7 +77,7 @@ class Columns:
             self.require_usable(found)
             return found
         raise InputError(
-            f"{self._source} has no column {name!r}. "
+            f"{self._source} has no column {name!r}.{did_you_mean(name, self.series)} "
             f"Set {option} to one of {listing(map(repr, self.series), 40)}."
         )
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,7 +37,9 @@ def run(
     with showing_progress() as listener:
         if out is None:
             listener.announce(f"The run's folder is {folder}.")
-        result = on_nodes.start(connection, settings, overrides, run_id, folder, listener)
+        result = on_nodes.start(
+            connection, settings, _as_typed(overrides), run_id, folder, listener
+        )
     return _finish(result, folder)
 
 
@@ -92,10 +95,14 @@ def _simulated(
     with run_folder.claimed(folder):
         with showing_progress() as listener:
             result = simulation.simulate(
-                spec, settings, transport, run_id, listener, timeout, overrides
+                spec, settings, transport, run_id, listener, timeout, _as_typed(overrides)
             )
         run_folder.save(result, folder)
     return result, folder
+
+
+def _as_typed(overrides: Overrides) -> Overrides:
+    return replace(overrides, command=shlex.join(["collab-pac", *sys.argv[1:]]))
 
 
 def _finished_status(folder: Path) -> int | None:

@@ -17,11 +17,20 @@ from collab_core.base.safe_csv import csv_text
 from collab_core.cli.flags import MORE, TABLE_HELP, flags, with_flags
 from collab_core.cli.output import printable
 from collab_core.outcomes.metrics import METRICS
+from collab_core.protocol.policy import ShareLevel
 from collab_core.simulation.spec import SiteOptions, Synthetic
 from collab_core.tables.options import CellOptions, FileOptions, ReadOptions
 from coordinator.cli.demos import DEMOS, DemoName
 from coordinator.options.connection import LinkOptions
-from coordinator.options.settings import Mode, SeededOptions, Settings, StudyOptions, TargetOptions
+from coordinator.options.planning import RiskModelOptions
+from coordinator.options.settings import (
+    NO_INPUT_OPTIONS,
+    Mode,
+    SeededOptions,
+    Settings,
+    StudyOptions,
+    TargetOptions,
+)
 from coordinator.options.sites import SourceOptions, Transport, default_learner, simulation_of
 
 _T = TypeVar("_T")
@@ -81,7 +90,10 @@ def simulate(
     *, tables: Tables = None, given: Given, transport: _Transport = Transport.GRPC, out: Out = None
 ) -> None:
     """Start a node for each site on this machine, and learn across them."""
-    settings = Settings.from_options(given, learner=given["learner"] or default_learner(given))
+    settings = Settings.from_options(given, **NO_INPUT_OPTIONS)
+    learners_compete = settings.best and tables and given["share"] is not ShareLevel.SUMMARIES
+    if not (settings.learner or learners_compete):
+        settings = replace(settings, learner=default_learner(given))
     spec = simulation_of(tables or [], given, settings.epsilon, settings.seed)
     timeout = LinkOptions.from_options(given).timeout
     from coordinator.cli import actions
@@ -144,7 +156,7 @@ def compare(
         reject("cannot go with --scheduler", {"jobs": jobs})
     least, learner = min(epsilons, default=None), given["learner"] or default_learner(given)
     unswept = {**given, **dict.fromkeys([*_SWEPT, "constants"])}
-    shared = Settings.from_options(unswept, epsilon=least, learner=learner)
+    shared = Settings.from_options(unswept, epsilon=least, learner=learner, **NO_INPUT_OPTIONS)
     specs = [
         simulation_of(tables or [], unswept | {"players": k}, least, 0) for k in counts or [None]
     ]
@@ -223,6 +235,7 @@ def predict(
     "epsilon",
     "expected_error",
     given=flags(TargetOptions, without=["budget", "subgroup"]),
+    risk=flags(RiskModelOptions),
     expected=[
         options.Option(f"A good model's {m.words}.", name=f"expected_{m.name}", kind=float)
         for m in METRICS
@@ -230,7 +243,7 @@ def predict(
 )
 def plan(
     *,
-    players: Annotated[int, Option(metavar="N", help="The number of sites, k.")],
+    players: Annotated[int | None, Option(metavar="N", help="The number of sites, k.")] = None,
     given: Given,
     dimension: Annotated[
         int | None,
@@ -241,6 +254,7 @@ def plan(
         ),
     ] = None,
     expected: Given,
+    risk: Given,
     prevalence: Annotated[
         float | None,
         Option(
@@ -251,8 +265,20 @@ def plan(
     ] = None,
 ) -> None:
     """Print the rows that a study needs, before any data is touched."""
-    settings = Settings.from_options(given, positive=None if given["coverage"] else "any")
+    is_of_risk = any(value is not None for value in risk.values())
+    positive = None if given["coverage"] else "any"
+    settings = Settings.from_options(given, positive=positive, best=is_of_risk)
     rates = {n.removeprefix("expected_"): rate for n, rate in expected.items() if rate is not None}
-    from coordinator.cli.plan import plan_text
+    from coordinator.cli.plan import check_players, plan_text
 
-    print(plan_text(players, settings, dimension, rates, prevalence))
+    parts = []
+    if is_of_risk:
+        from coordinator.cli.risk_plan import risk_plan
+
+        asked = RiskModelOptions.from_options(risk)
+        sizes = asked.sizes(None if players is None else check_players(players))
+        parts.append("\n".join(risk_plan(asked, sizes, prevalence, settings.spend)))
+        players = len(sizes)
+    if settings.targets:
+        parts.append(plan_text(check_players(players), settings, dimension, rates, prevalence))
+    print("\n\n".join(parts))

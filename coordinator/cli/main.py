@@ -6,6 +6,7 @@ from collab_core.cli.app import new_app, run_app
 from collab_core.cli.keys import request_command
 from collab_core.transport.tls.roles import Role
 from coordinator.cli import keys, local, remote, saved_model
+from coordinator.cli.describing import describe
 from coordinator.cli.export import export
 
 app = new_app("Learn a classifier that is certified at every site, from few of their rows.")
@@ -13,6 +14,7 @@ for _command in (local.demo, local.simulate, local.compare, local.plan, local.pr
     app.command(rich_help_panel="On this machine")(_command)
 for _command in (
     remote.preflight,
+    describe,
     remote.run,
     saved_model.certify,
     saved_model.monitor,

@@ -39,12 +39,17 @@ _FEW_LOOKS_COST = 1.15  # of the rows of a test that may look after every block
 _Rates = Mapping[str, float]
 
 
+def check_players(k: int | None) -> int:
+    if k is None or not 1 <= k <= _MAX_PLAYERS:
+        given = "missing" if k is None else k
+        raise InputError(f"--players is {given}. Give a number from 1 to {_MAX_PLAYERS:,}.")
+    return k
+
+
 def plan_text(
     k: int, settings: Settings, d: int | None, expected: _Rates, prevalence: float | None
 ) -> str:
     """`expected` has a good model's rates by name, where they are given."""
-    if not 1 <= k <= _MAX_PLAYERS:
-        raise InputError(f"--players is {k}. Give a number from 1 to {_MAX_PLAYERS:,}.")
     if d is not None and not 1 <= d <= _MAX_DIMENSION:
         raise InputError(f"--dimension is {d}. Give a number from 1 to {_MAX_DIMENSION:,}.")
     if prevalence is not None and not 0 < prevalence < 1:

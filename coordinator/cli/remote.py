@@ -56,14 +56,15 @@ def run(
     "study",
     "node",
     "epsilon",
-    given=flags(Settings, without=["budget", "seed", "replaces"]) + flags(NodeOptions),
+    given=flags(Settings, without=["budget", "seed", "replaces", "title"]) + flags(NodeOptions),
 )
 def preflight(*, given: Given) -> None:
     """Say whether each site is reachable and suits the study, without touching a row."""
     given = with_study_file(given) | {"timeout": given["timeout"] or _PREFLIGHT_SECONDS}
     connection = Connection.from_options(given)
-    has_target = given.get("best") or any(metric.option in given for metric in METRICS)
-    fixed = {} if has_target else {"algorithm": CERTIFY, "constants": None}  # which needs none
+    aims = ("best", "coverage", "leave_site_out", *(metric.option for metric in METRICS))
+    needs_none: Given = {"algorithm": CERTIFY, "constants": None, "penalty": None, "reference": {}}
+    fixed = {} if any(map(given.get, aims)) else needs_none
     from coordinator.cli.preflight import check_sites
 
     listener = Listener(warn=warn, announce=say)

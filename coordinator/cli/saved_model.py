@@ -18,7 +18,7 @@ from coordinator.options.sites import SourceOptions, sites_to_test
 from coordinator.options.study_file import with_study_file
 
 _Folder = Annotated[Path, Argument(help="A run's folder, or a saved model's.")]
-_OF_TABLES = [
+OF_TABLES = [
     *flags(SourceOptions, without=["synthetic"]),
     *flags(SiteOptions, without=["holdout", "label_on_demand"]),
     *flags(ReadOptions, without=["codebook"]),
@@ -33,7 +33,7 @@ _OF_TABLES = [
     "budget",
     given=flags(CertifyOptions),
     link=flags(NodeOptions),
-    of_tables=_OF_TABLES,
+    of_tables=OF_TABLES,
 )
 def certify(
     *,
@@ -61,11 +61,11 @@ def certify(
         *flags(MonitorOptions),
         *flags(
             CertifyOptions,
-            without=["subgroup", "budget", "recalibrate", "since", "tolerance", "horizon"],
+            without=["subgroup", "budget", "recalibrate", "since", "tolerance", "horizon", "title"],
         ),
     ],
     link=flags(NodeOptions),
-    of_tables=_OF_TABLES,
+    of_tables=OF_TABLES,
 )
 def monitor(
     *, folder: _Folder, tables: Tables = None, given: Given, link: Given, of_tables: Given

@@ -12,7 +12,15 @@ from collab_core.simulation.spec import SiteOptions, Tables
 from collab_core.tables.codebook.codebook import read_codebook
 from collab_core.tables.sources.sources import open_source
 from coordinator.compare.trials import KEY, Record, Sweep
-from coordinator.options.settings import Settings, StudyOptions
+from coordinator.options.settings import InputOptions, Settings, StudyOptions
+
+_NOT_IN_A_SWEEP = (
+    "recalibrate",
+    "unseen",
+    "fresh",
+    *StudyOptions.options(),
+    *InputOptions.options(),
+)
 
 FORMAT = 1
 _FILE = "sweep.jsonl"
@@ -98,7 +106,7 @@ def _header(sweep: Sweep) -> Record:
         described["options"] = source.options.as_options() or None
         if source.options.codebook:
             described["codebook"] = read_codebook(source.options.codebook).digest
-    for name in ("recalibrate", "unseen", "fresh", *StudyOptions.options()):  # no sweep has these
+    for name in _NOT_IN_A_SWEEP:
         del described[name]
     described["subgroup"] = list(sweep.shared.subgroup) or None
     shared = {name: value for name, value in described.items() if name not in KEY}

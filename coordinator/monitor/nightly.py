@@ -31,7 +31,7 @@ from coordinator.network.driver import Attendance, MemoryNetwork, Network, drive
 from coordinator.network.over_grpc import GrpcNetwork
 from coordinator.options.connection import Connection
 from coordinator.options.monitoring import MonitorOptions
-from coordinator.options.settings import CERTIFY, CertifyOptions, Settings
+from coordinator.options.settings import CERTIFY, NOT_LEARNING, CertifyOptions, Settings
 from coordinator.predict.aims import Aims
 from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import Predictor
@@ -179,8 +179,7 @@ def _terms(given: Given, usual: Terms, predictor: Predictor) -> Terms:
     positive = usual.aims.positive or predictor.outcome.aim.positive
     defaults = {"delta": usual.delta, "span": usual.span, "positive": positive}
     given = defaults | {name: value for name, value in given.items() if value is not None}
-    unused = dict.fromkeys(["constants", "since", "test_from"]) | {"best": False, "draft": False}
-    asked = Settings.from_options(given, algorithm=CERTIFY, **unused)
+    asked = Settings.from_options(given, algorithm=CERTIFY, since=None, **NOT_LEARNING)
     if predictor.aimed(replace(asked.aim, positive=None)) is not predictor:
         raise InputError("A monitor keeps the model's --tolerance. Certify it with another first.")
     if not (targets := asked.targets or usual.aims.targets):

@@ -94,7 +94,7 @@ class NodeClient:
         return await self._persist(lambda: self._sample(request, query))
 
     async def _sample(self, request: Request, query: Sample) -> Rows:
-        message = pb.SampleRequest(range=request.encode_range()).SerializeToString()
+        asked = pb.SampleRequest(range=request.encode_range(), columns=query.columns)
         rows = RowAssembler(len(request.span))
 
         def receive(chunk: bytes) -> None:
@@ -102,7 +102,7 @@ class NodeClient:
             query.check_reply(part, self._site)
             rows.add(part)
 
-        await self._call("Sample", [message], receive)
+        await self._call("Sample", [asked.SerializeToString()], receive)
         return rows.rows()
 
     async def _sum(self, request: Request, query: Sum) -> Ints:

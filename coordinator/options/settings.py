@@ -4,7 +4,7 @@ The names of the fields are keys of study.toml, result.json and journals: never 
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -27,12 +27,14 @@ from collab_core.outcomes.metrics import (
 )
 from collab_core.outcomes.outcome import Aim
 from collab_core.protocol.policy import DEFAULT_SPEND
+from collab_core.run.input_choice import InputChoice
 
 CERTIFY = "certify"  # in place of an algorithm, in a run that only tests a model
 CUSTOM = "custom"  # in place of an algorithm or a learner that is the user's own
 ALL_ROWS = "all"  # in place of a date
-_SMALLEST_RATE, _LARGEST_AMOUNT = 1e-9, 1e100
+_SMALLEST_RATE, _LARGEST_AMOUNT, _LARGEST_PENALTY = 1e-9, 1e100, 1e9
 _target, _learning = partial(Option, panel="Targets"), partial(Option, panel="Learning")
+_publishing = partial(Option, panel="Publishing")
 
 
 class Mode(StrEnum):
@@ -100,6 +102,11 @@ class TargetOptions(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TitleOption(OptionGroup):
+    title: Annotated[str | None, _publishing("The report's title.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class SinceOption(OptionGroup):
     since: Annotated[
         str | None,
@@ -108,7 +115,7 @@ class SinceOption(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CertifyOptions(SinceOption, TargetOptions):
+class CertifyOptions(TitleOption, SinceOption, TargetOptions):
     """And how to test a saved model."""
 
     recalibrate: Annotated[
@@ -159,7 +166,47 @@ class SeededOptions(LearningOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyOptions(SinceOption):
+class InputOptions(OptionGroup):
+    """For nodes. Tables have options of the same names, which leave the columns unread."""
+
+    columns: Annotated[Sequence[str], _learning("Use only these inputs.", "COL,...")] = ()
+    drop: Annotated[Sequence[str], _learning("Use all inputs but these.", "COL,...")] = ()
+
+    @property
+    def inputs(self) -> InputChoice:
+        return InputChoice(self.columns, self.drop)
+
+
+NO_INPUT_OPTIONS = dict.fromkeys(InputOptions.options(), ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishingOptions(TitleOption):
+    """What a paper needs besides the model."""
+
+    penalty: Annotated[
+        float | None,
+        _publishing(
+            "A linear model's ridge penalty. 0 gives the plain maximum likelihood.",
+            "X",
+            default_help="set by the data",
+        ),
+    ] = None
+    reference: Annotated[
+        Mapping[str, str],
+        _publishing("A category's baseline among the coefficients. Repeat it.", "COL=LEVEL"),
+    ] = field(default_factory=dict)
+    leave_site_out: Annotated[
+        bool, _publishing("Validate at each site a model trained without it. It implies --best.")
+    ] = False
+
+    @property
+    def needs_linear_model(self) -> bool:
+        return self.penalty is not None or bool(self.reference)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions(PublishingOptions, SinceOption):
     """A run's place in a longer study."""
 
     draft: Annotated[bool, Option("Train and estimate, and claim nothing.")] = False
@@ -173,7 +220,7 @@ class StudyOptions(SinceOption):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(StudyOptions, SeededOptions):
+class Settings(StudyOptions, InputOptions, SeededOptions):
     """All of a run's options, checked against each other."""
 
     fresh: Annotated[
@@ -192,6 +239,7 @@ class Settings(StudyOptions, SeededOptions):
                 )
         if not 0 < self.spend <= 1:
             raise InputError(f"--spend is {self.spend:g}. Give a share above 0 and up to 1.")
+        self._settle_publishing()
         self._settle_amounts()
         self._settle_study()
         if not (self.targets or self.best or self.algorithm == CERTIFY):
@@ -222,6 +270,28 @@ class Settings(StudyOptions, SeededOptions):
             )
         if self.budget is not None and self.budget < 1:
             raise InputError(f"--budget is {self.budget}. Give a positive number of rows.")
+
+    def _settle_publishing(self) -> None:
+        if self.penalty is not None and not 0 <= self.penalty < _LARGEST_PENALTY:
+            raise InputError(f"--penalty is {self.penalty:g}. Give a number from 0 to a billion.")
+        if self.needs_linear_model:
+            object.__setattr__(self, "learner", self.learner or LearnerName.LINEAR)
+            has_one_fit = self.algorithm in (AlgorithmName.ADAPTIVE, AlgorithmName.UNIFORM)
+            if self.learner not in (LearnerName.LINEAR, LearnerName.SPLINE) or not has_one_fit:
+                raise InputError(
+                    "--penalty and --reference are for the coefficients of one linear fit. Leave "
+                    "them out, or use --learner linear or spline, with the default algorithm."
+                )
+        if self.leave_site_out:
+            if self.coverage or self.algorithm not in (
+                AlgorithmName.ADAPTIVE,
+                AlgorithmName.UNIFORM,
+            ):
+                raise InputError(
+                    "--leave-site-out validates the predictions of one fit to several sites, so "
+                    "it cannot go with --coverage or another --algorithm. Leave one of them out."
+                )
+            object.__setattr__(self, "best", True)
 
     def _settle_amounts(self) -> None:
         for name in ("tolerance", "horizon"):
@@ -254,3 +324,12 @@ class Settings(StudyOptions, SeededOptions):
                 raise InputError(
                     f"{flag(name)} is {text!r}. Give a date as year, month and day: 2024-01-31."
                 ) from None
+
+
+# A study's file may hold these, and they mean nothing to a command that learns no model.
+NOT_LEARNING: dict[str, object] = {
+    **dict.fromkeys(["learner", "constants", "test_from", "replaces", "penalty"]),
+    **dict.fromkeys(["best", "draft", "leave_site_out"], False),
+    **NO_INPUT_OPTIONS,
+    "reference": {},
+}

@@ -1,6 +1,6 @@
 """study.toml: a study's sites, credentials and targets, as the options that they stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ _TOML_TYPES = {
     bool: (bool,),
     str: (str, int, date, datetime),
     Sequence: (list,),
+    Mapping: (list, dict),
 }
 
 

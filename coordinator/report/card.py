@@ -1,5 +1,7 @@
 """The facts of the model card: what the model is, and what left each site to make it."""
 
+import json
+
 from collab_core.models.model import Model, Opaque, Vote
 from collab_core.models.rules import Trees
 from collab_core.outcomes.events import Events
@@ -12,6 +14,7 @@ from collab_core.protocol.promises import (
     what_is_recoverable,
     what_leaves,
 )
+from coordinator.options.settings import Settings
 from coordinator.predict.predictor import Predictor
 from coordinator.results.result import RunResult, SiteResult
 
@@ -22,14 +25,28 @@ def kinds_of_model(predictor: Predictor) -> list[str]:
 
 
 def what_is_predicted(result: RunResult) -> str | None:
-    """Unless it is a class."""
     outcome = result.predictor and result.predictor.outcome
     if isinstance(outcome, Events):
         return (
             f"The risk that {result.label!r} is {outcome.names[-1]!r} by time {outcome.horizon:g}, "
             f"from hazards in {len(outcome.times)} interval(s) that are taken to be proportional."
         )
-    return f"{result.label!r}: {outcome.words}." if isinstance(outcome, Numbers) else None
+    if isinstance(outcome, Numbers):
+        return f"{result.label!r}: {outcome.words}."
+    if outcome and outcome.width > 2:
+        return f"Which of {outcome.width} classes {result.label!r} is."
+    return f"Whether {result.label!r} is {result.reference!r}." if outcome else None
+
+
+def options_given(result: RunResult) -> str:
+    """Those that differ from their defaults, for a run that no command made."""
+    values = vars(result.settings)
+    given = (
+        f"{name}={json.dumps(values[name], ensure_ascii=False)}"
+        for name, option in Settings.options().items()
+        if values[name] != option.default and values[name] != {} and name != "fresh"
+    )
+    return ", ".join(given)
 
 
 def _kind(model: Model) -> str:

@@ -15,9 +15,10 @@ from collab_core.outcomes.classes import Classes
 from coordinator.report import bounds, card, sampling
 from coordinator.report.curves import curves_of
 from coordinator.report.effects import effects_of
+from coordinator.report.flow import flow_of
 from coordinator.report.forest import forest_of
 from coordinator.report.profiles import plots_of
-from coordinator.results import course, estimates
+from coordinator.results import coefficients, course, estimates
 from coordinator.results import wording as words
 from coordinator.results.result import RunResult
 
@@ -46,6 +47,10 @@ def render(result: RunResult, *, whole_page: bool = True) -> str:
         has_classes=type(predictor and predictor.outcome) is Classes,
         predicts=card.what_is_predicted(result),
         effects=effects_of(result) if whole_page else None,
+        about_coefficients=[*coefficients.method(result), *coefficients.flaws(result)],
+        flow=flow_of(result),
+        declarations=words.declarations(result),
+        options=card.options_given(result),
         kinds_of_model=card.kinds_of_model(predictor) if predictor else [],
         disclosures=card.disclosures(result),
         left=list(course.what_is_left(result)),

@@ -3,6 +3,7 @@
 from collab_core.data.traits import Caveat
 
 MERGED_CLASSES = "merged_classes"  # the coordinator's own finding
+DECLARED = {Caveat.ID_OVERRULED, Caveat.NEW_PEOPLE, Caveat.VOUCHED}
 _WORDS: dict[str, str] = {
     Caveat.NO_LABEL: "{rows} had no label and were set aside, so the claim is about labelled rows.",
     Caveat.MARKED_LABEL: "{rows} were set aside because a --missing marker matched their label. "

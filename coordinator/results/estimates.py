@@ -1,6 +1,6 @@
 """The sites' validations, as result.json holds them. They are estimates, and none is a bound."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +14,17 @@ NOT_VALIDATED = SiteValidation(
     "a test that stops when it passes flatters the model: use --best, or certify with no target"
 )
 _FIGURES = ("rows", "auc", "brier", "observed_rate", "mean_predicted", "error")
+_LEFT_OUT = (
+    "rows",
+    "auc",
+    "auc_interval",
+    "mae",
+    "c_index",
+    "observed_rate",
+    "mean_predicted",
+    "calibration_slope",
+    "reason",
+)
 
 
 def over_sites(validations: Iterable[SiteValidation]) -> Pooled | None:
@@ -57,6 +68,21 @@ def pooled_json(found: Pooled | None, profile: Agreement | Survival | None) -> d
         **_of_profile(profile),
         "reason": None if found or profile else "no site was validated",
     }
+
+
+def as_left_out(figures: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"left_out_{name}": figures.get(name) for name in _LEFT_OUT}
+
+
+def gains_over_alone(validations: Iterable[SiteValidation]) -> list[float]:
+    """At each site that has a model of its own: how much better the joint one did."""
+    gains = []
+    for its in map(site_json, validations):
+        gains += [
+            its[n] - its[f"own_{n}"] for n in ("auc", "c_index") if its[n] and its[f"own_{n}"]
+        ]
+        gains += [1 - its["mae"] / its["own_mae"]] if its["mae"] and its["own_mae"] else []
+    return gains
 
 
 def _figures(found: Validation | None) -> dict[str, Any]:

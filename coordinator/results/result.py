@@ -11,8 +11,8 @@ from collab_core.base.errors import CollabError
 from collab_core.certify.account import Spend
 from collab_core.certify.certifier import Finding
 from collab_core.data.days import Period
-from collab_core.data.rows import Floats
 from collab_core.data.traits import Caveat
+from collab_core.learners.logistic.coefficients import Coefficients
 from collab_core.outcomes.metrics import ERROR, METRICS, Metric, Tally, Target, default_metrics
 from collab_core.protocol.labels import LabelProgress
 from collab_core.protocol.policy import Privacy, ShareLevel
@@ -66,6 +66,8 @@ class SiteResult:
     privacy: Privacy | None = None
     peers: int = 0  # the other sites that it masked its sums with
     validation: SiteValidation = NOT_VALIDATED
+    left_out: SiteValidation | None = None  # of a model that was trained without it
+    held_out: int = 0  # its rows that a simulation kept from the run
     labels: LabelProgress | None = None
     unclaimed: Collection[str] = ()  # subgroups of gaps and other values, of which it has few
     true_rates: Mapping[Metric, float] = field(default_factory=dict)
@@ -83,6 +85,10 @@ class SiteResult:
         """When the first rows of its claim were taken up, if there are earlier ones."""
         first = max(self.supply.scope.first_cohort, self.supply.scope.claim_cohort or 0)
         return self.cohorts[first].time if 0 < first < len(self.cohorts) else None
+
+    @property
+    def left_out_figures(self) -> dict[str, Any]:
+        return estimates.as_left_out(estimates.site_json(self.left_out) if self.left_out else {})
 
     def observed(self, metric: Metric) -> float | None:
         return self.estimated_rates.get(metric, self.tally(metric).rate)
@@ -147,7 +153,8 @@ class RunResult:
     censored_by: Mapping[float, float] = field(default_factory=dict)  # shares of the training rows
     withheld: Withheld = field(default_factory=Withheld)
     aims: Sequence[Target] = ()  # where it has no target: those that the model was made for
-    covariance: Floats | None = None  # of the first site's weights, if its model is linear
+    coefficients: Coefficients | None = None  # if it trained a linear model
+    command: str = ""
 
     @property
     def status(self) -> Status:
@@ -206,6 +213,13 @@ class RunResult:
     def profile(self) -> Agreement | Survival | None:
         """The estimates over all sites, for a number or an event."""
         return estimates.joined_profile(site.validation for site in self.sites)
+
+    @property
+    def left_out(self) -> dict[str, Any]:
+        """The estimates over all sites, of models that were trained without them."""
+        found = [site.left_out for site in self.sites if site.left_out]
+        pooled = estimates.pooled_json(estimates.over_sites(found), estimates.joined_profile(found))
+        return estimates.as_left_out(pooled if found else {})
 
     def meets(self, site: SiteResult, target: Target) -> bool:
         bound = site.bound(target.metric)
@@ -273,7 +287,7 @@ class RunResult:
             "samples": self.bill.as_dict(),
             "labels": self.labels and asdict(self.labels),
             "suggested_epsilon": self.advice.epsilon,
-            "validation": estimates.pooled_json(self.validation, self.profile),
+            "validation": estimates.pooled_json(self.validation, self.profile) | self.left_out,
             "warnings": [*notes, *self.cautions],
             "sites": [self._site_json(site) for site in self.sites],
             "claims": [asdict(spend) for spend in self.spends],
@@ -339,7 +353,7 @@ class RunResult:
             "targets": self._targets_json(site),
             "subgroups": subgroups,
             "unclaimed_subgroups": sorted(site.unclaimed),
-            "validation": estimates.site_json(site.validation),
+            "validation": estimates.site_json(site.validation) | site.left_out_figures,
             "samples": site.bill.as_dict(),
             "labels": _labels_json(site),
             "node_samples": site.usage.bill.as_dict() if site.usage else None,

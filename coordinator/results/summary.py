@@ -11,7 +11,7 @@ from rich.text import Text
 
 from collab_core.cli.output import printable
 from collab_core.outcomes.metrics import ERROR, Tally
-from coordinator.results import course, estimates
+from coordinator.results import coefficients, course, estimates
 from coordinator.results import wording as words
 from coordinator.results.result import FEWEST_SHOWN, RunResult, Status
 
@@ -19,11 +19,14 @@ _NO_EDGE = 1_000  # the width of a file, which need not be folded
 _ESTIMATES = {
     "auc": "estimated\nAUC",
     "own_auc": "AUC\nalone",
+    "left_out_auc": "AUC if\nleft out",
     "mae": "mean abs.\nerror",
     "own_mae": "that error\nalone",
+    "left_out_mae": "that error\nif left out",
     "mean_width": "mean\nwidth",
     "c_index": "estimated\nC-index",
     "own_c_index": "C-index\nalone",
+    "left_out_c_index": "C-index\nif left out",
     "brier": "Brier\nscore",
     "observed_rate": "observed\nrate",
     "mean_predicted": "mean\nrisk",
@@ -59,6 +62,12 @@ def print_summary(result: RunResult, alone: RunResult | None = None) -> None:
     console.print()
     for paragraph in (words.verdict(result), *words.validation(result), *words.notes(result)):
         console.print(printable(paragraph))
+    if result.coefficients and (result.settings.best or result.settings.needs_linear_model):
+        console.print(
+            printable(
+                " ".join([f"See {coefficients.COEFFICIENTS_FILE}.", *coefficients.method(result)])
+            )
+        )
     if alone:
         console.print(_comparison(result, alone))
     for line in course.what_is_left(result):
@@ -124,11 +133,11 @@ def _subgroup_table(result: RunResult) -> Table:
 
 
 def _estimates(result: RunResult) -> Iterator[_Column]:
-    sites = [estimates.site_json(site.validation) for site in result.sites]
-    together = estimates.pooled_json(result.validation, result.profile)
+    sites = [estimates.site_json(site.validation) | site.left_out_figures for site in result.sites]
+    together = estimates.pooled_json(result.validation, result.profile) | result.left_out
     for key, heading in _ESTIMATES.items():
         if any(site[key] is not None for site in sites):
-            shown = words.amount if key in ("mae", "own_mae", "mean_width") else words.rate
+            shown = words.amount if key.endswith(("mae", "width")) else words.rate
             yield heading, [shown(site[key]) for site in sites], shown(together.get(key))
 
 

@@ -1,6 +1,6 @@
 """A result in words and figures, for the terminal and the report alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import asdict
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
@@ -13,9 +13,9 @@ from collab_core.outcomes.metrics import ERROR, Target
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.promises import ONLY_SINCE
 from collab_core.protocol.sums import FEWEST_PEERS
-from coordinator.results import amounts, course
+from coordinator.results import amounts, coefficients, course, travel
 from coordinator.results.amounts import amount as amount
-from coordinator.results.caveats import caveat_text
+from coordinator.results.caveats import DECLARED, caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.result import FEWEST_SHOWN, RunResult, SiteResult, Status
 
@@ -148,6 +148,9 @@ def notes(result: RunResult) -> Iterator[str]:
         )
     if advice.personalize:
         yield "The sites seem to need different models. Try --mode personalized."
+    yield from travel.against_alone(result)
+    if result.settings.best or result.settings.needs_linear_model:  # the report always has these
+        yield from coefficients.flaws(result)
     if advice.epsilon and not result.settings.coverage:
         yield (
             f"--epsilon {advice.epsilon:g} is likely to succeed (an estimate, not a guarantee). "
@@ -240,6 +243,7 @@ def validation(result: RunResult) -> Iterator[str]:
             + ("" if result.settings.positive else " For another class, give --positive.")
         )
     yield from amounts.estimated(result)
+    yield from travel.left_out(result)
     lacking: dict[str, list[str]] = {}
     for site in result.sites:
         if isinstance(site.validation.joint, str) and site.validation != NOT_VALIDATED:
@@ -318,11 +322,16 @@ def _labels(result: RunResult) -> Iterator[str]:
         )
 
 
-def _caveats(result: RunResult) -> Iterator[str]:
+def declarations(result: RunResult) -> list[str]:
+    return [*_caveats(result, DECLARED), *_declared_by_the_analyst(result)]
+
+
+def _caveats(result: RunResult, only: Container[str] | None = None) -> Iterator[str]:
     by_caveat: dict[str, dict[str, int]] = {}
     for site in result.sites:
         for caveat, rows in site.caveats.items():
-            by_caveat.setdefault(caveat, {})[site.name] = rows
+            if only is None or caveat in only:
+                by_caveat.setdefault(caveat, {})[site.name] = rows
     for caveat, counts in by_caveat.items():
         total = sum(counts.values())
         text = caveat_text(caveat, total)
@@ -339,6 +348,10 @@ def _assumptions(result: RunResult) -> Iterator[str]:
             f"each try has its own risk. Over all of them and this one, the confidence is "
             f"{confidence}. Drafts risk nothing."
         )
+    yield from _declared_by_the_analyst(result)
+
+
+def _declared_by_the_analyst(result: RunResult) -> Iterator[str]:
     if result.origin_unknown_at:
         yield (
             "Assumed, not checked: the model never saw the rows at "

@@ -128,7 +128,7 @@ def conduct(
     result = replace(
         result_of(settings, task, conclusion, usage, failure, overrides.under_test), spends=spends
     )
-    result = replace(result, replaces=replaces)
+    result = replace(result, replaces=replaces, command=overrides.command)
     if overrides.under_test and not failure:
         result = replace(result, tested=overrides.origin, origin_unknown_at=unknown_at)
     for caution in result.cautions:

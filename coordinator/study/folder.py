@@ -15,6 +15,7 @@ from coordinator.predict.aims import Aims
 from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import MODEL_FILE, Predictor
 from coordinator.report.page import render
+from coordinator.results import coefficients
 from coordinator.results.result import RESULT_FILE, RunResult
 from coordinator.results.wording import notes
 
@@ -52,13 +53,16 @@ def save(result: RunResult, folder: Path) -> None:
     if result.predictor and result.predictor.is_data:
         save_model(result.predictor, folder)
     header = [field.name for field in fields(Charge)]
-    _write(folder / "samples.csv", csv_text([header, *map(astuple, result.charges)]))
-    _write(folder / "report.html", render(result))
-    _write(folder / RESULT_FILE, json.dumps(result.as_json(notes(result)), indent=2) + "\n")
+    write(folder / "samples.csv", csv_text([header, *map(astuple, result.charges)]))
+    if result.coefficients:
+        lines = [coefficients.HEADER, *coefficients.lines_of(result)]
+        write(folder / coefficients.COEFFICIENTS_FILE, csv_text(lines))
+    write(folder / "report.html", render(result))
+    write(folder / RESULT_FILE, json.dumps(result.as_json(notes(result)), indent=2) + "\n")
 
 
 def save_model(predictor: Predictor, folder: Path) -> None:
-    _write(folder / MODEL_FILE, predictor.to_json() + "\n")
+    write(folder / MODEL_FILE, predictor.to_json() + "\n")
 
 
 def discard_model(folder: Path) -> None:
@@ -89,6 +93,6 @@ def _require_empty(folder: Path) -> None:
         raise InputError(f"{folder} is not empty, and a run never overwrites. Choose a new --out.")
 
 
-def _write(path: Path, text: str) -> None:
+def write(path: Path, text: str) -> None:
     with explained(f"Cannot write to {path.parent}", "Choose another --out."):
         write_atomically(path, text)

@@ -38,6 +38,7 @@ def start(
             "connection": connection.as_options(),
             "trained_in": overrides.origin.trained_in,
             "origin": overrides.origin.as_result(),
+            "command": overrides.command,
         }
         if overrides.under_test:
             run_folder.save_model(replace(overrides.under_test, certified_at=()), folder)
@@ -81,7 +82,9 @@ def resume(folder: Path, given: Given, listener: Listener) -> RunResult:
         except (ValueError, LookupError, TypeError):
             raise damaged(folder) from None
         under_test = Predictor.load(folder) if settings.algorithm == CERTIFY else None
-        overrides = Overrides(under_test=under_test, origin=origin)
+        overrides = Overrides(
+            under_test=under_test, origin=origin, command=str(journal.header.get("command", ""))
+        )
         return _carry_on(connection, settings, overrides, journal, folder, listener)
 
 

@@ -32,11 +32,19 @@ from collab_core.run.compatibility import check_compatible, check_names, label_p
 from collab_core.run.listener import Listener
 from collab_core.run.state import RunState
 from coordinator.network.driver import Network
-from coordinator.options.settings import CERTIFY, CertifyOptions, ConstantsName, Mode, Settings
+from coordinator.options.settings import (
+    CERTIFY,
+    NOT_LEARNING,
+    CertifyOptions,
+    ConstantsName,
+    Mode,
+    Settings,
+)
 from coordinator.predict.aims import Aims
 from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import Predictor
 from coordinator.predict.readings import shared_formats
+from coordinator.study.publishing import check_publishing
 from coordinator.study.shortage import check_untouched_rows
 
 
@@ -49,17 +57,13 @@ class Overrides:
     algorithm: Callable[[Task, Network], Conclusion] | None = None
     under_test: Predictor | None = None  # to certify, learning nothing
     origin: Origin = field(default_factory=Origin)  # of that model
+    command: str = ""  # that the user typed, for the report
 
     def settings_to_certify(self, given: Given) -> Settings:
         assert self.under_test is not None
-        fixed: dict[str, object] = {
-            "algorithm": CERTIFY,
-            "mode": self.under_test.mode,
-            "draft": False,
-            "seed": 0,
-        }
+        fixed = NOT_LEARNING | {"algorithm": CERTIFY, "mode": self.under_test.mode, "seed": 0}
         asked, aims = CertifyOptions.from_options(given), self.under_test.aims
-        fixed |= {"best": False, "recalibrate": asked.recalibrate, "unseen": asked.unseen}
+        fixed |= {"recalibrate": asked.recalibrate, "unseen": asked.unseen}
         if asked.recalibrate or asked.per_class or not asked.targets:
             event = self.under_test.outcome.aim.positive if asked.per_class else None
             fixed |= {"positive": asked.positive or aims.positive or event}
@@ -67,8 +71,7 @@ class Overrides:
             # A threshold that was fitted for the error alone would throw a rare class away.
             kept = _own_targets(aims, asked.positive or aims.positive)
             fixed |= {its.metric.option: its.limit for its in kept if its.metric.per_class}
-        unused = dict.fromkeys(["learner", "constants", "test_from", "replaces"])
-        return Settings.from_options(given, **fixed, **unused)
+        return Settings.from_options(given, **fixed)
 
 
 NO_OVERRIDES = Overrides()
@@ -97,7 +100,8 @@ def prepare(
     else:
         # A user's own estimator may name columns and categories, so it gets them as they are.
         matches_case = settings.match_case or overrides.learner is not None
-        alignment = SchemaAlignment(sites, letter_case_for(sites, match_case=matches_case))
+        case = letter_case_for(sites, match_case=matches_case)
+        alignment = SchemaAlignment(sites, case, settings.inputs)
         for warning in check_compatible(sites, alignment):
             warn(warning)
         alike = [alignment.site(site) for site in sites]
@@ -105,7 +109,7 @@ def prepare(
         if settings.per_class and not settings.positive:
             settings = replace(settings, positive=alignment.label(outcome.names[-1]))
         name = suitable_learner(settings.learner, alike, warn)
-        learner = overrides.learner or make_learner(name, alike, overrides.domain)
+        learner = overrides.learner or make_learner(name, alike, overrides.domain, settings.penalty)
         if settings.best and settings.learner is None:
             rivals = able_learners(name, alike)
         settings = replace(settings, learner=name)
@@ -131,6 +135,7 @@ def prepare(
         announce=listener.announce,
         rivals=rivals,
     )
+    check_publishing(settings, task)
     run.privacy.check(task.noisy_sites)
     check_untouched_rows(settings, sites, warn)
     for warning in run.privacy.warnings() if task.noisy_sites else ():
@@ -145,7 +150,12 @@ def stopping_policy(settings: Settings, task: Task, saved: Predictor | None) -> 
         return SavedModel(task, on_keys, recalibrate=settings.recalibrate)
     by_proof = settings.constants == ConstantsName.PROOF
     return policy_for(
-        task, settings.algorithm, best=settings.best, by_proof=by_proof, draft=settings.draft
+        task,
+        settings.algorithm,
+        best=settings.best,
+        by_proof=by_proof,
+        draft=settings.draft,
+        leaves_out=settings.leave_site_out,
     )
 
 

@@ -39,7 +39,7 @@ def simulate(
     """Make the sites, start their nodes unless they stay in memory, and make one run."""
     source, sites = spec.source, spec.build(listener.warn)
     if isinstance(source, Synthetic) and source.name in DOMAINS:
-        overrides = Overrides(domain=DOMAINS[source.name](source.shape(spec.seed)))
+        overrides = replace(overrides, domain=DOMAINS[source.name](source.shape(spec.seed)))
     with ExitStack() as stack:
         network: Network
         if transport is Transport.GRPC:
@@ -100,7 +100,8 @@ def checked(result: RunResult, sites: Mapping[str, SimulatedSite], seed: int) ->
         if simulated.held_out:
             rows, days, period = simulated.held_out.rows, simulated.held_out.days, site.test_days
             rows = rows if days is None or period is None else rows[days >= period.first]
-            return replace(site, holdout_rates=measured_rates(rows, model, positive))
+            rates = measured_rates(rows, model, positive)
+            return replace(site, holdout_rates=rates, held_out=len(simulated.held_out.rows))
         return site
 
     synthetic = any(site.population for site in sites.values())

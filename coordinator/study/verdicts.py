@@ -7,7 +7,6 @@ from dataclasses import replace
 from collab_core.algorithms.task import Conclusion, Task
 from collab_core.base.errors import CollabError, UnreachableError
 from collab_core.data.formats import UNKNOWN
-from collab_core.data.rows import Floats
 from collab_core.models.model import Model
 from collab_core.protocol.usage import RunUsage
 from collab_core.run.state import RunState
@@ -19,6 +18,7 @@ from coordinator.results.caveats import MERGED_CLASSES
 from coordinator.results.estimates import NOT_VALIDATED
 from coordinator.results.result import RunResult, SiteResult, Status
 from coordinator.study.cautions import cautions, other_units
+from coordinator.study.publishing import published
 
 
 def result_of(
@@ -71,6 +71,7 @@ def result_of(
                 privacy=site.privacy,
                 peers=len(run.privacy.masked_with.get(name, ())),
                 validation=conclusion.validated.get(name, NOT_VALIDATED),
+                left_out=conclusion.left_out.get(name),
                 labels=run.labelling.progress.get(name),
                 unclaimed=certifier.unclaimed.get(name, ()),
             )
@@ -117,7 +118,7 @@ def result_of(
         censored_by=run.censored_by,
         withheld=conclusion.withheld,
         aims=() if settings.targets else task.targets,
-        covariance=None if failure else _covariance(task, conclusion),
+        coefficients=conclusion.coefficients and published(conclusion.coefficients, settings, run),
         cautions=() if failure else tuple(cautions(run, targets_to_doubt)),
     )
 
@@ -128,13 +129,6 @@ def _aims(settings: Settings, task: Task, under_test: Predictor | None) -> Aims:
         return under_test.aims
     positive = task.run.positive and task.run.alignment.label(task.run.positive)
     return Aims(task.targets, positive)
-
-
-def _covariance(task: Task, conclusion: Conclusion) -> Floats | None:
-    """Under noise a fit is shrunk so far that intervals around it would not cover the truth."""
-    if not conclusion.fitted or task.noisy_sites:
-        return None
-    return conclusion.fitted[min(conclusion.fitted)].covariance()
 
 
 def _to_save(

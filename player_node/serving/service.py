@@ -135,7 +135,8 @@ class NodeService:
         return [agenda.encode().SerializeToString()]
 
     async def _sample(self, data: bytes, who: str) -> Iterable[bytes]:
-        request = Request.about(parse(pb.SampleRequest, data).range, Sample())
+        message = parse(pb.SampleRequest, data)
+        request = Request.about(message.range, Sample(tuple(message.columns)))
         rows = await asyncio.to_thread(self._answer, request, who)
         return encode_rows(rows, self._chunk_bytes)
 

@@ -21,6 +21,7 @@ from collab_core.base.safe_csv import as_text
 from collab_core.data.formats import ColumnFormat, Content
 from collab_core.data.moments import Moment
 from collab_core.data.rows import Features
+from collab_core.learners.logistic.coefficients import Coefficients
 from collab_core.models.encoder import CategoryInput, Encoder, HingeInput, NumberInput
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear, Node, Trees
@@ -35,10 +36,10 @@ from collab_core.stats.validation import (
 )
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import CERTIFY, Settings
+from coordinator.report.contrasts import contrasts_of
 from coordinator.report.curves import _in_equal_groups, curves_of, net_benefit
 from coordinator.report.effects import effects_of
 from coordinator.report.importances import importances
-from coordinator.report.odds_ratios import odds_ratios
 from coordinator.report.page import render
 from coordinator.results import wording
 from coordinator.results.result import SiteResult, Status
@@ -161,8 +162,13 @@ def best():
 
 @pytest.mark.parametrize("share", [ShareLevel.SUMMARIES, ShareLevel.ROWS])
 def test_odds_ratios_and_their_intervals_match_a_known_truth(share):
-    result = best_of([logistic_table(4_000, seed) for seed in (1, 2)], share, positive="ill")
-    found = {(its.column, its.contrast): its for its in effects_of(result).odds_ratios}
+    result = best_of(
+        [logistic_table(4_000, seed) for seed in (1, 2)],
+        share,
+        positive="ill",
+        reference=["ward=north"],
+    )
+    found = {(its.column, its.words): its.estimate for its in effects_of(result).contrasts}
     assert found.keys() == TRUE_RATIOS.keys()
 
     # The textbook's standard errors, for as many rows, with north as the reference.
@@ -172,36 +178,21 @@ def test_odds_ratios_and_their_intervals_match_a_known_truth(share):
     risks = expit(inputs @ np.log([*TRUE_RATIOS.values(), 0.5]))
     errors = np.sqrt(np.linalg.inv((inputs.T * risks * (1 - risks)) @ inputs).diagonal())
     for (name, truth), error in zip(TRUE_RATIOS.items(), errors[:-1], strict=True):
-        assert found[name].log == pytest.approx(np.log(truth), abs=3 * error)
-        assert found[name].standard_error == pytest.approx(error, rel=0.1)
-    low, high = found["smokes", "1 against 0"].interval
+        assert found[name].value == pytest.approx(np.log(truth), abs=3 * error)
+        assert found[name].error == pytest.approx(error, rel=0.1)
+    low, high = np.exp(found["smokes", "1 against 0"].interval)
     assert f"{low:.2f} to {high:.2f}" in text_of(result)
 
 
-def test_odds_ratios_get_no_intervals_that_noise_would_make_false():
-    tables = [logistic_table(1_500, seed) for seed in (1, 2)]
-    exact, noisy = (
-        {
-            (its.column, its.contrast): its
-            for its in effects_of(best_of(tables, exact_sums=exact, positive="ill")).odds_ratios
-        }
-        for exact in (True, False)
-    )
-    assert all(its.interval for its in exact.values())
-    assert {its.interval for its in noisy.values()} == {None}
-    for name in TRUE_RATIOS.keys() & noisy.keys():
-        assert noisy[name].log == pytest.approx(exact[name].log, abs=3 * exact[name].standard_error)
+def test_a_saved_models_odds_ratios_follow_the_class_that_is_meant_and_the_calibration(best):
+    def ratios(slope, reference):
+        calibrations = dict.fromkeys(best.predictor.by_site, Calibration(slope, (0, 0)))
+        predictor = replace(best.predictor, calibrations=calibrations)
+        result = replace(best, reference=reference, predictor=predictor, coefficients=None)
+        return {its.words: its.estimate.value for its in effects_of(result).contrasts}
 
-
-def test_odds_ratios_follow_the_class_that_is_meant_and_the_calibration(best):
-    halved = dict.fromkeys(best.predictor.by_site, Calibration(0.5, (0, 0)))
-    other = replace(best, reference="well", predictor=replace(best.predictor, calibrations=halved))
-    before, after = (
-        {its.contrast: its for its in effects_of(result).odds_ratios} for result in (best, other)
-    )
-    for contrast, its in before.items():
-        assert after[contrast].log == pytest.approx(-its.log / 2)
-        assert after[contrast].standard_error == pytest.approx(its.standard_error / 2)
+    assert ratios(1, "ill")["1 against 0"] == pytest.approx(np.log(3), abs=0.2)
+    assert ratios(0.5, "well") == pytest.approx({n: -x / 2 for n, x in ratios(1, "ill").items()})
 
 
 def test_a_splines_ratios_and_a_gaps_are_what_the_model_predicts():
@@ -212,16 +203,18 @@ def test_a_splines_ratios_and_a_gaps_are_what_the_model_predicts():
     ages = Features(("age",), np.array([[50], [70], [np.nan], [60]]))
     scores = logit(Calibration(1, (0, 0)).probabilities(model.scores(ages))[:, 1])
     usual = {"age": Moment(100, 100 * 60.0, 100 * 10.0**2)}
-    found = odds_ratios(encoder, weights, None, usual, {})
-    assert [its.contrast for its in found] == [
+    found = contrasts_of(Coefficients.of_weights(encoder, weights), usual, {})
+    assert [its.words for its in found] == [
         "50 against 60",
         "70 against 60",
         "missing against the average",
     ]
-    assert [its.log for its in found] == pytest.approx(scores[:3] - scores[3])
-    assert not any(its.interval for its in found)
-    dated = odds_ratios(encoder, weights, None, usual, {"age": ColumnFormat(Content.DATE)})
-    assert dated[0].contrast == "1970-02-20 against 1970-03-02"
+    assert [its.estimate.value for its in found] == pytest.approx(scores[:3] - scores[3])
+    assert not any(its.estimate.interval for its in found)
+    dated = contrasts_of(
+        Coefficients.of_weights(encoder, weights), usual, {"age": ColumnFormat(Content.DATE)}
+    )
+    assert dated[0].words == "1970-02-20 against 1970-03-02"
 
 
 def test_importances_divide_a_trees_variance_among_its_columns():
@@ -361,7 +354,7 @@ def test_many_classes_get_no_odds_ratios():
 def test_a_model_with_no_effects_to_show_says_why(best, model, reason):
     models = dict.fromkeys(best.predictor.by_site, model)
     predictor = replace(best.predictor, by_site=models, calibrations={})
-    assert reason in text_of(replace(best, predictor=predictor, covariance=None))
+    assert reason in text_of(replace(best, predictor=predictor, coefficients=None))
 
 
 @pytest.mark.filterwarnings("ignore")

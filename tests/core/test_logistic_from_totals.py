@@ -91,7 +91,7 @@ def test_the_fit_from_noisy_sums_is_nearly_as_good_and_knows_its_error(classes, 
 def test_later_stages_add_to_what_the_earlier_ones_taught():
     def spread(stages):
         tables = [table(seed, 2, 600 * stages) for seed in range(3)]
-        return summed("linear", tables, stages).covariance()[2, 2]
+        return np.add(*summed("linear", tables, stages)._fit.optimum.covariances)[0, 0, 0]
 
     assert spread(3) < spread(1) / 1.5
 

@@ -50,7 +50,7 @@ def test_each_share_level_answers_only_its_own_queries(share, answered):
     del sums["odd_cells"]  # which every level answers, but only for a monitor's units
     queries = {name: Sum(its, scale=10 * its.sensitivity) for name, its in sums.items()}
     for name, query in (queries | {"rows": SAMPLE}).items():
-        if name in [*answered.split(), "profile"]:
+        if name in [*answered.split(), "profile", *["moments"] * (share is not ShareLevel.COUNTS)]:
             assert len(ask(player, query, range(20))) == (sums[name].size if name in sums else 20)
         else:
             assert reason(player, query, range(20)) is Reason.NOT_ALLOWED

@@ -32,6 +32,7 @@ from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradie
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.moments import Moments
 from collab_core.protocol.statistics.odd_cells import OddCells
 from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.sums import (
@@ -79,6 +80,7 @@ def statistics():
         Curvature(linear, basis, 2.0, 1.0),
         Residuals(trees, cuts, shape, np.array([[0, 2], [1, 3]]), 0.5),
         OddCells(trees, np.array([30.0, -1]), np.array([70.0, 1]), 2),
+        Moments(trees, np.array([30.0, -1, 0]), np.array([70.0, 1, 1])),
         Profile(an_event, np.array([-1.0, 0.5]), np.array([10.0]), 1),
     ]
     return {statistic.field: statistic for statistic in examples}

@@ -1,8 +1,11 @@
 """Whole runs with random small tables, share levels, policies, targets and options together."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -11,20 +14,25 @@ from collab_core.base.errors import FaultError, InputError
 from collab_core.outcomes.metrics import ERROR, Target
 from collab_core.protocol.policy import ShareLevel
 from collab_core.protocol.usage import Usage
+from collab_core.run.listener import SILENT
 from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.options import ReadOptions
 from collab_core.tables.reader import Table
+from coordinator.describe import files as describe_files
+from coordinator.describe.table_one import table_one
 from coordinator.monitor.nightly import findings_of, visit_all
 from coordinator.monitor.page import render as monitor_page
 from coordinator.monitor.record import Record, Terms
 from coordinator.monitor.visit import Errand
 from coordinator.network.driver import MemoryNetwork
+from coordinator.options.describing import DescribeOptions
 from coordinator.options.settings import Settings
 from coordinator.predict.aims import Aims
 from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import Predictor
 from coordinator.report.page import render
+from coordinator.results.coefficients import lines_of
 from coordinator.results.wording import notes, verdict
 from coordinator.study.conduct import conduct
 from coordinator.study.preparation import NO_OVERRIDES, Overrides
@@ -70,6 +78,12 @@ _STUDY = {
     "draft": (0.25, [True]),
     "test_from": (0.1, ["2024-03-01", "2024-12-20"]),
     "since": (0.08, ["all", "2024-02-01"]),
+    "columns": (0.08, [["dose"], ["Dose, ward"], ["ward", "late"]]),
+    "drop": (0.08, [["age"], ["ward,flag"]]),
+    "penalty": (0.15, [0, 0, 5]),
+    "reference": (0.1, [["ward=west"], ["ward=north"], ["flag=true"], ["site=Elm"]]),
+    "leave_site_out": (0.15, [True]),
+    "title": (0.1, ["<b>A study</b>"]),
 }
 _CERTIFYING = {"recalibrate": (0.5, [True]), "unseen": (1, [True]), "since": _STUDY["since"]}
 OPTIONS = {*_STUDY, *_SITES, *_NOISE, *_CAPS, *_TARGETS, *_BY_CLASS, *_LEARNING, *_CERTIFYING}
@@ -157,6 +171,7 @@ def _ends_well(network, names, run_id, settings, overrides=NO_OVERRIDES):
     assert {s.name: s.bill for s in result.sites} == {n: its.bill for n, its in counted.items()}
     json.dumps([verdict(result), result.as_json(notes(result))], allow_nan=False)
     render(result)
+    json.dumps(lines_of(result), allow_nan=False)
     assert Predictor._from_json(result.predictor.to_json()).sha256 == result.predictor.sha256
     return result.predictor
 
@@ -183,6 +198,14 @@ def a_study(rng, log):
         network = MemoryNetwork(_players(rng, tables, shares, said.append))
     except InputError:
         return False
+    if rng.random() < 0.25:
+        log(f"{said}, describe")
+        with suppress(InputError), TemporaryDirectory() as folder:
+            table = table_one(
+                DescribeOptions().settings(), network, "look", SILENT, has_ledgers=True
+            )
+            json.dumps(describe_files.records(table), allow_nan=False)
+            describe_files.save(table, Path(folder))
     for run_id in ["first", "second", "third"][: rng.choice([1, 2, 3])]:
         given = _targets(rng, kind) | _some(rng, _LEARNING) | _some(rng, _STUDY) | {"seed": 0}
         log(f"{said}, {given}")

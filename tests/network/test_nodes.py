@@ -81,7 +81,7 @@ def test_the_bill_equals_each_nodes_own_audit(serve, tmp_path):
 @pytest.mark.slow
 def test_restarts_and_slow_replies_change_neither_model_nor_bill(serve, monkeypatch):
     nodes = [serve(name, frame(seed=ord(name), **EASY)) for name in "ab"]
-    with connect(nodes) as network:
+    with connect([serve(n, options=serve.twin(n, f"{n}-twin")) for n in "ab"]) as network:
         calm = conduct(SETTINGS, network, "calm")
 
     restarted = []
@@ -136,7 +136,7 @@ def test_a_sample_and_a_model_each_over_the_message_limit(serve, dials):
     rule = Trees(np.zeros(1), none[:1], none, none - 1, np.ones(leaves), none, none, none > 0)
     model = Model(Classes(("ill",)), Encoder((NumberInput("age"),)), rule)
     hub = free_address()
-    caps = f"--max-message-bytes 500000 --max-released {size} --independent-rows"
+    caps = f"--max-message-bytes 500000 --max-released {size} --independent-rows --reserve 0"
     node = serve("a", frame(size + 10), options=caps + f" --connect {hub}" * dials)
     given = {"listen": hub, "expect": ["a"]} if dials else {"node": [node.address]}
     with GrpcNetwork(Connection.from_options(given)) as network:

@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -27,6 +28,12 @@ def outcome(folder):
     result = saved(folder)
     assert all(site["samples"] == site["node_samples"] for site in result["sites"])
     return result["model_sha256"], result["claims"], (folder / "samples.csv").read_text()
+
+
+def calm_on_twins(serve, folder):
+    twins = [serve(name, options=serve.twin(name, f"{name}-twin")) for name in "ab"]
+    nodes = " ".join(f"--node {twin.address}" for twin in twins)
+    assert here(f"{RUN} {nodes} --out calm", folder).returncode == 0
 
 
 def crash(line, folder):
@@ -61,7 +68,7 @@ def test_a_site_that_stays_away_stops_the_run_until_it_is_resumed(serve, tmp_pat
         serve("b", frame(seed=1, **EASY), options=f"--connect {hub}"),
     )
     line = f"{RUN} --node {north.address} --listen {hub} --expect b"
-    assert here(f"{line} --out calm", tmp_path).returncode == 0
+    calm_on_twins(serve, tmp_path)
 
     journal = Journal.before_sending
 
@@ -94,7 +101,14 @@ def test_a_site_that_stays_away_stops_the_run_until_it_is_resumed(serve, tmp_pat
 
 @pytest.mark.slow
 def test_a_kill_at_any_write_can_be_resumed(serve, tmp_path, monkeypatch):
-    line = f"{RUN} --epsilon 0.3 --node {serve('a', frame(**EASY)).address}"
+    serve("a", frame(2_000, noise=0))
+
+    @contextmanager
+    def run_on_a_twin(out):
+        twin = serve("a", options=serve.twin("a", f"{out}-state"))
+        yield f"{RUN} --epsilon 0.3 --node {twin.address} --out {out}"
+        twin.kill()
+
     sync, writes = os.fsync, {"left": -1}
 
     def fsync(descriptor):
@@ -106,14 +120,16 @@ def test_a_kill_at_any_write_can_be_resumed(serve, tmp_path, monkeypatch):
         sync(descriptor)
 
     monkeypatch.setattr(os, "fsync", fsync)
-    here(f"{line} --out calm", tmp_path)
+    with run_on_a_twin("calm") as line:
+        here(line, tmp_path)
     count = -1 - writes["left"]
     assert count > 10
     for write in range(1, count + 1):
         writes["left"], out = write, f"run-{write}"
-        crash(f"{line} --out {out}", tmp_path)
-        if "simply be started again" in here(f"collab-pac run --resume {out}", tmp_path).stderr:
-            here(f"{line} --out {out}", tmp_path)
+        with run_on_a_twin(out) as line:
+            crash(line, tmp_path)
+            if "simply be started" in here(f"collab-pac run --resume {out}", tmp_path).stderr:
+                here(line, tmp_path)
         assert outcome(tmp_path / out) == outcome(tmp_path / "calm")
 
 
@@ -158,12 +174,14 @@ def test_a_late_node_and_slow_fits_across_relays_that_cut_idle_links(serve, tmp_
     hub, north = free_address(), free_address()
     with relay(hub, idle_seconds=0.3) as to_hub, relay(north, idle_seconds=0.3) as to_north:
         serve("b", frame(seed=1, **EASY), options=f"--connect {to_hub.address}")
-        threading.Timer(0.5, serve, ["a", frame(**EASY)], {"listen": north}).start()
+        (first := serve("a", frame(**EASY))).terminate()
+        first.wait()
+        calm_on_twins(serve, tmp_path)
+        threading.Timer(0.5, serve, ["a"], {"listen": north}).start()
         line = f"{RUN} --node {to_north.address} --listen {hub} --expect b"
-        assert here(f"{line} --out calm", tmp_path).returncode == 0
         fit, slow_fits = linear.fit_linear, iter([0.6, 0, 0, 0, 0, 0, 0, 0, 0.6])
         monkeypatch.setattr(
-            linear, "fit_linear", lambda r: time.sleep(next(slow_fits, 0)) or fit(r)
+            linear, "fit_linear", lambda *given: time.sleep(next(slow_fits, 0)) or fit(*given)
         )
         cuts = len(to_north.cuts), len(to_hub.cuts)
         assert here(f"{line} --out rough", tmp_path).returncode == 0

@@ -48,7 +48,7 @@ def test_fresh_rows_are_fresh_after_a_restart_with_a_new_export(serve, tmp_path)
     node = serve("a")
     assert here(f"{RUN} --node {node.address} --fresh --out fresh", tmp_path).returncode == 0
     (site,) = saved(tmp_path / "fresh")["sites"]
-    assert (site["earlier_runs"], site["rows"]) == (0, 6_000 - before["total"])
+    assert (site["earlier_runs"], site["rows"]) == (0, 4_800 - before["total"])
     assert audit(tmp_path, "a")["samples"]["total"] >= before["total"] + site["samples"]["test"]
     assert "earlier run(s)" in here(f"{RUN} --node {node.address}", tmp_path).stdout
 

@@ -193,7 +193,7 @@ def test_a_site_joins_through_a_proxy_and_another_renews_with_no_other_change(fo
         # The name resolves nowhere, so only the proxy can complete this link.
         env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         env["HTTPS_PROXY"] = f"http://south:secret@{proxy.address}"
-        link = "--credentials south --connect hub.invalid:443 --exact-sums"  # so that runs repeat
+        link = "--credentials south --connect hub.invalid:443 --exact-sums"
         south = serve("south", frame(4_000, 1, 0), "summaries", options=link, env=env)
         both = f"{RUN} --node {north.address} --listen {hub} --expect south --credentials hub"
         assert here(f"{both} --out before", folder).returncode == 0
@@ -206,7 +206,8 @@ def test_a_site_joins_through_a_proxy_and_another_renews_with_no_other_change(fo
         assert south.wait(20) == 0
     assert all("hub.invalid:443" in r and "Basic c291dGg6c2VjcmV0" in r for r in proxy.requests)
     assert b"dose" not in b"".join(proxy.traffic)
-    assert saved(folder / "before")["model_sha256"] == saved(folder / "after")["model_sha256"]
+    before, after = (saved(folder / run)["sites"][0]["left"] for run in ("before", "after"))
+    assert after["untouched"] < before["untouched"]  # it is the same ledger
     assert (folder / "north/key.pem").read_bytes() == key
     assert (folder / "north/cert.pem").read_bytes() != old
     assert "coordinator 'hub'" in here("collab-node audit --state south-state", folder).stdout

@@ -23,6 +23,7 @@ from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradie
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.moments import Moments
 from collab_core.protocol.statistics.odd_cells import OddCells
 from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.statistics.summing import Summer
@@ -146,6 +147,11 @@ class Hostile:
             pass
         lows, highs = np.sort(self._numbers((2, len(model.encoder.numbers))), axis=0)
         return OddCells(model, lows, highs, self._pick([1, 1.5, 2]))
+
+    def moments(self):
+        model = self.model(Hostile.trees)
+        lows = self._rng.normal(size=len(model.encoder.numbers) + 1)
+        return Moments(model, lows, lows + self._pick([1e-9, 0.5, 1e100]))
 
     def _pick(self, choices):
         return choices[self._rng.integers(len(choices))]

@@ -24,6 +24,7 @@ from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradie
 from collab_core.protocol.statistics.histograms import Histograms, Residuals
 from collab_core.protocol.statistics.margins import Margins
 from collab_core.protocol.statistics.mistakes import Mistakes
+from collab_core.protocol.statistics.moments import Moments
 from collab_core.protocol.statistics.odd_cells import OddCells
 from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.sums import STATISTICS, Sum
@@ -60,6 +61,7 @@ KINDS = {
     "histograms": (Histograms(UNTRAINED, CUTS), (0.5, 1), (-0.5, 0)),
     "odd cells": (OddCells(UNTRAINED, -np.ones(1), np.ones(1), 1), (np.nan, 1), (5, 1)),
     "profile": (Profile(AN_EVENT, np.zeros(1), np.zeros(0), 1), (0.5, 1), (-0.5, 1)),
+    "moments": (Moments(UNTRAINED, -np.ones(2), np.ones(2)), (1, 1), (-1, 0)),
     "gradient": (Gradient(FLAT, BASIS, 1), (1e6, 1), (1e6, 0)),
     "curvature": (Curvature(FLAT, BASIS, 1e3, 0.01), (0, 1), (1e3, 1)),
     "residuals": (

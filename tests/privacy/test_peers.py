@@ -78,7 +78,7 @@ def test_five_runs_keep_within_the_budget_and_one_follows_appended_rows(serve, f
             assert 0.75 * left[name] <= privacy["share_left"] <= left[name]
             left[name] = privacy["share_left"]
             assert audit(folder, name)["privacy"]["spent"] == pytest.approx(privacy["spent"])
-    assert saved(folder / "3")["sites"][1]["rows"] == 3_500
+    assert saved(folder / "3")["sites"][1]["left"]["rows"] == 3_500
     for name in NAMES:
         assert audit(folder, name)["refusals"] == []
         kept = "SELECT count(*) FROM requests WHERE reply IS NOT NULL OR action = 'join'"

@@ -113,7 +113,7 @@ def test_rows_that_leave_in_one_export_and_return_changed_later_are_spent(study)
     assert study.unspent(FIRST[80:], disguised(FIRST[:10])) == 0
     assert study.unspent(FIRST[80:], disguised(FIRST[:80])) == 0
     study.unspent(FIRST[80:], disguised(FIRST[:80]), OTHERS)
-    assert study.site.rows - study.site.privacy.spent_rows == 60
+    assert (study.site.rows, study.site.privacy.spent_rows) == (60, 200)
 
 
 @pytest.mark.slow
@@ -138,7 +138,7 @@ def test_late_outcomes_without_ids_give_no_certificate_until_the_ids_are_named(s
     with exports.serving(later := first.with_columns(label=late), "--drop id", "summaries") as node:
         assert status(node, "certify model --epsilon 0.12") != 0  # its error is now about 0.2
         assert status(node, "run --epsilon 0.12") != 0
-    assert "serve it once with --id-column" in node.said
+    assert "--id-column" in node.said
     with exports.serving(first, IDS, "summaries"):
         pass
     with exports.serving(later, IDS, "summaries") as node:

@@ -41,6 +41,7 @@ class Adaptive(StoppingPolicy):
     ) -> None:
         super().__init__(task, allowances)
         self._run, self._pool = task.run, pool_for(task)
+        self.pool = None if alone else self._pool
         self._partition = first_partition(task, alone=alone)
         self._regroups = task.personalized and not alone
         drawing = Asking if task.run.labelling else Drawing

@@ -9,6 +9,7 @@ import numpy as np
 from collab_core.algorithms.advice import advise
 from collab_core.algorithms.allowances import Allowances
 from collab_core.algorithms.fixed_tests import bound_and_validate, even_shares, narrow_and_validate
+from collab_core.algorithms.left_out import validate_left_out
 from collab_core.algorithms.loop import StoppingPolicy
 from collab_core.algorithms.steering.assessment import estimates_from
 from collab_core.algorithms.steering.grouping import first_partition, regroup
@@ -23,7 +24,6 @@ from collab_core.learners.registry import LearnerName
 from collab_core.outcomes.metrics import Confusion
 from collab_core.outcomes.numbers import Intervals
 from collab_core.protocol.queries import Steps
-from collab_core.run.state import QUERIES_TO_SUM
 from collab_core.stats.estimates import chances
 from collab_core.stats.forecast import evidence_to_pass
 
@@ -38,6 +38,10 @@ _ENDLESS_ROWS = 5_000
 # Under noise, the rows over a total's noise that splines need for each numeric column. Higher:
 # straight lines are chosen more often.
 _SIGNAL_A_BEND = 600
+
+
+def rows_to_test(rows: float, share: float = _TEST_SHARE) -> float:
+    return max(share * rows, min(_FEWEST_TEST_ROWS, rows / 2))
 
 
 class FixedShares(Allowances):
@@ -69,7 +73,7 @@ class FixedShares(Allowances):
 
     def tests_start(self, site: str) -> int:
         rows = self.sizes[site]
-        test = max(self.test_share * rows, min(_FEWEST_TEST_ROWS, rows / 2))
+        test = rows_to_test(rows, self.test_share)
         test = self._run.whole_blocks(site, min(test, self._most_to_test(site)))
         return min(self.start(site) + rows - test, self._run.training_end(site))
 
@@ -83,8 +87,11 @@ class Best(StoppingPolicy):
 
     allowances: FixedShares
 
-    def __init__(self, task: Task, allowances: FixedShares, *, alone: bool = False) -> None:
+    def __init__(
+        self, task: Task, allowances: FixedShares, *, alone: bool = False, leaves_out: bool = False
+    ) -> None:
         super().__init__(task, allowances)
+        self._leaves_out = leaves_out
         self._alone, self._partition = alone, first_partition(task, alone=alone)
         self.learner: str | None = None
         self._fitted: dict[str, Fitted] = {}
@@ -103,7 +110,7 @@ class Best(StoppingPolicy):
         if task.noisy_sites and task.rivals:
             self.learner = _likeliest_learner(task, sum(draw.values()) / len(self._partition))
             task = _with_learner(task, self.learner)
-        elif task.rivals and not _can_compare(task):
+        elif task.rivals and not run.may_refit_twice:
             *self._untried, self.learner = task.rivals  # the last can fit the most
             task = _with_learner(task, self.learner)
         pool = pool_for(task, may_advise=False)
@@ -113,6 +120,8 @@ class Best(StoppingPolicy):
             self.learner, pool, self._untried = yield from _best_learner(
                 task, pool, self._partition
             )
+        if self._leaves_out:
+            self.left_out = yield from validate_left_out(task, pool)
         if task.personalized and not self._alone and run.may_refit:
             self._partition = yield from regroup(pool, self._partition)
         self._fitted = yield from pool.fitted(self._partition)
@@ -123,7 +132,7 @@ class Best(StoppingPolicy):
             self.own = yield from _own_models(task, pool)
         if task.subgroups:
             yield from fix_subgroups(task.subgroups, pool.facts, run, task.certifier)
-        self._drowned = pool.drowned
+        self._drowned, self.pool = pool.drowned, None if self._alone else pool
         return False
 
     def latest(self, sites: Collection[str]) -> Steps[dict[str, Fitted]]:
@@ -152,12 +161,6 @@ class Best(StoppingPolicy):
             validated,
             self.learner,
         )
-
-
-def _can_compare(task: Task) -> bool:
-    """Whether the simpler learners would leave the queries that the last one needs."""
-    summing = (name for name, site in task.run.sites.items() if site.share.sums)
-    return all(task.run.queries_left(site) >= 2 * QUERIES_TO_SUM for site in summing)
 
 
 def _with_learner(task: Task, name: str) -> Task:

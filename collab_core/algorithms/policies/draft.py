@@ -57,7 +57,9 @@ class Draft(StoppingPolicy):
         self._trainer, self._is_ready = trainer, False
 
     def train(self) -> Steps[bool]:
-        return not self._is_ready and (yield from self._trainer.train())
+        goes_on = not self._is_ready and (yield from self._trainer.train())
+        self.pool, self.left_out = self._trainer.pool, self._trainer.left_out
+        return goes_on
 
     def propose(self) -> Steps[Attempt | None]:
         self._is_ready = bool((yield from self._trainer.propose()))

@@ -47,7 +47,7 @@ class ClassGroup(GroupFit):
             shifts = self._by_class(model, self._shifts(site))
             classes = model.outcome.as_classes()
             calibration = classes.calibration(self._calibration.slope, offsets).after(shifts)
-        return Fitted(model, calibration, self.covariance)
+        return Fitted(model, calibration)
 
     @cached_property
     def held_out(self) -> dict[str, Confusion]:
@@ -78,9 +78,6 @@ class ClassGroup(GroupFit):
             its.loss(Calibration(slope, tuple(self._offsets(s)))) for s, its in scored.items()
         )
         return sum(losses) / sum(float(its.weights.sum()) for its in scored.values())
-
-    @abstractmethod
-    def covariance(self) -> Floats | None: ...
 
     @property
     @abstractmethod

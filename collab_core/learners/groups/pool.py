@@ -18,7 +18,7 @@ from collab_core.learners.groups.pulls import Pulls, pulls_on
 from collab_core.learners.groups.row_group import RowGroup
 from collab_core.learners.groups.summed_group import SummedGroup
 from collab_core.learners.groups.training import Fitted, Training
-from collab_core.learners.learner import SumFit
+from collab_core.learners.learner import Learner, SumFit
 from collab_core.learners.survey import Survey, joint_layout, surveyed
 from collab_core.models.model import Model
 from collab_core.outcomes.classes import Classes
@@ -119,7 +119,7 @@ class Pool:
             return group.pulls()
         return (
             yield from pulls_on(
-                self._fits[with_rows].optimum, self._totals(with_rows), self._training.rng
+                self._fits[with_rows].optimum, self.totals(with_rows), self._training.rng
             )
         )
 
@@ -135,6 +135,34 @@ class Pool:
         pool = copy(self)
         pool._training, pool._groups, pool._fits, pool._last_groups = training, {}, {}, {}
         return pool
+
+    def fit_aside(self, sites: Sequence[str], portion: float) -> Steps[GroupFit]:
+        """One more fit, for no site in particular, with that portion of any privacy allowance."""
+        training = replace(self._training, personalized=False, targets=())
+        return self.for_learner(training).spending_only(portion).group(sites)
+
+    def spending_only(self, portion: float) -> "Pool":
+        return self
+
+    def set_aside(self, portion: float) -> None:
+        """Keeps that portion of any privacy allowance from its own fits."""
+
+    @property
+    def learner(self) -> Learner:
+        return self._training.learner
+
+    @property
+    def learner_fits_slowly(self) -> bool:
+        return self._training.fits_slowly
+
+    @property
+    def training_sites(self) -> tuple[str, ...]:
+        return self._with_rows(list(self._run.sites))
+
+    @property
+    def sum_fits(self) -> dict[tuple[str, ...], SumFit]:
+        """Those of its groups, by their sites, that have had all their rows so far."""
+        return {sites: fit for sites, fit in self._fits.items() if sites in self._groups}
 
     def mistakes(self, site: str, model: Model, among: int) -> Steps[Mistakes]:
         """Its mistakes on the site's training rows. A count is scaled to be `among` so many."""
@@ -154,7 +182,7 @@ class Pool:
     def _add_span(self, site: str, span: range) -> None:
         self._summed[site] = range(span.stop)
 
-    def _totals(self, sites: Sequence[str]) -> Totals:
+    def totals(self, sites: Sequence[str]) -> Totals:
         rows = {site: self._rows[site] for site in sites if site in self._rows}
         return Totals(self._run, rows, {s: self._summed[s] for s in sites if s in self._summed})
 
@@ -163,7 +191,7 @@ class Pool:
         run, summed = self._run, sorted(self._summed)
         if not summed and self._fits_rows:
             return
-        totals = self._totals(self._with_rows(list(run.sites))).within(portion)
+        totals = self.totals(self.training_sites).within(portion)
         layout = joint_layout((site.layout for site in run.sites.values()), self._rows.values())
         self._survey = survey = yield from surveyed(totals, layout, run.outcome.first_stage)
         if summed:
@@ -181,17 +209,17 @@ class Pool:
         """Whether the learner itself is given released rows. Otherwise they are summed here."""
         return type(self._run.outcome) is Classes
 
-    def _survey_of(self, sites: Sequence[str]) -> Survey:
+    def survey_of(self, sites: Sequence[str]) -> Survey:
         """In personalized mode, the site is one more column."""
-        assert self._survey is not None
         training = self._training
+        survey = self._survey or Survey.of_rows(Rows.concat([self._rows[site] for site in sites]))
         # Under noise the sites share a threshold, which suits none if their scores differ.
         shares_a_threshold = training.per_class and training.noisy_sites
         if not training.personalized or len(sites) == 1 or shares_a_threshold:
-            return self._survey
+            return survey
         rows = sum(map(self.size, sites))
         shares = merged((level_of(site), self.size(site) / rows) for site in sites)
-        return replace(self._survey, categories={**self._survey.categories, SITE: shares})
+        return replace(survey, categories={**survey.categories, SITE: shares})
 
     def _new_group(self, sites: tuple[str, ...]) -> Steps[GroupFit]:
         training = self._training
@@ -199,7 +227,7 @@ class Pool:
             rows = {site: self._rows[site] for site in sites}
             self._last_groups[sites] = RowGroup(training, rows, self._last_groups.get(sites))
             return self._last_groups[sites]
-        totals, survey = self._totals(sites), self._survey_of(sites)
+        totals, survey = self.totals(sites), self.survey_of(sites)
         fit = yield from training.sum_learner.fit_from_sums(totals, survey, None, training.rng)
         self._fits[sites] = fit
         if isinstance(survey.outcome, Numbers):

@@ -18,7 +18,6 @@ from collab_core.learners.groups.site_effects import Effect, at_site, places_of,
 from collab_core.learners.groups.track_record import Fit, SiteRows, TrackRecord
 from collab_core.learners.groups.training import Training
 from collab_core.models.model import Model
-from collab_core.models.rules import Linear
 from collab_core.outcomes.metrics import Confusion
 from collab_core.outcomes.thresholds import SHIFTS, at_shift, confusions
 
@@ -99,19 +98,6 @@ class RowGroup(ClassGroup):
                 half.append(((its.T @ its_inputs).ravel(), len(its), (its**2).sum()))
         even, odd = (relative_gradients(*map(np.array, zip(*half, strict=True))) for half in halves)
         return Pulls(self.training_sites, even, odd)
-
-    def covariance(self) -> Floats | None:
-        model = self.plain_model
-        if not isinstance(model.rule, Linear) or model.outcome.width != 2:
-            return None
-        inputs = model.inputs(self._rows.rows.features)
-        weights = (
-            model.outcome.curvatures(model.rule.scores(inputs), self._rows.truth)[:, 0] + 1e-12
-        )
-        scale = inputs.std(axis=0).clip(1e-12)
-        inputs = (inputs - np.average(inputs, axis=0, weights=weights)) / scale
-        information = (inputs.T * weights) @ inputs + 1e-3 * np.eye(len(scale))
-        return np.asarray(np.linalg.inv(information) / np.outer(scale, scale))
 
     def _standard_inputs(self) -> Floats:
         features = self._rows.rows.features

@@ -1,12 +1,14 @@
 """The training rows of a run in which some of them come with noise.
 
 A fit spends all that the run allows of its rows' privacy. So each stage fits new rows, and starts
+from copy import copy
 from what the earlier stages taught. Rows without noise are used again in every stage.
 """
 
 import math
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 from collab_core.base.errors import InputError, listing
@@ -90,6 +92,14 @@ class StagedPool(Pool):
             self._hand_down(fit, groups)
         return groups
 
+    def spending_only(self, portion: float) -> Pool:
+        pool = copy(self)
+        pool._left, pool._unfitted = dict.fromkeys(self._left, portion), set(self._unfitted)
+        return pool
+
+    def set_aside(self, portion: float) -> None:
+        self._left = {site: left - portion for site, left in self._left.items()}
+
     def divide(self, sites: Sites, groups: Sequence[Sites]) -> None:
         """The groups' first fits will start from these sites' last."""
         if fit := self._fits.get(self._with_rows(sites)):
@@ -119,7 +129,7 @@ class StagedPool(Pool):
         """Only once, since each stage must have the terms of the one before."""
         if self._survey is None and (self._summed or not self._fits_rows):
             yield from super()._survey_new_rows(portion)
-            self._left = {site: left - portion for site, left in self._left.items()}
+            self.set_aside(portion)
 
     def _stage_of(self, sites: Sites) -> Sites:
         """Those of the sites that have rows for a fit now."""
@@ -127,7 +137,7 @@ class StagedPool(Pool):
 
     def _spending(self, sites: Sites, portion: float) -> Totals:
         self._left |= {site: self._left[site] - portion for site in sites if site in self._left}
-        return self._totals(sites).within(portion)
+        return self.totals(sites).within(portion)
 
     def _keeps_for_advice(self, sites: Sites) -> bool:
         return self._may_advise and len(sites) > 1 and not self._training.personalized
@@ -137,7 +147,7 @@ class StagedPool(Pool):
         if sites in self._fits:
             return self._fits[sites].optimum
         totals = self._spending(self._stage_of(sites), _FOR_A_FIRST_LOOK)
-        rough = yield from smooth_fit(totals, self._survey_of(sites), self._learner.curve, None)
+        rough = yield from smooth_fit(totals, self.survey_of(sites), self._learner.curve, None)
         self._starts[sites] = replace(rough, carried=0)  # the real fit has the same rows
         return rough
 
@@ -150,7 +160,7 @@ class StagedPool(Pool):
                 f"A fit has used the privacy allowance of the rows drawn at {listing(sites)}. "
                 "Draw more before fitting them in other groups."
             )
-        survey, judging = self._survey_of(sites), Judging.of(training)
+        survey, judging = self.survey_of(sites), Judging.of(training)
         kept = judging.portion + _FOR_PULLS * self._keeps_for_advice(sites)
         left = min(self._left.get(site, 1) for site in stage)
         earlier = self._fits[sites].optimum if sites in self._fits else self._starts.get(sites)
@@ -163,10 +173,10 @@ class StagedPool(Pool):
         group: GroupFit
         if isinstance(survey.outcome, Numbers):
             group = yield from NumberGroup.judged(
-                training, self._totals(stage), survey, fit, judging
+                training, self.totals(stage), survey, fit, judging
             )
         else:
-            group = yield from NoisyGroup.judged_within(training, self._totals(stage), fit, judging)
+            group = yield from NoisyGroup.judged_within(training, self.totals(stage), fit, judging)
         group.size = sum(map(self.size, sites))
         return group
 

@@ -130,9 +130,6 @@ class SummedGroup(ClassGroup):
     def judged_at(self, site: str) -> int:
         return at_shift(self._tables[site]).rows
 
-    def covariance(self) -> Floats | None:
-        return self._fit.covariance if self._fit else None
-
     @cached_property
     def _scored(self) -> Mapping[str, Scored] | None:
         scored = {site: Scored.from_table(table) for site, table in self._tables.items()}

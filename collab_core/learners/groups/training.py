@@ -1,12 +1,11 @@
 """What fitting needs to know of a run, and what it gives for each site."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from collab_core.data.rows import Floats
 from collab_core.learners.learner import Learner, SumLearner
 from collab_core.models.model import Model
 from collab_core.outcomes.calibration import Calibration
@@ -57,8 +56,6 @@ class Fitted:
 
     model: Model
     calibration: Calibration | None = None
-    # Of a linear model's weights, where there are two classes. It is worked out when it is wanted.
-    covariance: Callable[[], Floats | None] = lambda: None
 
 
 def models_of(fitted: Mapping[str, Fitted]) -> dict[str, Model]:

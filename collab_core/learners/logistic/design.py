@@ -38,6 +38,7 @@ class Design:
     basis: Basis
     variances: Floats  # of each term over the rows, and 1 for the bias
     base: Model | None = None  # whose intervals are being fitted
+    penalty: float | None = None  # unless the evidence sets it
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -7,12 +7,12 @@ import numpy as np
 
 from collab_core.base.errors import InputError
 from collab_core.data.rows import Kind, Rows
-from collab_core.data.site_input import SITE
 from collab_core.learners.encoding import commonest_class
 from collab_core.learners.learner import FOLDS, Scores, SumFit, SumLearner
 from collab_core.learners.logistic import linear
 from collab_core.learners.logistic.design import Curve, design_from, most_terms
 from collab_core.learners.logistic.newton import EXACT_STEPS, Optimum, minimise
+from collab_core.learners.logistic.penalty import LEAST_PENALTY
 from collab_core.learners.survey import Survey
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear, Rule
@@ -41,18 +41,28 @@ class Logistic(SumLearner):
     """The `linear` learner or, with bends in each numeric column, `spline`."""
 
     curve: Curve = Curve.LINE
+    penalty: float | None = None  # unless the evidence sets it
     scores = Scores.LOG_ODDS
     levels = frozenset({ShareLevel.ROWS, ShareLevel.SUMMARIES, ShareLevel.TREES})
 
     def __call__(self, rows: Rows) -> Model:
         if self.curve is Curve.LINE:
-            return linear.fit_linear(rows)
+            return linear.fit_linear(rows, self._own_penalty)
         design = design_from(Survey.of_rows(rows), self.curve, MAX_TERMS)
         if design.outcome.width == 1 or design.basis.size == 1:
             return commonest_class(rows)
         terms = design.basis.of_inputs(design.encoder.encode(rows.features))[:, :-1]
-        fit = linear.fit_estimator(terms, design.outcome.truth(rows.labels))
+        fit = linear.fit_estimator(terms, design.outcome.truth(rows.labels), self._own_penalty)
         return design.model(np.column_stack([fit.coef_, fit.intercept_]))
+
+    @property
+    def _own_penalty(self) -> float | None:
+        return None if self.penalty is None else max(self.penalty, LEAST_PENALTY)
+
+    def smooth_fit(
+        self, totals: Totals, survey: Survey, earlier: Optimum | None = None
+    ) -> Steps[Optimum]:
+        return smooth_fit(totals, survey, self.curve, earlier, penalty=self._own_penalty)
 
     def check(self, sites: Sequence[Description]) -> None:
         numeric = {n for site in sites for n, kind in site.columns.items() if kind is Kind.NUMERIC}
@@ -67,18 +77,14 @@ class Logistic(SumLearner):
     def fit_from_sums(
         self, totals: Totals, survey: Survey, earlier: Optimum | None, rng: np.random.Generator
     ) -> Steps[SumFit]:
-        fit = yield from smooth_fit(totals, survey, self.curve, earlier)
+        fit = yield from self.smooth_fit(totals, survey, earlier)
         held_out = []
         for index in () if totals.noise else range(FOLDS):
             others = totals.among(Fold(FOLDS, index, others=True))
             without = (yield from minimise(others, fit, _STEPS_A_FOLD)) if others.rows else fit
             held_out.append((Fold(FOLDS, index), fit.design.model(without.weights)))
-        covariance, matrix = None, fit.design.basis.matrix
-        if fit.design.outcome.free == 1:
-            matrix = matrix[[name != SITE for name, _ in fit.design.encoder.names]]
-            covariance = matrix @ np.add(*fit.covariances)[0, :-1, :-1] @ matrix.T
         model, optimism = fit.design.model(fit.weights), 2 * ERROR_A_LOSS * fit.excess_losses[0]
-        return SumFit(model, fit, held_out, optimism, fit.is_drowned, covariance)
+        return SumFit(model, fit, held_out, optimism, fit.is_drowned)
 
     def fit_widths(
         self, totals: Totals, survey: Survey, fit: SumFit, rng: np.random.Generator
@@ -93,10 +99,16 @@ class Logistic(SumLearner):
 
 
 def smooth_fit(
-    totals: Totals, survey: Survey, curve: Curve, earlier: Optimum | None, steps: int = EXACT_STEPS
+    totals: Totals,
+    survey: Survey,
+    curve: Curve,
+    earlier: Optimum | None,
+    steps: int = EXACT_STEPS,
+    penalty: float | None = None,
 ) -> Steps[Optimum]:
     """A number's unit, or an event's curve, is first refined by what a rough fit leaves over."""
     start = earlier or _first_guess(totals, survey, curve)
+    start = replace(start, design=replace(start.design, penalty=penalty))
     if earlier or type(survey.outcome) is Classes:
         return (yield from minimise(totals, start, steps))
     for _ in range(1 if totals.noise else _MOST_REFINEMENTS):

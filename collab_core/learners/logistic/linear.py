@@ -27,7 +27,7 @@ _MISTAKES_A_WEIGHT = 0.5  # up to which they may be separable
 _LOOSER = 30
 
 
-def fit_linear(rows: Rows) -> Model:
+def fit_linear(rows: Rows, penalty: float | None = None) -> Model:
     labels = rows.labels.compact()
     encoder = fit_encoder(rows.features, fill_missing=True)
     if len(labels.levels) == 1 or encoder.width == 0:
@@ -36,14 +36,15 @@ def fit_linear(rows: Rows) -> Model:
     centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
     scale[len(encoder.numbers) :] = [*map(indicator_scale, centre[len(encoder.numbers) :])]
     scale[scale == 0] = 1
-    estimator = fit_estimator((inputs - centre) / scale, labels.codes)
+    estimator = fit_estimator((inputs - centre) / scale, labels.codes, penalty)
     weights = estimator.coef_ / scale
     return Model(
         Classes(labels.levels), encoder, Linear.of(weights, estimator.intercept_ - weights @ centre)
     )
 
 
-def fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
+def fit_estimator(inputs: Floats, codes: Ints, fixed: float | None = None) -> LogisticRegression:
+    """With a `fixed` penalty, or else with the one that the evidence favours."""
     small = inputs.shape[1] * codes.max() <= _MAX_NEWTON_WEIGHTS
     estimator = LogisticRegression(
         solver="newton-cholesky" if small else "lbfgs", max_iter=300, tol=1e-5, warm_start=True
@@ -54,6 +55,8 @@ def fit_estimator(inputs: Floats, codes: Ints) -> LogisticRegression:
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.simplefilter("ignore", LinAlgWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
+        if fixed:
+            return estimator.set_params(C=1 / fixed).fit(inputs, codes)
         for _ in range(MAX_REFITS):
             estimator.set_params(C=1 / penalty).fit(inputs, codes)
             proposed = next_penalty(_hessians(estimator, inputs), estimator.coef_, penalty)

@@ -50,6 +50,8 @@ class Optimum:
     clip: float = _NO_CLIP
     rows: float = 0.0
     carried: float = 0.0  # the share of those that the next fit will not see again
+    curvature_noise: float = 0.0  # the standard deviation of that in the Hessians' entries
+    curvature_left: float = 1.0  # of the Hessians, since the weights have moved on from there
 
     @classmethod
     def first(cls, design: Design, survey: Survey) -> "Optimum":
@@ -71,10 +73,15 @@ class Optimum:
         return ratio > _OVERWHELMING or (ratio > 1 and loss > _NOTABLE_LOSS)
 
     @property
+    def penalties(self) -> Floats:
+        """For each free score, the matrix that held its weights back."""
+        return _penalties(self.penalty, np.asarray(self.hessians), self.noise)
+
+    @property
     def covariances(self) -> tuple[Floats, Floats]:
         """Of each free score's weights: from the rows' own chance, and from the noise."""
         hessians = np.asarray(self.hessians)
-        inverse = np.linalg.inv(hessians + _penalties(self.penalty, hessians, self.noise))
+        inverse = np.linalg.inv(hessians + self.penalties)
         return inverse @ hessians @ inverse, self.noise * inverse @ inverse
 
     @property
@@ -94,7 +101,8 @@ class _Look(NamedTuple):
 
 def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> Steps[Optimum]:
     """A `start` that was fitted to other rows is a prior too, as far as it is `carried`."""
-    design, weights, penalty = start.design, start.weights, start.penalty
+    design, weights = start.design, start.weights
+    penalty = start.design.penalty or start.penalty
     clip = _clip(totals, start)
     looks: list[_Look] = []
     damping, last_move, last_slope = 1.0 if len(weights) == 1 else _DAMPING, 0 * weights, 0.0
@@ -102,7 +110,8 @@ def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> S
     for step, (for_curvature, for_gradient) in enumerate(plan):
         model = design.model(weights)
         if for_curvature:
-            own = yield from _curvature(totals.within(for_curvature), start, weights, clip)
+            own, blur = yield from _curvature(totals.within(for_curvature), start, weights, clip)
+            curved_at = weights
         total = yield from totals.total(Gradient(model, design.basis, clip), for_gradient)
         keeps = totals.noise and step > _FORGOTTEN
         looks = [
@@ -110,7 +119,7 @@ def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> S
             _Look(weights, total.values.reshape(design.shape), total.noise**2),
         ]
         gradient, hessians, noise = _with_prior(start, weights, own, *_pooled(looks, own))
-        move, penalty = _step(weights, gradient, hessians, noise, penalty)
+        move, penalty = _step(weights, gradient, hessians, noise, penalty, bool(design.penalty))
         move = design.outcome.centred(move)
         if not totals.noise and np.sum(gradient * last_move) < -_OVERSHOOT * last_slope:
             damping /= 2
@@ -122,7 +131,8 @@ def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> S
             break
     rows = totals.rows + start.carried * start.rows
     carried = 1 - totals.rows * (1 - totals.noisy_share) / rows if totals.noise else 0
-    return Optimum(design, weights, penalty, hessians, noise, clip, rows, carried)
+    left = min(1, _doubt(design, weights) / _doubt(design, curved_at)) if totals.noise else 1
+    return Optimum(design, weights, penalty, hessians, noise, clip, rows, carried, blur, left)
 
 
 def _clip(totals: Totals, start: Optimum) -> float:
@@ -134,7 +144,10 @@ def _clip(totals: Totals, start: Optimum) -> float:
     return float(min(_NO_CLIP, tightest * max(1, (0.2 / ratio) ** 0.25)))
 
 
-def _curvature(totals: Totals, start: Optimum, weights: Floats, clip: float) -> Steps[Floats]:
+def _curvature(
+    totals: Totals, start: Optimum, weights: Floats, clip: float
+) -> Steps[tuple[Floats, float]]:
+    """The Hessians, and the standard deviation of the noise in their entries."""
     design = start.design
     typical = max(_LEAST_DOUBT, _doubt(design, weights)) * clip * design.typical_length
     most = _CURVATURE_CLIP * typical if totals.noise else _NO_CLIP**2 / 4
@@ -143,7 +156,7 @@ def _curvature(totals: Totals, start: Optimum, weights: Floats, clip: float) -> 
     values, vectors = np.linalg.eigh(statistic.matrices(total.values))
     floor = _LEAST_CURVATURE * total.noise * math.sqrt(design.basis.size)
     values = np.hypot(values.clip(0), floor) + floor / 2 + 1e-6
-    return np.asarray(vectors * values[:, None, :] @ vectors.transpose(0, 2, 1))
+    return np.asarray(vectors * values[:, None, :] @ vectors.transpose(0, 2, 1)), total.noise
 
 
 def _doubt(design: Design, weights: Floats) -> float:
@@ -175,17 +188,22 @@ def _with_prior(
     earlier = np.asarray(start.hessians)
     # At their optimum, their gradient balanced the penalty.
     pull = _times(earlier, weights - start.weights)
-    pull -= _times(_penalties(start.penalty, earlier, start.noise), start.weights)
+    pull -= _times(start.penalties, start.weights)
     return gradient + weight * pull, hessians + weight * earlier, noise + weight**2 * start.noise
 
 
 def _step(
-    weights: Floats, gradient: Floats, hessians: Floats, noise: float, penalty: float
+    weights: Floats,
+    gradient: Floats,
+    hessians: Floats,
+    noise: float,
+    penalty: float,
+    is_fixed: bool,
 ) -> tuple[Floats, float]:
-    """Newton's, with the penalty that the evidence favours where it leads."""
+    """Newton's, with a fixed penalty or the one that the evidence favours where it leads."""
     slopes = hessians[:, :-1, :-1]
     certainty = slopes @ np.linalg.solve(slopes + noise * np.eye(slopes.shape[1]), slopes)
-    for refits_left in reversed(range(MAX_REFITS)):
+    for refits_left in reversed(range(1 if is_fixed else MAX_REFITS)):
         penalties = _penalties(penalty, hessians, noise)
         pull = gradient + _times(penalties, weights)
         move = np.linalg.solve(hessians + penalties, pull[:, :, None])[:, :, 0]

@@ -12,6 +12,7 @@ import numpy as np
 from collab_core.data.rows import Floats
 
 FIRST_PENALTY = 1.0
+LEAST_PENALTY = 0.01  # that a model has, which keeps it finite where a term separates the classes
 MAX_REFITS = 8
 _PENALTY_RANGE = (1e-3, 1e3)
 _RAREST = 1e-3

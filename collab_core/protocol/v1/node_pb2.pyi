@@ -965,15 +965,21 @@ class SampleRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     RANGE_FIELD_NUMBER: builtins.int
+    COLUMNS_FIELD_NUMBER: builtins.int
     @property
     def range(self) -> Global___Range: ...
+    @property
+    def columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The only columns to send. With none, it sends all that may leave."""
+
     def __init__(
         self,
         *,
         range: Global___Range | None = ...,
+        columns: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["range", b"range"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["range", b"range"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "range", b"range"]) -> None: ...
 
 Global___SampleRequest: typing_extensions.TypeAlias = SampleRequest
 
@@ -1285,6 +1291,7 @@ class Statistic(google.protobuf.message.Message):
     RESIDUALS_FIELD_NUMBER: builtins.int
     ODD_CELLS_FIELD_NUMBER: builtins.int
     PROFILE_FIELD_NUMBER: builtins.int
+    MOMENTS_FIELD_NUMBER: builtins.int
     @property
     def mistakes(self) -> Global___Mistakes: ...
     @property
@@ -1301,6 +1308,8 @@ class Statistic(google.protobuf.message.Message):
     def odd_cells(self) -> Global___OddCells: ...
     @property
     def profile(self) -> Global___Profile: ...
+    @property
+    def moments(self) -> Global___Moments: ...
     def __init__(
         self,
         *,
@@ -1312,10 +1321,11 @@ class Statistic(google.protobuf.message.Message):
         residuals: Global___Residuals | None = ...,
         odd_cells: Global___OddCells | None = ...,
         profile: Global___Profile | None = ...,
+        moments: Global___Moments | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "odd_cells", b"odd_cells", "profile", b"profile", "residuals", b"residuals"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "odd_cells", b"odd_cells", "profile", b"profile", "residuals", b"residuals"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["mistakes", "margins", "histograms", "gradient", "curvature", "residuals", "odd_cells", "profile"] | None: ...
+    def HasField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "moments", b"moments", "odd_cells", b"odd_cells", "profile", b"profile", "residuals", b"residuals"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["curvature", b"curvature", "gradient", b"gradient", "histograms", b"histograms", "kind", b"kind", "margins", b"margins", "mistakes", b"mistakes", "moments", b"moments", "odd_cells", b"odd_cells", "profile", b"profile", "residuals", b"residuals"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["mistakes", "margins", "histograms", "gradient", "curvature", "residuals", "odd_cells", "profile", "moments"] | None: ...
 
 Global___Statistic: typing_extensions.TypeAlias = Statistic
 
@@ -1355,6 +1365,26 @@ class Mistakes(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_positive", b"_positive"]) -> typing.Literal["positive"] | None: ...
 
 Global___Mistakes: typing_extensions.TypeAlias = Mistakes
+
+@typing.final
+class Moments(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LOWS_FIELD_NUMBER: builtins.int
+    HIGHS_FIELD_NUMBER: builtins.int
+    @property
+    def lows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def highs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        lows: collections.abc.Iterable[builtins.float] | None = ...,
+        highs: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["highs", b"highs", "lows", b"lows"]) -> None: ...
+
+Global___Moments: typing_extensions.TypeAlias = Moments
 
 @typing.final
 class Profile(google.protobuf.message.Message):

@@ -1,12 +1,12 @@
-"""Odds ratios of a linear model with two classes.
+"""What each column of a linear model does to its score: a log odds ratio, or a difference.
 
 A single weight seldom means anything: every level of a category has one, and a spline has several
-for a column. So each ratio is a contrast between two values of a column, with the rest held fixed.
+for a column. So each effect is a contrast between two values of a column, with the rest held fixed.
 """
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -14,69 +14,49 @@ import numpy as np
 from collab_core.data.formats import UNKNOWN, ColumnFormat, Content
 from collab_core.data.layout import round_number
 from collab_core.data.moments import Moment
-from collab_core.data.rows import Floats
-from collab_core.models.encoder import CategoryInput, Encoder, NumberInput
+from collab_core.data.site_input import SITE
+from collab_core.learners.logistic.coefficients import Coefficients, Estimate, Flaw
+from collab_core.models.encoder import CategoryInput, NumberInput
+from coordinator.results.coefficients import SITE_TERM, baseline_of
 
-_Z = 1.96  # for intervals of 95%
-_LARGEST_LOG = 700  # whose exponential is still a float
 _UNITS = {Content.DATE: "days", Content.TIME: "hours"}
 _Change = dict[int, float]  # to each input, by its place
 
 
 @dataclass(frozen=True)
-class OddsRatio:
+class Contrast:
     column: str
-    contrast: str  # in words
-    log: float
-    standard_error: float | None
+    words: str
+    estimate: Estimate
 
     @property
-    def ratio(self) -> float:
-        return _exp(self.log)
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        if self.standard_error is None:
-            return None
-        return _exp(self.log - _Z * self.standard_error), _exp(self.log + _Z * self.standard_error)
-
-    @property
-    def strength(self) -> float:
-        """How far from no effect the nearer end of its interval is."""
-        return abs(self.log) - _Z * (self.standard_error or 0)
+    def clearness(self) -> float:
+        """In standard errors, where it has one."""
+        return abs(self.estimate.value) / (self.estimate.error or 1)
 
 
-def odds_ratios(
-    encoder: Encoder,
-    log_odds: Floats,
-    covariance: Floats | None,
-    usual: Mapping[str, Moment],
-    formats: Mapping[str, ColumnFormat],
-) -> list[OddsRatio]:
-    """Column by column, the strongest first. `log_odds` are for a unit of each input."""
-    contrasts, found = _Contrasts(encoder, covariance, usual, formats), []
-    for column, words, change in contrasts:
-        places, amounts = list(change), np.array(list(change.values()))
-        error = None
-        if covariance is not None:
-            error = math.sqrt(max(0, amounts @ covariance[np.ix_(places, places)] @ amounts))
-        found.append(OddsRatio(column, words, float(amounts @ log_odds[places]), error))
-    strongest = {its.column: its.strength for its in sorted(found, key=lambda its: its.strength)}
-    return sorted(found, key=lambda its: (-strongest[its.column], its.column))
+def contrasts_of(
+    found: Coefficients, usual: Mapping[str, Moment], formats: Mapping[str, ColumnFormat]
+) -> list[Contrast]:
+    """Column by column, the clearest first, and the sites' own intercepts last."""
+    every = (
+        Contrast(column, words, found.along(change))
+        for column, words, change in _Comparisons(found, usual, formats)
+    )
+    known = [its for its in every if its.estimate.flaw is not Flaw.ALIASED]
+    clearest = {its.column: its.clearness for its in sorted(known, key=lambda its: its.clearness)}
+    known.sort(key=lambda its: (its.column == SITE, -clearest[its.column], its.column))
+    return [replace(its, column=SITE_TERM) if its.column == SITE else its for its in known]
 
 
-class _Contrasts:
-    """The comparisons worth making in each column: their words, and what they do to the inputs."""
+class _Comparisons:
+    """Those worth making in each column: their words, and what they do to the inputs."""
 
     def __init__(
-        self,
-        encoder: Encoder,
-        covariance: Floats | None,
-        usual: Mapping[str, Moment],
-        formats: Mapping[str, ColumnFormat],
+        self, found: Coefficients, usual: Mapping[str, Moment], formats: Mapping[str, ColumnFormat]
     ) -> None:
-        self._encoder, self._covariance = encoder, covariance
-        self._usual, self._formats = usual, formats
+        self._found, self._usual, self._formats = found, usual, formats
+        self._encoder = encoder = found.encoder
         self._places = {name: place for place, name in enumerate(encoder.names)}
         self._knots: dict[str, dict[int, float]] = {}
         for place, hinge in enumerate(encoder.hinges, encoder.width - len(encoder.hinges)):
@@ -124,21 +104,12 @@ class _Contrasts:
 
     def _between_levels(self, category: CategoryInput) -> Iterator[tuple[str, _Change]]:
         places = {level: self._places[category.column, f"= {level}"] for level in category.levels}
-        if len(places) == 1:
-            yield from ((f"{level} against any other", {at: 1.0}) for level, at in places.items())
-            return
-        reference = category.levels[self._best_measured(list(places.values()))]
+        baseline = baseline_of(category, self._found)
         for level, place in places.items():
-            if level != reference:
-                yield f"{level} against {reference}", {place: 1.0, places[reference]: -1.0}
-
-    def _best_measured(self, places: list[int]) -> int:
-        """Usually the commonest level. A rare reference would widen every interval."""
-        if self._covariance is None or len(places) == 2:
-            return 0
-        block = self._covariance[np.ix_(places, places)]
-        of_differences = block.diagonal()[:, None] + block.diagonal() - 2 * block
-        return int(of_differences.sum(axis=1).argmin())
+            if level != baseline:
+                yield f"{level} against {baseline}", {place: 1.0, places[baseline]: -1.0}
+        if len(places) == 1 or category.column in self._found.with_others:
+            yield f"missing or rare against {baseline}", {places[baseline]: -1.0}
 
     def _moving(self, column: str, start: float, end: float) -> _Change:
         knots = self._knots.get(column, {})
@@ -153,7 +124,3 @@ class _Contrasts:
             if (date.min - epoch).days <= value <= (date.max - epoch).days:
                 return (epoch + timedelta(value)).isoformat()
         return f"{value + 0:,.12g}"  # adding zero drops the sign of -0.0
-
-
-def _exp(log: float) -> float:
-    return math.exp(min(max(log, -_LARGEST_LOG), _LARGEST_LOG))

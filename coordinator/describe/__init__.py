@@ -1,0 +1,1 @@
+"""`collab-pac describe`: a first look at the sites' tables."""
