@@ -80,8 +80,8 @@ class Machines:
         assert node.stdout.readline().startswith(f"{name} is "), node.stderr.read()
         return node
 
-    def run_through_partitions(self, waited, resumed):
-        line = "collab-pac run --study study.toml"
+    def run_through_partitions(self, waited, resumed, options=""):
+        line = f"collab-pac run --study study.toml {options}"
         said, status = self.run_across_a_partition(f"{line} --out {waited}", ["north", "south"])
         assert (status, "is not answering" in said) == (0, True), said
         said, status = self.run_across_a_partition(f"{line} --out {resumed} --timeout 3", ["south"])
@@ -110,14 +110,16 @@ def test_the_guide_works_and_a_partition_in_mid_run_changes_neither_model_nor_bi
         assert all(text in out for text in ("coordinator 'hub'", "budget left", "colluded"))
         noisy = [saved(tmp_path / "hub/first"), *machines.run_through_partitions("n1", "n2")]
 
-        # Only without noise can one run repeat another.
+        # Only without noise can one run repeat another, and only a draft has the same rows again.
         for name, (node, line) in nodes.items():
             node.terminate()
             said = node.communicate(timeout=30)[1]
             fingerprints.add(re.search(r"by telephone:\s+(.*)", said)[1])
             machines.serve(name, f"{line} --exact-sums")
-        assert machines.start("hub", "collab-pac run --study study.toml --out calm").wait(120) == 0
-        exact = machines.run_through_partitions("e1", "e2")
+        for out in ("warm", "calm"):
+            draft = machines.start("hub", f"collab-pac run --study study.toml --draft --out {out}")
+            assert draft.wait(120) == 0
+        exact = machines.run_through_partitions("e1", "e2", "--draft")
 
     assert len(fingerprints) == 1
     for runs, result in enumerate(noisy, 1):

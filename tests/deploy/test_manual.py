@@ -39,6 +39,9 @@ def test_the_tutorial_works_as_it_is_written(spawn, tmp_path, monkeypatch):
     watched = json.loads((tmp_path / "study/monitor.json").read_text())["sites"]
     assert [site["status"] for site in watched] == ["holds", "breached"]
     assert saved(tmp_path / "study")["samples"]["released"] == 0
+    assert "south,outcome,ill,share" in (tmp_path / "look/describe.csv").read_text()
+    assert "smoker=yes" in (tmp_path / "straight/coefficients.csv").read_text()
+    assert "<h1>Illness at two synthetic" in (tmp_path / "study/report.html").read_text()
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 6_001
     assert "arrivals" in (tmp_path / "model.sql").read_text()
 

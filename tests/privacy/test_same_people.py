@@ -126,7 +126,7 @@ def test_rows_that_return_as_they_were_are_still_spent_and_cost_no_others(study)
 
 
 @pytest.mark.slow
-def test_late_outcomes_without_ids_give_no_certificate_until_the_ids_are_named(serve, tmp_path):
+def test_late_outcomes_count_in_the_next_test_with_ids_or_without(serve, tmp_path):
     exports, first = Exports(serve, tmp_path), frame(6_000).with_columns(id=pl.int_range(6_000))
     late = pl.when(pl.col("id") % 3 == 0).then(pl.lit("ill")).otherwise("label")
 
@@ -136,9 +136,8 @@ def test_late_outcomes_without_ids_give_no_certificate_until_the_ids_are_named(s
     with exports.serving(first, "--drop id", "summaries") as node:
         assert status(node, "run --epsilon 0.12 --out model") == 0
     with exports.serving(later := first.with_columns(label=late), "--drop id", "summaries") as node:
-        assert status(node, "certify model --epsilon 0.12") != 0  # its error is now about 0.2
+        assert status(node, "certify model --epsilon 0.12") == 3  # its error is now about 0.2
         assert status(node, "run --epsilon 0.12") != 0
-    assert "--id-column" in node.said
     with exports.serving(first, IDS, "summaries"):
         pass
     with exports.serving(later, IDS, "summaries") as node:

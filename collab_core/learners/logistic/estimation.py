@@ -91,11 +91,14 @@ def estimated_under_noise(fit: Optimum, penalty: float | None) -> Coefficients:
     ]  # no less than the gradient's variance, as rows are clipped
     penalties = np.diag(_penalties(design, penalty or 0))
     share = _INLIERS if isinstance(design.outcome, Numbers) else fit.curvature_left
-    inverse = np.linalg.inv(share * chance + penalties)
+    inverse = np.linalg.inv(share * fit.unpadded_hessians[0] + penalties)
     step = inverse @ (fit.penalties[0] - penalties) @ weights
     noise = fit.noise + fit.curvature_noise**2 * step @ step
     covariance = inverse @ (chance + penalties + noise * np.eye(len(step))) @ inverse
+    # Steps that rest on a stale curvature stop short, by about this share of the weights.
+    covariance += (1 - fit.curvature_left) ** 4 * np.outer(weights, weights)
     found = _in_own_unit(design, weights + step, covariance)
+    found = found if fit.is_settled else replace(found, covariance=None)
     return replace(found, penalty=penalty or 0, is_noisy=True)
 
 

@@ -6,6 +6,7 @@ grows in the directions where noise, more than the rows, would decide the weight
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,6 +29,10 @@ _NO_CLIP = 100.0
 # only have to come near, so they get little and are then forgotten.
 _NOISY_STEPS = ((0.07, 0.02), (0, 0.04), (0.11, 0.06), (0, 0.1), (0, 0.15), (0, 0.2), (0, 0.25))
 _FORGOTTEN = 2
+# Strong effects take longer to come near. So while a step still scales the weights by this share,
+# and by so many times its noise, up to so many more are taken, with these portions. More of them:
+# intervals for stronger effects, and less of the allowance for the last steps.
+_FAR, _OVER_NOISE, _MORE_STEPS, _ONE_MORE = 0.1, 2, 5, (0.025, 0.02)
 _TIGHTEST_CLIP = 0.4  # of a typical row's terms: rows count more evenly, with more noise
 _CURVATURE_CLIP = 1.2  # times a typical row's curvature: a truer curvature, with more noise
 _LEAST_DOUBT = 0.13  # that a typical row is taken to have, since a few have far more
@@ -51,6 +56,7 @@ class Optimum:
     rows: float = 0.0
     carried: float = 0.0  # the share of those that the next fit will not see again
     curvature_noise: float = 0.0  # the standard deviation of that in the Hessians' entries
+    is_settled: bool = True  # or else its steps under noise ran out on the way
     curvature_left: float = 1.0  # of the Hessians, since the weights have moved on from there
 
     @classmethod
@@ -78,6 +84,14 @@ class Optimum:
         return _penalties(self.penalty, np.asarray(self.hessians), self.noise)
 
     @property
+    def unpadded_hessians(self) -> Floats:
+        """Without what `_curvature` adds to keep noisy steps short."""
+        values, vectors = np.linalg.eigh(np.asarray(self.hessians))
+        floor = _LEAST_CURVATURE * self.curvature_noise * math.sqrt(self.design.basis.size)
+        values = np.sqrt(((values - floor / 2) ** 2 - floor**2).clip(floor**2))
+        return np.asarray(vectors * values[:, None, :] @ vectors.transpose(0, 2, 1))
+
+    @property
     def covariances(self) -> tuple[Floats, Floats]:
         """Of each free score's weights: from the rows' own chance, and from the noise."""
         hessians = np.asarray(self.hessians)
@@ -99,6 +113,28 @@ class _Look(NamedTuple):
     noise: float
 
 
+class _Plan:
+    """Each step's portions of the allowance, and whether its gradient is pooled with the last."""
+
+    def __init__(self, most_steps: int, *, is_noisy: bool) -> None:
+        self._most_steps, self._is_noisy = most_steps, is_noisy
+        self.is_far, self.has_come_near = False, True  # a fit sets the first after each step
+
+    def __iter__(self) -> Iterator[tuple[float, float, bool]]:
+        if not self._is_noisy:
+            yield from [(1, 1, False)] * self._most_steps
+            return
+        first, last = np.split(np.array(_NOISY_STEPS), [_FORGOTTEN])
+        yield from ((*portions, False) for portions in first)
+        left = last.sum()
+        for _ in range(_MORE_STEPS if self._most_steps == EXACT_STEPS else 0):  # not a rough fit
+            if self.is_far:
+                left -= sum(_ONE_MORE)
+                yield *_ONE_MORE, False
+        self.has_come_near = not self.is_far
+        yield from ((*portions, i > 0) for i, portions in enumerate(last * (left / last.sum())))
+
+
 def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> Steps[Optimum]:
     """A `start` that was fitted to other rows is a prior too, as far as it is `carried`."""
     design, weights = start.design, start.weights
@@ -106,16 +142,15 @@ def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> S
     clip = _clip(totals, start)
     looks: list[_Look] = []
     damping, last_move, last_slope = 1.0 if len(weights) == 1 else _DAMPING, 0 * weights, 0.0
-    plan = _NOISY_STEPS if totals.noise else ((1, 1),) * most_steps
-    for step, (for_curvature, for_gradient) in enumerate(plan):
+    plan = _Plan(most_steps, is_noisy=bool(totals.noise))
+    for for_curvature, for_gradient, keeps in plan:
         model = design.model(weights)
         if for_curvature:
             own, blur = yield from _curvature(totals.within(for_curvature), start, weights, clip)
             curved_at = weights
         total = yield from totals.total(Gradient(model, design.basis, clip), for_gradient)
-        keeps = totals.noise and step > _FORGOTTEN
         looks = [
-            *looks * bool(keeps),
+            *looks * keeps,
             _Look(weights, total.values.reshape(design.shape), total.noise**2),
         ]
         gradient, hessians, noise = _with_prior(start, weights, own, *_pooled(looks, own))
@@ -127,12 +162,31 @@ def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> S
         reach, now = (np.sqrt((w**2 @ design.variances).max()) for w in (move, weights))
         last_move = move * min(1, (_LONGEST_STEP + now) / max(reach, 1e-12))
         weights, last_slope = weights - last_move, abs(np.sum(gradient * last_move))
+        plan.is_far = _is_far(weights, last_move, hessians, noise)
         if not totals.noise and np.sum(move * _times(hessians, move)) / 2 < _SETTLED:
             break
     rows = totals.rows + start.carried * start.rows
     carried = 1 - totals.rows * (1 - totals.noisy_share) / rows if totals.noise else 0
     left = min(1, _doubt(design, weights) / _doubt(design, curved_at)) if totals.noise else 1
-    return Optimum(design, weights, penalty, hessians, noise, clip, rows, carried, blur, left)
+    return Optimum(
+        design,
+        weights,
+        penalty,
+        hessians,
+        noise,
+        clip,
+        rows,
+        carried,
+        blur,
+        plan.has_come_near,
+        left,
+    )
+
+
+def _is_far(weights: Floats, move: Floats, hessians: Floats, noise: float) -> bool:
+    pull = _times(hessians, weights)
+    least = max(_FAR * np.sum(pull * weights), _OVER_NOISE * math.sqrt(noise * np.sum(weights**2)))
+    return bool(abs(np.sum(pull * move)) > least)
 
 
 def _clip(totals: Totals, start: Optimum) -> float:
