@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from collab_core.algorithms.task import Task
+from collab_core.data.site_input import SITE
 from collab_core.learners.groups.pool import Pool
 from collab_core.learners.logistic.coefficients import Coefficients
 from collab_core.learners.logistic.design import most_terms
@@ -13,6 +14,7 @@ from collab_core.learners.logistic.estimation import estimated_exactly, estimate
 from collab_core.learners.logistic.learner import Logistic
 from collab_core.learners.survey import Survey
 from collab_core.outcomes.classes import Classes
+from collab_core.outcomes.events import Events
 from collab_core.protocol.queries import Steps
 
 # Sites are weighted once their weights vary by more than this share. Less moves an estimate by
@@ -48,13 +50,16 @@ def coefficients_of(task: Task, pool: Pool) -> Steps[Coefficients | None]:
     with_others = frozenset(
         its.column
         for its in found.encoder.categories
-        if 1 - sum(survey.categories[its.column][level] for level in its.levels) > least
+        if its.column != SITE
+        and 1 - sum(survey.categories[its.column][level] for level in its.levels) > least
     )
     return replace(found, sites=sites, with_others=with_others) if found.encoder.width else None
 
 
 def _can_be_fitted(survey: Survey) -> bool:
-    lacks_a_class = type(survey.outcome) is Classes and (survey.label_shares > 1e-9).sum() < 2
+    outcome, shares = survey.outcome, survey.label_shares
+    lacks_a_class = type(outcome) is Classes and (shares > 1e-9).sum() < 2
+    lacks_a_class |= isinstance(outcome, Events) and bool(outcome.class_shares(shares)[1] < 1e-9)
     return not lacks_a_class and len(survey.numbers) < most_terms(survey.outcome)
 
 

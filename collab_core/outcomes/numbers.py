@@ -21,6 +21,7 @@ CURVATURE = 0.35  # of each row. Higher: less noise, and more rows count as outl
 _UNITS_A_SPREAD = 1 / math.sqrt(CURVATURE)  # with which a gradient's variance is that curvature
 _SPREADS_A_QUARTILE_GAP = 1 / 1.349  # as in a normal distribution
 _LABEL_BINS = 20
+_MOST_UNITS_A_RANGE = 150  # so that an exact profile of residuals spans the range, with room
 WIDEST = 12  # in the log of an interval's width, either way
 _LARGEST = 1e150
 
@@ -110,7 +111,7 @@ class Numbers(Outcome):
         """Without a tolerance, it takes a round number near the spread of the labels."""
         centre, spread = middle_and_spread(shares, self._label_cuts)
         tolerance = self.tolerance or round_number(spread)
-        return replace(self, centre=centre, unit=spread / _UNITS_A_SPREAD, tolerance=tolerance)
+        return replace(self, centre=centre, unit=self._unit_for(spread), tolerance=tolerance)
 
     def first_scores(self, shares: Floats) -> Floats:
         return np.zeros(1)
@@ -131,7 +132,7 @@ class Numbers(Outcome):
 
     def refined(self, counts: Floats, edges: Floats, cuts: Floats) -> tuple[Self, float]:
         spread = middle_and_spread(counts.sum(axis=1), cuts)[1]
-        unit = min(spread / _UNITS_A_SPREAD, 2 * self.unit)
+        unit = min(self._unit_for(spread), 2 * self.unit)
         return replace(self, unit=unit), self.unit / unit
 
     def offset(self, counts: Floats, edges: Floats, cuts: Floats) -> float:
@@ -144,6 +145,10 @@ class Numbers(Outcome):
 
     def with_intervals(self) -> "Intervals":
         return Intervals(self.low, self.high, self.centre, self.unit)
+
+    def _unit_for(self, spread: float) -> float:
+        """Where nearly all labels are equal, their spread must not put the others out of reach."""
+        return max(spread / _UNITS_A_SPREAD, (self.high - self.low) / _MOST_UNITS_A_RANGE)
 
     @property
     def _label_cuts(self) -> Floats:

@@ -278,6 +278,10 @@ def plan(
         asked = RiskModelOptions.from_options(risk)
         sizes = asked.sizes(None if players is None else check_players(players))
         parts.append("\n".join(risk_plan(asked, sizes, prevalence, settings.spend)))
+        if settings.horizon:
+            parts.append(
+                "For an event, leave out of --site-rows those who are lost before the horizon."
+            )
         players = len(sizes)
     if settings.targets:
         parts.append(plan_text(check_players(players), settings, dimension, rates, prevalence))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from collab_core.base.errors import InputError, PeerError, UnreachableError, listing
+from collab_core.outcomes.events import Events
 from collab_core.protocol.description import Description
 from collab_core.protocol.usage import Finish, RunUsage
 from collab_core.run.alignment import SchemaAlignment, letter_case_for
@@ -61,6 +62,12 @@ def table_one(
 ) -> TableOne:
     """It takes the rows that a draft would. Tables have no ledger, so there it reads them all."""
     whole = network.describe()
+    has_dated_events = any(s.is_dated and isinstance(s.outcome, Events) for s in whole)
+    if has_ledgers and has_dated_events and not (settings.horizon or settings.test_from):
+        raise InputError(
+            "With --follow-up and a time column, a run's test period starts earlier for a longer "
+            "horizon. Give the study's --horizon or --test-from, so that those rows stay untouched."
+        )
     sites = selected(network, run_id, scopes_to_train(settings, whole, listener.warn))
     case = letter_case_for(sites, match_case=settings.match_case)
     alignment = SchemaAlignment(sites, case, settings.inputs)

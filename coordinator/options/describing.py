@@ -16,6 +16,10 @@ class DescribeOptions(TitleOption, InputOptions):
         str | None,
         Option("The first day of the test period, which is not read.", "DATE", "Time"),
     ] = None
+    horizon: Annotated[
+        float | None,
+        Option("That of the study's runs, on which their test period rests.", "T", "Time"),
+    ] = None
     match_case: Annotated[bool, Option("Tell apart text that differs only in case.")] = False
 
     def settings(self) -> Settings:

@@ -17,7 +17,7 @@ from collab_core.data.moments import Moment
 from collab_core.data.site_input import SITE
 from collab_core.learners.logistic.coefficients import Coefficients, Estimate, Flaw
 from collab_core.models.encoder import CategoryInput, NumberInput
-from coordinator.results.coefficients import SITE_TERM, baseline_of
+from coordinator.results.coefficients import SITE_TERM, baseline_of, levels_of
 
 _UNITS = {Content.DATE: "days", Content.TIME: "hours"}
 _Change = dict[int, float]  # to each input, by its place
@@ -105,10 +105,11 @@ class _Comparisons:
     def _between_levels(self, category: CategoryInput) -> Iterator[tuple[str, _Change]]:
         places = {level: self._places[category.column, f"= {level}"] for level in category.levels}
         baseline = baseline_of(category, self._found)
-        for level, place in places.items():
+        for level in levels_of(category, self._found):
             if level != baseline:
-                yield f"{level} against {baseline}", {place: 1.0, places[baseline]: -1.0}
-        if len(places) == 1 or category.column in self._found.with_others:
+                yield f"{level} against {baseline}", {places[level]: 1.0, places[baseline]: -1.0}
+        is_lone = len(places) == 1 and category.column != SITE
+        if is_lone or category.column in self._found.with_others:
             yield f"missing or rare against {baseline}", {places[baseline]: -1.0}
 
     def _moving(self, column: str, start: float, end: float) -> _Change:

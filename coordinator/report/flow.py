@@ -40,7 +40,7 @@ def _steps(site: SiteResult) -> dict[str, int | None]:
         **{f"excluded: {words}": rows for words, rows in excluded.items()},
         "held out": site.held_out,
         "kept in reserve": stock.reserve,
-        "only other runs used or wrote off": others - untouched,
+        "used by earlier runs, or written off": others - untouched,
         "untouched": untouched,
         "trained": bill.train,
         "only tested": bill.test,

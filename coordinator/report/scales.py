@@ -28,7 +28,7 @@ class Scale:
         value = min(max(value, self.low), self.high)
         if self.is_logarithmic:
             return math.log(value / self.low) / math.log(self.high / self.low)
-        return (value - self.low) / (self.high - self.low)
+        return (value - self.low) / (self.high - self.low or 1)
 
     def x(self, value: float) -> str:
         return f"{self.share(value):.2%}"

@@ -42,14 +42,16 @@ def estimated(result: RunResult) -> Iterator[str]:
     found, start = profile.figures, f"Estimates, not guarantees, on {profile.rows:,} test rows:"
     if isinstance(profile, Agreement):
         width = f", and intervals of mean width {amount(profile.width)}" if profile.width else ""
-        cut = f" An error over {amount(profile.cuts[-1])} counts as that." if profile.noise else ""
+        is_cut = profile.noise or profile.counts[[0, -1]].any()
+        cut = f" An error over {amount(profile.cuts[-1])} counts as that." if is_cut else ""
         yield f"{start} mean absolute error {amount(found['mae'])}{width}.{cut}"
         return
     ranks = "" if found["c_index"] is None else f" C-index {found['c_index']:.3f},"
     yield (
         f"{start}{ranks} Brier score {found['brier']:.3f}, mean risk "
         f"{found['mean_predicted']:.3f} against {found['observed_rate']:.3f} by Kaplan-Meier. "
-        "They assume that who is censored says nothing of their risk."
+        "They assume that who is censored says nothing of their risk. That C-index compares people "
+        "across sites too."
     )
 
 

@@ -7,6 +7,7 @@ from collab_core.base.spelling import fold
 from collab_core.data.site_input import SITE
 from collab_core.learners.logistic.coefficients import INTERCEPT, Coefficients, Estimate, Flaw
 from collab_core.models.encoder import CategoryInput
+from collab_core.outcomes.numbers import Numbers
 from coordinator.results.result import RunResult
 
 COEFFICIENTS_FILE = "coefficients.csv"
@@ -14,10 +15,15 @@ HEADER = ("term", "estimate", "std_error", "lower", "upper")
 SITE_TERM, OTHERS = "site", "(missing or rare)"
 
 
+def levels_of(category: CategoryInput, found: Coefficients) -> list[str]:
+    """A group's fit may keep the terms of sites that have parted from it."""
+    return [its for its in category.levels if category.column != SITE or its in found.sites]
+
+
 def baseline_of(category: CategoryInput, found: Coefficients) -> str:
-    """The level that the user chose, or else the first in the alphabet."""
-    chosen = found.baselines.get(category.column)
-    return chosen if chosen and chosen in category.levels else min(category.levels, key=fold)
+    """The level that was chosen if the fit has it, or else its first in the alphabet."""
+    chosen, levels = found.baselines.get(category.column), levels_of(category, found)
+    return chosen if chosen and chosen in levels else min(levels or category.levels, key=fold)
 
 
 def terms_of(result: RunResult) -> dict[str, Estimate]:
@@ -33,7 +39,7 @@ def terms_of(result: RunResult) -> dict[str, Estimate]:
         column, baseline = category.column, baseline_of(category, found)
         name, first = SITE_TERM if column == SITE else column, places[column, f"= {baseline}"]
         usual[first] = 1.0
-        for level in (level for level in category.levels if level != baseline):
+        for level in (level for level in levels_of(category, found) if level != baseline):
             changes[f"{name}={level}"] = {places[column, f"= {level}"]: 1.0, first: -1.0}
         if column in found.with_others:
             changes[f"{name}={OTHERS}"] = {first: -1.0}
@@ -51,6 +57,13 @@ def lines_of(result: RunResult) -> list[tuple[str | float | None, ...]]:
             (name, *(None if x is None or is_blank else float(f"{x:.8g}") for x in figures))
         )
     return lines
+
+
+def meaning(result: RunResult) -> str:
+    if result.predictor and isinstance(result.predictor.outcome, Numbers):
+        return f"{COEFFICIENTS_FILE} has differences in {result.label!r}."
+    kind = "hazard" if result.settings.horizon else "odds"
+    return f"{COEFFICIENTS_FILE} has log {kind} ratios for {result.reference!r}."
 
 
 def method(result: RunResult) -> Iterator[str]:
@@ -72,6 +85,8 @@ def method(result: RunResult) -> Iterator[str]:
         )
     if found.covariance is None:
         yield "There are no intervals: effects this strong do not settle in a fit under noise."
+    if result.predictor and isinstance(result.predictor.outcome, Numbers):
+        yield "The intervals assume that the label scatters alike about every prediction."
     if found.is_weighted:
         yield "Sites lent unequal shares of their rows, so each is weighted by its table's size."
     if SITE in found.encoder.columns:
@@ -95,7 +110,12 @@ def flaws(result: RunResult) -> Iterator[str]:
         )
     if aliased := [repr(name) for name, its in terms.items() if its.flaw is Flaw.ALIASED]:
         yield f"{listing(aliased)} cannot be told from other terms, and so have no coefficient."
+    if hidden := [repr(name) for name, its in terms.items() if its.flaw is Flaw.HIDDEN]:
+        yield (
+            "Noise hides the intercepts of small sites, so these may still be confounded by site, "
+            f"and have no interval: {listing(hidden)}. More rows, or a higher --spend, would help."
+        )
     for category in found.encoder.categories:
         chosen, used = found.baselines.get(category.column), baseline_of(category, found)
         if chosen not in (None, used):
-            yield f"{chosen!r} was too rare to be a --reference, so {used!r} is."
+            yield f"In {category.column!r}, {chosen!r} is too rare, so {used!r} is the baseline."

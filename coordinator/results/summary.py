@@ -62,12 +62,10 @@ def print_summary(result: RunResult, alone: RunResult | None = None) -> None:
     console.print()
     for paragraph in (words.verdict(result), *words.validation(result), *words.notes(result)):
         console.print(printable(paragraph))
-    if result.coefficients and (result.settings.best or result.settings.needs_linear_model):
-        console.print(
-            printable(
-                " ".join([f"See {coefficients.COEFFICIENTS_FILE}.", *coefficients.method(result)])
-            )
-        )
+    if result.coefficients:
+        is_wanted = result.settings.best or result.settings.needs_linear_model
+        method = coefficients.method(result) if is_wanted else ()
+        console.print(printable(" ".join([coefficients.meaning(result), *method])))
     if alone:
         console.print(_comparison(result, alone))
     for line in course.what_is_left(result):

@@ -240,6 +240,7 @@ def validation(result: RunResult) -> Iterator[str]:
             f"AUC {figures.auc:.3f} (95% interval {low:.3f} to {high:.3f}{spread}), Brier score "
             f"{figures.brier:.3f}, observed rate {figures.observed_rate:.3f} against "
             f"{figures.mean_predicted:.3f} predicted{slope}."
+            + (" With so few sites, that interval is wide." if 1 < len(result.sites) < 5 else "")
             + ("" if result.settings.positive else " For another class, give --positive.")
         )
     yield from amounts.estimated(result)

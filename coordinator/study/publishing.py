@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from collab_core.algorithms.task import Task
 from collab_core.base.errors import InputError, listing
-from collab_core.base.spelling import did_you_mean, spelled_like
+from collab_core.base.spelling import did_you_mean, fold, spelled_like
 from collab_core.data.site_input import SITE, level_of
 from collab_core.data.truths import truth_of
 from collab_core.learners.logistic.coefficients import Coefficients
@@ -50,7 +50,7 @@ def published(found: Coefficients, settings: Settings, run: RunState) -> Coeffic
 
 
 def _baselines(settings: Settings, run: RunState) -> dict[str, str]:
-    """As the sites spell them."""
+    """By default each category's first level that is not rare. As the sites spell them."""
     alignment, layout = run.alignment, joint_layout((s.layout for s in run.sites.values()), [])
     offered = {
         alignment.column(column): [alignment.level(column, level) for level in levels]
@@ -58,7 +58,8 @@ def _baselines(settings: Settings, run: RunState) -> dict[str, str]:
     }
     of_sites = {SITE_TERM: list(run.sites)} if settings.personalized else {}
     found = dict(_baseline(*its, of_sites | offered) for its in settings.reference.items())
-    return {column if column in offered else SITE: level for column, level in found.items()}
+    usual = {column: min(levels, key=fold) for column, levels in offered.items()}
+    return usual | {(its if its in offered else SITE): level for its, level in found.items()}
 
 
 def _baseline(name: str, value: str, offered: Mapping[str, list[str]]) -> tuple[str, str]:
@@ -66,6 +67,7 @@ def _baseline(name: str, value: str, offered: Mapping[str, list[str]]) -> tuple[
         raise InputError(
             f"--reference names {name!r}, which is no input with categories."
             f"{did_you_mean(name, offered)} Those are: {listing(map(repr, offered), 40) or 'none'}."
+            " A column of codes needs --categorical where it is read."
         )
     levels, truth = offered[column], truth_of(value)
     same_truth = (its for its in levels if truth is not None and truth_of(its) == truth)

@@ -46,6 +46,7 @@ def test_a_run_ends_with_a_table_and_one_sentence(run):
 def test_its_files_agree_with_each_other(run, folder):
     result = saved(folder / "run")
     assert sorted(path.name for path in (folder / "run").iterdir()) == [
+        "coefficients.csv",
         "model.json",
         "report.html",
         "result.json",

@@ -39,7 +39,7 @@ def test_it_is_certified_and_true_at_3_percent_prevalence(share, mode):
 
 
 def test_a_model_that_never_says_positive_is_not_certified(monkeypatch):
-    monkeypatch.setattr(linear, "fit_linear", lambda _: Model.constant("well"))
+    monkeypatch.setattr(linear, "fit_linear", lambda *_: Model.constant("well"))
     players = [table_player(name, frame(4_000, seed)) for seed, name in enumerate("ab")]
     result = learn(players, None, positive="ill", max_false_discovery_rate=0.5)
     for site in result.sites:

@@ -89,8 +89,8 @@ def test_the_exported_model_predicts_as_the_fitted_estimator(module, classes, si
     fitted = {}
     fit_estimator = module.fit_estimator
 
-    def spy(inputs, codes):
-        fitted.update(inputs=inputs, estimator=fit_estimator(inputs, codes))
+    def spy(inputs, *others):
+        fitted.update(inputs=inputs, estimator=fit_estimator(inputs, *others))
         return fitted["estimator"]
 
     monkeypatch.setattr(module, "fit_estimator", spy)

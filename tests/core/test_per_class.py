@@ -47,7 +47,7 @@ def test_both_rates_are_certified_and_true_at_3_percent_prevalence(share, mode):
 
 
 def test_the_constant_no_meets_epsilon_but_never_a_miss_rate(monkeypatch):
-    monkeypatch.setattr(linear, "fit_linear", lambda _: Model.constant("0"))
+    monkeypatch.setattr(linear, "fit_linear", lambda *_: Model.constant("0"))
     plain = on_synthetic("rare", 2, 2, 0.1)
     assert [(site.status, site.error_bound) for site in plain.sites] == [("not_certified", 0.1)] * 2
     for seed in range(10):

@@ -80,8 +80,8 @@ def statistics():
         Curvature(linear, basis, 2.0, 1.0),
         Residuals(trees, cuts, shape, np.array([[0, 2], [1, 3]]), 0.5),
         OddCells(trees, np.array([30.0, -1]), np.array([70.0, 1]), 2),
-        Moments(trees, np.array([30.0, -1, 0]), np.array([70.0, 1, 1])),
         Profile(an_event, np.array([-1.0, 0.5]), np.array([10.0]), 1),
+        Moments(trees, np.array([30.0, -1, 0]), np.array([70.0, 1, 1])),
     ]
     return {statistic.field: statistic for statistic in examples}
 

@@ -58,7 +58,7 @@ def test_an_honest_run_ends_well_and_another_names_the_site(study):
     for_seeds(2, runs.a_run, study)
 
 
-@pytest.mark.parametrize("seeds", [range(25), [*range(100, 125), 2703, 3781, 4571, 31225]])
+@pytest.mark.parametrize("seeds", [range(30), [*range(100, 135), 2703, 3781, 4571, 31225]])
 def test_a_run_with_any_options_ends_well_or_is_refused_untouched(seeds):
     assert sum(options.a_study(Random(seed), print) for seed in seeds) >= 5
 

@@ -69,6 +69,22 @@ def test_the_sites_intercepts_keep_a_slope_from_being_confounded(share):
     assert shared.value > TRUTH["dose"] + 5 * shared.error
 
 
+def test_a_slope_gets_no_interval_where_noise_hides_the_intercepts_that_it_rests_on():
+    places = enumerate(np.linspace(-1, 1, 40))
+    tables = {f"s{i}": table(150, i, intercept=3 * x - 3.5, mean_dose=3 * x) for i, x in places}
+    found = terms_of(study(sites_of(tables, share="summaries"), mode="personalized"))
+    assert (found["dose"].flaw, found["dose"].interval) == (Flaw.HIDDEN, None)
+
+
+def test_a_label_that_is_nearly_always_zero_keeps_its_scale():
+    rows = table(3_000, 1).with_columns(label=(pl.col("dose") > 1.9) * pl.col("age") / 4)
+    sites = sites_of({"a": rows}, kind="number")
+    result = study(sites, penalty=0)
+    value, error = textbook(sites, result, "number")["dose"]
+    assert terms_of(result)["dose"].value == pytest.approx(value, abs=0.05 * error)
+    assert result.profile.figures["mae"] == pytest.approx(rows["label"].mean(), rel=0.5)
+
+
 def test_hazard_ratios_match_the_truth_and_have_no_intercept():
     tables = {name: table(2_000, i, "event") for i, name in enumerate("ab")}
     found = terms_of(study(sites_of(tables, kind="event"), horizon=150, penalty=0))

@@ -15,6 +15,7 @@ from coordinator.describe.table_one import table_one
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.describing import DescribeOptions
 from tests.study.hospital import Sites
+from tests.study.hospital import rows as rows_by_day
 from tests.support import frame, here, learn, saved, simulated, table_player
 
 
@@ -79,6 +80,16 @@ def test_a_look_takes_only_rows_that_training_may_however_often_it_is_made(tmp_p
     assert (first.bill.train, first.bill.test, first.bill.released) == (800, 0, 0)
     assert (second.stock.untouched, second.stock.reserve) == (800, 400)
     assert share == "rows" or 0.94 < first.privacy.share_left < 0.96
+
+
+def test_a_look_leaves_the_test_period_of_an_event_study_alone(tmp_path):
+    dated = rows_by_day(range(300), 10).with_columns(time=pl.int_range(3_000) % 200)
+    with Sites(tmp_path, time_column="day", follow_up="time") as sites:
+        player = sites.export("a", dated)
+        with pytest.raises(InputError, match="--horizon"):
+            described([player])
+        described([player], horizon=100)
+        assert learn([player], None, best=True, horizon=100).bill.test > 400
 
 
 def test_a_site_that_shares_only_counts_is_asked_nothing():

@@ -260,7 +260,7 @@ def test_the_owner_renames_and_chooses_columns(read):
 
     assert list(kinds(rename={"AGE": "years"}, drop=("dose,spare",))) == ["ward", "years"]
     assert kinds(columns=("age",), categorical=("age",)) == {"age": Kind.CATEGORICAL}
-    with pytest.raises(InputError, match=r"no column 'does'\. Set --drop"):
+    with pytest.raises(InputError, match=r"no column 'does'\. Did you mean 'dose'\? Set --drop"):
         kinds(drop=("does",))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from collab_core.data.rows import Floats
+from collab_core.data.rows import Bools, Floats
 from collab_core.data.site_input import SITE
 from collab_core.learners.logistic.coefficients import Checks, Coefficients
 from collab_core.learners.logistic.design import Design
@@ -23,11 +23,12 @@ from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.statistics.statistic import Statistic
 from collab_core.run.totals import Totals
 
-_MOST_STEPS = 20
+_MOST_STEPS, _LONGEST_STEP = 20, 3
 _SETTLED = 3e-6  # for each term, the square of a step in standard errors. Rounding leaves a tenth.
 _FLAT = 1e-6  # a curvature for each row, which is twenty times what rounding leaves
 _LONGEST_TERMS = 100.0  # in standard deviations. A row that is further out counts for less.
 _LEAST_SQUARES = 300.0  # a reach that makes Huber's loss the squared one
+_SITES_LOST = 0.1  # the share of the intercepts that noise may hide, before slopes suffer from it
 _INLIERS = 0.85  # the share of rows that give Huber's loss its curvature
 
 
@@ -88,16 +89,26 @@ def estimated_under_noise(fit: Optimum, penalty: float | None) -> Coefficients:
     design, weights = fit.design, fit.weights[0]
     chance = np.asarray(fit.hessians)[
         0
-    ]  # no less than the gradient's variance, as rows are clipped
+    ]  # it overstates the gradient's variance, as rows are clipped
     penalties = np.diag(_penalties(design, penalty or 0))
     share = _INLIERS if isinstance(design.outcome, Numbers) else fit.curvature_left
-    inverse = np.linalg.inv(share * fit.unpadded_hessians[0] + penalties)
-    step = inverse @ (fit.penalties[0] - penalties) @ weights
+    pull = (fit.penalties[0] - penalties) @ weights
+    step = np.linalg.solve(share * fit.unpadded_hessians()[0] + penalties, pull)
+    # A rare category's curvature may be mostly noise, which must not pass for certainty.
+    inverse = np.linalg.inv(share * fit.unpadded_hessians(at_least=True)[0] + penalties)
     noise = fit.noise + fit.curvature_noise**2 * step @ step
     covariance = inverse @ (chance + penalties + noise * np.eye(len(step))) @ inverse
     # Steps that rest on a stale curvature stop short, by about this share of the weights.
     covariance += (1 - fit.curvature_left) ** 4 * np.outer(weights, weights)
     found = _in_own_unit(design, weights + step, covariance)
+    curvatures, directions = np.linalg.eigh(fit.unpadded_hessians()[0])
+    lost = directions[:, curvatures < 2 * fit.least_curvature]
+    of_sites = lost[_is_of_a_site(design)]
+    found = replace(
+        found,
+        unsure=lost @ lost.T @ found.covariance @ lost @ lost.T,
+        hides_sites=bool(np.sum(of_sites**2) > 2 + _SITES_LOST * len(of_sites)),
+    )
     found = found if fit.is_settled else replace(found, covariance=None)
     return replace(found, penalty=penalty or 0, is_noisy=True)
 
@@ -110,20 +121,31 @@ def _newton(
     for _ in range(_MOST_STEPS):
         hessian, chance = yield from sums.curvatures(design, weights)
         gradient = (yield from sums.gradient(design, weights)) + penalties * weights
-        inverse = known @ np.linalg.solve(known.T @ (hessian + ridge) @ known, known.T)
-        step = inverse @ gradient
-        weights = weights - step * min(1, max(1, abs(weights).max()) / max(abs(step).max(), 1e-12))
+        curvatures, directions = np.linalg.eigh(known.T @ (hessian + ridge) @ known)
+        directions, curvatures = known @ directions, curvatures.clip(1e-9)
+        # Where a term separates, its curvature falls until only rounding is left to follow.
+        is_curved = curvatures > _FLAT * sums.totals.rows
+        step = directions @ (is_curved * (gradient @ directions) / curvatures)
+        weights = weights - step / max(
+            1, abs(step).max() / np.clip(abs(weights).max(), 1, _LONGEST_STEP)
+        )
         if step @ gradient < _SETTLED * len(step):
             break
+    inverse = directions / curvatures @ directions.T
     return weights, inverse @ (chance + ridge) @ inverse
 
 
 def _penalties(design: Design, penalty: float) -> Floats:
     """The sites' intercepts go free, or the slopes would take up what differs between sites."""
-    penalties, names = np.append(np.full(design.basis.size - 1, penalty), 0), design.encoder.names
-    is_of_site = np.array([names[place][0] == SITE for place in design.basis.inputs], dtype=bool)
-    penalties[design.basis.terms[is_of_site]] = min(penalty, LEAST_PENALTY)
-    return penalties
+    penalties = np.append(np.full(design.basis.size - 1, penalty), 0.0)
+    return np.where(_is_of_a_site(design), min(penalty, LEAST_PENALTY), penalties)
+
+
+def _is_of_a_site(design: Design) -> Bools:
+    """For each term."""
+    of_sites = [place for place, (name, _) in enumerate(design.encoder.names) if name == SITE]
+    basis = design.basis
+    return np.isin(np.arange(basis.size), basis.terms[np.isin(basis.inputs, of_sites)])
 
 
 def _clip(design: Design) -> float:

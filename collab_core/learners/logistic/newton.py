@@ -84,11 +84,16 @@ class Optimum:
         return _penalties(self.penalty, np.asarray(self.hessians), self.noise)
 
     @property
-    def unpadded_hessians(self) -> Floats:
-        """Without what `_curvature` adds to keep noisy steps short."""
+    def least_curvature(self) -> float:
+        """That can be told from the noise."""
+        return _LEAST_CURVATURE * self.curvature_noise * math.sqrt(self.design.basis.size)
+
+    def unpadded_hessians(self, *, at_least: bool = False) -> Floats:
+        """Without what `_curvature` adds to shorten steps. `at_least` takes off some noise too."""
         values, vectors = np.linalg.eigh(np.asarray(self.hessians))
-        floor = _LEAST_CURVATURE * self.curvature_noise * math.sqrt(self.design.basis.size)
+        floor = self.least_curvature
         values = np.sqrt(((values - floor / 2) ** 2 - floor**2).clip(floor**2))
+        values = (values - floor).clip(floor / 2) if at_least else values
         return np.asarray(vectors * values[:, None, :] @ vectors.transpose(0, 2, 1))
 
     @property
