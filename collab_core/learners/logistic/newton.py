@@ -130,14 +130,15 @@ class _Plan:
             yield from [(1, 1, False)] * self._most_steps
             return
         first, last = np.split(np.array(_NOISY_STEPS), [_FORGOTTEN])
-        yield from ((*portions, False) for portions in first)
+        yield from ((curvature, gradient, False) for curvature, gradient in first)
         left = last.sum()
         for _ in range(_MORE_STEPS if self._most_steps == EXACT_STEPS else 0):  # not a rough fit
             if self.is_far:
                 left -= sum(_ONE_MORE)
                 yield *_ONE_MORE, False
         self.has_come_near = not self.is_far
-        yield from ((*portions, i > 0) for i, portions in enumerate(last * (left / last.sum())))
+        for step, (curvature, gradient) in enumerate(last * (left / last.sum())):
+            yield curvature, gradient, step > 0
 
 
 def minimise(totals: Totals, start: Optimum, most_steps: int = EXACT_STEPS) -> Steps[Optimum]:
