@@ -90,7 +90,7 @@ def method(result: RunResult) -> Iterator[str]:
     if found.is_weighted:
         yield "Sites lent unequal shares of their rows, so each is weighted by its table's size."
     if SITE in found.encoder.columns:
-        yield "Each site has an intercept, fitted jointly with slopes that all of them share."
+        yield "Each site has an intercept, fitted jointly with slopes that are common to them."
     elif len(found.sites) > 1:
         yield "The sites share one intercept, so a column that differs by site may stand in for it."
     if left := [s.name for s in result.sites if s.bill.train and s.name not in found.sites]:

@@ -24,6 +24,17 @@ def test_sites_with_opposite_rules_lose_nothing_to_going_alone(learner):
     assert min(s.validation.joint.auc - s.validation.own.auc for s in result.sites) > -0.01
 
 
+def test_a_site_whose_slopes_differ_keeps_its_own_linear_model():
+    tables = {f"s{i}": table(2_000, i) for i in range(5)}
+    tables["s0"] = tables["s0"].with_columns(smokes=1 - pl.col("smokes"), dose=pl.col("dose") / 3)
+    models = study(sites_of(tables), mode="personalized").predictor.by_site
+
+    def slope(site):
+        return models[site].rule.weights[1, models[site].encoder.names.index(("smokes", ""))]
+
+    assert slope("s0") < -0.3 < 0.1 < slope("s1")
+
+
 def test_one_model_that_loses_to_going_alone_names_the_other_mode():
     said = " ".join(notes(study(sites_of(opposite()))))
     assert re.search("At 4 of 4 sites.*--mode personalized", said)

@@ -33,6 +33,9 @@ _TEST_SHARE, _FEWEST_TEST_ROWS = 0.2, 100
 _TEST_SHARE_FOR_WIDTHS = 0.3  # of intervals, which a longer test makes narrower
 # A simpler learner is chosen within this ratio of the least loss. Higher: simpler, poorer models.
 _TIED_LOSS = 1.002
+# In summed log loss, by which a site's own model must beat the shared one. Higher: fewer sites that
+# go alone by chance, and more that stay with a model which suits them less.
+_CLEARLY_BETTER = 3
 # The rows that are taken at a synthetic site without a budget. Higher: better models, slower runs.
 _ENDLESS_ROWS = 5_000
 # Under noise, the rows over a total's noise that splines need for each numeric column. Higher:
@@ -130,10 +133,21 @@ class Best(StoppingPolicy):
             self._seen |= (yield from pool.group(sites)).held_out
         if len(run.sites) > 1 and not self._alone:
             self.own = yield from _own_models(task, pool)
+        if task.personalized and not pool.learner.reads_site_effects:
+            yield from self._let_sites_differ(pool)
         if task.subgroups:
             yield from fix_subgroups(task.subgroups, pool.facts, run, task.certifier)
         self._drowned, self.pool = pool.drowned, None if self._alone else pool
         return False
+
+    def _let_sites_differ(self, pool: Pool) -> Steps[None]:
+        """Where a fit gives a site only an offset, its own model may do better on held-out rows."""
+        for sites in self._partition:
+            for site in (site for site in sites if isinstance(self.own.get(site), Fitted)):
+                shared, own = (yield from pool.group(sites)), (yield from pool.group([site]))
+                together, alone = shared.loss_at(site), own.loss_at(site)
+                if together and alone and alone < together - _CLEARLY_BETTER:
+                    self._fitted[site], self._seen[site] = own.fitted_for(site), own.held_out[site]
 
     def latest(self, sites: Collection[str]) -> Steps[dict[str, Fitted]]:
         yield from ()

@@ -79,6 +79,12 @@ class ClassGroup(GroupFit):
         )
         return sum(losses) / sum(float(its.weights.sum()) for its in scored.values())
 
+    def loss_at(self, site: str) -> float | None:
+        if type(self._training.run.outcome) is not Classes or site not in (self._scored or {}):
+            return None
+        calibration = Calibration(self._calibration.slope, tuple(self._offsets(site)))
+        return (self._scored or {})[site].loss(calibration)
+
     @property
     @abstractmethod
     def _scored(self) -> Mapping[str, Scored] | None:

@@ -52,6 +52,10 @@ class GroupFit(ABC):
     def loss(self) -> float:
         """Of a row, to choose a learner by."""
 
+    def loss_at(self, site: str) -> float | None:
+        """The log loss of all that site's held-out rows, where it is known."""
+        return None
+
     @property
     @abstractmethod
     def plain_model(self) -> Model:
