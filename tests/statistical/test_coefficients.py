@@ -76,6 +76,15 @@ def test_a_slope_gets_no_interval_where_noise_hides_the_intercepts_that_it_rests
     assert (found["dose"].flaw, found["dose"].interval) == (Flaw.HIDDEN, None)
 
 
+def test_columns_that_nearly_repeat_each_other_keep_their_digits():
+    rows = table(8_000, 1, "number")
+    wobble = np.random.default_rng(0).normal(0, 0.003, len(rows))
+    sites = sites_of({"a": rows.with_columns(dose=pl.col("smokes") + wobble)}, kind="number")
+    result = study(sites, penalty=0)
+    value, error = textbook(sites, result, "number")["dose"]
+    assert terms_of(result)["dose"].value == pytest.approx(value, abs=0.01 * error)
+
+
 def test_a_label_that_is_nearly_always_zero_keeps_its_scale():
     rows = table(3_000, 1).with_columns(label=(pl.col("dose") > 1.9) * pl.col("age") / 4)
     sites = sites_of({"a": rows}, kind="number")

@@ -18,7 +18,7 @@ from collab_core.learners.logistic.newton import Optimum
 from collab_core.learners.logistic.penalty import LEAST_PENALTY
 from collab_core.outcomes.numbers import CURVATURE, Numbers, middles_of
 from collab_core.protocol.queries import Steps
-from collab_core.protocol.statistics.derivatives import Curvature, Gradient
+from collab_core.protocol.statistics.derivatives import Basis, Curvature, Gradient
 from collab_core.protocol.statistics.profile import Profile
 from collab_core.protocol.statistics.statistic import Statistic
 from collab_core.run.totals import Totals
@@ -26,6 +26,7 @@ from collab_core.run.totals import Totals
 _MOST_STEPS, _LONGEST_STEP = 20, 3
 _SETTLED = 3e-6  # for each term, the square of a step in standard errors. Rounding leaves a tenth.
 _FLAT = 1e-6  # a curvature for each row, which is twenty times what rounding leaves
+_FAINT = 5e-3  # and one at which rounding no longer shows in an estimate
 _LONGEST_TERMS = 100.0  # in standard deviations. A row that is further out counts for less.
 _LEAST_SQUARES = 300.0  # a reach that makes Huber's loss the squared one
 _SITES_LOST = 0.1  # the share of the intercepts that noise may hide, before slopes suffer from it
@@ -38,6 +39,7 @@ class _Sums:
 
     totals: Totals
     weights: Mapping[str, float]
+    lens: Floats | None = None  # through which gradients are taken: see `_lens`
 
     def of(self, statistic: Statistic) -> Steps[Floats]:
         """Two lines: the sum with the weights, and with their squares."""
@@ -48,8 +50,11 @@ class _Sums:
         return np.asarray(np.array([factors, factors**2]) @ [its.values for its in each.values()])
 
     def gradient(self, design: Design, weights: Floats) -> Steps[Floats]:
-        statistic = Gradient(design.model(weights[None]), design.basis, _clip(design))
-        return np.asarray((yield from self.of(statistic))[0])
+        basis = design.basis
+        if self.lens is not None:
+            basis = Basis.of(basis.centre, basis.matrix @ self.lens[:-1, :-1])
+        seen = (yield from self.of(Gradient(design.model(weights[None]), basis, _clip(design))))[0]
+        return np.asarray(seen if self.lens is None else np.linalg.solve(self.lens, seen))
 
     def curvatures(self, design: Design, weights: Floats) -> Steps[list[Floats]]:
         model, most = design.model(weights[None]), _LONGEST_TERMS**2 / 4
@@ -65,10 +70,9 @@ def estimated_exactly(
     if isinstance(design.outcome, Numbers):
         design = replace(design, outcome=replace(design.outcome, reach=_LEAST_SQUARES))
     penalty = start.penalty if penalty is None else penalty
-    knowing_nothing = np.zeros(design.basis.size)
-    curvatures, directions = np.linalg.eigh(
-        (yield from sums.curvatures(design, knowing_nothing))[0]
-    )
+    first = (yield from sums.curvatures(design, np.zeros(design.basis.size)))[0]
+    sums = replace(sums, lens=_lens(first, totals.rows))
+    curvatures, directions = np.linalg.eigh(first)
     is_known = curvatures > _FLAT * totals.rows
     known, weights = directions[:, is_known], start.weights[0]
     plain = found = yield from _newton(sums, design, weights, known, 0 * weights)
@@ -133,6 +137,19 @@ def _newton(
             break
     inverse = directions / curvatures @ directions.T
     return weights, inverse @ (chance + ridge) @ inverse
+
+
+def _lens(hessian: Floats, rows: float) -> Floats | None:
+    """It enlarges the directions in which columns nearly repeat each other, if there are any.
+
+    A site rounds each row's terms, and in those directions that would move an estimate.
+    """
+    curvatures, directions = np.linalg.eigh(hessian[:-1, :-1] / rows)
+    if not (is_faint := (curvatures > _FLAT) & (curvatures < _FAINT / 10)).any():
+        return None
+    faint, lens = directions[:, is_faint], np.eye(len(hessian))
+    lens[:-1, :-1] += faint * (np.sqrt(_FAINT / curvatures[is_faint]) - 1) @ faint.T
+    return lens
 
 
 def _penalties(design: Design, penalty: float) -> Floats:
