@@ -41,5 +41,5 @@ def spelled_like(given: str, names: Collection[str]) -> str | None:
 def did_you_mean(given: str, names: Iterable[str]) -> str:
     """A sentence to add to a refusal, if some name is near."""
     by_key = {fold(name): name for name in names}
-    near = get_close_matches(fold(tidy(given)), by_key, 1, 0.5)
+    near = get_close_matches(fold(tidy(given)), by_key, 1, 0.6)
     return f" Did you mean {by_key[near[0]]!r}?" if near else ""

@@ -30,7 +30,7 @@ _FOR_SCALE = 0.15
 _MISSES_ALLOWED = 0.7
 # An interval's width is this power of its residual's expected size. Higher: coverage is more even
 # between sure rows and doubtful ones, and intervals are wider on average.
-_WIDTH_POWER = 0.55
+_WIDTH_POWER = 0.7
 
 
 class NumberGroup(GroupFit):
