@@ -99,7 +99,8 @@ def reckless(monkeypatch):
         f"{steering}.assessment.shrink", lambda sites, *_: dict.fromkeys(sites, HOPEFUL)
     )
     monkeypatch.setattr(
-        "collab_core.learners.logistic.linear.fit_linear", lambda r: threshold_model(len(r) / 1e9)
+        "collab_core.learners.logistic.linear.fit_linear",
+        lambda r, _: threshold_model(len(r) / 1e9),
     )
 
 
