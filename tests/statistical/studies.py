@@ -73,7 +73,7 @@ STUDIES = {
 
 
 def audit_study(name, rate, run):
-    with tempfile.TemporaryDirectory() as folder, Sites(Path(folder)) as sites:
+    with tempfile.TemporaryDirectory() as folder, Sites(Path(folder), seed=run) as sites:
         try:
             result, noise = STUDIES[name](sites, rate, derive_seed(run, name) % 2**31)
         except InputError:  # too few rows were left, so nothing is claimed

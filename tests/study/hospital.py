@@ -3,10 +3,12 @@
 import json
 import time
 from contextlib import ExitStack
+from unittest import mock
 
 import numpy as np
 import polars as pl
 
+from collab_core.data.seeds import derive_seed
 from collab_core.protocol.policy import Policy, ShareLevel
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Settings
@@ -38,16 +40,19 @@ def day(number):
 
 
 class Sites(ExitStack):
-    """Each export is taken up as at a start."""
+    """Each export is taken up as at a start. Shuffles and noise follow from the seed."""
 
-    def __init__(self, folder, share="rows", reserve=0.2, **reading):
+    def __init__(self, folder, share="rows", reserve=0.2, seed=0, **reading):
         super().__init__()
+        self.seed = seed
         self.folder, self.policy, self.reserve = folder, Policy(ShareLevel(share)), reserve
         self.reading, self.players, self.tables, self.states, self.runs = reading, {}, {}, {}, 0
 
     def export(self, name, table, **declared):
         if name not in self.states:
-            self.states[name] = self.enter_context(state_to_serve(self.folder / name))
+            secret = f"{derive_seed(self.seed, name):032x}"
+            with mock.patch("player_node.state.database.secrets.token_hex", return_value=secret):
+                self.states[name] = self.enter_context(state_to_serve(self.folder / name))
         self.tables[name] = table
         self.players[name] = player_on(
             self.states[name], table, self.policy, name, self.reserve, **declared, **self.reading
