@@ -47,7 +47,7 @@ def over_seeds(measure, seeds, *arguments, **options):
 
 def served(site):
     """All the rows that a run may have, in their shuffled order."""
-    return site.player._stream.read(range(site.player.description.rows))
+    return site.player._stream.read(range(site.player._stream.size))
 
 
 def held_out(sites):
