@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 _SITES = ("north", "south", "west")
-_ROWS, _LATER_ROWS = 6_000, 2_000
-_ASSAY_SHIFT = 1.3
+_ROWS, _LATER_ROWS = 6_000, 6_000
+_ASSAY_SHIFT = 0.9
 
 
 def rows_of(site: str, size: int, seed: int, shift: float = 0) -> pl.DataFrame:
