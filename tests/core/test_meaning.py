@@ -1,6 +1,7 @@
 """A certificate that is true must also mean what its reader takes it to mean."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,17 @@ from coordinator.results.wording import notes, verdict
 from coordinator.study.conduct import conduct
 from coordinator.study.folder import open_model
 from coordinator.study.preparation import Overrides
-from tests.support import PERSONALIZED, by_name, frame, here, learn, saved, simulated, table_player
+from tests.support import (
+    PERSONALIZED,
+    by_name,
+    frame,
+    here,
+    learn,
+    saved,
+    simulated,
+    table_player,
+    threshold_model,
+)
 
 PER_CLASS = {"epsilon": None, "positive": "ill", "max_miss_rate": 0.4, "max_false_alarm_rate": 0.4}
 
@@ -98,6 +109,18 @@ def test_recalibration_keeps_a_models_targets(options):
     result = certify(model, players([rare(12_000, 1, 2, -4)]), recalibrate=True, **options)
     assert result.sites[0].bound(MISS_RATE) <= 0.4
     assert set(model.aims.targets) <= set(result.predictor.aims.targets)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_recalibration_under_noise_follows_a_sharp_model_that_has_drifted_far(seed):
+    drifted = threshold_model(0.8)
+    drifted = replace(drifted, rule=drifted.rule * (25 / abs(drifted.rule.bias).max()))
+    x = np.random.default_rng(seed).uniform(-1, 1, 6_000)
+    table = pl.DataFrame({"x": x, "label": (x > 0).astype(int)})
+    site = simulated({"a": table}, share="summaries")["a"]
+    predictor = Predictor(Mode.CENTRALIZED, {"a": drifted})
+    result = certify(predictor, [site.player], epsilon=0.1, recalibrate=True, seed=seed)
+    assert result.certified
 
 
 def test_an_older_model_takes_its_targets_from_its_result(tmp_path):
