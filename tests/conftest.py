@@ -9,6 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from tests.support import BIN, words
 
+pytest_plugins = ["tests.seeding"]
+
 # The commands that tests start would each keep a pool of threads spinning on the same cores.
 os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"))
 

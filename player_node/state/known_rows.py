@@ -4,6 +4,7 @@ A row keeps its number, its random key and its cohort for life. An export's new 
 numbers. A row is still itself when its label arrives, or is corrected.
 """
 
+import secrets
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -188,7 +189,7 @@ def _matches(table: Loaded, known: KnownRows, *, by_id_alone: bool) -> tuple[Int
 
 def _extended(table: Loaded, known: KnownRows, was: Ints, reserve: float) -> KnownRows:
     """What the ledger knows once it has this table too."""
-    rng, export = np.random.default_rng(), len(known.exports)
+    rng, export = np.random.default_rng(secrets.randbits(128)), len(known.exports)
     new = rng.permutation(table.served[was[table.served] == _NOBODY])
     numbers = was.copy()
     numbers[new] = len(known) + np.arange(len(new))

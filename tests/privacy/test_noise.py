@@ -104,14 +104,9 @@ def measured_over_charged(kind, noise_share):
     ask(player, query)
     one, other = (statistic.compute(ScoredRows(table(*row))) for row in neighbours)
     shift = (one - other)[one != other].astype(float)
-    first, second = (
-        SystemNoise()
-        .add(np.tile(cells[one != other], DRAWS), noise_share * query.scale)
-        .reshape(DRAWS, -1)
-        @ shift
-        for cells in (one, other)
-    )
-    return (first.mean() - second.mean()) ** 2 / (2 * first.var()) / ledger.history[0].note["cost"]
+    noisy = SystemNoise().add(np.tile(one[one != other], DRAWS), noise_share * query.scale)
+    errors = (noisy.reshape(DRAWS, -1) - one[one != other]) @ shift
+    return (shift @ shift) ** 2 / (2 * np.mean(errors**2)) / ledger.history[0].note["cost"]
 
 
 def test_every_statistic_is_covered():
@@ -120,7 +115,7 @@ def test_every_statistic_is_covered():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_neighbours_differ_as_much_as_is_charged_and_more_with_half_the_noise(kind):
-    assert 0.5 < measured_over_charged(kind, 1) < 1.7 < measured_over_charged(kind, 0.5)
+    assert 0.5 < measured_over_charged(kind, 1) < 1.2 < measured_over_charged(kind, 0.5)
 
 
 @pytest.mark.parametrize("scale", [0.5, 1.4, 300])
