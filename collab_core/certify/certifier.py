@@ -25,6 +25,7 @@ from collab_core.certify.site_tests import (
     SequentialPlan,
     SequentialTest,
 )
+from collab_core.certify.weighted_test import WeightedTest
 from collab_core.models.model import Model
 from collab_core.outcomes.metrics import ERROR, Confusion, Metric, Target
 from collab_core.protocol.queries import Steps
@@ -33,7 +34,8 @@ from collab_core.stats.estimates import SiteEstimate, fewest_rows
 from collab_core.stats.noisy_bounds import NO_NOISE, CountNoise
 
 _BATCH_GROWTH = 3
-SiteTest: TypeAlias = BoundaryTest | SequentialTest | LastLookTest | FixedSizeTest
+PassOrFail: TypeAlias = BoundaryTest | SequentialTest | LastLookTest | WeightedTest
+SiteTest: TypeAlias = PassOrFail | FixedSizeTest
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Finding:
     seen: Confusion
     bounds: Mapping[Metric, float]
     by_theorem: bool = False
+    # Of a weighted test: how many of its rows were labelled. Its mistakes are then an estimate.
+    labelled: int | None = None
 
 
 class Certifier:
@@ -146,7 +150,7 @@ class Certifier:
                 yield from self._score(spans, batch, models)
                 self.last_attempt |= {site: test.seen for site, test in batch.items()}
         for site, test in tests.items():
-            self._findings[site, models[site].sha256] = Finding(test.seen, self._limits(site))
+            self._findings[site, models[site].sha256] = self._passed(site, test)
         return True
 
     def open_chain(self, sites: Iterable[str], alpha: float) -> None:
@@ -176,9 +180,7 @@ class Certifier:
             yield from self._score(spans, tests, models)
             self.last_attempt |= {site: tests[site].seen for site in spans}
         for site in alive:
-            self._findings[site, models[site].sha256] = Finding(
-                tests[site].seen, self._limits(site)
-            )
+            self._findings[site, models[site].sha256] = self._passed(site, tests[site])
         self._chain = chain if len(alive) == len(tests) else None
         return self._chain is not None
 
@@ -301,16 +303,21 @@ class Certifier:
     def _limits(self, site: str) -> dict[Metric, float]:
         return {target.metric: target.limit for target in self.targets_at(site)}
 
+    def _passed(self, site: str, test: PassOrFail) -> Finding:
+        if isinstance(test, WeightedTest):
+            return Finding(test.looked_at, self._limits(site), labelled=test.labels)
+        return Finding(test.seen, self._limits(site))
+
     def _for_site(self, site: str, plan: SequentialPlan) -> SequentialPlan:
         estimate = plan.estimate.of(self.targets_at(site)) if self.unclaimed else plan.estimate
         return replace(plan, estimate=estimate, few_looks=self._run.looks)
 
-    def _pass_or_fail(
-        self, site: str, plan: SequentialPlan, alpha: float
-    ) -> BoundaryTest | SequentialTest | LastLookTest:
+    def _pass_or_fail(self, site: str, plan: SequentialPlan, alpha: float) -> PassOrFail:
         noise, run = self._noise(site, plan.model), self._run
         most = run.whole_blocks(site, min(plan.max_rows, run.fresh_rows(site)))
         plan = replace(self._for_site(site, plan), max_rows=most)
+        if run.labelling.may_weigh(site) and WeightedTest.suits(plan, alpha):
+            return WeightedTest(plan, alpha, run.sites[site].block)
         added = noise.in_failures(ERROR) if noise else NO_NOISE
         if BoundaryTest.suits(plan, added, run.queries_left(site)):
             block, sites = run.sites[site].block, len(run.sites)
@@ -332,13 +339,16 @@ class Certifier:
     def _next_spans(
         self, tests: Mapping[str, SiteTest], spend_until: int, queries_kept: int
     ) -> dict[str, range]:
-        """Fresh rows for each test that wants some and can have them."""
+        """Fresh rows for each test that wants some and can have them.
+
+        A weighted test's rows have no positions, so its span says only how many it may label.
+        """
         run, spans = self._run, {}
         rows_left = min(spend_until - run.spent, run.budget_left)
         for site, test in tests.items():
             block, looks = run.sites[site].block, run.queries_left(site) - queries_kept
             wanted = math.ceil(test.rows_wanted(looks) / block) * block if looks > 0 else 0
-            paid = run.paid_for(site)
+            paid = 0 if isinstance(test, WeightedTest) else run.paid_for(site)
             affordable = paid + max(0, rows_left)
             if rows := run.whole_blocks(site, min(wanted, run.fresh_rows(site), affordable)):
                 spans[site] = range(start := run.test_frontier(site), start + rows)
@@ -352,6 +362,12 @@ class Certifier:
         models: Mapping[str, Model],
         portions: Mapping[str, float] | None = None,
     ) -> Steps[None]:
-        scored = yield from self._run.score(spans, models, certifying=True, portions=portions)
+        weighted = {s: its for s in spans if isinstance(its := tests[s], WeightedTest)}
+        plain = {site: span for site, span in spans.items() if site not in weighted}
+        looks = {site: test.next_look(len(spans[site])) for site, test in weighted.items()}
+        for site, counts in (yield from self._run.labelling.weigh(looks, beside=plain)).items():
+            weighted[site].add(counts)
+        scored = yield from self._run.score(plain, models, certifying=True, portions=portions)
         for site, seen in scored.items():
-            tests[site].add(seen)
+            if not isinstance(test := tests[site], WeightedTest):
+                test.add(seen)

@@ -44,6 +44,7 @@ class SequentialPlan:
     min_rows: int = 0  # but not before this many, which make a failed test's bound useful
     least_chance: float = 0.1  # and give up when it is less likely than this to pass at all
     few_looks: int = 0  # about how many, if each one waits for people to label its rows
+    log_odds_per_score: float = 0.0  # if it is known how sure the model's scores are
 
 
 @dataclass(frozen=True)

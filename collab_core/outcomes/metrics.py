@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cache
 from typing import Any, Self
 
@@ -208,3 +209,12 @@ def merged(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     for key, value in pairs:
         sums[key] = sums[key] + value if key in sums else value
     return sums
+
+
+class Fate(IntEnum):
+    """What became of a row that a weighted test looked at."""
+
+    NOT_PICKED = 0
+    IMPOSSIBLE = 1
+    RIGHT = 2
+    WRONG = 3

@@ -1,5 +1,6 @@
 """The query that has a site's people label some rows. node.proto explains its fields."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 
 from collab_core.base.errors import InputError
@@ -25,13 +26,26 @@ class LabelProgress:
     rounds: int = 0
     impossible: int = 0
     owed: int = 0
+    weighed: int = 0
+    counts: Sequence[int] = ()
+
+
+class LabelQuery(Query[LabelProgress]):
+    """One that may have to wait for people. It is repeated until no label is owed."""
+
+    action = Action.LABEL
+    to_come: int
+
+    def encode(self, request: Request) -> pb.LabelRequest:
+        raise NotImplementedError
+
+    def check_reply(self, progress: LabelProgress, span: range) -> None:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
-class AskLabels(Query[LabelProgress]):
+class AskLabels(LabelQuery):
     """For the rows that a model doubts most, and then for the next rows of the shuffle."""
-
-    action = Action.LABEL
 
     following: int
     model: Model | None = None
@@ -54,41 +68,42 @@ class AskLabels(Query[LabelProgress]):
     def models(self) -> list[Model]:
         return [self.model] if self.model else []
 
+    def check_reply(self, progress: LabelProgress, span: range) -> None:
+        if progress.ready < span.start:
+            raise malformed("it has lost labels that it had")
 
-def encode_label_request(request: Request, query: AskLabels) -> pb.LabelRequest:
-    return pb.LabelRequest(
-        range=request.encode_range(),
-        following=query.following,
-        model=model_bytes(query.model) if query.model else b"",
-        doubted=query.doubted,
-        candidates=query.candidates,
-        most_labels=query.most_labels,
-        to_come=query.to_come,
-    )
+    def encode(self, request: Request) -> pb.LabelRequest:
+        return pb.LabelRequest(
+            range=request.encode_range(),
+            following=self.following,
+            model=model_bytes(self.model) if self.model else b"",
+            doubted=self.doubted,
+            candidates=self.candidates,
+            most_labels=self.most_labels,
+            to_come=self.to_come,
+        )
 
-
-def decode_label_request(message: pb.LabelRequest) -> Request:
-    query = AskLabels(
-        message.following,
-        model_from(message.model) if message.model else None,
-        message.doubted,
-        message.candidates,
-        message.most_labels if message.HasField("most_labels") else None,
-        message.to_come,
-    )
-    return Request.about(message.range, query)
+    @classmethod
+    def decode(cls, message: pb.LabelRequest) -> "AskLabels":
+        return cls(
+            message.following,
+            model_from(message.model) if message.model else None,
+            message.doubted,
+            message.candidates,
+            message.most_labels if message.HasField("most_labels") else None,
+            message.to_come,
+        )
 
 
 def encode_progress(progress: LabelProgress) -> pb.LabelProgress:
     return pb.LabelProgress(**asdict(progress))
 
 
-def decode_progress(message: pb.LabelProgress, span: range) -> LabelProgress:
-    found = LabelProgress(*(getattr(message, field.name) for field in fields(LabelProgress)))
-    if max(asdict(found).values()) > MOST_ROWS:
+def decode_progress(message: pb.LabelProgress) -> LabelProgress:
+    totals = {f.name: getattr(message, f.name) for f in fields(LabelProgress) if f.name != "counts"}
+    found = LabelProgress(**totals, counts=tuple(message.counts))
+    if max(*totals.values(), sum(found.counts)) > MOST_ROWS:
         raise malformed("it counts more rows than a site can have")
     if found.chosen > found.ready or max(found.rounds, found.impossible) > found.asked:
         raise malformed("its counts of labels do not fit each other")
-    if found.ready < span.start:
-        raise malformed("it has lost labels that it had")
     return found

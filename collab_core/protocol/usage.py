@@ -19,6 +19,7 @@ class Action(StrEnum):
     WATCH = "watch"  # a monitor's
     LABEL = "label"  # gives rows positions, and nothing about them leaves
     CHOOSE = "choose"  # among candidates, the rows to label for training
+    WEIGH = "weigh"  # a certifying test of rows without positions, of which coins pick some
     JOIN = "join"  # makes the site's key for a run's masks
     FORFEIT = "forfeit"  # the node's own: new rows that may be of people whom runs have touched
     RESTORE = "restore"  # the node's own: what it takes for the runs that a backup has forgotten
@@ -26,11 +27,11 @@ class Action(StrEnum):
 
     @property
     def touches(self) -> bool:
-        return self.is_query or self is Action.CHOOSE
+        return self.is_query or self in (Action.CHOOSE, Action.WEIGH)
 
     @property
     def is_query(self) -> bool:
-        """Whether its reply rests on labels, and counts toward an owner's cap."""
+        """Whether it reads the labels at its positions. It counts toward an owner's cap."""
         return self in (Action.SAMPLE, Action.SUM, Action.SCORE, Action.CERTIFY, Action.WATCH)
 
     @property

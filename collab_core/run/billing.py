@@ -41,12 +41,27 @@ class Billing:
         self.footprints[site].add(bitset_of(span), action)
 
     def bill(self, site: str) -> Bill:
-        passed_over = sum(n for (_, its, _), n in self._passed_over.items() if its == site)
-        return self.footprints[site].bill + Bill(train=passed_over)
+        without_position: Counter[str] = Counter()
+        for (_, its, purpose), rows in self._passed_over.items():
+            without_position[purpose] += rows * (its == site)
+        return self.footprints[site].bill + Bill(**without_position)
 
     def enter_passed_over(self, round_: int, site: str, more: int) -> None:
         """Candidates for training that were not chosen. They are touched, and have no position."""
         self._passed_over[round_, site, "train"] += more
+
+    def enter_weighed(self, round_: int, site: str, rows: int) -> None:
+        """A look of a weighted test. Its rows have no position either."""
+        self._passed_over[round_, site, "test"] += rows
+        self.queries[site] += 1
+
+    def train_on_weighed(self, site: str) -> None:
+        """They have all become candidates."""
+        for round_, its, purpose in [*self._passed_over]:
+            if (its, purpose) == (site, "test"):
+                self._passed_over[round_, site, "train"] += self._passed_over.pop(
+                    (round_, its, purpose)
+                )
 
     def enter_bytes(self, round_: int, site: str, purpose: str, size: int) -> None:
         self.sent[round_, site, purpose] += size

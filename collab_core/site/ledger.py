@@ -201,7 +201,9 @@ class Ledger:
         self.changes += 1
         if action.is_query and entry.stream_id not in (Watched.INPUTS, Watched.USUAL):
             self.labels_used |= rows
-        if action is Action.CHOOSE:
+        if action is Action.WEIGH:
+            self.labels_used |= rows
+        if action in (Action.CHOOSE, Action.WEIGH):
             self._candidates |= rows
         if entry.note.get("forfeits"):
             self.forfeited |= bitset_of(entry.rows)

@@ -23,7 +23,7 @@ from collab_core.data.rows import Ints, Kind
 from collab_core.data.site_input import SITE
 from collab_core.data.traits import Caveat, told_under_noise
 from collab_core.protocol.description import Description, Limits
-from collab_core.protocol.labels import AskLabels
+from collab_core.protocol.labels import AskLabels, LabelQuery
 from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import Sample
@@ -31,6 +31,7 @@ from collab_core.protocol.scope import Scope, Supply, Use, scope_of, table_of
 from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import AboutRun, Action, Finish, Join, RunUsage, Select
 from collab_core.protocol.watch import Watch
+from collab_core.protocol.weighing import Weigh
 from collab_core.site.labels.book import LabelBook
 from collab_core.site.labels.desk import LabelDesk
 from collab_core.site.ledger import Entry, Ledger
@@ -144,6 +145,8 @@ class Player:
             self._ledger.require_unfinished(request.run_id)
             if isinstance(query, AskLabels) and self._desk:
                 return self._desk.answer(entry, query, request.case)
+            if isinstance(query, Weigh) and self._desk:
+                return self._desk.weigh(entry, query, request.case, self._check_queries)
             entry = self._admit(request, entry)
         if isinstance(query, Sum):
             return self._release.reply(entry, query, request.case)
@@ -218,11 +221,11 @@ class Player:
 
     def _check_share(self, request: Request) -> None:
         query, share, problem = request.query, self.policy.share, None
-        if isinstance(query, AskLabels):
+        if isinstance(query, LabelQuery):
             if not self._desk:
                 raise InputError("This site has all its labels. Ask for none.")
             signs_off = scope_of(request.stream_id).use is Use.SIGN_OFF
-            if query.model and (self._budget or share is ShareLevel.COUNTS or signs_off):
+            if query.models() and (self._budget or share is ShareLevel.COUNTS or signs_off):
                 problem = "lets no model choose its rows"
         elif share not in query.levels:
             lacking = "answers with no such sum" if isinstance(query, Sum) else "releases no rows"

@@ -169,7 +169,7 @@ class Selector:
         return float(left[signals.argmax()]) if is_worth_it else 0.0
 
     def _earlier_deltas(self, claimed: int) -> list[float]:
-        tests = (entry for entry in self._ledger.history if entry.action is Action.CERTIFY)
+        tests = (e for e in self._ledger.history if e.action in (Action.CERTIFY, Action.WEIGH))
         streams = {entry.run_id: entry.stream_id for entry in tests}
         return [
             scope_of(stream).delta or _USUAL_DELTA

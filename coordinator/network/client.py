@@ -25,10 +25,9 @@ from collab_core.protocol.description import (
     decode_description,
 )
 from collab_core.protocol.labels import (
-    AskLabels,
     LabelProgress,
+    LabelQuery,
     decode_progress,
-    encode_label_request,
 )
 from collab_core.protocol.queries import Request
 from collab_core.protocol.sample import RowAssembler, Sample, decode_rows
@@ -86,7 +85,7 @@ class NodeClient:
         if isinstance(request, AboutRun):
             return await self._persist(lambda: self._about_run(request))
         query = request.query
-        if isinstance(query, AskLabels):
+        if isinstance(query, LabelQuery):
             return await self._wait_for_labels(request, query)
         if isinstance(query, Sum):
             return await self._persist(lambda: self._sum(request, query))
@@ -137,13 +136,15 @@ class NodeClient:
             await self._one("Load", self._pieces(data), pb.Done)
         return pb.Blob(sha256=blob_hash(data))
 
-    async def _wait_for_labels(self, request: Request, query: AskLabels) -> LabelProgress:
-        parts = self._pieces(encode_label_request(request, query).SerializeToString())
+    async def _wait_for_labels(self, request: Request, query: LabelQuery) -> LabelProgress:
+        parts = self._pieces(query.encode(request).SerializeToString())
 
         async def call() -> LabelProgress:
             reply = await self._one("Label", parts, pb.LabelProgress)
-            self.labels = decode_progress(reply, request.span)
-            return self.labels
+            progress = decode_progress(reply)
+            query.check_reply(progress, request.span)
+            self.labels = progress
+            return progress
 
         started, told = time.monotonic(), 0
         while (progress := await self._persist(call)).owed:

@@ -13,7 +13,7 @@ from typing import Any
 from collab_core.base.errors import InputError, Reason, RefusalError
 from collab_core.protocol.codec import chunk_bytes, malformed, parse
 from collab_core.protocol.description import REVISION, check_revisions, encode_description
-from collab_core.protocol.labels import decode_label_request, encode_progress
+from collab_core.protocol.labels import AskLabels, encode_progress
 from collab_core.protocol.model_codec import model_from
 from collab_core.protocol.policy import MAX_MODEL_BYTES
 from collab_core.protocol.queries import Request
@@ -24,6 +24,7 @@ from collab_core.protocol.sums import Roster, Sum, decode_statistic, decode_sum,
 from collab_core.protocol.usage import AboutRun, Finish, Join, Select, Usage, encode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.protocol.watch import Watch
+from collab_core.protocol.weighing import Weigh
 from collab_core.site.player import Player
 from player_node.serving.activity import Activity
 from player_node.serving.blobs import Blobs
@@ -180,7 +181,9 @@ class NodeService:
 
     async def _label(self, data: bytes, who: str) -> list[bytes]:
         def work() -> list[bytes]:
-            request = decode_label_request(parse(pb.LabelRequest, data))
+            message = parse(pb.LabelRequest, data)
+            kind = Weigh if message.HasField("weighing") else AskLabels
+            request = Request.about(message.range, kind.decode(message))
             return [encode_progress(self._answer(request, who)).SerializeToString()]
 
         return await asyncio.to_thread(work)

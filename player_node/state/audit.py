@@ -35,6 +35,7 @@ _WHAT_LEFT = {
     Action.WATCH: "counts",
     Action.LABEL: "counts of labels",
     Action.CHOOSE: "nothing",
+    Action.WEIGH: "counts",
 }
 
 

@@ -19,7 +19,6 @@ from collab_core.protocol.description import REVISION, decode_description, encod
 from collab_core.protocol.labels import (
     AskLabels,
     decode_progress,
-    encode_label_request,
     encode_progress,
 )
 from collab_core.protocol.model_codec import encode_model, model_bytes, model_from
@@ -162,8 +161,7 @@ def _reply(kind, release):
         case "Join":
             return pb.RunKey(**reply._asdict()), lambda m: pb.RunKey(**decode_key(m)._asdict())
         case "Label":
-            span = request.span
-            return encode_progress(reply), lambda m: encode_progress(decode_progress(m, span))
+            return encode_progress(reply), lambda m: encode_progress(decode_progress(m))
         case "Sample":
             return pb.RowChunk.FromString(next(encode_rows(reply[:20]))), rows
     return pb.Cells(data=encode_cells(reply)), cells
@@ -196,7 +194,7 @@ def a_request(rng, log, kind=None):
     if kind in statistics():
         method, message = "Sum", sum_message(request)
     elif kind == "Label":
-        method, message = kind, encode_label_request(request, request.query)
+        method, message = kind, request.query.encode(request)
     elif kind == "Sample":
         method, message = kind, pb.SampleRequest(range=request.encode_range())
     elif kind == "Select":

@@ -19,7 +19,7 @@ from collab_core.algorithms.steering.planner import Planner
 from collab_core.algorithms.subgroups import fix_subgroups
 from collab_core.algorithms.task import Conclusion, Task
 from collab_core.learners.groups.staged_pool import StagedPool, pool_for
-from collab_core.learners.groups.training import Fitted, models_of
+from collab_core.learners.groups.training import Fitted
 from collab_core.protocol.queries import Steps
 
 
@@ -75,7 +75,7 @@ class Adaptive(StoppingPolicy):
         yield from self._drawing.before_attempt()
         planner = self._planner
         fitted = yield from self._pool.fitted(self._partition, planner.next_to_test(self._groups))
-        plans = planner.tests(self._groups, models_of(fitted))
+        plans = planner.tests(self._groups, fitted)
         return Attempt(fitted, plans, planner.alpha, planner.chain)
 
     def review(self, *, has_failed: bool) -> None:

@@ -21,7 +21,7 @@ from collab_core.algorithms.steering.draws import Drawing, apportion
 from collab_core.algorithms.task import Task
 from collab_core.certify.site_tests import SequentialPlan
 from collab_core.data.rows import Floats
-from collab_core.models.model import Model
+from collab_core.learners.groups.training import Fitted
 from collab_core.stats.estimates import chances
 from collab_core.stats.forecast import evidence_to_pass
 
@@ -111,7 +111,7 @@ class Planner:
         return {its.forecast.sites[i] for its in schedules for i in np.flatnonzero(its.is_next)}
 
     def tests(
-        self, groups: Sequence[GroupEstimate], models: Mapping[str, Model]
+        self, groups: Sequence[GroupEstimate], fitted: Mapping[str, Fitted]
     ) -> dict[str, SequentialPlan]:
         """A test for each of these models. The most doubtful comes first, or in a chain, last."""
         plans, safety, style = {}, {}, self._style
@@ -124,13 +124,19 @@ class Planner:
                 + _RETRY_SHARE_OF_LONGEST * self._longest_test(group, 0)
             )
             for i, (site, estimate) in enumerate(group.estimates.items()):
-                if site in models:
+                if site in fitted:
                     rows = self._allowances.to_attempt(site)
                     if can_retry and forecast.rows[i] < rows / 2:
                         rows -= int(style.kept_for_retry * rows)
                     patience = int(retry) if can_retry else rows
+                    model, calibration = fitted[site].model, fitted[site].calibration
                     plans[site] = SequentialPlan(
-                        models[site], estimate, rows, patience, least_chance=style.least_chance
+                        model,
+                        estimate,
+                        rows,
+                        patience,
+                        least_chance=style.least_chance,
+                        log_odds_per_score=calibration.slope if calibration else 0,
                     )
                     safety[site] = (forecast.chances[i], -forecast.rows[i])
         order = sorted(plans, key=safety.__getitem__, reverse=bool(self.chain))

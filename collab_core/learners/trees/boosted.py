@@ -30,6 +30,34 @@ def fit_estimator(inputs: Floats, codes: Ints) -> HistGradientBoostingClassifier
     ).fit(inputs, codes)
 
 
+def fit_roughly(inputs: Floats, codes: Ints) -> HistGradientBoostingClassifier:
+    """A quick fit to two classes, which shows what boosting makes of these inputs."""
+    root = math.sqrt(len(inputs))
+    inputs = np.where(
+        np.isnan(inputs).all(axis=0), 0, inputs
+    )  # scikit-learn fails on such a column
+    return HistGradientBoostingClassifier(
+        max_iter=30,
+        learning_rate=0.25,
+        max_leaf_nodes=int(np.clip(root / 2.5, 6, 16)),
+        min_samples_leaf=int(np.clip(root / 5, 2, 20)),
+        l2_regularization=1,
+        max_features=0.5 if inputs.shape[1] > 5 else 1.0,
+        max_bins=63,
+        early_stopping=False,
+        random_state=0,
+    ).fit(inputs, codes)
+
+
+def gains(estimator: HistGradientBoostingClassifier) -> Floats:
+    """For each input, the loss that its splits have saved."""
+    nodes = np.concatenate([tree.nodes for step in estimator._predictors for tree in step])
+    splits = nodes[nodes["is_leaf"] == 0]
+    return np.bincount(splits["feature_idx"], splits["gain"], estimator.n_features_in_).astype(
+        float
+    )
+
+
 def export(estimator: HistGradientBoostingClassifier) -> Trees:
     # scikit-learn has no public view of these trees. A test holds this one to its predictions.
     bias = estimator._baseline_prediction.ravel()

@@ -34,7 +34,7 @@ def fit_trees(rows: Rows) -> Model:
             share = 0.5 if random_forest.suits(len(rows), classes) else 0
         parts = [(_boosted, 1 - share), (_forest, share)]
         rule = Trees.joined([fit(inputs, codes) * weight for fit, weight in parts if weight])
-        if smooth.suits(inputs, classes):
+        if smooth.suits(inputs, codes):
             rule = smooth.averaged_into(rule, inputs, codes)
     return Model(Classes(labels.levels), encoder, rule)
 

@@ -1,88 +1,116 @@
-"""A logistic fit on each input's rank, as trees. On few rows, `trees` averages it in.
+"""A logistic fit of low polynomials in the inputs' ranks. On few rows, `trees` averages it in.
 
-Boosting follows a steady trend in coarse and noisy steps. A sum of smooth effects cannot see how
-inputs interact, so it counts for as much as it explains.
+Boosting follows a steady trend in coarse and noisy steps, above all a trend in two inputs at once,
+such as their difference. This fit has a term for each input, and for each pair of the strongest.
+Each term is a table, and so a tree: a model needs no other kind of rule, and holds no row.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations
 
 import numpy as np
-from scipy.special import ndtri
+from numpy.polynomial.hermite_e import hermevander
+from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 from collab_core.data.rows import Floats, Ints
-from collab_core.models.rules import LEAF, Node, Trees
+from collab_core.learners.trees import boosted
+from collab_core.learners.trees.stairs import Stairs, as_tree
+from collab_core.models.rules import Trees
 
-_MAX_ROWS = 6_000  # beyond this, boosting does as well by itself
-_MAX_INPUTS = 200
-_MOST_SHARE = 0.5  # of the score, if it fits the rows as closely as the trees do
-_STEPS = 24  # of an input's effect
+_MAX_ROWS, _MAX_INPUTS = 8_000, 200  # beyond these, boosting does as well by itself
+# The steps of an input alone, and in a pair. Higher: finer terms, and a larger model.
+_STEPS, _PAIRED_STEPS = 32, 16
+_PAIRED = 6  # the inputs that bend and pair. Higher: more interactions are found, and more noise.
+# The prior spread of the strongest input's slope, and of its other terms by their degrees.
+# Higher: a closer fit, which needs more rows.
+_SPREAD = 2.5
+_ALONE: dict[tuple[int, ...], float] = {(1,): 1.0, (2,): 0.25, (3,): 0.06}
+_IN_A_PAIR = {(1, 1): 0.7, (2, 1): 0.2, (1, 2): 0.2}
+_FOCUS = 0.5  # an input's spread is its gain in boosting to this power. Higher: fewer count.
+
+_JUDGING = 3  # one row in so many chooses the fit's share of the score
+_SHARES = np.linspace(0, 0.8, 9)
+_USUAL_SHARE, _SHARE_SPREAD = 0.4, 0.3  # of the prior
+_LEAST_SHARE = 0.25  # a smaller one is mostly the prior's, and blurs sharp rules
+_SHARPNESSES = np.array([0.6, 0.8, 1, 1.25, 1.6])  # a run calibrates, so each share gets its best
 
 
-def suits(inputs: Floats, classes: int) -> bool:
-    return classes == 2 and len(inputs) <= _MAX_ROWS and inputs.shape[1] <= _MAX_INPUTS
+@dataclass(frozen=True, eq=False)
+class _Term:
+    """Some tables over the same one or two inputs. The fit gives each table a weight."""
+
+    axes: tuple[Stairs, ...]
+    tables: Floats  # the last axis counts them
+
+    @classmethod
+    def of(cls, axes: tuple[Stairs, ...], spreads: dict[tuple[int, ...], float]) -> "_Term":
+        powers = [hermevander(stairs.heights, 3).T for stairs in axes]
+        tables = [
+            spread * reduce(np.multiply.outer, map(np.ndarray.__getitem__, powers, degrees))
+            for degrees, spread in spreads.items()
+        ]
+        return cls(axes, np.stack(tables, axis=-1))
+
+    @property
+    def columns(self) -> Floats:
+        return self.tables[tuple(stairs.steps for stairs in self.axes)]
+
+
+def suits(inputs: Floats, codes: Ints) -> bool:
+    counts = np.bincount(codes)
+    is_small = len(inputs) <= _MAX_ROWS and inputs.shape[1] <= _MAX_INPUTS
+    return bool(is_small and len(counts) == 2 and counts.min() >= _JUDGING)
 
 
 def averaged_into(rule: Trees, inputs: Floats, codes: Ints) -> Trees:
-    smooth = fit(inputs, codes)
-    ours, theirs = (_explained(its, inputs, codes) for its in (smooth, rule))
-    share = _MOST_SHARE * min(1, ours / theirs) if min(ours, theirs) > 0 else 0
-    return rule * (1 - share) + smooth * share if share else rule
-
-
-def fit(inputs: Floats, codes: Ints) -> Trees:
-    """A staircase for each input. A gap takes the middle step."""
-    cuts = [_cuts(column) for column in inputs.T]
-    steps = np.column_stack([*map(_steps, cuts, inputs.T)])
-    heights = [_normal_scores(step, len(its) + 1) for step, its in zip(steps.T, cuts, strict=True)]
-    ranks = np.column_stack([its[step] for its, step in zip(heights, steps.T, strict=True)])
-    estimator = LogisticRegression(solver="newton-cholesky", tol=1e-3).fit(ranks, codes)
-    stairs = [
-        _staircase(i, cuts[i], weight * heights[i]) for i, weight in enumerate(estimator.coef_[0])
+    """Where the label follows sharp rules, the smooth fit gets no share."""
+    is_held = np.zeros(len(codes), dtype=bool)
+    is_held[np.argsort(codes, kind="stable")[::_JUDGING]] = True
+    rough = boosted.fit_roughly(inputs[~is_held], codes[~is_held])
+    if not (gains := boosted.gains(rough)).any():
+        return rule
+    terms = _terms(inputs, (gains / gains.max()) ** _FOCUS)
+    design = np.hstack([term.columns for term in terms])
+    fit = LogisticRegression(C=_SPREAD**2, solver="newton-cholesky", tol=1e-3).fit(design, codes)
+    by_smooth = _left_out(design, codes, fit.decision_function(design))[is_held]
+    share = _best_share(by_smooth, rough.decision_function(inputs[is_held]), codes[is_held])
+    if share < _LEAST_SHARE:
+        return rule
+    weights = np.split(fit.coef_[0], np.cumsum([term.tables.shape[-1] for term in terms])[:-1])
+    trees = [
+        as_tree(term.tables @ its, term.axes) for term, its in zip(terms, weights, strict=True)
     ]
-    return Trees.joined([Trees.from_nodes(np.append(0.0, estimator.intercept_)), *stairs])
+    smooth = Trees.joined([Trees.from_nodes(np.append(0.0, fit.intercept_)), *trees])
+    return rule * (1 - share) + smooth * share
 
 
-def _cuts(column: Floats) -> Floats:
-    """Between cells, like boosting's own."""
-    cells = np.sort(column[~np.isnan(column)])
-    values = np.unique(cells)
-    below = np.unique(np.searchsorted(values, cells[len(cells) * np.arange(_STEPS) // _STEPS]))
-    below = below[below < len(values) - 1]
-    return np.asarray(values[below] / 2 + values[below + 1] / 2)
+def _terms(inputs: Floats, strengths: Floats) -> list[_Term]:
+    used = np.argsort(-strengths, kind="stable")[: np.count_nonzero(strengths)].tolist()
+    terms = []
+    for feature in used:
+        stairs = Stairs.of(inputs, feature, _STEPS)
+        bends = feature in used[:_PAIRED] and len(stairs.cuts) > 1
+        spreads = {d: its * strengths[feature] for d, its in _ALONE.items() if bends or d == (1,)}
+        terms.append(_Term.of((stairs,), spreads))
+    for pair in combinations([Stairs.of(inputs, i, _PAIRED_STEPS) for i in used[:_PAIRED]], 2):
+        strength = strengths[pair[0].feature] * strengths[pair[1].feature]
+        terms.append(_Term.of(pair, {d: its * strength for d, its in _IN_A_PAIR.items()}))
+    return terms
 
 
-def _steps(cuts: Floats, column: Floats) -> Ints:
-    return np.where(np.isnan(column), len(cuts) // 2, np.searchsorted(cuts, column))
+def _left_out(design: Floats, codes: Ints, margins: Floats) -> Floats:
+    """Each row's margin in a fit without that row, by one Newton step."""
+    design, chances = np.column_stack([design, np.ones(len(design))]), expit(margins)
+    curvatures = chances * (1 - chances)
+    hessian = design.T @ (design * curvatures[:, None]) + np.eye(design.shape[1]) / _SPREAD**2
+    leverages = (design @ np.linalg.inv(hessian) * design).sum(axis=1)
+    return np.asarray(margins - leverages * (codes - chances) / (1 - curvatures * leverages))
 
 
-def _normal_scores(steps: Ints, count: int) -> Floats:
-    """Of each step's middle rank. Two steps are a category's, which is best left as 0 and 1."""
-    if count <= 2:
-        return np.arange(count, dtype=float)
-    rows = np.bincount(steps, minlength=count)
-    return np.asarray(ndtri((rows.cumsum() - rows / 2 + 0.5) / (len(steps) + 1)))
-
-
-def _staircase(feature: int, cuts: Floats, heights: Floats) -> Trees:
-    """A balanced tree."""
-    nodes: list[Node] = []
-
-    def add(first: int, last: int) -> int:
-        nodes.append(Node(cut=heights[first]))
-        index, middle = len(nodes) - 1, (first + last) // 2
-        if first < last:
-            children = add(first, middle), add(middle + 1, last)
-            nodes[index] = Node(feature, cuts[middle], *children, len(cuts) // 2 <= middle)
-        return index
-
-    add(0, len(cuts))
-    tree = Trees.from_nodes(np.zeros(2), nodes)
-    return replace(tree, target=(tree.feature == LEAF).astype(np.int32))
-
-
-def _explained(rule: Trees, inputs: Floats, codes: Ints) -> float:
-    """The log loss that it saves over knowing only how common each class is."""
-    margins = np.diff(rule.scores(inputs))[:, 0] * (2 * codes - 1)
-    shares = np.bincount(codes) / len(codes)
-    return float(-shares @ np.log(shares) - np.logaddexp(0, -margins).mean())
+def _best_share(by_smooth: Floats, by_boosting: Floats, codes: Ints) -> float:
+    """The posterior mean, from margins of rows that neither fit has seen."""
+    margins = (np.outer(_SHARES, by_smooth) + np.outer(1 - _SHARES, by_boosting)) * (2 * codes - 1)
+    losses = np.logaddexp(0, -np.multiply.outer(_SHARPNESSES, margins)).sum(axis=2).min(axis=0)
+    return float(softmax(-losses - ((_SHARES - _USUAL_SHARE) / _SHARE_SPREAD) ** 2 / 2) @ _SHARES)

@@ -1688,6 +1688,7 @@ class LabelRequest(google.protobuf.message.Message):
     CANDIDATES_FIELD_NUMBER: builtins.int
     MOST_LABELS_FIELD_NUMBER: builtins.int
     TO_COME_FIELD_NUMBER: builtins.int
+    WEIGHING_FIELD_NUMBER: builtins.int
     following: builtins.int
     """How many of the next rows of the shuffle."""
     model: builtins.bytes
@@ -1705,6 +1706,12 @@ class LabelRequest(google.protobuf.message.Message):
     def range(self) -> Global___Range:
         """From the first position without a row, to the most that may be filled."""
 
+    @property
+    def weighing(self) -> Global___Weighing:
+        """If set, this is a look of a weighted test of the model, and no position is filled. The range
+        then counts the rows that the run's weighted tests have looked at, and may look at now.
+        """
+
     def __init__(
         self,
         *,
@@ -1715,12 +1722,44 @@ class LabelRequest(google.protobuf.message.Message):
         candidates: builtins.int = ...,
         most_labels: builtins.int | None = ...,
         to_come: builtins.int = ...,
+        weighing: Global___Weighing | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_most_labels", b"_most_labels", "most_labels", b"most_labels", "range", b"range"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_most_labels", b"_most_labels", "candidates", b"candidates", "doubted", b"doubted", "following", b"following", "model", b"model", "most_labels", b"most_labels", "range", b"range", "to_come", b"to_come"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_most_labels", b"_most_labels", "most_labels", b"most_labels", "range", b"range", "weighing", b"weighing"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_most_labels", b"_most_labels", "candidates", b"candidates", "doubted", b"doubted", "following", b"following", "model", b"model", "most_labels", b"most_labels", "range", b"range", "to_come", b"to_come", "weighing", b"weighing"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_most_labels", b"_most_labels"]) -> typing.Literal["most_labels"] | None: ...
 
 Global___LabelRequest: typing_extensions.TypeAlias = LabelRequest
+
+@typing.final
+class Weighing(google.protobuf.message.Message):
+    """The site looks at the next rows of the shuffle, which are all touched, and picks each for a label
+    with the chance of its stratum. It stops at the first block that could go past `most_labels`.
+    Its ledger keeps the coins, so a repeat picks the same rows.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EDGES_FIELD_NUMBER: builtins.int
+    CHANCES_FIELD_NUMBER: builtins.int
+    PART_FIELD_NUMBER: builtins.int
+    part: builtins.int
+    """The rows are counted in parts of this many, in their order."""
+    @property
+    def edges(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """A row's stratum is how many of these are below the lead of its highest score over the next."""
+
+    @property
+    def chances(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        edges: collections.abc.Iterable[builtins.float] | None = ...,
+        chances: collections.abc.Iterable[builtins.float] | None = ...,
+        part: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chances", b"chances", "edges", b"edges", "part", b"part"]) -> None: ...
+
+Global___Weighing: typing_extensions.TypeAlias = Weighing
 
 @typing.final
 class LabelProgress(google.protobuf.message.Message):
@@ -1736,6 +1775,8 @@ class LabelProgress(google.protobuf.message.Message):
     ROUNDS_FIELD_NUMBER: builtins.int
     IMPOSSIBLE_FIELD_NUMBER: builtins.int
     OWED_FIELD_NUMBER: builtins.int
+    WEIGHED_FIELD_NUMBER: builtins.int
+    COUNTS_FIELD_NUMBER: builtins.int
     ready: builtins.int
     """The positions that have rows, and those up to the last row that was chosen."""
     chosen: builtins.int
@@ -1748,6 +1789,14 @@ class LabelProgress(google.protobuf.message.Message):
     impossible: builtins.int
     owed: builtins.int
     """Labels that this request still waits for. Until there are none, it fills no position."""
+    weighed: builtins.int
+    """Rows that weighted tests have touched, and that have not been candidates since."""
+    @property
+    def counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """In reply to a Weighing: by part and then stratum, the rows that were not picked, that were
+        impossible to label, that the model got right, and that it got wrong.
+        """
+
     def __init__(
         self,
         *,
@@ -1759,7 +1808,9 @@ class LabelProgress(google.protobuf.message.Message):
         rounds: builtins.int = ...,
         impossible: builtins.int = ...,
         owed: builtins.int = ...,
+        weighed: builtins.int = ...,
+        counts: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["asked", b"asked", "chosen", b"chosen", "impossible", b"impossible", "owed", b"owed", "passed_over", b"passed_over", "ready", b"ready", "rounds", b"rounds", "skipped", b"skipped"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["asked", b"asked", "chosen", b"chosen", "counts", b"counts", "impossible", b"impossible", "owed", b"owed", "passed_over", b"passed_over", "ready", b"ready", "rounds", b"rounds", "skipped", b"skipped", "weighed", b"weighed"]) -> None: ...
 
 Global___LabelProgress: typing_extensions.TypeAlias = LabelProgress

@@ -5,10 +5,12 @@ Invariants:
 - rows are chosen only from a prefix of the shuffle, and that whole prefix is touched;
 - any other position gets the next row of the shuffle that can be labelled, whether or not it has
   a label yet;
+- a weighted test's rows get no position, and are touched before anyone is asked about them;
 - a request fills its positions at once, when no label is owed, and a repeat gets the same reply.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -20,6 +22,8 @@ from collab_core.data.rows import Ints
 from collab_core.protocol.labels import MOST_CANDIDATES, AskLabels, LabelProgress
 from collab_core.protocol.scope import scope_of
 from collab_core.protocol.usage import Action
+from collab_core.protocol.weighing import Weigh
+from collab_core.site.labels import weighing
 from collab_core.site.labels.book import Ask, LabelBook
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.selection import Selector
@@ -29,7 +33,7 @@ _NO_ROWS = np.zeros(0, dtype=np.int64)
 
 
 class LabelDesk:
-    """Answers `AskLabels`, and knows which row each of a run's positions has."""
+    """Answers `AskLabels` and `Weigh`, and knows which row each of a run's positions has."""
 
     def __init__(
         self, stream: Stream, book: LabelBook, ledger: Ledger, selector: Selector | None, block: int
@@ -71,8 +75,35 @@ class LabelDesk:
                 self._point_out(entry, owed)
                 return replace(self._progress(entry), owed=len(owed))
             room = len(entry.span) - len(following)
-            chosen = np.sort(self._with_free_labels(chosen, ranked)[:room])
+            chosen = np.sort(self._with_free_labels(entry, chosen, ranked)[:room])
             return self._fill(entry, chosen, following)
+
+    def weigh(
+        self, entry: Entry, query: Weigh, case: LetterCase, check_cap: Callable[[], None]
+    ) -> LabelProgress:
+        ledger, book = self._ledger, self._book
+        if first := ledger.first(entry):
+            return LabelProgress(**first.note)
+        if not (look := ledger.first(replace(entry, action=Action.WEIGH))):
+            check_cap()
+            weighing.check_size(query, entry.span, self._block)
+            upcoming = self._upcoming(entry, len(entry.span))
+            look = weighing.tossed(entry, query, upcoming, self._stream, self._block, case)
+            ledger.record(look)
+        with book.lock:
+            lacking = [
+                row for row in weighing.picked_in(look).tolist() if not book.is_answered(row)
+            ]
+            if new := [row for row in lacking if row not in book.asked]:
+                book.ask(Ask(entry.run_id, entry.span.start), np.array(new), query.to_come)
+            if owed := [row for row in lacking if not book.is_answered(row)]:
+                self._point_out(entry, owed)
+                return replace(self._progress(entry), owed=len(owed))
+            counts = weighing.counted(look, query, self._stream, book, case)
+            progress = replace(self._progress(entry), counts=counts)
+            ledger.record(replace(entry, placed=_NO_ROWS, note=asdict(progress)))
+            book.stepped_over |= book.impossible
+            return progress
 
     def _ranked(self, entry: Entry, query: AskLabels, case: LetterCase) -> Ints:
         """The candidates, most doubtful first."""
@@ -81,9 +112,8 @@ class LabelDesk:
             return _NO_ROWS
         if first := self._ledger.first(choice):
             return np.asarray(first.rows)
-        rows = np.append(
-            self._passed_over(entry), self._upcoming(entry, query.candidates)[: query.candidates]
-        )
+        new = self._upcoming(entry, query.candidates)[: query.candidates]
+        rows = np.concatenate([self._passed_over(entry), self._weighed(entry), new])
         if len(rows):
             scores = query.model.scores(case.features(self._stream.read(rows).features))
             rows = rows[
@@ -132,8 +162,11 @@ class LabelDesk:
         places = places[: count + min(count, math.ceil(expected + 2 * math.sqrt(expected)))]
         return queue[places[:count]], queue[places[count:]], int(places.max(initial=-1)) + 1
 
-    def _with_free_labels(self, chosen: Ints, ranked: Ints) -> Ints:
-        free = np.isin(ranked, list(self._book.with_table)) & ~self._book.is_impossible(ranked)
+    def _with_free_labels(self, entry: Entry, chosen: Ints, ranked: Ints) -> Ints:
+        """Those that came with the table, or that a test of this run has paid for."""
+        tested = map(weighing.picked_in, self._entries(entry, Action.WEIGH))
+        free = np.isin(ranked, np.concatenate([list(self._book.with_table), *tested]))
+        free &= ~self._book.is_impossible(ranked)
         rows = np.append(chosen, ranked[free & ~np.isin(ranked, chosen)])
         return rows[: len(rows) // self._block * self._block]
 
@@ -158,6 +191,8 @@ class LabelDesk:
         return replace(
             LabelProgress(**last),
             passed_over=len(self._passed_over(entry)),
+            weighed=len(self._weighed(entry)),
+            counts=(),
             skipped=(bitset_of(impossible) & ~self._taken(entry)).bit_count(),
             asked=book.labels_asked[run_id],
             rounds=book.worklists[run_id],
@@ -188,6 +223,9 @@ class LabelDesk:
 
     def _passed_over(self, entry: Entry) -> Ints:
         return np.setdiff1d(self._rows_of(entry, Action.CHOOSE), self._rows_of(entry, Action.LABEL))
+
+    def _weighed(self, entry: Entry) -> Ints:
+        return np.setdiff1d(self._rows_of(entry, Action.WEIGH), self._rows_of(entry, Action.CHOOSE))
 
     def _rows_of(self, entry: Entry, action: Action) -> Ints:
         return np.concatenate([_NO_ROWS, *(e.rows for e in self._entries(entry, action))])
