@@ -60,7 +60,7 @@ AT_ONCE = Style()
 # A chain's failure keeps the sites that have passed, but leaves little alpha for the others.
 IN_A_CHAIN = Style(alpha_share=0.9, risk_aversion=1.5, least_chance=0.03, kept_for_retry=0.3)
 # A retry would wait for people, so tests hold on. Few then fail, and attempts can come sooner.
-WITH_ASKING = Style(alpha_share=0.9, risk_aversion=0.5, retry_share=2)
+WITH_ASKING = Style(alpha_share=0.9, risk_aversion=0.3, retry_share=2)
 # A retry would need as many new rows as all the fits before it.
 IN_STAGES = Style(alpha_share=0.9, least_step=2.2)
 # The least step where each fit takes hundreds of round trips.

@@ -17,8 +17,8 @@ _ROOM_TO_START = 4
 _ROOM_SHARE = 0.5  # of the rows that are left, within which a look plans to pass
 # The first and the last look that a run can afford ask for these shares of the labels that a pass
 # should still take. Higher: fewer rounds, and more labels that were not needed.
-_FIRST_SHARE, _LAST_SHARE = 0.55, 1.8
-_SPARE_EVIDENCE = 0.3  # that a look aims beyond a pass
+_FIRST_SHARE, _LAST_SHARE = 0.4, 1.2
+_SPARE_EVIDENCE = 0.8  # that the last of those looks aims beyond a pass
 _MOST_GROWTH = 1.5  # a later look's labels, over all before it
 _SPARE_ROWS = 2  # a look may touch so many times the rows that should give its labels
 
@@ -64,8 +64,9 @@ class WeightedTest:
         if self.passed or self._room < self._block or (self._looks and self._is_hopeless):
             return 0
         lateness = self._looks / (min(plan.few_looks, self._looks + looks) - 0.999)
-        share = _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** min(1, lateness)
-        labels = share * (self._shortfall + _SPARE_EVIDENCE) * design.labels / design.evidence
+        share = _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** min(lateness, 2)
+        aim = self._shortfall + _SPARE_EVIDENCE * lateness
+        labels = share * aim * design.labels / design.evidence
         return math.ceil(min(labels, _MOST_GROWTH * self.labels or labels) + self._block / 2)
 
     def next_look(self, labels: int) -> tuple[Weigh, int]:

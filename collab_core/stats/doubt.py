@@ -21,13 +21,13 @@ _FLOORS, _SLOPES = (
     its.ravel() for its in np.meshgrid(np.geomspace(0.002, 0.25, 16), np.geomspace(0.3, 4, 16))
 )
 _CURVES = _FLOORS[:, None] + (1 - 2 * _FLOORS[:, None]) * expit(-np.outer(_SLOPES, _MIDDLES))
-_SLOPE_SPREAD, _USUAL_FLOOR = 0.35, 0.25  # of the prior; the floor is a share of the error
+_SLOPE_SPREAD, _USUAL_FLOOR = 0.25, 0.25  # of the prior; the floor is a share of the error
 # The rows that a guess is worth: at the strata's sizes, and at one's rate. Higher: less chance
 # is followed, and fewer real differences.
 _GUESSED_SIZES, _GUESSED_RATE = 20, 10
-_NEAR = 0.85  # of the limit. No wager is made for a higher error. Higher: smaller bets.
+_NEAR = 0.78  # of the limit. No wager is made for a higher error. Higher: smaller bets.
 # What touching a row costs, in labels. Higher: fewer rows are used up, and more are labelled.
-_PRICE_OF_A_ROW = 0.03
+_PRICE_OF_A_ROW = 0.015
 _TOP_CHANCES = np.geomspace(0.2, 12, 14)  # of the most doubtful stratum, before it is cut to 1
 _LEAST_CHANCE = 0.02
 _BETS = np.geomspace(0.02, 0.9, 40)  # as shares of the bet that could lose all

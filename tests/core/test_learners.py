@@ -130,7 +130,7 @@ def test_two_classes_on_few_rows_get_the_mean_of_boosting_and_a_forest(monkeypat
     seen, unseen = model.inputs(rows.features), model.inputs(new)
     assert np.isnan(unseen).any()
     log_odds = boosted.fit_estimator(seen, rows.labels.codes).decision_function(unseen)
-    assert len(members) == 30
+    assert len(members) == 40
     no, yes = np.mean([tree.predict_proba(unseen) for tree in members], axis=0).T
     assert np.diff(model.scores(new)).ravel() == pytest.approx((log_odds + 6 * (yes - no)) / 2)
 

@@ -37,10 +37,16 @@ ASKING_STEP, _CHEAP_STEP = 1.4, 3.0
 _FAR_FROM_PASSING, _CHEAP_TRAINING = 0.01, 0.04
 # The random rows that are asked about for each chosen one. Higher: surer estimates, from rows that
 # teach less.
-RANDOM_SHARE = 0.4
+RANDOM_SHARE = 0.3
+# What a training row is taken to cost beyond itself: those random rows, a round of waiting, and that
+# a weighted test is cheaper than its forecast. Higher: runs attempt sooner.
+_TRAINING_OVERHEAD = 1.2
 # A model chooses each row from among one over its error, within this range. More candidates give
 # rows that are nearer its boundary, and whose labels are noisier.
 _CANDIDATES_RANGE = (4, 40)
+# A round's candidates are at most this share of the rows that may still train. Higher: a small site
+# has fewer rows left for its tests.
+_CANDIDATE_SHARE = 0.35
 # Labels that came with a table may add up to this many times a draw. Higher: more rows leave.
 _MOST_FREE = 8
 # Only for telling people what is to come: it is at most so many times a perfect model's test, or
@@ -52,7 +58,7 @@ _SAME_SIZE = 1.2  # fits whose sizes are within this ratio are counted together
 class Asking(Drawing):
     """Asks for all the labels of a round at once."""
 
-    least_growth, overhead = ASKING_STEP, RANDOM_SHARE
+    least_growth, overhead = ASKING_STEP, _TRAINING_OVERHEAD
 
     def __init__(self, task: Task, allowances: Allowances, pool: Pool, *, steer: bool) -> None:
         super().__init__(task, allowances, pool, steer=steer)
@@ -172,7 +178,8 @@ class Asking(Drawing):
         run, passed_over = self._run, self._labelling.progress[site].passed_over
         wanted = rows * float(np.clip(1 / error, *_CANDIDATES_RANGE))
         left = self._allowances.tests_start(site) - run.frontier(site) - passed_over
-        return int(max(0, rows - passed_over, min(wanted - passed_over / 2, left, MOST_CANDIDATES)))
+        wanted = min(wanted - passed_over / 2, _CANDIDATE_SHARE * left, MOST_CANDIDATES)
+        return int(max(0, rows - passed_over, wanted))
 
     def _later(self, so_far: int, estimate: SiteEstimate | None) -> int:
         """A low guess at a site's further labels. How hard the task is shows only later."""

@@ -13,9 +13,11 @@ from sklearn.tree import DecisionTreeClassifier
 from collab_core.data.rows import Floats, Ints
 from collab_core.models.rules import LEAF, Trees
 
-_TREES = 30
+_TREES = 40
 _MAX_ROWS = 1_600  # beyond this, boosting does as well by itself
-_LEAST_GAIN_BITS = 3  # over all the rows, for a split to be more than noise
+_LEAST_GAIN_BITS = 3.5  # over all the rows, for a split to be more than noise
+# Of a row's random weight in each tree. A bootstrap, at 1, would drop a rare rule's few rows.
+_WEIGHT_VARIANCE = 0.4
 
 
 def suits(rows: int, classes: int) -> bool:
@@ -38,8 +40,8 @@ def fit(inputs: Floats, codes: Ints) -> Trees:
             min_impurity_decrease=_LEAST_GAIN_BITS / len(inputs),
             random_state=rng,
         )
-        copies = np.bincount(rng.randint(len(codes), size=len(codes)), minlength=len(codes))
-        members.append(tree.fit(cells, codes, copies.astype(float), check_input=has_gaps))
+        weights = rng.gamma(1 / _WEIGHT_VARIANCE, _WEIGHT_VARIANCE, len(codes))
+        members.append(tree.fit(cells, codes, weights, check_input=has_gaps))
     return _exported(members, 2) * (1 / _TREES)
 
 

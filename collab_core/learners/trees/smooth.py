@@ -22,10 +22,10 @@ from collab_core.models.rules import Trees
 _MAX_ROWS, _MAX_INPUTS = 8_000, 200  # beyond these, boosting does as well by itself
 # The steps of an input alone, and in a pair. Higher: finer terms, and a larger model.
 _STEPS, _PAIRED_STEPS = 32, 16
-_PAIRED = 6  # the inputs that bend and pair. Higher: more interactions are found, and more noise.
+_PAIRED = 7  # the inputs that bend and pair. Higher: more interactions are found, and more noise.
 # The prior spread of the strongest input's slope, and of its other terms by their degrees.
 # Higher: a closer fit, which needs more rows.
-_SPREAD = 2.5
+_SPREAD = 3.5
 _ALONE: dict[tuple[int, ...], float] = {(1,): 1.0, (2,): 0.25, (3,): 0.06}
 _IN_A_PAIR = {(1, 1): 0.7, (2, 1): 0.2, (1, 2): 0.2}
 _FOCUS = 0.5  # an input's spread is its gain in boosting to this power. Higher: fewer count.
