@@ -52,7 +52,7 @@ class Coded:
         """Each cell's index in another list of levels, MISSING_CODE where it is not there."""
         position = {level: i for i, level in enumerate(levels)}
         lookup = [position.get(level, MISSING_CODE) for level in self.levels]
-        return np.array([*lookup, MISSING_CODE], dtype=np.int32)[self.codes]
+        return np.array([*lookup, MISSING_CODE], dtype=np.int32).take(self.codes)
 
     def equal_to(self, level: str) -> Bools:
         return np.asarray(self.codes_in([level]) == 0)
@@ -84,7 +84,7 @@ class Coded:
 
     def _used_levels(self) -> list[str]:
         used = np.zeros(len(self.levels) + 1, dtype=bool)  # the last is for MISSING_CODE
-        used[self.codes] = True
+        used[self.codes.astype(np.intp)] = True  # quicker than by narrow indices
         return [self.levels[code] for code in np.flatnonzero(used[:-1]).tolist()]
 
     def texts(self) -> list[str | None]:
@@ -94,7 +94,10 @@ class Coded:
     @staticmethod
     def concat(parts: Sequence["Coded"]) -> "Coded":
         levels = tuple(sorted({level for part in parts for level in part.levels}))
-        codes = np.concatenate([part.codes_in(levels) for part in parts])
+        codes = np.concatenate(
+            [part.codes if part.levels == levels else part.codes_in(levels) for part in parts],
+            dtype=np.int32,
+        )
         if isinstance(first := parts[0], Measured):
             amounts = np.concatenate([*map(amounts_of, parts)])
             return replace(first, levels=levels, codes=codes, amounts=amounts)
@@ -173,7 +176,8 @@ class Features:
         return Features(fold_all(self.numeric), self.numbers, columns)
 
     def kinds(self) -> dict[str, Kind]:
-        empty = np.asarray(np.isnan(self.numbers).all(axis=0))
+        empty = np.asarray(np.isnan(self.numbers[:1]).all(axis=0))  # which settles most columns
+        empty[empty] = np.isnan(self.numbers[:, empty]).all(axis=0)
         kinds = {n: Kind.EMPTY if empty[i] else Kind.NUMERIC for i, n in enumerate(self.numeric)}
         for name, column in self.categorical.items():
             kinds[name] = Kind.EMPTY if column.is_blank else Kind.CATEGORICAL

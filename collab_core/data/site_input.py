@@ -3,12 +3,10 @@
 Every site adds it to its own rows when it sums them. No saved model reads it.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from collab_core.base.spelling import fold
-from collab_core.data.rows import Coded, Rows
+from collab_core.data.rows import Coded, Features, Rows
 
 SITE = "\0site"  # a name that no table's column can have
 
@@ -20,6 +18,5 @@ def level_of(site: str) -> str:
 
 def with_site(rows: Rows, site: str) -> Rows:
     features, column = rows.features, Coded((level_of(site),), np.zeros(len(rows), np.int32))
-    return replace(
-        rows, features=replace(features, categorical={**features.categorical, SITE: column})
-    )
+    columns = {**features.categorical, SITE: column}
+    return Rows(Features(features.numeric, features.numbers, columns), rows.labels)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Encoder:
             "a column is both numeric and categorical",
         )
 
-    @property
+    @cached_property
     def width(self) -> int:
         levels = sum(len(category.levels) for category in self.categories)
         return len(self.numbers) + len(self.missing_flags) + levels + len(self.hinges)
@@ -114,7 +115,8 @@ class Encoder:
         fills = [np.nan if number.fill is None else number.fill for number in self.numbers]
         matrix[:, : len(fills)] = np.where(np.isnan(numbers), fills, numbers)
         offset = len(fills) + len(self.missing_flags)
-        matrix[:, len(fills) : offset] = np.isnan(features.as_numbers(self.missing_flags))
+        if self.missing_flags:
+            matrix[:, len(fills) : offset] = np.isnan(features.as_numbers(self.missing_flags))
         for category in self.categories:
             codes = category.places(features)
             matrix[np.arange(len(codes)), offset + codes.clip(0)] = codes != MISSING_CODE

@@ -82,7 +82,10 @@ def decode_rows(chunk: pb.RowChunk) -> Rows:
         [*chunk.numeric_columns, *(c.name for c in chunk.categorical_columns)], "column"
     )
     numbers = np.frombuffer(data, "<f8").reshape(size, width)
-    if (abs(numbers) > LARGEST_CELL).any():
+    if (
+        max(np.fmax.reduce(numbers, None, initial=0), -np.fmin.reduce(numbers, None, initial=0))
+        > LARGEST_CELL
+    ):
         raise malformed(f"it holds a number beyond {LARGEST_CELL:g}")
     columns = {c.name: _decode_coded(c, size, MISSING_CODE) for c in chunk.categorical_columns}
     features = Features(tuple(chunk.numeric_columns), numbers, columns)
@@ -132,7 +135,7 @@ def _decode_coded(message: pb.CodedColumn, size: int, lowest: int) -> Coded:
     if len(message.codes) != 4 * size:
         raise malformed("its columns differ in length")
     codes = np.frombuffer(message.codes, "<i4")
-    if ((codes < lowest) | (codes >= len(message.levels))).any():
+    if codes.min() < lowest or codes.max() >= len(message.levels):
         raise malformed("a code has no level")
     return Coded(tuple(message.levels), codes)
 

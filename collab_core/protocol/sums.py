@@ -5,7 +5,7 @@ import json
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -183,6 +183,10 @@ class Sum(Query[Ints]):
         return self.statistic.models()
 
 
+# A test asks the same at every look, which is then checked and hashed once.
+_same_sum = lru_cache(maxsize=8)(Sum)
+
+
 def encode_sum(request: Request, query: Sum, blobs: Mapping[str, pb.Blob]) -> pb.SumRequest:
     return pb.SumRequest(
         range=request.encode_range(),
@@ -207,7 +211,7 @@ def decode_sum(message: pb.SumRequest, statistic: Statistic, roster: Roster | No
     if message.action not in list(Action):
         raise malformed("its sum cannot be billed in that way")
     fold = Fold(message.fold.count or 1, message.fold.index, message.fold.others)
-    return Sum(statistic, Action(message.action), message.scale, fold, roster)
+    return _same_sum(statistic, Action(message.action), message.scale, fold, roster)
 
 
 def decode_key(message: pb.RunKey) -> RunKey:

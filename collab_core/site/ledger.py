@@ -95,6 +95,7 @@ class Ledger:
         self._runs: defaultdict[str, _Run] = defaultdict(_Run)
         self._lifetime = Footprint()
         self._store = store or Store()
+        self._latest: tuple[Entry | None, int] = None, 0
         for entry in history:
             self._apply(entry)
 
@@ -160,12 +161,22 @@ class Ledger:
     def require_fresh(self, entry: Entry) -> None:
         run = self._runs.get(entry.run_id, _Run())
         is_new_test = entry.action is Action.CERTIFY and entry not in run.askers
-        if is_new_test and run.use.touched & bitset_of(entry.rows):
+        if is_new_test and run.use.touched & self._row_set(entry):
             raise RefusalError(
                 Reason.NOT_FRESH,
                 f"This run has already touched rows between {entry.span.start} and "
                 f"{entry.span.stop}, so they cannot certify a model. Test on fresh rows.",
             )
+
+    def has_touched(self, entry: Entry) -> bool:
+        """Whether any run has touched one of its rows."""
+        return bool(self.touched & self._row_set(entry))
+
+    def _row_set(self, entry: Entry) -> int:
+        """One entry's is needed several times in a row, and is too large to keep for all."""
+        if self._latest[0] is not entry:
+            self._latest = entry, bitset_of(entry.rows)
+        return self._latest[1]
 
     def record(self, entry: Entry) -> None:
         if not self.has(entry):
@@ -192,7 +203,7 @@ class Ledger:
 
     def _apply(self, entry: Entry) -> None:
         run, action = self._runs[entry.run_id], entry.action
-        rows = bitset_of(entry.rows) if action.touches and len(entry.rows) else 0
+        rows = self._row_set(entry) if action.touches and len(entry.rows) else 0
         if action is Action.CERTIFY and entry not in run.askers:
             self._note_earlier_runs(run, rows)
         run.add(entry, rows)

@@ -32,7 +32,8 @@ class Placer:
         rows, cut = self._places[span.start : span.stop].copy(), max(0, spare - span.start)
         if after_spare is not None:
             rows[cut:] = after_spare[max(0, span.start - spare) :][: len(rows[cut:])]
-        for part, queue in zip((rows[:cut], rows[cut:]), self._queues, strict=True):
+        parts = zip((rows[:cut], rows[cut:]), self._queues, strict=True)
+        for part, queue in ((part, queue) for part, queue in parts if len(part)):
             lacking = part == _UNPLACED
             if (wanted := np.count_nonzero(lacking)) > len(queue):
                 raise RefusalError(

@@ -68,6 +68,7 @@ class Player:
         self._ledger = ledger or Ledger()
         self._ledger_lock = threading.Lock()
         self._is_paused = False
+        self._fits_columns: object = None  # the latest query that was found to
         self._release = Release(name, stream, policy, self._ledger, noise or SystemNoise(), masks)
         self._budget = self._release.budget
         self._selector = self._placer = self._watch_desk = None
@@ -128,9 +129,7 @@ class Player:
         query = request.query
         self._check_share(request)
         self._check_range(request)
-        also = {SITE: Kind.CATEGORICAL} if isinstance(query, Sum) else {}
-        for model in query.models():
-            model.check_columns(self._columns[request.case] | also)
+        self._check_columns(request)
         model_sha256, detail = request.fingerprint
         entry = Entry(
             request.run_id,
@@ -219,6 +218,14 @@ class Player:
         stock = replace(self._selector.stock(), cohorts=(), days={})
         return replace(usage, scope=scope_of(streams[-1]) if streams else None, stock=stock)
 
+    def _check_columns(self, request: Request) -> None:
+        query, case = asked = request.query, request.case
+        if asked != self._fits_columns:  # a test asks the same at every look
+            also = {SITE: Kind.CATEGORICAL} if isinstance(query, Sum) else {}
+            for model in query.models():
+                model.check_columns(self._columns[case] | also)
+            self._fits_columns = asked
+
     def _check_share(self, request: Request) -> None:
         query, share, problem = request.query, self.policy.share, None
         if isinstance(query, LabelQuery):
@@ -271,7 +278,7 @@ class Player:
     def _require_fresh(self, entry: Entry) -> None:
         self._ledger.require_fresh(entry)
         is_of_a_table = entry.action is Action.CERTIFY and self._selector
-        if is_of_a_table and bitset_of(entry.rows) & self._ledger.touched:
+        if is_of_a_table and self._ledger.has_touched(entry):
             raise RefusalError(
                 Reason.NOT_FRESH,
                 "The rows that were labelled for this test have been touched since. Start again "

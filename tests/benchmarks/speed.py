@@ -67,9 +67,9 @@ def started(commands):
         yield processes
 
 
-def nodes(table, count=1):
+def nodes(table, count=1, share="rows"):
     state = tempfile.mkdtemp(dir=table.parent)
-    line = ["--label", "label", "--share", "rows", "--listen", "127.0.0.1:0"]
+    line = ["--label", "label", "--share", share, "--listen", "127.0.0.1:0"]
     return started(
         [BIN / "collab-node", "serve", table, *line, f"--name={i}", f"--state={state}/{i}"]
         for i in range(count)
@@ -96,7 +96,7 @@ def seconds(work, *arguments):
 
 def error_tests(folder, flower_python):
     """Rounds alternate between the two sides, so that both meet the same machine."""
-    table = write_table(folder / "small.csv", 10_000)
+    table = write_table(folder / "small.csv", 12_000)
     with (
         nodes(table, NODES) as ours,
         bare_servers(NODES) as bare,
@@ -152,6 +152,31 @@ def streaming(folder, _):
     print(f"Rows stream at {rows / MB:.0f} MB/s, {rows / wire:.2f} of bare gRPC")
 
 
+def slow_link(folder, _):
+    """Whole commands, with default noise, on nodes that each have a new ledger."""
+    table = write_table(folder / "site.csv", 20_000)
+
+    def timed(share, delay):
+        with ExitStack() as stack:
+            sites = stack.enter_context(nodes(table, 4, share))
+            relay = [sys.executable, HERE / "slow_link.py"]
+            links = stack.enter_context(
+                started([*relay, str(s.address), str(delay)] for s in sites)
+            )
+            out = Path(tempfile.mkdtemp(dir=folder), "run")
+            line = [*(f"--node={link.address}" for link in links), "--best", "--out", out]
+            start = time.perf_counter()
+            subprocess.run([BIN / "collab-pac", "run", *line], check=True, capture_output=True)
+            took = time.perf_counter() - start
+        return took, json.loads((out / "result.json").read_text())["round_trips"]
+
+    for share in ("summaries", "trees"):
+        (near, _), (far, trips) = timed(share, 0), timed(share, 0.05)
+        print(
+            f"--best at {share}, 50 ms away: {far:.1f} s in {trips} round trips, {far / near:.1f} times"
+        )
+
+
 def round_trips(*_):
     class Counting(MemoryNetwork):
         waves = 0
@@ -196,7 +221,7 @@ def node_size(folder, _):
         start = time.perf_counter()
         with nodes(table) as (node,), connect([node]) as network:
             (site,) = network.describe()
-            request = ("run", site.stream_id, range(size))
+            request = ("run", site.stream_id, range(site.capacity))
             (rows,) = network.exchange([(site.name, Request(*request, Sample()))])
             test = Sum(Mistakes(fit_linear(rows[:200])), Action.SCORE)
             network.exchange([(site.name, Request(*request, test))])
@@ -228,7 +253,9 @@ def many_sites(folder, _):
         )
 
 
-SECTIONS = {f.__name__: f for f in (error_tests, streaming, round_trips, node_size, many_sites)}
+SECTIONS = {
+    f.__name__: f for f in (error_tests, streaming, slow_link, round_trips, node_size, many_sites)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -38,8 +38,8 @@ _FAR_FROM_PASSING, _CHEAP_TRAINING = 0.01, 0.04
 # The random rows that are asked about for each chosen one. Higher: surer estimates, from rows that
 # teach less.
 RANDOM_SHARE = 0.3
-# What a training row is taken to cost beyond itself: those random rows, a round of waiting, and that
-# a weighted test is cheaper than its forecast. Higher: runs attempt sooner.
+# What a training row is taken to cost beyond itself: those random rows, a round of waiting, and
+# that a weighted test is cheaper than its forecast. Higher: runs attempt sooner.
 _TRAINING_OVERHEAD = 1.2
 # A model chooses each row from among one over its error, within this range. More candidates give
 # rows that are nearer its boundary, and whose labels are noisier.

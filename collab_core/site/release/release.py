@@ -19,7 +19,7 @@ from collab_core.data.site_input import with_site
 from collab_core.protocol.policy import DP_DELTA, DP_EPSILON, Policy
 from collab_core.protocol.queries import Request
 from collab_core.protocol.statistics.summing import Summer
-from collab_core.protocol.sums import RunKey, Sum, decode_cells, encode_cells
+from collab_core.protocol.sums import ALL_ROWS, RunKey, Sum, decode_cells, encode_cells
 from collab_core.protocol.usage import Action
 from collab_core.site.ledger import Entry, Ledger
 from collab_core.site.release.budget import PrivacyBudget
@@ -94,8 +94,9 @@ class Release:
 
     def _exact(self, entry: Entry, query: Sum, case: LetterCase) -> Ints:
         places = np.asarray(entry.rows, dtype=np.int64)
-        is_in_fold = query.fold.of(len(places), self._block, self._name)
-        return self._summers[case].sum(query.statistic, places[is_in_fold])
+        if query.fold != ALL_ROWS:
+            places = places[query.fold.of(len(places), self._block, self._name)]
+        return self._summers[case].sum(query.statistic, places)
 
     def _read(self, case: LetterCase, places: Ints) -> Rows:
         rows = with_site(self._stream.read(places), self._name)
