@@ -45,9 +45,7 @@ def recalibrated(task: Task, models: Mapping[str, Model]) -> Steps[dict[str, Fit
             f"{listing(empty)}. Serve more rows, or leave out --recalibrate."
         )
     spans = yield from run.labelled(spans)
-    may_be_far = [
-        s for s in spans if run.sites[s].privacy and isinstance(models[s].outcome, Classes)
-    ]
+    may_be_far = [s for s in spans if run.sites[s].privacy and type(models[s].outcome) is Classes]
     models = {**models, **(yield from _within_reach(run, models, spans, may_be_far))}
     asked = {
         _party(run, site, span): _histogram(

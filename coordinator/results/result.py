@@ -388,5 +388,6 @@ def _labels_json(site: SiteResult) -> dict[str, int | None] | None:
         "rounds": found.rounds,
         "owed": found.owed,
         "impossible": found.impossible,
+        "in_weighted_test": site.finding.labelled if site.finding else None,
         "changed": site.usage.changed_labels if site.usage else None,
     }

@@ -42,6 +42,7 @@ from tests.statistical.amounts import AMOUNTS, audit_amounts
 from tests.statistical.people import LOOK_ALIKE_ERROR, certify_after_a_large_table, run_on_visits
 from tests.statistical.scenarios import SCENARIOS, audit_scenario
 from tests.statistical.studies import STUDIES, audit_study
+from tests.statistical.weighted import WEIGHTED, audit_weighted
 from tests.support import simulated
 
 LIMIT, EASY_RATE, RATES = 0.2, 0.1, (0.175, 0.201)
@@ -194,14 +195,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, help="for each row of the table")
     parser.add_argument(
-        "--case", action="append", choices=[*CASES, *SCENARIOS, *STUDIES, *AMOUNTS, *PEOPLE]
+        "--case",
+        action="append",
+        choices=[*CASES, *SCENARIOS, *STUDIES, *AMOUNTS, *WEIGHTED, *PEOPLE],
     )
     parser.add_argument("--rate", action="append", type=float, help="the hard site's best")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--ignore-noise", action="store_true", help="to see the audit fail")
     arguments = parser.parse_args()
     rates = arguments.rate or RATES
-    chosen = arguments.case or [*CASES, *SCENARIOS, *STUDIES, *AMOUNTS, *PEOPLE]
+    chosen = arguments.case or [*CASES, *SCENARIOS, *STUDIES, *AMOUNTS, *WEIGHTED, *PEOPLE]
     print(
         "| run | best rate | runs | attempted | certified | false certificate | any false bound |"
     )
@@ -212,7 +215,12 @@ def main():
             runs = arguments.runs or (2_000 if CASES[name].under_test is best else 250)
             work = (delayed(audit)(name, rate, run, arguments.ignore_noise) for run in range(runs))
             row(name, rate, Parallel(arguments.jobs)(work))
-    kinds = (SCENARIOS, audit_scenario), (STUDIES, audit_study), (AMOUNTS, audit_amounts)
+    kinds = (
+        (SCENARIOS, audit_scenario),
+        (STUDIES, audit_study),
+        (AMOUNTS, audit_amounts),
+        (WEIGHTED, audit_weighted),
+    )
     audits = {name: one_run for names, one_run in kinds for name in names}
     for name, rate in product([name for name in chosen if name in audits], rates):
         work = (delayed(audits[name])(name, rate, run) for run in range(arguments.runs or 250))

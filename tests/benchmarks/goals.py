@@ -1,14 +1,19 @@
 """What `adaptive` costs beside its baselines: `python -m tests.benchmarks.goals DATA_FOLDER`.
 
 The folder holds NAME.csv.gz for each real table below, with a `site` and a `label` column.
+`untuned_tables.py` writes the last three.
 Prints the tables of samples and labels in docs/figures.md.
 """
 
 import argparse
+from collections import Counter
+from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
+from collab_core.algorithms import loop
 from collab_core.simulation.spec import Synthetic
 from tests.benchmarks.pooling import pooled_costs
 from tests.benchmarks.runs import cost, over_seeds, print_heading, print_row, run
@@ -23,21 +28,24 @@ TASKS = {
     "air": (None, 0.17),
     "letters": (None, 0.2),
     "juice": (None, 0.3),
+    "insurance": (None, 0.28),
+    "serum": (None, 0.28),
+    "haze": (None, 0.13),
 }
-SERIES = {
-    "centralized": {},
-    "personalized": {"mode": "personalized"},
+MODES = "centralized", "personalized"
+BASELINES = {
     "uniform": {"algorithm": "uniform"},
     "alone": {"algorithm": "alone", "mode": "personalized"},
 }
-FEWER_SEEDS = {"uniform": 4, "alone": 2}
+FEWER_SEEDS = {"uniform": 10, "alone": 4, "letters": 10}
 TOO_SLOW = {
     "shifted-256": ("uniform", "alone"),
     "outliers-64": ("alone",),
     "letters": ("uniform", "alone"),
     "juice": ("centralized", "uniform", "alone"),
 }
-LABELLED = ("shifted-64", "thyroid", "flights", "air")
+LABELLED = ("shifted-64", "thyroid", "flights", "air", "insurance", "serum", "haze")
+_COLUMNS = "median", "quartiles", "certified", "training", "passed tests", "failed attempts"
 
 
 def task_of(name, data):
@@ -46,17 +54,57 @@ def task_of(name, data):
     return source or data / f"{name}.csv.gz", options
 
 
+def itemised(source, seed, **options):
+    """A run's result, and what its attempts cost, by whether they passed."""
+    attempts, make_attempt = Counter(), loop.make_attempt
+
+    def counting(policy, attempt):
+        before = policy.task.run.labelling.charged
+        yield from make_attempt(policy, attempt)
+        has_passed = attempt.plans.keys() <= policy.passed.keys()
+        attempts[has_passed] += policy.task.run.labelling.charged - before
+
+    with mock.patch.object(loop, "make_attempt", counting):
+        return run(source, seed, **options), attempts
+
+
+def summary(runs):
+    """Of samples, or of labels where they are asked for. The three parts are of the mean."""
+    costs = [r.labels.total if r.labels else r.bill.total for r, _ in runs]
+    low, median, high = np.quantile(costs, [0.25, 0.5, 0.75])
+    passed, failed = (sum(its[kind] for _, its in runs) / sum(costs) for kind in (True, False))
+    return (
+        f"{median:,.0f}",
+        f"{low:,.0f} to {high:,.0f}",
+        f"{sum(result.certified for result, _ in runs)}/{len(runs)}",
+        f"{1 - passed - failed:.0%}",
+        f"{passed:.0%}",
+        f"{failed:.0%}, in {sum(its[False] > 0 for _, its in runs)} runs",
+    )
+
+
 def samples(names, data, seeds):
-    print_heading("task", "epsilon", *SERIES)
+    print_heading("task", "mode", *_COLUMNS)
+    for name, mode in product(names, MODES):
+        if mode not in TOO_SLOW.get(name, ()):
+            source, options = task_of(name, data)
+            runs = over_seeds(
+                itemised, seeds[: FEWER_SEEDS.get(name)], source, mode=mode, **options
+            )
+            print_row(name, mode, *summary(runs))
+
+
+def baselines(names, data, seeds):
+    print_heading("task", *BASELINES)
     for name in names:
         source, options = task_of(name, data)
         cells = (
             "not run"
             if series in TOO_SLOW.get(name, ())
             else cost(over_seeds(run, seeds[: FEWER_SEEDS.get(series)], source, **options, **its))
-            for series, its in SERIES.items()
+            for series, its in BASELINES.items()
         )
-        print_row(name, options["epsilon"], *cells)
+        print_row(name, *cells)
 
 
 def pooling(names, data, seeds):
@@ -68,23 +116,23 @@ def pooling(names, data, seeds):
 
 
 def labels(names, data, seeds):
-    print_heading("task", "epsilon", "labels", "rounds of asking", "most rounds", "rows touched")
+    print_heading("task", *_COLUMNS, "rounds of asking", "rows touched")
     for name in (name for name in names if name in LABELLED):
         source, options = task_of(name, data)
-        results = over_seeds(run, seeds, source, label_on_demand=True, **options)
-        asked, rounds = zip(*((r.labels.total, r.labels.rounds) for r in results), strict=True)
-        figures = f"{np.median(asked):,.0f}", f"{np.median(rounds):g}", max(rounds)
-        print_row(name, options["epsilon"], *figures, cost(results))
+        runs = over_seeds(itemised, seeds, source, label_on_demand=True, **options)
+        rounds, touched = zip(*((r.labels.rounds, r.bill.total) for r, _ in runs), strict=True)
+        waits = f"{np.median(rounds):g}, at most {max(rounds)}"
+        print_row(name, *summary(runs), waits, f"{np.median(touched):,.0f}")
 
 
 def main():
-    parts = {part.__name__: part for part in (samples, pooling, labels)}
+    parts = {part.__name__: part for part in (samples, baselines, pooling, labels)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--task", action="append", choices=TASKS)
     parser.add_argument("--part", action="append", choices=parts)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--seed", type=int, default=1_001, help="the first; tune on others")
+    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=2_001, help="the first; tune on others")
     arguments = parser.parse_args()
     seeds = range(arguments.seed, arguments.seed + arguments.seeds)
     for name in arguments.part or parts:

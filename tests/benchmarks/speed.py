@@ -172,9 +172,7 @@ def slow_link(folder, _):
 
     for share in ("summaries", "trees"):
         (near, _), (far, trips) = timed(share, 0), timed(share, 0.05)
-        print(
-            f"--best at {share}, 50 ms away: {far:.1f} s in {trips} round trips, {far / near:.1f} times"
-        )
+        print(f"{share}, 50 ms away: {far:.1f} s, {trips} round trips, {far / near:.1f} times")
 
 
 def round_trips(*_):

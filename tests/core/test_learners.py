@@ -8,7 +8,9 @@ from sklearn.tree import DecisionTreeClassifier
 from collab_core.learners.logistic import linear
 from collab_core.learners.trees import boosted, extra_trees, random_forest, smooth
 from collab_core.learners.trees import from_rows as learner
+from collab_core.learners.trees.stairs import Stairs, as_tree
 from collab_core.models.model import Model
+from collab_core.models.rules import Trees
 from collab_core.outcomes.metrics import ERROR
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
@@ -142,22 +144,38 @@ def trend_or_rule(rng, rows, is_trend):
     return as_rows(cells)
 
 
-@pytest.mark.parametrize(("is_trend", "ratio"), [(True, 0.85), (False, 1.1)])
+@pytest.mark.parametrize(("is_trend", "ratio"), [(True, 0.6), (False, 1.1)])
 def test_the_smooth_fit_helps_with_a_trend_and_leaves_a_rule_alone(is_trend, ratio, monkeypatch):
     rng = np.random.default_rng(0)
-    rows, new = trend_or_rule(rng, 400, is_trend), trend_or_rule(rng, 10_000, is_trend)
-    with_it = learner.fit_trees(rows).failures(new).mean()
+    draws, new = (
+        [trend_or_rule(rng, 400, is_trend) for _ in range(6)],
+        trend_or_rule(rng, 5_000, is_trend),
+    )
+    with_it = np.mean([learner.fit_trees(rows).failures(new) for rows in draws])
     monkeypatch.setattr(smooth, "suits", lambda *_: False)
-    assert with_it < ratio * learner.fit_trees(rows).failures(new).mean()
+    assert with_it < ratio * np.mean([learner.fit_trees(rows).failures(new) for rows in draws])
 
 
-def test_the_smooth_fit_takes_gaps_and_cells_that_hardly_differ():
-    close = [1.0, np.nextafter(1, 2), np.nextafter(np.nextafter(1, 2), 2)]
-    inputs = np.column_stack([np.resize(close, 60), np.arange(60.0)])
-    inputs[::7, 1] = np.nan
-    rule = smooth.fit(inputs, (np.arange(60) > 30) * 1)
-    low, gap, high = rule.scores(np.array([[1, -1e300], [1, np.nan], [1, 1e300]]))[:, 1]
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e90])
+def test_the_smooth_fit_takes_gaps_and_cells_that_hardly_differ(unit):
+    rng, close = np.random.default_rng(0), [1.0, np.nextafter(1, 2), 1 + 2**-51]
+    x = rng.standard_normal((300, 3))
+    one_cell = np.append(1, np.full(299, np.nan))
+    inputs = np.column_stack([unit * x, np.resize(close, 300), one_cell])
+    inputs[::7, 0] = np.nan
+    rule = smooth.averaged_into(Trees.from_nodes(np.zeros(2)), inputs, (x.sum(axis=1) > 0) * 1)
+    rows = np.array([[first, 0, 0, 1, np.nan] for first in (-1e100, np.nan, 1e100)])
+    low, gap, high = rule.scores(rows)[:, 1]
     assert low < gap < high
+
+
+def test_a_table_over_two_inputs_is_the_same_as_a_tree():
+    rng = np.random.default_rng(0)
+    inputs = np.where(rng.random((500, 2)) < 0.1, np.nan, rng.integers(0, [5, 40], (500, 2)))
+    axes = [Stairs.of(inputs, feature, 16) for feature in (1, 0)]
+    table = rng.random([len(its.heights) for its in axes])
+    expected = table[axes[0].steps, axes[1].steps]
+    assert as_tree(table, axes).scores(inputs)[:, 1] == pytest.approx(expected)
 
 
 def test_linear_loosens_its_penalty_on_separable_data():

@@ -47,6 +47,7 @@ from collab_core.protocol.sums import (
 from collab_core.protocol.usage import Action, Join, Select, Usage, decode_usage, encode_usage
 from collab_core.protocol.v1 import node_pb2 as pb
 from collab_core.protocol.watch import Agenda, Watch, Watched
+from collab_core.protocol.weighing import Weigh
 from collab_core.simulation.spec import SiteOptions
 from collab_core.site.streams import TableStream
 from player_node.serving.service import SERVICE, NodeService
@@ -85,14 +86,17 @@ def statistics():
     return {statistic.field: statistic for statistic in examples}
 
 
+LABELS = "Label", "Weigh"
+
+
 def kinds():
-    return ["Describe", "Select", "Watch", "Usage", "Join", "Label", "Sample", *statistics()]
+    return ["Describe", "Select", "Watch", "Usage", "Join", *LABELS, "Sample", *statistics()]
 
 
 def asking(kind, release="noisy"):
     """A player that has answered nothing yet, and a request for all its rows or about its run."""
     share, exact = ShareLevel.ROWS if kind == "Sample" else ShareLevel.TREES, release == "exact"
-    options = SiteOptions(share=share, exact_sums=exact, label_on_demand=kind == "Label")
+    options = SiteOptions(share=share, exact_sums=exact, label_on_demand=kind in LABELS)
     has_peers = release == "masked" or kind in ("Describe", "Join")
     players = options.players(dict.fromkeys("abc" if has_peers else "a", _STREAM), 0)
     stream_id, span = players["a"].description.stream_id, range(SIZE)
@@ -104,6 +108,8 @@ def asking(kind, release="noisy"):
         return players["a"], Watch("run", Watched.LABELS, spend=0.2)
     if kind == "Label":
         query = AskLabels(20, statistics()["mistakes"].model, 30, 200, 100)
+    elif kind == "Weigh":
+        query = Weigh(statistics()["mistakes"].model, np.ones(1), np.array([1, 0.3]), 60, 50)
     elif kind == "Sample":
         query = Sample()
     else:
@@ -121,7 +127,7 @@ def asking(kind, release="noisy"):
 def _any_release(kind, rng):
     if kind in statistics():
         return rng.choice(RELEASES)
-    return "exact" if kind == "Label" else "noisy"  # with noise, no model may choose rows
+    return "exact" if kind in LABELS else "noisy"  # with noise, no model may choose rows
 
 
 def sum_message(request):
@@ -138,6 +144,10 @@ def _reply(kind, release):
     def rows(chunk):
         request.query.check_reply(found := decode_rows(chunk), site)
         return pb.RowChunk.FromString(next(encode_rows(found)))
+
+    def progress(message):
+        request.query.check_reply(found := decode_progress(message), request.span)
+        return encode_progress(found)
 
     def cells(message):
         statistic = request.query.statistic
@@ -160,8 +170,8 @@ def _reply(kind, release):
             return encode_usage(reply), lambda m: encode_usage(decode_usage(m))
         case "Join":
             return pb.RunKey(**reply._asdict()), lambda m: pb.RunKey(**decode_key(m)._asdict())
-        case "Label":
-            return encode_progress(reply), lambda m: encode_progress(decode_progress(m))
+        case "Label" | "Weigh":
+            return encode_progress(reply), progress
         case "Sample":
             return pb.RowChunk.FromString(next(encode_rows(reply[:20]))), rows
     return pb.Cells(data=encode_cells(reply)), cells
@@ -193,8 +203,8 @@ def a_request(rng, log, kind=None):
     player, request = asking(kind, _any_release(kind, rng))
     if kind in statistics():
         method, message = "Sum", sum_message(request)
-    elif kind == "Label":
-        method, message = kind, request.query.encode(request)
+    elif kind in LABELS:
+        method, message = "Label", request.query.encode(request)
     elif kind == "Sample":
         method, message = kind, pb.SampleRequest(range=request.encode_range())
     elif kind == "Select":

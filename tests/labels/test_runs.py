@@ -3,9 +3,19 @@
 import json
 import time
 
+import numpy as np
 import pytest
 
+from collab_core.base.errors import RefusalError
+from collab_core.certify.weighted_test import WeightedTest
+from collab_core.models.encoder import Encoder
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear
+from collab_core.outcomes.classes import Classes
+from collab_core.protocol.queries import Request
+from collab_core.protocol.weighing import Weigh
 from collab_core.site.labels.book import HiddenLabels, LabelBook
+from coordinator.results.wording import notes
 from tests.labels.labellers import BOOK, ON_DEMAND, Labeller, at_work, unlabelled, with_ids
 from tests.support import frame, here, learn, saved, simulated
 
@@ -87,7 +97,46 @@ def test_it_works_with_each_other_feature(options):
     assert 0 < result.labels.total <= result.bill.total
     assert result.labels.rounds <= 10
     if "share" in options and "exact_sums" not in options:
-        assert not any(site.labels.chosen for site in result.sites)
+        assert not any(site.labels.chosen or site.labels.weighed for site in result.sites)
+    assert all(site.bill == site.usage.bill for site in result.sites)
+
+
+def test_a_weighted_test_is_the_default_and_says_that_its_rate_is_an_estimate():
+    result = on_demand(epsilon=0.12)
+    for site in result.as_json()["sites"]:
+        assert 0 < site["labels"]["in_weighted_test"] < site["targets"][0]["rows"]
+        assert site["observed_error"] < site["error_bound"]
+    assert "rates are estimates" in " ".join(notes(result))
+
+
+def test_a_failed_weighted_tests_labels_train_the_next_model_and_are_billed_once(monkeypatch):
+    add, failed = WeightedTest.add, []
+
+    def failing_at_first(test, counts):
+        add(test, counts)
+        if len(failed) < 2:
+            failed.append(test.labels)
+            test.passed, test._has_run_out = False, True
+
+    monkeypatch.setattr(WeightedTest, "add", failing_at_first)
+    result = on_demand(epsilon=0.12)
+    assert [spend.claim for spend in result.spends] == ["together", "together"]
+    assert sum(charge.rows for charge in result.charges) == result.bill.total
+    for site in result.sites:
+        assert site.bill == site.usage.bill
+        assert site.bill.test == site.finding.seen.rows
+        assert site.labels.chosen > min(failed)
+
+
+@pytest.mark.parametrize(
+    "options", [{"share": "summaries"}, {"share": "counts", "exact_sums": True}]
+)
+def test_a_site_with_noise_or_only_counts_refuses_a_weighted_test(options):
+    player = simulated({"a": frame(500)}, label_on_demand=True, **options)["a"].player
+    model = Model(Classes(("ill", "well")), Encoder(), Linear(np.zeros((2, 0)), np.zeros(2)))
+    query = Weigh(model, np.ones(1), np.ones(2), 50, 50)
+    with pytest.raises(RefusalError, match="lets no model choose"):
+        player.answer(Request("run", player.description.stream_id, range(50), query))
 
 
 @pytest.mark.parametrize("budget", [None, 4_000])

@@ -3,11 +3,16 @@
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import polars as pl
 import pytest
 
 from collab_core.base.errors import InputError, RefusalError
 from collab_core.learners.logistic.linear import fit_linear
+from collab_core.models.encoder import Encoder, NumberInput
+from collab_core.models.model import Model
+from collab_core.models.rules import Linear
+from collab_core.outcomes.classes import Classes
 from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.policy import Policy, ShareLevel
 from collab_core.protocol.queries import Request
@@ -15,6 +20,7 @@ from collab_core.protocol.sample import Sample
 from collab_core.protocol.statistics.mistakes import Mistakes
 from collab_core.protocol.sums import Sum
 from collab_core.protocol.usage import Action, Usage
+from collab_core.protocol.weighing import Weigh
 from collab_core.site.player import Player
 from collab_core.tables.options import ReadOptions
 from player_node.state.audit import audit
@@ -92,6 +98,29 @@ def test_a_half_filled_file_is_progress_and_a_full_one_serves_the_run(site, save
     assert site.ask().owed == 8
     save(path, answers)
     assert (site.ask().owed, site.labels()) == (0, dict(answers))
+
+
+def test_a_weighted_test_keeps_its_coins_through_a_restart(started, tmp_path):
+    by_dose = Model(
+        Classes(("ill", "well")), Encoder((NumberInput("dose", 0.0),)), Linear.of(np.ones(1), 0.0)
+    )
+    query = Weigh(by_dose, np.array([0.5]), np.array([0.8, 0.2]), 100, 50)
+    with started() as site:
+        owed = site.request(query, range(100)).owed
+        path, answers = site.worklist()
+    plain(path, [(answers[0][0], "?"), *answers[1:]])
+    for _ in range(2):
+        with started() as site:
+            progress = site.request(query, range(100))
+            assert site.player.description.stock.untouched == len(TABLE) - 100
+        counts = query.counts_in(progress)
+        assert (progress.owed, progress.asked, progress.rounds) == (0, owed, 1)
+        assert counts.sum(axis=(1, 2)).tolist() == [50, 50]
+        rows = TABLE.filter(TABLE["id"].is_in([i for i, _ in answers[1:]]))
+        wrong = ((rows["dose"].fill_null(0) > 0) != (rows["label"] == "well")).sum()
+        assert counts.sum(axis=(0, 1)).tolist() == [100 - owed, 1, owed - 1 - wrong, wrong]
+    report = audit(tmp_path / "state", "run")
+    assert (report["samples"]["test"], report["queries"]) == (100, 1)
 
 
 def test_mistakes_are_told_by_line_and_nothing_typed_is_overwritten(site):

@@ -187,13 +187,18 @@ class LabelDesk:
         book, run_id = self._book, entry.run_id
         first = {"ready": scope_of(entry.stream_id).spare}
         *_, last = first, *(e.note for e in self._entries(entry, Action.LABEL))
-        impossible = np.array(sorted(book.impossible), dtype=np.int64)
+        impossible, weighed = (
+            np.array(sorted(book.impossible), dtype=np.int64),
+            self._weighed(entry),
+        )
         return replace(
             LabelProgress(**last),
             passed_over=len(self._passed_over(entry)),
-            weighed=len(self._weighed(entry)),
+            weighed=len(weighed),
             counts=(),
-            skipped=(bitset_of(impossible) & ~self._taken(entry)).bit_count(),
+            skipped=(
+                bitset_of(impossible) & (~self._taken(entry) | bitset_of(weighed))
+            ).bit_count(),
             asked=book.labels_asked[run_id],
             rounds=book.worklists[run_id],
             impossible=sum(
