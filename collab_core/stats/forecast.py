@@ -45,11 +45,6 @@ class Belief:
         hits = max(0, tally.rows - tally.mistakes)  # with noise, a part can exceed its whole
         return Belief(self.mistakes + tally.mistakes, self.hits + hits)
 
-    def blurred(self, spread: float) -> "Belief":
-        """With the same mean, and so much more doubt, as a share of that mean."""
-        kept = 1 / (1 + spread**2 * self.mistakes / (1 - self.mean))
-        return Belief(kept * self.mistakes, kept * self.hits)
-
     def alternatives(self, epsilon: float) -> Alternatives:
         """A test that is quickest, on average, where this belief expects the error to be."""
         ratios = self.scenarios / epsilon

@@ -69,7 +69,6 @@ TASKS = {
     "flights, two small sites": variant("flights", two_small, **LINEAR),
     "stroke, noise": Task("stroke", {"epsilon": 0.45, "share": "summaries"} | LINEAR),
     "shifted-64, labels": variant("shifted-64", **LABELS),
-    "thyroid": variant("thyroid"),
     "thyroid, labels": variant("thyroid", **LABELS),
     "air, labels": variant("air", **LABELS),
     "shifted-64, personalized": variant("shifted-64", **OWN),
@@ -211,9 +210,6 @@ HEURISTICS = {
     ),
     "leave a small site some candidates": Heuristic(
         ["thyroid, labels"], {ASKING + "_CANDIDATE_SHARE": 1}
-    ),
-    "doubt that credit": Heuristic(
-        ["thyroid", "outliers-64"], {STEERING + "assessment._CREDIT_DOUBT": 0}
     ),
     "fit a curve to all the probes": Heuristic(
         ["shifted-64, labels"], {ASKING + "_counts_by_site": latest_counts}

@@ -47,8 +47,8 @@ def test_that_check_fails_if_the_evidence_is_not_weighted(monkeypatch):
     name, after = "weighted, wrong only where surest", Doubt.after
     monkeypatch.setattr(Doubt, "after", lambda counts, belief: after(0 * counts, belief))
     assert false_passes(name, 0.21, 20).low <= DELTA  # though it never learns where mistakes are
-    payoffs = np.array([0, 0, LIMIT, LIMIT - 1])
-    monkeypatch.setattr(Wager, "payoffs", property(lambda w: np.tile(payoffs, (len(w.chances), 1))))
+    as_if_at_random = np.log([1, 1, 0.88 / (1 - LIMIT), 0.12 / LIMIT])
+    monkeypatch.setattr(Wager, "log_evidence", lambda _, counts: counts.sum(1) @ as_if_at_random)
     assert false_passes(name, 0.21, 20).low > 5 * DELTA
 
 

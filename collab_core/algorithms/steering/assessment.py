@@ -1,6 +1,5 @@
 """Each site's error now, and with more training, estimated from rows already paid for."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,9 +26,6 @@ from collab_core.stats.shrinking import shrink
 _PROBE_SHARE, _GROUP_PROBE_SHARE = 0.5, 0.3
 # The probes that share some rows' privacy allowance. Higher: fewer rows, and more noise in each.
 _PROBES = 6
-# The newest rows' gain is a guess, and a lucky count makes it look large too. So a log error is in
-# doubt by this many times that gain. Higher: runs on steep learning curves attempt later.
-_CREDIT_DOUBT = 1.5
 
 
 @dataclass(frozen=True)
@@ -106,10 +102,6 @@ def estimates_from(
             },
             doubts if metric.counts_all else None,
         )
-        beliefs = {
-            site: its.blurred(_CREDIT_DOUBT * math.log(handicaps.get(site, 1)))
-            for site, its in beliefs.items()
-        }
         shares = {} if metric.counts_all else shrink(counts)
         rates.append({site: RateEstimate(target, beliefs[site], shares.get(site)) for site in seen})
     return {site: SiteEstimate(tuple(by_site[site] for by_site in rates)) for site in seen}
