@@ -69,7 +69,6 @@ TASKS = {
     "flights, two small sites": variant("flights", two_small, **LINEAR),
     "stroke, noise": Task("stroke", {"epsilon": 0.45, "share": "summaries"} | LINEAR),
     "shifted-64, labels": variant("shifted-64", **LABELS),
-    "thyroid, labels": variant("thyroid", **LABELS),
     "air, labels": variant("air", **LABELS),
     "shifted-64, personalized": variant("shifted-64", **OWN),
     "conflicting-16, personalized": variant("conflicting-16", **OWN),
@@ -207,9 +206,6 @@ HEURISTICS = {
     ),
     "weigh a test's rows by doubt": Heuristic(
         ["shifted-64, labels"], {"certify.weighted_test._ROOM_TO_START": np.inf}
-    ),
-    "leave a small site some candidates": Heuristic(
-        ["thyroid, labels"], {ASKING + "_CANDIDATE_SHARE": 1}
     ),
     "fit a curve to all the probes": Heuristic(
         ["shifted-64, labels"], {ASKING + "_counts_by_site": latest_counts}

@@ -10,7 +10,6 @@ from collab_core.learners.trees import boosted, extra_trees, random_forest, smoo
 from collab_core.learners.trees import from_rows as learner
 from collab_core.learners.trees.stairs import Stairs, as_tree
 from collab_core.models.model import Model
-from collab_core.models.rules import Trees
 from collab_core.outcomes.metrics import ERROR
 from collab_core.simulation.populations import population
 from collab_core.simulation.populations.site import Shape
@@ -163,7 +162,7 @@ def test_the_smooth_fit_takes_gaps_and_cells_that_hardly_differ(unit):
     one_cell = np.append(1, np.full(299, np.nan))
     inputs = np.column_stack([unit * x, np.resize(close, 300), one_cell])
     inputs[::7, 0] = np.nan
-    rule = smooth.averaged_into(Trees.from_nodes(np.zeros(2)), inputs, (x.sum(axis=1) > 0) * 1)
+    rule = smooth.fit(inputs, (x.sum(axis=1) > 0) * 1).rule
     rows = np.array([[first, 0, 0, 1, np.nan] for first in (-1e100, np.nan, 1e100)])
     low, gap, high = rule.scores(rows)[:, 1]
     assert low < gap < high

@@ -44,9 +44,6 @@ _TRAINING_OVERHEAD = 1.2
 # A model chooses each row from among one over its error, within this range. More candidates give
 # rows that are nearer its boundary, and whose labels are noisier.
 _CANDIDATES_RANGE = (4, 40)
-# A round's candidates are at most this share of the rows that may still train. Higher: a small site
-# has fewer rows left for its tests.
-_CANDIDATE_SHARE = 0.35
 # Labels that came with a table may add up to this many times a draw. Higher: more rows leave.
 _MOST_FREE = 8
 # Only for telling people what is to come: it is at most so many times a perfect model's test, or
@@ -178,8 +175,7 @@ class Asking(Drawing):
         run, passed_over = self._run, self._labelling.progress[site].passed_over
         wanted = rows * float(np.clip(1 / error, *_CANDIDATES_RANGE))
         left = self._allowances.tests_start(site) - run.frontier(site) - passed_over
-        wanted = min(wanted - passed_over / 2, _CANDIDATE_SHARE * left, MOST_CANDIDATES)
-        return int(max(0, rows - passed_over, wanted))
+        return int(max(0, rows - passed_over, min(wanted - passed_over / 2, left, MOST_CANDIDATES)))
 
     def _later(self, so_far: int, estimate: SiteEstimate | None) -> int:
         """A low guess at a site's further labels. How hard the task is shows only later."""

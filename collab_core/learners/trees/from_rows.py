@@ -28,14 +28,15 @@ def fit_trees(rows: Rows) -> Model:
     inputs, codes = encoder.encode(rows.features), labels.codes
     with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
         warnings.filterwarnings("ignore", "The number of unique classes")  # usual in a small draw
+        blend = smooth.fit(inputs, codes) if smooth.suits(inputs, codes) else None
         if competes:
             share = _best_forest_share(inputs, codes)
         else:
-            share = 0.5 if random_forest.suits(len(rows), classes) else 0
+            share = 0.5 * random_forest.suits(len(rows), classes, is_smooth=blend is not None)
         parts = [(_boosted, 1 - share), (_forest, share)]
         rule = Trees.joined([fit(inputs, codes) * weight for fit, weight in parts if weight])
-        if smooth.suits(inputs, codes):
-            rule = smooth.averaged_into(rule, inputs, codes)
+    if blend:
+        rule = rule * (1 - blend.share) + blend.rule * blend.share
     return Model(Classes(labels.levels), encoder, rule)
 
 

@@ -14,14 +14,15 @@ from collab_core.data.rows import Floats, Ints
 from collab_core.models.rules import LEAF, Trees
 
 _TREES = 40
-_MAX_ROWS = 1_600  # beyond this, boosting does as well by itself
+# Beyond so many rows, boosting does as well without it: as a rule, and beside a smooth fit.
+_MAX_ROWS, _MAX_ROWS_IF_SMOOTH = 4_000, 600
 _LEAST_GAIN_BITS = 3.5  # over all the rows, for a split to be more than noise
 # Of a row's random weight in each tree. A bootstrap, at 1, would drop a rare rule's few rows.
 _WEIGHT_VARIANCE = 0.4
 
 
-def suits(rows: int, classes: int) -> bool:
-    return classes == 2 and rows <= _MAX_ROWS
+def suits(rows: int, classes: int, *, is_smooth: bool) -> bool:
+    return classes == 2 and rows <= (_MAX_ROWS_IF_SMOOTH if is_smooth else _MAX_ROWS)
 
 
 def fit(inputs: Floats, codes: Ints) -> Trees:

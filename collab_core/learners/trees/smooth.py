@@ -8,6 +8,7 @@ Each term is a table, and so a tree: a model needs no other kind of rule, and ho
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermevander
@@ -58,32 +59,38 @@ class _Term:
         return self.tables[tuple(stairs.steps for stairs in self.axes)]
 
 
+class Blend(NamedTuple):
+    """A fit, and its share of a model's score."""
+
+    rule: Trees
+    share: float
+
+
 def suits(inputs: Floats, codes: Ints) -> bool:
     counts = np.bincount(codes)
     is_small = len(inputs) <= _MAX_ROWS and inputs.shape[1] <= _MAX_INPUTS
     return bool(is_small and len(counts) == 2 and counts.min() >= _JUDGING)
 
 
-def averaged_into(rule: Trees, inputs: Floats, codes: Ints) -> Trees:
-    """Where the label follows sharp rules, the smooth fit gets no share."""
+def fit(inputs: Floats, codes: Ints) -> Blend | None:
+    """None where it would add nothing to boosting, as where the label follows sharp rules."""
     is_held = np.zeros(len(codes), dtype=bool)
     is_held[np.argsort(codes, kind="stable")[::_JUDGING]] = True
     rough = boosted.fit_roughly(inputs[~is_held], codes[~is_held])
     if not (gains := boosted.gains(rough)).any():
-        return rule
+        return None
     terms = _terms(inputs, (gains / gains.max()) ** _FOCUS)
     design = np.hstack([term.columns for term in terms])
-    fit = LogisticRegression(C=_SPREAD**2, solver="newton-cholesky", tol=1e-3).fit(design, codes)
-    by_smooth = _left_out(design, codes, fit.decision_function(design))[is_held]
+    found = LogisticRegression(C=_SPREAD**2, solver="newton-cholesky", tol=1e-3).fit(design, codes)
+    by_smooth = _left_out(design, codes, found.decision_function(design))[is_held]
     share = _best_share(by_smooth, rough.decision_function(inputs[is_held]), codes[is_held])
     if share < _LEAST_SHARE:
-        return rule
-    weights = np.split(fit.coef_[0], np.cumsum([term.tables.shape[-1] for term in terms])[:-1])
+        return None
+    weights = np.split(found.coef_[0], np.cumsum([term.tables.shape[-1] for term in terms])[:-1])
     trees = [
         as_tree(term.tables @ its, term.axes) for term, its in zip(terms, weights, strict=True)
     ]
-    smooth = Trees.joined([Trees.from_nodes(np.append(0.0, fit.intercept_)), *trees])
-    return rule * (1 - share) + smooth * share
+    return Blend(Trees.joined([Trees.from_nodes(np.append(0.0, found.intercept_)), *trees]), share)
 
 
 def _terms(inputs: Floats, strengths: Floats) -> list[_Term]:
