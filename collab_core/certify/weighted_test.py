@@ -14,12 +14,14 @@ from collab_core.stats.forecast import evidence_to_pass, rows_to_pass
 
 # A site needs the rows for so many plain tests. Higher: more small sites keep the plain test.
 _ROOM_TO_START = 4
-_ROOM_SHARE = 0.5  # of the rows that are left, within which a look plans to pass
+# A look plans to pass within this share of the rows that are left. Higher: fewer labels, but a
+# model that is worse than it seemed runs out of rows.
+_ROOM_SHARE = 0.15
 # The first and the last look that a run can afford ask for these shares of the labels that a pass
 # should still take. Higher: fewer rounds, and more labels that were not needed.
-_FIRST_SHARE, _LAST_SHARE = 0.4, 1.2
-_SPARE_EVIDENCE = 0.8  # that the last of those looks aims beyond a pass
-_MOST_GROWTH = 1.5  # a later look's labels, over all before it
+_FIRST_SHARE, _LAST_SHARE = 0.36, 3.0
+_SPARE_EVIDENCE = 0.6  # that the last of those looks aims beyond a pass
+_MOST_GROWTH = 2  # a later look's labels, over all before it
 _SPARE_ROWS = 2  # a look may touch so many times the rows that should give its labels
 
 
@@ -64,7 +66,7 @@ class WeightedTest:
         if self.passed or self._room < self._block or (self._looks and self._is_hopeless):
             return 0
         lateness = self._looks / (min(plan.few_looks, self._looks + looks) - 0.999)
-        share = _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** min(lateness, 2)
+        share = _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** min(lateness, 1.2) ** 2
         aim = self._shortfall + _SPARE_EVIDENCE * lateness
         labels = share * aim * design.labels / design.evidence
         return math.ceil(min(labels, _MOST_GROWTH * self.labels or labels) + self._block / 2)

@@ -38,9 +38,6 @@ _FAR_FROM_PASSING, _CHEAP_TRAINING = 0.01, 0.04
 # The random rows that are asked about for each chosen one. Higher: surer estimates, from rows that
 # teach less.
 RANDOM_SHARE = 0.3
-# What a training row is taken to cost beyond itself: those random rows, a round of waiting, and
-# that a weighted test is cheaper than its forecast. Higher: runs attempt sooner.
-_TRAINING_OVERHEAD = 1.2
 # A model chooses each row from among one over its error, within this range. More candidates give
 # rows that are nearer its boundary, and whose labels are noisier.
 _CANDIDATES_RANGE = (4, 40)
@@ -55,7 +52,7 @@ _SAME_SIZE = 1.2  # fits whose sizes are within this ratio are counted together
 class Asking(Drawing):
     """Asks for all the labels of a round at once."""
 
-    least_growth, overhead = ASKING_STEP, _TRAINING_OVERHEAD
+    least_growth = ASKING_STEP
 
     def __init__(self, task: Task, allowances: Allowances, pool: Pool, *, steer: bool) -> None:
         super().__init__(task, allowances, pool, steer=steer)

@@ -25,7 +25,6 @@ class Drawing:
 
     first_rows = 0  # the fewest that are worth a first round
     least_growth = 1.0  # and the same for a later one, as a factor
-    overhead = 0.0  # the rows that are taken besides, for each training row
 
     def __init__(self, task: Task, allowances: Allowances, pool: Pool, *, steer: bool) -> None:
         self._task, self._run, self._allowances = task, task.run, allowances

@@ -269,8 +269,8 @@ class Planner:
         def log_cost(growth: float) -> float:
             """Of training so much and then attempting, with a penalty for the risk of failing."""
             then = self._schedule(group, growth)
-            overhead = self._drawing.overhead * (growth - 1) * group.rows
-            rows = elsewhere + growth * group.rows + then.rows + overhead
+            more = self._style.training_price * (growth - 1) * group.rows
+            rows = elsewhere + group.rows + more + then.rows
             risks = -np.log(then.forecast.chances.clip(1e-9))
             risk = np.where(then.is_next, 1, _LATER_RISK) @ risks
             return float(math.log(rows) + self._style.risk_aversion * risk)
