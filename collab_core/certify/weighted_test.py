@@ -19,7 +19,7 @@ _ROOM_TO_START = 4
 _ROOM_SHARE = 0.15
 # The first and the last look that a run can afford ask for these shares of the labels that a pass
 # should still take. Higher: fewer rounds, and more labels that were not needed.
-_FIRST_SHARE, _LAST_SHARE = 0.36, 3.0
+_FIRST_SHARE, _LAST_SHARE = 0.36, 2.2
 _SPARE_EVIDENCE = 0.6  # that the last of those looks aims beyond a pass
 _MOST_GROWTH = 2  # a later look's labels, over all before it
 _SPARE_ROWS = 2  # a look may touch so many times the rows that should give its labels

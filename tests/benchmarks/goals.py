@@ -37,7 +37,7 @@ BASELINES = {
     "uniform": {"algorithm": "uniform"},
     "alone": {"algorithm": "alone", "mode": "personalized"},
 }
-FEWER_SEEDS = {"uniform": 10, "alone": 4, "letters": 10}
+FEWER_SEEDS = {"uniform": 6, "alone": 3, "letters": 6, "juice": 20, "shifted-256": 10}
 TOO_SLOW = {
     "shifted-256": ("uniform", "alone"),
     "outliers-64": ("alone",),
