@@ -138,7 +138,7 @@ class Certifier:
         self.last_attempt = {}
         models = {site: plan.model for site, plan in plans.items()}
         tests = {site: self._pass_or_fail(site, plan, alpha) for site, plan in plans.items()}
-        spend_until = self._run.spent + max_rows
+        spend_until = self._run.labelling.charged + max_rows
         waiting, size = list(tests), len(tests) if self._run.looks else 1
         while waiting:
             batch = {site: tests[site] for site in waiting[:size]}
@@ -170,7 +170,7 @@ class Certifier:
         self.last_attempt = {}
         models = {site: plan.model for site, plan in plans.items()}
         tests = {site: self._pass_or_fail(site, plan, chain.alpha) for site, plan in plans.items()}
-        spend_until, alive = self._run.spent + max_rows, list(tests)
+        spend_until, alive = self._run.labelling.charged + max_rows, list(tests)
         while running := {site: tests[site] for site in alive if not tests[site].passed}:
             spans = self._next_spans(running, spend_until, queries_kept=1)
             # A test that gets no more rows has failed, and takes all those after it along.
@@ -214,7 +214,7 @@ class Certifier:
                 if isinstance(plan, FixedPlan)
                 else self._sequential(site, plan, each)
             )
-        spend_until = self._run.spent + self._run.budget_left
+        spend_until = self._run.labelling.charged + self._run.budget_left
         portions = {
             site: plan.portion for site, plan in plans.items() if isinstance(plan, FixedPlan)
         }
@@ -250,7 +250,7 @@ class Certifier:
         """
         run, alpha = self._run, self.alpha_left / (1 if together else len(plans))
         tests = {site: FixedSizeTest(plan, (), alpha) for site, plan in plans.items()}
-        spans = self._next_spans(tests, run.spent + run.budget_left, queries_kept=0)
+        spans = self._next_spans(tests, run.labelling.charged + run.budget_left, queries_kept=0)
         # Which sites are too small is settled before a row is scored, and those are left out.
         fewest = {s: max(fewest_rows(its, alpha) for its in self.targets_at(s)) for s in spans}
         spans = {site: span for site, span in spans.items() if len(span) >= fewest[site]}
@@ -344,7 +344,7 @@ class Certifier:
         A weighted test's rows have no positions, so its span says only how many it may label.
         """
         run, spans = self._run, {}
-        rows_left = min(spend_until - run.spent, run.budget_left)
+        rows_left = min(spend_until - run.labelling.charged, run.budget_left)
         for site, test in tests.items():
             block, looks = run.sites[site].block, run.queries_left(site) - queries_kept
             wanted = math.ceil(test.rows_wanted(looks) / block) * block if looks > 0 else 0

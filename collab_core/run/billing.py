@@ -51,9 +51,8 @@ class Billing:
         self._passed_over[round_, site, "train"] += more
 
     def enter_weighed(self, round_: int, site: str, rows: int) -> None:
-        """A look of a weighted test. Its rows have no position either."""
+        """The rows of a weighted test have no position either."""
         self._passed_over[round_, site, "test"] += rows
-        self.queries[site] += 1
 
     def train_on_weighed(self, site: str) -> None:
         """They have all become candidates."""

@@ -168,8 +168,9 @@ class Labelling:
 
     def _bill(self, site: str, query: Query[Any], then: LabelProgress, now: LabelProgress) -> None:
         billing, round_ = self._run.billing, self._run.round
+        billing.enter_weighed(round_, site, max(0, now.weighed - then.weighed))
         if not isinstance(query, AskLabels):
-            billing.enter_weighed(round_, site, now.weighed - then.weighed)
+            billing.queries[site] += 1
             return
         if now.ready < then.ready + query.following and not query.model:
             self._exhausted.add(site)
@@ -177,7 +178,7 @@ class Labelling:
             billing.enter(round_, site, Action.CHOOSE, range(then.ready, now.chosen))
         if now.weighed < then.weighed:
             billing.train_on_weighed(site)
-        more = now.passed_over + now.weighed - then.passed_over - then.weighed
+        more = now.passed_over - then.passed_over - max(0, then.weighed - now.weighed)
         billing.enter_passed_over(round_, site, more)
 
     def enter(self, replies: Mapping[str, LabelProgress]) -> None:

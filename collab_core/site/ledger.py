@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from collab_core.base.errors import Reason, RefusalError
 from collab_core.data.bitsets import bitset_of
 from collab_core.data.rows import Ints
@@ -36,6 +38,11 @@ class Entry:
     @property
     def rows(self) -> range | Ints:
         return self.span if self.placed is None else self.placed
+
+    @property
+    def picked(self) -> Ints:
+        """Those of a weighted test's rows that its coins picked. Its note has their places."""
+        return np.take(self.rows, np.array(self.note["picked"], dtype=np.int64))
 
     @property
     def queries(self) -> int:
@@ -212,8 +219,8 @@ class Ledger:
         self.changes += 1
         if action.is_query and entry.stream_id not in (Watched.INPUTS, Watched.USUAL):
             self.labels_used |= rows
-        if action is Action.WEIGH:
-            self.labels_used |= rows
+        if action is Action.LABEL and (look := run.firsts.get(replace(entry, action=Action.WEIGH))):
+            self.labels_used |= bitset_of(look.picked)  # this entry holds the test's counts
         if action in (Action.CHOOSE, Action.WEIGH):
             self._candidates |= rows
         if entry.note.get("forfeits"):

@@ -231,7 +231,10 @@ class Player:
         if isinstance(query, LabelQuery):
             if not self._desk:
                 raise InputError("This site has all its labels. Ask for none.")
-            signs_off = scope_of(request.stream_id).use is Use.SIGN_OFF
+            use = scope_of(request.stream_id).use
+            signs_off = use is Use.SIGN_OFF
+            if isinstance(query, Weigh) and use is Use.DRAFT:
+                raise RefusalError(Reason.NOT_ALLOWED, "A draft certifies nothing. Start a run.")
             if query.models() and (self._budget or share is ShareLevel.COUNTS or signs_off):
                 problem = "lets no model choose its rows"
         elif share not in query.levels:

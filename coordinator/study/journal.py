@@ -35,6 +35,7 @@ from collab_core.protocol.queries import Request, Wave
 from collab_core.protocol.scope import table_of
 from collab_core.protocol.usage import Action
 from collab_core.protocol.v1 import node_pb2 as pb
+from collab_core.protocol.weighing import Weigh
 from collab_core.run.billing import Billing
 from coordinator.study.folder import JOURNAL_FILE
 
@@ -168,7 +169,7 @@ class Journal:
     ) -> None:
         """`sent` has the bytes that have left the sites so far."""
         requests = [
-            [site, r.query.action, r.span.start, r.span.stop, r.fingerprint.model_sha256]
+            [site, r.query.action, r.span.start, r.span.stop, _what_is_asked(r)]
             for site, r in wave
             if isinstance(r, Request)
         ]
@@ -218,6 +219,12 @@ class Journal:
         return all(0 <= spend.alpha < 1 for spend in self.all_spends()) and all(
             isinstance(self.header[name], kind) for name, kind in _HEADER.items()
         )
+
+
+def _what_is_asked(request: Request) -> str:
+    """A weighted test with other chances would get other rows, though its range is the same."""
+    model_sha256, detail = request.fingerprint
+    return f"{model_sha256} {detail}" if isinstance(request.query, Weigh) else model_sha256
 
 
 def _chained(checksum: str, line: _Line) -> str:

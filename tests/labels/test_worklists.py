@@ -108,6 +108,9 @@ def test_a_weighted_test_keeps_its_coins_through_a_restart(started, tmp_path):
     with started() as site:
         owed = site.request(query, range(100)).owed
         path, answers = site.worklist()
+    plain(path, [(answers[1][0], OTHER[answers[1][1]])])  # a slip, which is mended in time
+    with started() as site:
+        assert site.request(query, range(100)).owed == owed - 1
     plain(path, [(answers[0][0], "?"), *answers[1:]])
     for _ in range(2):
         with started() as site:
@@ -121,6 +124,10 @@ def test_a_weighted_test_keeps_its_coins_through_a_restart(started, tmp_path):
         assert counts.sum(axis=(0, 1)).tolist() == [100 - owed, 1, owed - 1 - wrong, wrong]
     report = audit(tmp_path / "state", "run")
     assert (report["samples"]["test"], report["queries"]) == (100, 1)
+    assert not audit(tmp_path / "state", None)["changed_labels"]
+    plain(path, [(answers[1][0], OTHER[answers[1][1]])])
+    with started():
+        assert len(audit(tmp_path / "state", None)["changed_labels"]) == 1
 
 
 def test_mistakes_are_told_by_line_and_nothing_typed_is_overwritten(site):

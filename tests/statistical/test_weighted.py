@@ -65,6 +65,6 @@ def test_honest_doubt_saves_labels_and_gives_a_fair_estimate():
 
 @pytest.mark.parametrize("budget", [15, 95, 400])
 def test_it_keeps_within_a_budget_of_labels(budget):
-    run, found = weighted_test(HONEST.player(0.195, 0), budget=budget)
+    run, found = weighted_test(HONEST.player(0.195, 0), most_labels=budget)
     assert found is None
     assert 0 < run.labelling.bill.total <= budget

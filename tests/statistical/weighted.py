@@ -53,14 +53,14 @@ WEIGHTED = {
 }
 
 
-def weighted_test(player, log_odds_per_score=LOG_ODDS_AT_THE_ENDS, budget=None):
+def weighted_test(player, log_odds_per_score=LOG_ODDS_AT_THE_ENDS, most_labels=ROWS):
     """Gives the run, and the finding if the model has passed."""
-    network, run, certifier = open_run([player], LIMIT, DELTA, budget)
+    network, run, certifier = open_run([player], LIMIT, DELTA)
     estimate = expecting(Belief(24, 176), LIMIT)
     plan = SequentialPlan(
         MODEL, estimate, ROWS, ROWS, least_chance=0.001, log_odds_per_score=log_odds_per_score
     )
-    drive(certifier.certify_together({"a": plan}, 0.999 * DELTA, run.budget_left), network)
+    drive(certifier.certify_together({"a": plan}, 0.999 * DELTA, most_labels), network)
     return run, certifier.finding("a", MODEL)
 
 

@@ -91,9 +91,7 @@ class LabelDesk:
             look = weighing.tossed(entry, query, upcoming, self._stream, self._block, case)
             ledger.record(look)
         with book.lock:
-            lacking = [
-                row for row in weighing.picked_in(look).tolist() if not book.is_answered(row)
-            ]
+            lacking = [row for row in look.picked.tolist() if not book.is_answered(row)]
             if new := [row for row in lacking if row not in book.asked]:
                 book.ask(Ask(entry.run_id, entry.span.start), np.array(new), query.to_come)
             if owed := [row for row in lacking if not book.is_answered(row)]:
@@ -164,7 +162,7 @@ class LabelDesk:
 
     def _with_free_labels(self, entry: Entry, chosen: Ints, ranked: Ints) -> Ints:
         """Those that came with the table, or that a test of this run has paid for."""
-        tested = map(weighing.picked_in, self._entries(entry, Action.WEIGH))
+        tested = (look.picked for look in self._entries(entry, Action.WEIGH))
         free = np.isin(ranked, np.concatenate([list(self._book.with_table), *tested]))
         free &= ~self._book.is_impossible(ranked)
         rows = np.append(chosen, ranked[free & ~np.isin(ranked, chosen)])

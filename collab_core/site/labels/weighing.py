@@ -16,8 +16,6 @@ from collab_core.site.labels.book import LabelBook
 from collab_core.site.ledger import Entry
 from collab_core.site.streams import Stream
 
-_PICKED = "picked"  # in an entry's note: their places among its rows
-
 
 def check_size(query: Weigh, span: range, block: int) -> None:
     if query.part % block or len(span) > min(MOST_PARTS * query.part, MOST_CANDIDATES):
@@ -40,19 +38,15 @@ def tossed(
     is_picked = coins < query.chances[_strata(query, rows, stream, case)]
     picked_before = np.append(0, is_picked.cumsum())[:-1:block]
     looked_at = block * int(np.sum(picked_before + block <= query.most_labels))
-    note = {_PICKED: np.flatnonzero(is_picked[:looked_at]).tolist(), "queries": 1}
+    note = {"picked": np.flatnonzero(is_picked[:looked_at]).tolist(), "queries": 1}
     return replace(entry, action=Action.WEIGH, placed=rows[:looked_at], note=note)
-
-
-def picked_in(entry: Entry) -> Ints:
-    return np.take(entry.rows, np.array(entry.note[_PICKED], dtype=np.int64))
 
 
 def counted(
     entry: Entry, query: Weigh, stream: Stream, book: LabelBook, case: LetterCase
 ) -> tuple[int, ...]:
     """By part, stratum and Fate, once every picked row is answered."""
-    rows, places = np.asarray(entry.rows), np.array(entry.note[_PICKED], dtype=np.int64)
+    rows, places = np.asarray(entry.rows), np.array(entry.note["picked"], dtype=np.int64)
     fates = np.full(len(rows), Fate.NOT_PICKED)
     fates[places] = Fate.IMPOSSIBLE
     if len(places := places[~book.is_impossible(rows[places])]):
