@@ -69,7 +69,8 @@ class WeightedTest:
         share = _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** min(lateness, 1.2) ** 2
         aim = self._shortfall + _SPARE_EVIDENCE * lateness
         labels = share * aim * design.labels / design.evidence
-        return math.ceil(min(labels, _MOST_GROWTH * self.labels or labels) + self._block / 2)
+        most = min(_MOST_GROWTH * self.labels or labels, plan.patience / 2)  # then it thinks again
+        return math.ceil(min(labels, most) + self._block / 2)
 
     def next_look(self, labels: int) -> tuple[Weigh, int]:
         """The query for at most so many labels, and the most rows that it may look at."""
@@ -77,7 +78,9 @@ class WeightedTest:
         blocks = math.ceil(min(self._room, _SPARE_ROWS * likely, MOST_CANDIDATES - block) / block)
         edges = EDGES / self._plan.log_odds_per_score
         part = block * math.ceil(blocks / MOST_PARTS)
-        return Weigh(self._plan.model, edges, wager.chances, labels, part), blocks * block
+        in_all = self._shortfall * self._design.labels / self._design.evidence
+        to_come = int(round(np.clip(in_all - labels, 0, self._room), -1) / 2)  # a low guess
+        return Weigh(self._plan.model, edges, wager.chances, labels, part, to_come), blocks * block
 
     def add(self, counts: Ints) -> None:
         """By part of the look, stratum and Fate. Evidence that was once enough is a pass."""

@@ -7,7 +7,7 @@ Prints the tables of samples and labels in docs/figures.md.
 
 import argparse
 from collections import Counter
-from itertools import product
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -83,15 +83,12 @@ def summary(runs):
     )
 
 
-def samples(names, data, seeds):
-    print_heading("task", "mode", *_COLUMNS)
-    for name, mode in product(names, MODES):
-        if mode not in TOO_SLOW.get(name, ()):
-            source, options = task_of(name, data)
-            runs = over_seeds(
-                itemised, seeds[: FEWER_SEEDS.get(name)], source, mode=mode, **options
-            )
-            print_row(name, mode, *summary(runs))
+def samples(mode, names, data, seeds):
+    print_heading(f"task, {mode}", *_COLUMNS)
+    for name in (name for name in names if mode not in TOO_SLOW.get(name, ())):
+        source, options = task_of(name, data)
+        runs = over_seeds(itemised, seeds[: FEWER_SEEDS.get(name)], source, mode=mode, **options)
+        print_row(name, *summary(runs))
 
 
 def baselines(names, data, seeds):
@@ -126,7 +123,8 @@ def labels(names, data, seeds):
 
 
 def main():
-    parts = {part.__name__: part for part in (samples, baselines, pooling, labels)}
+    parts = {mode: partial(samples, mode) for mode in MODES}
+    parts |= {part.__name__: part for part in (baselines, pooling, labels)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--task", action="append", choices=TASKS)

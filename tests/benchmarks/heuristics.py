@@ -139,8 +139,8 @@ HEURISTICS = {
         ["shifted-64"], {PLANNER + "_FAR_OVER_LIMIT": np.inf}, saves="rounds"
     ),
     "go part of the way": Heuristic(["conflicting-16, alone"], {PLANNER + "_part_way": float}),
-    "price training above testing": Heuristic(
-        ["air"], {"algorithms.tuning.AT_ONCE": replace(tuning.AT_ONCE, training_price=1)}
+    "be bold with rows to spare": Heuristic(
+        ["air", "air, labels"], {PLANNER + "_TESTS_TO_SPARE": np.inf}
     ),
     "drop a slow test": Heuristic(["shifted-64"], {PLANNER + "_RETRY_SHARE_OF_LONGEST": 1e4}),
     "hope before giving up": Heuristic(

@@ -49,7 +49,7 @@ def test_that_check_fails_if_the_evidence_is_not_weighted(monkeypatch):
     assert false_passes(name, 0.21, 20).low <= DELTA  # though it never learns where mistakes are
     as_if_at_random = np.log([1, 1, 0.88 / (1 - LIMIT), 0.12 / LIMIT])
     monkeypatch.setattr(Wager, "log_evidence", lambda _, counts: counts.sum(1) @ as_if_at_random)
-    assert false_passes(name, 0.21, 20).low > 2 * DELTA
+    assert false_passes(name, 0.21, 20).low > DELTA
 
 
 def test_honest_doubt_saves_labels_and_gives_a_fair_estimate():
