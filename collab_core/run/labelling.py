@@ -168,7 +168,6 @@ class Labelling:
 
     def _bill(self, site: str, query: Query[Any], then: LabelProgress, now: LabelProgress) -> None:
         billing, round_ = self._run.billing, self._run.round
-        billing.enter_weighed(round_, site, max(0, now.weighed - then.weighed))
         if not isinstance(query, AskLabels):
             billing.queries[site] += 1
             return
@@ -185,6 +184,12 @@ class Labelling:
         """A site may need further worklists to replace impossible rows, and all wait for it."""
         more = (its.rounds - self.progress[site].rounds for site, its in replies.items())
         self._rounds += max(more)
+        for (
+            site,
+            its,
+        ) in replies.items():  # a weighted test's rows are touched while labels are owed
+            touched = max(0, its.weighed - self.progress[site].weighed)
+            self._run.billing.enter_weighed(self._run.round, site, touched)
         self.progress |= replies
 
     @property

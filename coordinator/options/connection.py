@@ -36,7 +36,9 @@ class LinkOptions(OptionGroup):
     insecure: Annotated[
         bool, _link("Allow plaintext beyond loopback, and let any user's node dial in.")
     ] = False
-    timeout: Annotated[float, _link("How long to wait for a node.", "SECONDS")] = DEFAULT_TIMEOUT
+    timeout: Annotated[float, _link("How long to wait for a node, or for labels.", "SECONDS")] = (
+        DEFAULT_TIMEOUT
+    )
 
     def __post_init__(self) -> None:
         if not (self.timeout > 0 and math.isfinite(self.timeout)):

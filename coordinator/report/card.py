@@ -73,6 +73,8 @@ def disclosures(result: RunResult) -> dict[tuple[str, str, str], list[str]]:
                 left = "no row was sent, only exact counts of a model's mistakes."
             if site.peers and site.bill.train:
                 left += " Sums shared with peers were masked: only their totals could be read."
+            if site.labels and not noisy:
+                left += " Counts of labels left too, and may be by how sure the model was of a row."
             recoverable = what_is_recoverable(share, noisy=noisy)
             key = left[0].upper() + left[1:], recoverable, _what_is_proved(site, result.simulated)
             groups.setdefault(key, []).append(site.name)

@@ -310,10 +310,15 @@ def _labels(result: RunResult) -> Iterator[str]:
         yield f"Some rows were impossible to label: {listing(impossible, 20)}."
     if aside := [site for site, its in sites.items() if its.impossible or its.skipped]:
         yield f"At {listing(aside, 20)}, the claim is about rows that can be labelled."
-    if weighted := [s.name for s in result.sites if s.finding and s.finding.labelled is not None]:
+    findings = {site.name: site.finding for site in result.sites if site.finding}
+    if weighted := [
+        f"{its.labelled:,} of {its.seen.rows:,} at {site}"
+        for site, its in findings.items()
+        if its.labelled is not None
+    ]:
         yield (
-            f"At {listing(weighted, 20)}, the test labelled only some of its rows, mostly where "
-            "the model was in doubt. The observed rates are estimates. The bounds hold."
+            "The test labelled only some of its rows, mostly where the model was in doubt: "
+            f"{listing(weighted, 20)}. Those observed rates are estimates. The bounds hold."
         )
     changes = ((site.name, site.usage.changed_labels) for site in result.sites if site.usage)
     if changed := [f"{count:,} at {site}" for site, count in changes if count]:

@@ -1,6 +1,6 @@
 """`collab-node check`: how a table is read, and what would leave."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -122,7 +122,7 @@ def _layout(fixed: FixedReading, protection: Protection) -> Iterator[str]:
 def _about_labels(reading: Reading, epsilon: float | None) -> Iterator[str]:
     labels = reading.rows.labels.respelled()
     if not (reading.amounts and isinstance(labels, Measured)):
-        yield from _classes(labels, epsilon)
+        yield from _classes(labels, reading.stated_classes, epsilon)
         return
     if not labels.is_number:
         counts = listing(f"{name!r} {count:,}" for name, count in labels.counts_by_level().items())
@@ -135,12 +135,14 @@ def _about_labels(reading: Reading, epsilon: float | None) -> Iterator[str]:
         )
 
 
-def _classes(labels: Coded, epsilon: float | None) -> Iterator[str]:
+def _classes(labels: Coded, stated: Sequence[str], epsilon: float | None) -> Iterator[str]:
     counts = sorted(zip(labels.counts().tolist(), labels.levels, strict=True), reverse=True)
     if counts:
         yield f"Classes: {listing((f'{name!r} {count:,}' for count, name in counts), 12)}."
     if lacking := len(labels) - labels.counts().sum():
-        yield f"{lacking:,} row(s) have no label yet. List every class in a codebook's [label]."
+        listed = f"The codebook lists {listing(map(repr, stated), 12)}."
+        advice = listed if stated else "List every class in a codebook's [label]."
+        yield f"{lacking:,} row(s) have no label yet. {advice}"
         return  # the labels so far are no fair sample
     guessing, commonest = 1 - counts[0][0] / len(labels), counts[0][1]
     if epsilon is not None and guessing <= epsilon:

@@ -6,18 +6,21 @@ import time
 import numpy as np
 import pytest
 
-from collab_core.base.errors import RefusalError
+from collab_core.base.errors import RefusalError, WaitingError
 from collab_core.certify.weighted_test import WeightedTest
 from collab_core.models.encoder import Encoder
 from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.outcomes.classes import Classes
 from collab_core.protocol.queries import Request
+from collab_core.protocol.usage import Usage
 from collab_core.protocol.weighing import Weigh
 from collab_core.site.labels.book import HiddenLabels, LabelBook
+from coordinator.network.driver import MemoryNetwork
 from coordinator.results.wording import notes
+from coordinator.study.conduct import conduct
 from tests.labels.labellers import BOOK, ON_DEMAND, Labeller, at_work, unlabelled, with_ids
-from tests.support import frame, here, learn, saved, simulated
+from tests.support import frame, here, learn, saved, settings_for, simulated
 
 PER_CLASS = {"positive": "ill", "max_miss_rate": 0.25, "max_false_alarm_rate": 0.25}
 
@@ -107,6 +110,24 @@ def test_a_weighted_test_is_the_default_and_says_that_its_rate_is_an_estimate():
         assert 0 < site["labels"]["in_weighted_test"] < site["targets"][0]["rows"]
         assert site["observed_error"] < site["error_bound"]
     assert "rates are estimates" in " ".join(notes(result))
+
+
+def test_a_run_that_stops_while_a_weighted_test_waits_bills_the_rows_that_it_touched():
+    class Impatient(MemoryNetwork):
+        def exchange(self, wave):
+            replies = super().exchange(wave)
+            if isinstance(getattr(wave[0][1], "query", None), Weigh):
+                self.waiting = {site: its for (site, _), its in zip(wave, replies, strict=True)}
+                raise WaitingError("Labels are owed.")
+            return replies
+
+        def labels_so_far(self):
+            return self.waiting
+
+    player = simulated({"a": frame(8_000)}, label_on_demand=True)["a"].player
+    result = conduct(settings_for(0.2, 0), Impatient([player]), "run")
+    assert result.bill.test > 0
+    assert result.bill == player.answer(Usage("run")).bill
 
 
 def test_a_failed_weighted_tests_labels_train_the_next_model_and_are_billed_once(monkeypatch):
