@@ -8,16 +8,15 @@ Invariants:
 - a finding names the model that was tested, and says nothing of any other.
 """
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import TypeAlias
 
 import numpy as np
 
 from collab_core.certify.account import DeltaAccount, Spend
 from collab_core.certify.boundary_test import BoundaryTest
+from collab_core.certify.looks import PassOrFail, SiteTest, look, next_spans
 from collab_core.certify.site_tests import (
     FixedPlan,
     FixedSizeTest,
@@ -34,8 +33,6 @@ from collab_core.stats.estimates import SiteEstimate, fewest_rows
 from collab_core.stats.noisy_bounds import NO_NOISE, CountNoise
 
 _BATCH_GROWTH = 3
-PassOrFail: TypeAlias = BoundaryTest | SequentialTest | LastLookTest | WeightedTest
-SiteTest: TypeAlias = PassOrFail | FixedSizeTest
 
 
 @dataclass(frozen=True)
@@ -144,10 +141,10 @@ class Certifier:
             batch = {site: tests[site] for site in waiting[:size]}
             waiting, size = waiting[size:], size * _BATCH_GROWTH
             while batch := {site: test for site, test in batch.items() if not test.passed}:
-                spans = self._next_spans(batch, spend_until, queries_kept=1)
+                spans = next_spans(self._run, batch, spend_until, queries_kept=1)
                 if len(spans) < len(batch):
                     return False
-                yield from self._score(spans, batch, models)
+                yield from look(self._run, spans, batch, models)
                 self.last_attempt |= {site: test.seen for site, test in batch.items()}
         for site, test in tests.items():
             self._findings[site, models[site].sha256] = self._passed(site, test)
@@ -172,12 +169,12 @@ class Certifier:
         tests = {site: self._pass_or_fail(site, plan, chain.alpha) for site, plan in plans.items()}
         spend_until, alive = self._run.labelling.charged + max_rows, list(tests)
         while running := {site: tests[site] for site in alive if not tests[site].passed}:
-            spans = self._next_spans(running, spend_until, queries_kept=1)
+            spans = next_spans(self._run, running, spend_until, queries_kept=1)
             # A test that gets no more rows has failed, and takes all those after it along.
             if failed := [site for site in running if site not in spans]:
                 alive = alive[: alive.index(failed[0])]
             spans = {site: spans[site] for site in alive if site in spans}
-            yield from self._score(spans, tests, models)
+            yield from look(self._run, spans, tests, models)
             self.last_attempt |= {site: tests[site].seen for site in spans}
         for site in alive:
             self._findings[site, models[site].sha256] = self._passed(site, tests[site])
@@ -219,9 +216,9 @@ class Certifier:
             site: plan.portion for site, plan in plans.items() if isinstance(plan, FixedPlan)
         }
         running = tests
-        while spans := self._next_spans(running, spend_until, queries_kept=0):
+        while spans := next_spans(self._run, running, spend_until, queries_kept=0):
             running = {site: tests[site] for site in spans}
-            yield from self._score(spans, running, models, portions)
+            yield from look(self._run, spans, running, models, portions)
         in_chain = self._unbroken_chain(tests, chain_alpha) if chain_alpha else []
         for site, test in tests.items():
             bounds = test.bounds()
@@ -250,7 +247,7 @@ class Certifier:
         """
         run, alpha = self._run, self.alpha_left / (1 if together else len(plans))
         tests = {site: FixedSizeTest(plan, (), alpha) for site, plan in plans.items()}
-        spans = self._next_spans(tests, run.labelling.charged + run.budget_left, queries_kept=0)
+        spans = next_spans(run, tests, run.labelling.charged + run.budget_left, queries_kept=0)
         # Which sites are too small is settled before a row is scored, and those are left out.
         fewest = {s: max(fewest_rows(its, alpha) for its in self.targets_at(s)) for s in spans}
         spans = {site: span for site, span in spans.items() if len(span) >= fewest[site]}
@@ -335,39 +332,3 @@ class Certifier:
         """What the site will add to each look, by the very query that it is sent."""
         scale = self._run.test_noise(site, portion)
         return CountNoise(scale, self._run.test_of(site, model).meanings) if scale else None
-
-    def _next_spans(
-        self, tests: Mapping[str, SiteTest], spend_until: int, queries_kept: int
-    ) -> dict[str, range]:
-        """Fresh rows for each test that wants some and can have them.
-
-        A weighted test's rows have no positions, so its span says only how many it may label.
-        """
-        run, spans = self._run, {}
-        rows_left = min(spend_until - run.labelling.charged, run.budget_left)
-        for site, test in tests.items():
-            block, looks = run.sites[site].block, run.queries_left(site) - queries_kept
-            wanted = math.ceil(test.rows_wanted(looks) / block) * block if looks > 0 else 0
-            paid = 0 if isinstance(test, WeightedTest) else run.paid_for(site)
-            affordable = paid + max(0, rows_left)
-            if rows := run.whole_blocks(site, min(wanted, run.fresh_rows(site), affordable)):
-                spans[site] = range(start := run.test_frontier(site), start + rows)
-                rows_left -= max(0, rows - paid)
-        return spans
-
-    def _score(
-        self,
-        spans: Mapping[str, range],
-        tests: Mapping[str, SiteTest],
-        models: Mapping[str, Model],
-        portions: Mapping[str, float] | None = None,
-    ) -> Steps[None]:
-        weighted = {s: its for s in spans if isinstance(its := tests[s], WeightedTest)}
-        plain = {site: span for site, span in spans.items() if site not in weighted}
-        looks = {site: test.next_look(len(spans[site])) for site, test in weighted.items()}
-        for site, counts in (yield from self._run.labelling.weigh(looks, beside=plain)).items():
-            weighted[site].add(counts)
-        scored = yield from self._run.score(plain, models, certifying=True, portions=portions)
-        for site, seen in scored.items():
-            if not isinstance(test := tests[site], WeightedTest):
-                test.add(seen)

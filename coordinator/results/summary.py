@@ -94,6 +94,8 @@ def _rates(result: RunResult) -> Iterator[_Column]:
         name, flipped = metric.complement or metric.words, bool(metric.complement)
         shown = words.complement if flipped else words.rate
         how = "estimated" if result.settings.draft else "observed"
+        if result.settings.draft and all(site.shown_rate(metric) is None for site in sites):
+            continue  # a draft may estimate only its targets' rates
         yield f"{how}\n{name}", [shown(site.shown_rate(metric)) for site in sites], ""
         if metric in result.limits and not result.settings.draft:
             bounds = [words.bound(site.bound(metric), from_below=flipped) for site in sites]
