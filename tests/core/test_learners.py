@@ -76,7 +76,7 @@ def test_column_order_does_not_matter_to_a_model(fit):
     [
         (linear, 2, 600),
         (linear, 4, 600),
-        (boosted, 2, 3_000),
+        (boosted, 2, 4_500),
         (boosted, 4, 600),
         (extra_trees, 7, 600),
     ],
