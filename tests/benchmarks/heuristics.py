@@ -139,9 +139,7 @@ HEURISTICS = {
         ["shifted-64"], {PLANNER + "_FAR_OVER_LIMIT": np.inf}, saves="rounds"
     ),
     "go part of the way": Heuristic(["conflicting-16, alone"], {PLANNER + "_part_way": float}),
-    "be bold with rows to spare": Heuristic(
-        ["air", "air, labels"], {PLANNER + "_TESTS_TO_SPARE": np.inf}
-    ),
+    "be bold with rows to spare": Heuristic(["air"], {PLANNER + "_TESTS_TO_SPARE": np.inf}),
     "drop a slow test": Heuristic(["shifted-64"], {PLANNER + "_RETRY_SHARE_OF_LONGEST": 1e4}),
     "hope before giving up": Heuristic(
         ["air, tight"],
@@ -209,7 +207,7 @@ HEURISTICS = {
         ["shifted-64, labels"], {ASKING + "_may_choose_rows": lambda _: False}
     ),
     "weigh a test's rows by doubt": Heuristic(
-        ["shifted-64, labels"], {"certify.weighted_test._ROOM_TO_START": np.inf}
+        ["air, labels"], {"certify.weighted_test._ROOM_TO_START": np.inf}
     ),
     "fit a curve to all the probes": Heuristic(
         ["shifted-64, labels"], {ASKING + "_counts_by_site": latest_counts}

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from collab_core.data.rows import Floats, Ints
@@ -42,22 +44,51 @@ class Stairs:
 
 def as_tree(table: Floats, axes: Sequence[Stairs]) -> Trees:
     """A balanced tree that adds the table's cell to the second class's score."""
+    tree = reduce(_nested, map(_staircase, axes))
+    is_leaf = tree.feature == LEAF
+    cells = table.ravel()[np.where(is_leaf, tree.value, 0).astype(int)]
+    return replace(
+        tree, value=np.where(is_leaf, cells, tree.value), target=is_leaf.astype(np.int32)
+    )
+
+
+def _staircase(stairs: Stairs) -> Trees:
+    """A leaf holds the number of its step."""
     nodes: list[Node] = []
 
-    def add(cells: Floats, axes: Sequence[Stairs], first: int, last: int) -> int:
-        if first == last and len(axes) > 1:
-            return add(cells[first], axes[1:], 0, len(axes[1].cuts))
-        index, middle, stairs = len(nodes), (first + last) // 2, axes[0]
-        nodes.append(Node(cut=cells[first]))
+    def add(first: int, last: int) -> int:
+        index, middle = len(nodes), (first + last) // 2
+        nodes.append(Node(cut=first))
         if first < last:
-            children = add(cells, axes, first, middle), add(cells, axes, middle + 1, last)
+            children = add(first, middle), add(middle + 1, last)
             gaps_go_left = len(stairs.cuts) // 2 <= middle
             nodes[index] = Node(stairs.feature, stairs.cuts[middle], *children, gaps_go_left)
         return index
 
-    add(table, axes, 0, len(axes[0].cuts))
-    tree = Trees.from_nodes(np.zeros(2), nodes)
-    return replace(tree, target=(tree.feature == LEAF).astype(np.int32))
+    add(0, len(stairs.cuts))
+    return Trees.from_nodes(np.zeros(2), nodes)
+
+
+def _nested(outer: Trees, inner: Trees) -> Trees:
+    """With a copy of the inner tree in place of each outer leaf. Leaves are numbered in order."""
+    is_split, inner_leaves = outer.feature != LEAF, inner.feature == LEAF
+    steps = np.arange(np.count_nonzero(~is_split))
+    starts = is_split.sum() + steps * len(inner.feature)
+    places = is_split.cumsum() - 1
+    places[~is_split] = starts
+
+    def joined(of_outer: NDArray[Any], of_copies: NDArray[Any]) -> NDArray[Any]:
+        copies = np.broadcast_to(of_copies, (len(steps), len(inner.feature)))
+        return np.append(of_outer[is_split], copies)
+
+    return replace(
+        outer,
+        feature=joined(outer.feature, inner.feature),
+        value=joined(outer.value, inner.value + np.outer(steps * inner_leaves.sum(), inner_leaves)),
+        left=joined(places[outer.left], (inner.left + starts[:, None]) * ~inner_leaves),
+        right=joined(places[outer.right], (inner.right + starts[:, None]) * ~inner_leaves),
+        missing_goes_left=joined(outer.missing_goes_left, inner.missing_goes_left),
+    )
 
 
 def _standard_scores(cuts: Floats, steps: Ints) -> Floats:
