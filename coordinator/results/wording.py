@@ -1,7 +1,6 @@
 """A result in words and figures, for the terminal and the report alike."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import asdict
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from collab_core.algorithms.other_rows import NEGLIGIBLE
@@ -17,6 +16,7 @@ from coordinator.results import amounts, coefficients, course, travel
 from coordinator.results.amounts import amount as amount
 from coordinator.results.caveats import DECLARED, caveat_text
 from coordinator.results.estimates import NOT_VALIDATED
+from coordinator.results.labels import label_notes
 from coordinator.results.result import FEWEST_SHOWN, RunResult, SiteResult, Status
 
 _NEARLY_ALL = 0.985  # of a dp-epsilon: a row that has used more is surely spent
@@ -167,7 +167,7 @@ def notes(result: RunResult) -> Iterator[str]:
             "billed as `test` and were not in its final test. This folder holds the changed model."
         )
     yield from _privacy(result)
-    yield from _labels(result)
+    yield from label_notes(result)
     yield from _caveats(result)
     yield from _assumptions(result)
 
@@ -295,42 +295,6 @@ def _privacy(result: RunResult) -> Iterator[str]:
         yield f"Rows whose privacy budget is spent were left out: {listing(spent, 20)}."
     if partial := [site.name for site in noisy if site.privacy and site.privacy.partial]:
         yield f"At {listing(partial)}, {ONLY_SINCE}"
-
-
-def _labels(result: RunResult) -> Iterator[str]:
-    if result.labels is None:
-        return
-    sites = {site.name: site.labels for site in result.sites if site.labels}
-    yield "People were asked for {total:,} labels, in {rounds} round(s).".format(
-        **asdict(result.labels)
-    )
-    if impossible := [
-        f"{its.impossible:,} at {site}" for site, its in sites.items() if its.impossible
-    ]:
-        yield f"Some rows were impossible to label: {listing(impossible, 20)}."
-    if aside := [site for site, its in sites.items() if its.impossible or its.skipped]:
-        yield f"At {listing(aside, 20)}, the claim is about rows that can be labelled."
-    findings = {site.name: site.finding for site in result.sites if site.finding}
-    if weighted := [
-        f"{its.labelled:,} of {its.seen.rows:,} at {site}"
-        for site, its in findings.items()
-        if its.labelled is not None
-    ]:
-        yield (
-            "The test labelled only some of its rows, mostly where the model was in doubt: "
-            f"{listing(weighted, 20)}. Those observed rates are estimates. The bounds hold."
-        )
-    changes = ((site.name, site.usage.changed_labels) for site in result.sites if site.usage)
-    if changed := [f"{count:,} at {site}" for site, count in changes if count]:
-        yield (
-            f"Labels of this run's rows were changed after they had been used: "
-            f"{listing(changed, 20)}. The guarantee is void if a model's answers prompted that."
-        )
-    if any(its.chosen for its in sites.values()) and result.predictor:
-        yield (
-            "The model chose its training rows, so its probabilities are not known to be "
-            "calibrated. For those, use `certify --recalibrate`, or --best."
-        )
 
 
 def declarations(result: RunResult) -> list[str]:
