@@ -5,7 +5,7 @@ module needs stand in that module. `tests.benchmarks.goals` measures a change, a
 must pass `tests.benchmarks.ablation`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 # The share of the delta left that an attempt takes. Higher: shorter attempts, but longer retries
 # and looser closing bounds.
@@ -47,7 +47,6 @@ class Style:
     risk_aversion: float = 1.0
     # What a training row is taken to cost, in test rows. Higher: sooner attempts.
     training_price: float = 1.0
-    may_be_bold: bool = False  # while every site has the rows for several retries
     # A slow test is dropped for a retry, which is taken to cost this share of the attempt. Higher:
     # tests hold on, and failures cost more.
     retry_share: float = 0.4
@@ -58,24 +57,13 @@ class Style:
     # A short test leaves this share of its site's rows for a retry. Higher: more tests run out.
     kept_for_retry: float = 0.0
 
-    @property
-    def bold(self) -> "Style":
-        """Attempts sooner, on more of alpha.
 
-        Doubt about each site's error makes tests look longer than they turn out, and so training
-        look more useful. That caution pays only where a failure could cost the certificate.
-        """
-        return replace(self, alpha_share=0.9, training_price=1.5 * self.training_price)
-
-
-AT_ONCE = Style(may_be_bold=True)
+AT_ONCE = Style()
 # A chain's failure keeps the sites that have passed, but leaves little alpha for the others.
 IN_A_CHAIN = Style(alpha_share=0.9, risk_aversion=1.5, least_chance=0.03, kept_for_retry=0.3)
 # A retry would wait for people, so tests hold on. Few then fail, and attempts can come sooner.
 # A training row brings random ones along.
-WITH_ASKING = Style(
-    alpha_share=0.9, risk_aversion=0.4, training_price=1.4, may_be_bold=True, retry_share=2
-)
+WITH_ASKING = Style(alpha_share=0.9, risk_aversion=0.4, training_price=1.4, retry_share=2)
 # A retry would need as many new rows as all the fits before it.
 IN_STAGES = Style(alpha_share=0.9, least_step=2.2)
 # The least step where each fit takes hundreds of round trips.

@@ -130,7 +130,7 @@ def main():
     parser.add_argument("--task", action="append", choices=TASKS)
     parser.add_argument("--part", action="append", choices=parts)
     parser.add_argument("--seeds", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=2_001, help="the first; tune on others")
+    parser.add_argument("--seed", type=int, default=3_001, help="the first; tune on others")
     arguments = parser.parse_args()
     seeds = range(arguments.seed, arguments.seed + arguments.seeds)
     for name in arguments.part or parts:

@@ -63,7 +63,6 @@ TASKS = {
     "outliers-64": variant("outliers-64"),
     "outliers-64, uniform": variant("outliers-64", algorithm="uniform"),
     "wide": Task(Synthetic("shifted", 3, 150), {"epsilon": 0.05} | LINEAR),
-    "air": variant("air"),
     "air, tight": variant("air", epsilon=0.15),
     "air, tight, personalized": variant("air", epsilon=0.15, **OWN),
     "flights, too strict": variant("flights", epsilon=0.12, **LINEAR),
@@ -139,7 +138,6 @@ HEURISTICS = {
         ["shifted-64"], {PLANNER + "_FAR_OVER_LIMIT": np.inf}, saves="rounds"
     ),
     "go part of the way": Heuristic(["conflicting-16, alone"], {PLANNER + "_part_way": float}),
-    "be bold with rows to spare": Heuristic(["air"], {PLANNER + "_TESTS_TO_SPARE": np.inf}),
     "drop a slow test": Heuristic(["shifted-64"], {PLANNER + "_RETRY_SHARE_OF_LONGEST": 1e4}),
     "hope before giving up": Heuristic(
         ["air, tight"],

@@ -148,7 +148,7 @@ def test_a_replay_that_differs_pays_anew_on_new_rows(serve, tmp_path, monkeypatc
 
     result = saved(tmp_path / "run")
     alphas = [claim["alpha"] for claim in result["claims"]]
-    assert alphas[:2] == pytest.approx([0.045, 0.004])
+    assert alphas[:2] == pytest.approx([0.04, 0.008])
     assert result["sites"][0]["samples"] == result["sites"][0]["node_samples"]
     audit = here(f"collab-node audit --state a-state --run {result['run_id']} --json", tmp_path)
     starts = [r["start"] for r in json.loads(audit.stdout)["requests"] if r["action"] == "certify"]

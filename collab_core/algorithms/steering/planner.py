@@ -29,9 +29,6 @@ from collab_core.stats.forecast import evidence_to_pass
 _GROWTHS = np.array([tuning.SMALL_STEP, tuning.STEP, tuning.LARGE_STEP, 4, 8])
 # A typical rate this far over its limit calls for a large step. Higher: more, smaller rounds.
 _FAR_OVER_LIMIT = 1.2
-# A run is bold while every site has the rows for so many tests. Higher: fewer runs fall short, and
-# more train for too long.
-_TESTS_TO_SPARE = 6
 # A chain starts once the training rows are this share of its tests' rows. Higher: a surer start,
 # and a dearer one.
 _BEFORE_A_CHAIN = 0.18
@@ -60,7 +57,7 @@ class Planner:
         self._run, self._certifier, self._rng = task.run, task.certifier, task.rng
         self._allowances, self._drawing = allowances, drawing
         self._chained = may_chain and _suits_a_chain(task)
-        self._style = self._usual_style = _style_for(task, chained=self._chained)
+        self._style = _style_for(task, chained=self._chained)
         self._most_rows: dict[str, int] = {}  # to train on, once some site has been given up
         self._max_attempts = tuning.MAX_ATTEMPTS
         self.short_of_budget = False
@@ -81,7 +78,6 @@ class Planner:
         """Fresh training rows by site. Nothing means: attempt now, at the candidate sites."""
         if len(self._certifier.spends) >= self._max_attempts and not self._certifier.chain_alpha:
             self.candidates.clear()
-        self._style = self._usual_style.bold if self._can_be_bold(groups) else self._usual_style
         self._give_up(self._to_give_up(groups), groups)
         while live := self._of_candidates(groups):
             schedules = [self._schedule(group) for group in live]
@@ -241,16 +237,6 @@ class Planner:
         return [replace(g, estimates=left) for g, left in zip(groups, kept, strict=True) if left]
 
     # Choosing how much more to train.
-
-    def _can_be_bold(self, groups: Sequence[GroupEstimate]) -> bool:
-        if not self._usual_style.may_be_bold or self._certifier.spends or self._has_given_up:
-            return False
-        forecasts = (self._schedule(group).forecast for group in self._of_candidates(groups))
-        return all(
-            self._allowances.to_attempt(site) >= _TESTS_TO_SPARE * rows
-            for forecast in forecasts
-            for site, rows in zip(forecast.sites, forecast.rows, strict=True)
-        )
 
     def _cheapest_draw(
         self, groups: Sequence[GroupEstimate], schedules: Sequence[Schedule]
