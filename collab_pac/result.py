@@ -9,8 +9,10 @@ from collab_core.tables.sources.sources import Location
 from collab_pac.frames import like, warn
 from collab_pac.model import Model
 from coordinator.report.page import render
-from coordinator.results import coefficients, wording
+from coordinator.results import coefficients
+from coordinator.results.notes import notes
 from coordinator.results.result import RunResult
+from coordinator.results.verdict import validation, verdict
 from coordinator.study import folder as run_folder
 
 _ALWAYS = ("status", "observed_error", "error_bound")
@@ -83,7 +85,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What result.json holds."""
-        return self._result.as_json(wording.notes(self._result))
+        return self._result.as_json(notes(self._result))
 
     def save(self, folder: Location) -> None:
         """Write the run's files, with report.html, into a new folder."""
@@ -95,9 +97,9 @@ class Result:
     def __repr__(self) -> str:
         cost = "{total:,} samples: {train:,} train, {test:,} test, {released:,} released."
         lines = [
-            wording.verdict(self._result),
-            *wording.validation(self._result),
-            *wording.notes(self._result),
+            verdict(self._result),
+            *validation(self._result),
+            *notes(self._result),
         ]
         return "\n".join([*lines, cost.format(**self.samples)])
 

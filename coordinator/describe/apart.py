@@ -9,7 +9,7 @@ from collab_core.data.moments import Moment
 from collab_core.run.spreads import is_rescaled
 from coordinator.describe.asking import Read
 from coordinator.describe.figures import Figure, Line, Measure
-from coordinator.results.amounts import amount
+from coordinator.results.numerals import amount
 
 # From the middle site: in standard deviations for a mean, and in itself for a share.
 _FAR_MEAN, _FAR_SHARE = 1.0, 0.25

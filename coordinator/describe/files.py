@@ -13,8 +13,8 @@ from coordinator.describe.figures import ROWS, Figure, Figures, Line, Measure
 from coordinator.describe.table_one import TableOne
 from coordinator.report.page import templates
 from coordinator.report.scales import Scale
-from coordinator.results.amounts import amount
 from coordinator.results.course import left_text
+from coordinator.results.numerals import amount
 from coordinator.study.folder import write
 
 CSV_FILE, PAGE_FILE = "describe.csv", "describe.html"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from collab_core.base.errors import listing
 from coordinator.monitor.findings import Findings, SiteFinding, TargetFinding, Verdict
-from coordinator.results.wording import percent
+from coordinator.results.numerals import percent
 
 
 def headline(findings: Findings) -> str:
@@ -39,10 +39,9 @@ def about(site: SiteFinding) -> Iterator[str]:
 
 
 def promise(findings: Findings) -> str:
-    are_dated = {site.record.is_dated for site in findings.sites}
-    unit = " or ".join(
-        word for word, is_dated in (("days", True), ("cohorts", False)) if is_dated in are_dated
-    )
+    reached = (site.record for site in findings.sites if site.record.first_cohort is not None)
+    units = {"days" if record.is_dated else "cohorts" for record in reached}
+    unit = " or ".join(sorted(units, reverse=True)) or "days"
     return (
         "However often this is run, while the model is within its limits, the chance of any false "
         f"breach in {findings.terms.span:,} {unit} is at most "

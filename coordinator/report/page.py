@@ -18,9 +18,10 @@ from coordinator.report.effects import effects_of
 from coordinator.report.flow import flow_of
 from coordinator.report.forest import forest_of
 from coordinator.report.profiles import plots_of
-from coordinator.results import coefficients, course, estimates
-from coordinator.results import wording as words
+from coordinator.results import coefficients, course, estimates, numerals
+from coordinator.results.notes import declarations, notes
 from coordinator.results.result import RunResult
+from coordinator.results.verdict import validation, verdict
 
 _MANY_SITES = 24  # beyond this, charts lead and the tables by site go to the appendix
 _LIBRARIES = ("collab-pac", "numpy", "scipy", "scikit-learn", "grpcio")
@@ -35,7 +36,7 @@ def render(result: RunResult, *, whole_page: bool = True) -> str:
         result=result,
         settings=result.settings,
         whole_page=whole_page,
-        confidence=words.percent(1 - Decimal(str(result.settings.delta))),
+        confidence=numerals.percent(1 - Decimal(str(result.settings.delta))),
         sites=sites,
         many=len(sites) > _MANY_SITES,
         rates=bounds.by_site(result, sites),
@@ -49,7 +50,7 @@ def render(result: RunResult, *, whole_page: bool = True) -> str:
         effects=effects_of(result) if whole_page else None,
         about_coefficients=[*coefficients.method(result), *coefficients.flaws(result)],
         flow=flow_of(result),
-        declarations=words.declarations(result),
+        declarations=declarations(result),
         options=card.options_given(result),
         kinds_of_model=card.kinds_of_model(predictor) if predictor else [],
         disclosures=card.disclosures(result),
@@ -77,7 +78,9 @@ def templates() -> Environment:
         "ratio": _ratio,
         "signed": "{:+z.3f}".format,
     }
-    environment.globals["words"] = words
+    environment.globals.update(
+        numerals=numerals, verdict=verdict, validation=validation, notes=notes
+    )
     return environment
 
 

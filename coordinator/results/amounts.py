@@ -6,15 +6,12 @@ from collab_core.outcomes.events import Events
 from collab_core.outcomes.metrics import ERROR
 from collab_core.outcomes.numbers import Intervals, Numbers
 from collab_core.stats.agreement import Agreement
+from coordinator.results.numerals import amount
 from coordinator.results.result import RunResult
 
 # Censored people who take up over the first share of a limit are named as a cause, and a horizon is
 # suggested by which they take up under the second.
 _TO_BLAME, _BEARABLE = 0.25, 0.1
-
-
-def amount(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
 def meaning(result: RunResult) -> Iterator[str]:

@@ -11,9 +11,10 @@ from rich.text import Text
 
 from collab_core.cli.output import printable
 from collab_core.outcomes.metrics import ERROR, Tally
-from coordinator.results import coefficients, course, estimates
-from coordinator.results import wording as words
+from coordinator.results import coefficients, course, estimates, numerals
+from coordinator.results.notes import notes
 from coordinator.results.result import FEWEST_SHOWN, RunResult, Status
+from coordinator.results.verdict import validation, verdict
 
 _NO_EDGE = 1_000  # the width of a file, which need not be folded
 _ESTIMATES = {
@@ -60,7 +61,7 @@ def print_summary(result: RunResult, alone: RunResult | None = None) -> None:
             table.padding = (0, 0, 0, 0)
         console.print("", table)
     console.print()
-    for paragraph in (words.verdict(result), *words.validation(result), *words.notes(result)):
+    for paragraph in (verdict(result), *validation(result), *notes(result)):
         console.print(printable(paragraph))
     if result.coefficients:
         is_wanted = result.settings.best or result.settings.needs_linear_model
@@ -92,13 +93,13 @@ def _rates(result: RunResult) -> Iterator[_Column]:
     sites = result.sites
     for metric in result.metrics:
         name, flipped = metric.complement or metric.words, bool(metric.complement)
-        shown = words.complement if flipped else words.rate
+        shown = numerals.complement if flipped else numerals.rate
         how = "estimated" if result.settings.draft else "observed"
         if result.settings.draft and all(site.shown_rate(metric) is None for site in sites):
             continue  # a draft may estimate only its targets' rates
         yield f"{how}\n{name}", [shown(site.shown_rate(metric)) for site in sites], ""
         if metric in result.limits and not result.settings.draft:
-            bounds = [words.bound(site.bound(metric), from_below=flipped) for site in sites]
+            bounds = [numerals.bound(site.bound(metric), from_below=flipped) for site in sites]
             yield "at\nleast" if flipped else "bound", bounds, ""
         short = f"{name[:4]}." if len(name) > len("error") else name
         if any(site.true_rates for site in sites):
@@ -125,8 +126,8 @@ def _subgroup_table(result: RunResult) -> Table:
             seen = sum((site.tally(metric) for site in sites), Tally())
             worst = max(site.bound(metric) or 1.0 for site in sites)
             cells += [
-                words.rate(seen.rate if seen.rows >= FEWEST_SHOWN else None),
-                words.bound(worst),
+                numerals.rate(seen.rate if seen.rows >= FEWEST_SHOWN else None),
+                numerals.bound(worst),
             ]
         table.add_row(Text(printable(group)), *cells)
     return table
@@ -137,7 +138,7 @@ def _estimates(result: RunResult) -> Iterator[_Column]:
     together = estimates.pooled_json(result.validation, result.profile) | result.left_out
     for key, heading in _ESTIMATES.items():
         if any(site[key] is not None for site in sites):
-            shown = words.amount if key.endswith(("mae", "width")) else words.rate
+            shown = numerals.amount if key.endswith(("mae", "width")) else numerals.rate
             yield heading, [shown(site[key]) for site in sites], shown(together.get(key))
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from statistics import median
 
 from collab_core.base.errors import listing
-from coordinator.results.amounts import amount
 from coordinator.results.estimates import gains_over_alone
+from coordinator.results.numerals import amount
 from coordinator.results.result import RunResult
 
 _NOTABLE_LOSS = 0.001  # at the middle site, in its AUC or as a share of its error

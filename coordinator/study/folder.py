@@ -16,8 +16,8 @@ from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import MODEL_FILE, Predictor
 from coordinator.report.page import render
 from coordinator.results import coefficients
+from coordinator.results.notes import notes
 from coordinator.results.result import RESULT_FILE, RunResult
-from coordinator.results.wording import notes
 
 JOURNAL_FILE = "journal.jsonl"
 _LOCK = ".running"

@@ -10,7 +10,7 @@ from collab_core.certify.certifier import Certifier
 from collab_core.protocol.labels import AskLabels
 from collab_core.protocol.policy import ShareLevel
 from collab_core.run.state import RunState
-from coordinator.results.wording import notes
+from coordinator.results.notes import notes
 from coordinator.study import conduct
 from tests.support import frame, here, learn, saved, simulated, table_player
 

@@ -41,7 +41,7 @@ from coordinator.report.curves import _in_equal_groups, curves_of, net_benefit
 from coordinator.report.effects import effects_of
 from coordinator.report.importances import importances
 from coordinator.report.page import render
-from coordinator.results import wording
+from coordinator.results import numerals
 from coordinator.results.result import SiteResult, Status
 from coordinator.study.conduct import conduct
 from coordinator.study.preparation import Overrides
@@ -271,13 +271,13 @@ def test_a_best_run_shows_its_estimates_apart_from_its_bounds(best):
         assert f"{heading} estimate" in text
     assert "fixed beforehand" in text
     assert "as soon as it passes" not in text
-    assert f"≤ {wording.bound(max(site.error_bound for site in best.sites))}" in text
+    assert f"≤ {numerals.bound(max(site.error_bound for site in best.sites))}" in text
     gaining = sum(s.validation.joint.auc > s.validation.own.auc for s in best.sites)
     assert f"higher together at {gaining} of 3 sites" in text
     for site in best.sites:
         assert all(f"{its.auc:.3f}" in text for its in (site.validation.joint, site.validation.own))
         assert all(
-            wording.bound(site.bound(ERROR.within(group))) in text for group in best.subgroups
+            numerals.bound(site.bound(ERROR.within(group))) in text for group in best.subgroups
         )
 
 

@@ -7,7 +7,7 @@ import polars as pl
 from collab_core.outcomes.metrics import Confusion
 from collab_core.protocol.policy import ShareLevel
 from coordinator.report.page import render
-from coordinator.results import wording
+from coordinator.results.notes import notes
 from tests.statistical.people import visits
 from tests.support import by_name, frame, here, learn, saved, table_player
 
@@ -56,9 +56,9 @@ def test_no_assumption_hides_another():
     (site,) = result.sites
     site = replace(site, supply=replace(site.supply, earlier_tests=1))
     result = replace(result, sites=[site], origin_unknown_at=["a"], simulated=True)
-    notes = " ".join(wording.notes(result))
+    said = " ".join(notes(result))
     for text in ("1 earlier run(s)", "No ledger there knows", "no earlier"):
-        assert text in notes
+        assert text in said
 
 
 def test_each_site_where_guessing_would_do_is_named():
@@ -74,7 +74,7 @@ def test_no_epsilon_is_suggested_that_guessing_or_the_bounds_already_meet():
     results = [learn([table_player("a", frame(20_000, s, noise=0.12))], 0.1) for s in range(3, 8)]
     suggesting = [result for result in results if result.advice.epsilon]
     assert all(0.1 < r.advice.epsilon < r.sites[0].error_bound for r in suggesting)
-    assert "certify it on others" in " ".join(wording.notes(suggesting[0]))
+    assert "certify it on others" in " ".join(notes(suggesting[0]))
 
 
 def test_a_rate_from_a_handful_of_rows_is_not_shown():

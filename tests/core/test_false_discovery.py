@@ -10,7 +10,7 @@ from collab_core.models.model import Model
 from collab_core.outcomes.metrics import FALSE_DISCOVERY_RATE, MISS_RATE
 from collab_core.protocol.policy import ShareLevel
 from collab_core.simulation.truth import measured_rates
-from coordinator.results.wording import notes
+from coordinator.results.notes import notes
 from tests.support import as_rows, frame, here, learn, on_synthetic, saved, table_player
 
 TARGETS = {"positive": "1", "max_false_discovery_rate": 0.3, "max_miss_rate": 0.3}

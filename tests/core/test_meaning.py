@@ -14,7 +14,8 @@ from collab_core.protocol.policy import ShareLevel
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Mode
 from coordinator.predict.predictor import Predictor
-from coordinator.results.wording import notes, verdict
+from coordinator.results.notes import notes
+from coordinator.results.verdict import verdict
 from coordinator.study.conduct import conduct
 from coordinator.study.folder import open_model
 from coordinator.study.preparation import Overrides

@@ -18,7 +18,7 @@ from collab_core.stats.validation import RiskHistogram, validation_of
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Mode
 from coordinator.predict.predictor import Predictor
-from coordinator.results.wording import verdict
+from coordinator.results.verdict import verdict
 from coordinator.study.preparation import Overrides
 from tests.statistical.scenarios import Population, run_on
 from tests.support import as_rows, frame, learn, simulated, table_player, threshold_model

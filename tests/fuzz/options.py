@@ -33,7 +33,8 @@ from coordinator.predict.origin import Origin
 from coordinator.predict.predictor import Predictor
 from coordinator.report.page import render
 from coordinator.results.coefficients import lines_of
-from coordinator.results.wording import notes, verdict
+from coordinator.results.notes import notes
+from coordinator.results.verdict import verdict
 from coordinator.study.conduct import conduct
 from coordinator.study.preparation import NO_OVERRIDES, Overrides
 

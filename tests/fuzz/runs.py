@@ -14,7 +14,7 @@ from collab_core.simulation.spec import SiteOptions
 from collab_core.tables.labelled import labelled
 from collab_core.tables.reader import Table
 from coordinator.report.page import render
-from coordinator.results.wording import notes
+from coordinator.results.notes import notes
 from coordinator.study.conduct import conduct
 from coordinator.study.preparation import Overrides
 from tests.fuzz.mutations import mutate

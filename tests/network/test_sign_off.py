@@ -12,7 +12,7 @@ from collab_core.outcomes.metrics import FALSE_ALARM_RATE
 from coordinator.network.driver import MemoryNetwork
 from coordinator.options.settings import Mode
 from coordinator.predict.predictor import Predictor
-from coordinator.results.wording import notes
+from coordinator.results.notes import notes
 from coordinator.study.conduct import conduct
 from coordinator.study.preparation import Overrides
 from tests.network.relays import relay

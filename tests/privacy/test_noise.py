@@ -36,7 +36,7 @@ from collab_core.site.player import Player
 from collab_core.site.release.noise import SeededNoise, SystemNoise
 from collab_core.site.streams import TableStream
 from coordinator.network.driver import MemoryNetwork
-from coordinator.results.wording import notes
+from coordinator.results.notes import notes
 from coordinator.study.conduct import conduct
 from tests.support import (
     PERSONALIZED,

@@ -10,7 +10,7 @@ from collab_core.data.rows import Rows
 from collab_core.learners.logistic.coefficients import Flaw
 from coordinator.results import coefficients
 from coordinator.results.coefficients import terms_of
-from coordinator.results.wording import notes
+from coordinator.results.notes import notes
 from tests.benchmarks.runs import served
 from tests.statistical.coefficients import TRUTH, covered, sites_of, study, table
 

@@ -8,7 +8,7 @@ import pytest
 from collab_core.stats.risk_model_size import rows_needed
 from coordinator.report.flow import flow_of
 from coordinator.report.page import render
-from coordinator.results.wording import notes
+from coordinator.results.notes import notes
 from coordinator.study.simulate import checked
 from tests.statistical.coefficients import sites_of, study, table
 from tests.support import here
