@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,16 +14,24 @@ from collab_core.models.model import Model
 from collab_core.models.rules import Linear
 from collab_core.outcomes.classes import Classes
 from collab_core.protocol.queries import Request
-from collab_core.protocol.usage import Usage
+from collab_core.protocol.scope import Scope, Use
+from collab_core.protocol.usage import Select, Usage
 from collab_core.protocol.weighing import Weigh
 from collab_core.site.labels.book import HiddenLabels, LabelBook
 from coordinator.network.driver import MemoryNetwork
-from coordinator.results.wording import notes
+from coordinator.results.notes import notes
 from coordinator.study.conduct import conduct
+from coordinator.study.journal import DivergedError, Journal
 from tests.labels.labellers import BOOK, ON_DEMAND, Labeller, at_work, unlabelled, with_ids
 from tests.support import frame, here, learn, saved, settings_for, simulated
 
 PER_CLASS = {"positive": "ill", "max_miss_rate": 0.25, "max_false_alarm_rate": 0.25}
+
+
+def weighing(site, chance=1.0):
+    model = Model(Classes(("ill", "well")), Encoder(), Linear(np.zeros((2, 0)), np.zeros(2)))
+    query = Weigh(model, np.ones(1), np.array([1.0, chance]), 50, 50)
+    return Request("run", site.stream_id, range(50), query)
 
 
 @pytest.mark.slow
@@ -154,10 +163,31 @@ def test_a_failed_weighted_tests_labels_train_the_next_model_and_are_billed_once
 )
 def test_a_site_with_noise_or_only_counts_refuses_a_weighted_test(options):
     player = simulated({"a": frame(500)}, label_on_demand=True, **options)["a"].player
-    model = Model(Classes(("ill", "well")), Encoder(), Linear(np.zeros((2, 0)), np.zeros(2)))
-    query = Weigh(model, np.ones(1), np.ones(2), 50, 50)
     with pytest.raises(RefusalError, match="lets no model choose"):
-        player.answer(Request("run", player.description.stream_id, range(50), query))
+        player.answer(weighing(player.description))
+
+
+def test_a_draft_is_refused_a_weighted_test():
+    player = simulated({"a": frame(500)}, label_on_demand=True)["a"].player
+    as_drafted = player.answer(Select("run", Scope(Use.DRAFT)))
+    with pytest.raises(RefusalError, match="A draft certifies nothing"):
+        player.answer(weighing(as_drafted))
+    assert player.answer(Usage("run")).bill.total == 0
+
+
+def test_a_replay_with_other_chances_is_not_taken_for_the_same_weighted_test(tmp_path):
+    site = simulated({"a": frame(500)}, label_on_demand=True)["a"].player.description
+    header = {"run_id": "run", "settings": {"algorithm": ""}, "connection": {}, "trained_in": None}
+    journal = Journal.create(tmp_path, header)
+    journal.recognise([site], lambda: [site])
+
+    def send(journal, chance):
+        journal.before_sending([("a", weighing(site, chance))], 1, (), Counter())
+
+    send(journal, 0.5)
+    send(Journal.open(tmp_path), 0.5)
+    with pytest.raises(DivergedError):
+        send(Journal.open(tmp_path), 0.25)
 
 
 @pytest.mark.parametrize("budget", [None, 4_000])

@@ -247,6 +247,16 @@ def test_a_site_that_is_down_loses_nothing_and_the_repair_is_signed_off(serve, t
         assert all(site["earlier_runs"] == 0 for site in result["sites"])
 
 
+@pytest.mark.slow
+def test_a_site_that_was_never_reached_is_not_said_to_count_in_cohorts(serve, tmp_path):
+    nodes = [serve(name, rows(PAST, 60, ord(name)), options="--time-column day") for name in "ab"]
+    at = "".join(f" --node {node.address}" for node in nodes)
+    assert here(f"collab-pac run{at} --epsilon 0.15 --out m", tmp_path).returncode == 0
+    nodes[1].kill()
+    said = " ".join(here(f"collab-pac monitor m{at} --timeout 5", tmp_path).stdout.split())
+    assert "days is at most" in said
+
+
 def test_the_demo_finds_the_new_assay(tmp_path):
     assert here("collab-pac demo monitor --seed 3 --out demo", tmp_path).returncode == 0
     breached = {name: site["breached_on"] for name, site in watched(tmp_path / "demo").items()}
