@@ -37,7 +37,7 @@ BASELINES = {
     "uniform": {"algorithm": "uniform"},
     "alone": {"algorithm": "alone", "mode": "personalized"},
 }
-FEWER_SEEDS = {"uniform": 6, "alone": 3, "letters": 6, "juice": 20, "shifted-256": 10}
+FEWER_SEEDS = {"uniform": 20, "alone": 10, "letters": 6, "juice": 20, "shifted-256": 10}
 TOO_SLOW = {
     "shifted-256": ("uniform", "alone"),
     "outliers-64": ("alone",),
@@ -79,7 +79,7 @@ def summary(runs):
         f"{sum(result.certified for result, _ in runs)}/{len(runs)}",
         f"{1 - passed - failed:.0%}",
         f"{passed:.0%}",
-        f"{failed:.0%}, in {sum(its[False] > 0 for _, its in runs)} runs",
+        f"{failed:.0%}, in {sum(its[False] > 0 for _, its in runs)} of {len(runs)}",
     )
 
 
